@@ -1,0 +1,5 @@
+import sys
+
+from nbprof.cli import main
+
+sys.exit(main())

@@ -1,0 +1,65 @@
+"""Vectorised operations on forests, given as an array of parent indices (NONE for a root)."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from nbprof.model.events import NONE, Ints, Mask
+
+
+def lookup(values: Ints, index: Ints) -> Ints:
+    """`values[index]`, with NONE for NONE."""
+    if not len(values):
+        return np.full(len(index), NONE)
+    return np.where(index == NONE, NONE, values[index])
+
+
+def sum_by(group: Ints, values: Ints | int, size: int) -> Ints:
+    """Exact sums of `values` for each group below `size`, ignoring group NONE."""
+    sums = np.zeros(size + 1, np.int64)  # NONE indexes the spare slot at the end.
+    np.add.at(sums, group.astype(np.intp, copy=False), values)
+    return sums[:size]
+
+
+class Forest:
+    def __init__(self, parent: Ints) -> None:
+        self.parent = parent
+
+    @cached_property
+    def levels(self) -> list[Ints]:
+        """The nodes at each depth, roots first."""
+        depth = (self.parent != NONE).astype(np.int32)
+        ancestor = self.parent.copy()
+        while len(climbing := np.flatnonzero(ancestor != NONE)):
+            depth[climbing] += depth[ancestor[climbing]]
+            ancestor[climbing] = ancestor[ancestor[climbing]]
+        return np.split(np.argsort(depth, kind="stable"), np.cumsum(np.bincount(depth))[:-1])
+
+    def subtree_sums(self, own: Ints) -> Ints:
+        sums = own.astype(np.int64)
+        for nodes in reversed(self.levels[1:]):
+            np.add.at(sums, self.parent[nodes], sums[nodes])
+        return sums
+
+    def inherit(self, values: Ints) -> Ints:
+        """Give each node whose value is NONE that of its nearest ancestor that has one."""
+        values = values.copy()
+        for nodes in self.levels[1:]:
+            heirs = nodes[values[nodes] == NONE]
+            values[heirs] = values[self.parent[heirs]]
+        return values
+
+    def outermost(self, group: Ints) -> Mask:
+        """Which nodes have no ancestor in their own group. Only these count under recursion."""
+        outermost = np.ones(len(group), bool)
+        nodes = np.flatnonzero(self.parent != NONE)
+        ancestors = self.parent[nodes]
+        while len(nodes):
+            repeats = group[ancestors] == group[nodes]
+            outermost[nodes[repeats]] = False
+            ancestors = self.parent[ancestors]
+            undecided = ~repeats & (ancestors != NONE)
+            nodes, ancestors = nodes[undecided], ancestors[undecided]
+        return outermost

@@ -1,0 +1,7 @@
+"""The public Python interface."""
+
+from nbprof.api.recording import last, profile
+from nbprof.api.result import Profile, load
+from nbprof.capture.marks import annotate, step
+
+__all__ = ["Profile", "annotate", "last", "load", "profile", "step"]

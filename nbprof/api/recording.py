@@ -1,0 +1,133 @@
+"""Recording a block of code: the one path behind `profile()`, the magics and `nbprof run`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, ParamSpec, TextIO, TypeVar, cast
+
+from nbprof.api.result import Profile
+from nbprof.capture.interrupts import interrupts_held
+from nbprof.capture.recorder import Recorder
+from nbprof.capture.user_code import current_shell
+from nbprof.errors import OptionError, RecordingError, warn
+from nbprof.options import Options
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_newest: Profile | None = None
+
+
+def last() -> Profile:
+    """The newest recorded Profile. It is the only one that nbprof keeps."""
+    if _newest is None:
+        raise RecordingError("nothing has been profiled yet")
+    return _newest
+
+
+class Recording:
+    """Never fails the code that it records: a fault of nbprof's own becomes a warning."""
+
+    def __init__(self, options: Options, terminal: TextIO | None = None) -> None:
+        """Outside IPython the report goes to `terminal`, which by default is stderr."""
+        self.profile = Profile()
+        self.recorder: Recorder | None = None
+        self._options = options
+        self._terminal = terminal
+        self._start_ns = time.time_ns()
+        self._refusal = ""
+
+    def start(self, caller: FrameType | None) -> None:
+        recorder = Recorder(self._options)
+        try:
+            recorder.start(caller)
+        except Exception as error:
+            self._refusal = str(error) if isinstance(error, RecordingError) else repr(error)
+            warn(f"running this code without a profile of its own: {self._refusal}.")
+        else:
+            self.recorder = recorder
+
+    def finish(self, at_last_line: bool = False) -> None:
+        """Fill in `profile` and show it. An interrupt is delivered only after that."""
+        global _newest
+        recorder = self.recorder
+        if recorder is None:
+            self._fill_with_wall_time(self._refusal)
+        elif recorder.was_inherited:
+            self._fill_with_wall_time("the recording stayed with the parent of this forked process")
+        else:
+            recorder.check_can_stop()
+            with interrupts_held():
+                self.recorder = None
+                try:
+                    self.profile._trace = recorder.stop(at_last_line)
+                except Exception as error:
+                    warn(f"could not process the recording: {error!r}")
+                    self._fill_with_wall_time(f"nbprof failed ({error!r})")
+                _newest = self.profile
+                if not self._options.quiet:
+                    self._show()
+
+    def _fill_with_wall_time(self, reason: str) -> None:
+        from nbprof.model.trace import Trace
+
+        wall_ns = max(0, time.time_ns() - self._start_ns)
+        self.profile._trace = Trace.untraced(self._start_ns, wall_ns, reason)
+
+    def _show(self) -> None:
+        try:
+            if current_shell() is None:
+                print(self.profile, file=self._terminal or sys.stderr)
+            else:
+                from IPython.display import display
+
+                display(self.profile)
+        except Exception as error:
+            warn(f"could not show the report: {error!r}. The profile is in nbprof.last().")
+
+
+class profile:
+    """Profile a `with` block, or each call of a decorated function.
+
+    The keywords are the options of `%%gpuprofile`: `shapes`, `stack`, `threads`, `no_lines`,
+    `skip`, `steps`, `limit`, `quiet` and `force`. The block's value is the Profile, which has its
+    figures once the block has ended. A decorated function's is `nbprof.last()`.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        self._options = Options.from_keywords(options)
+        self._recordings: list[Recording] = []
+
+    def __enter__(self) -> Profile:
+        recording = Recording(self._options)
+        recording.start(caller=sys._getframe(1))
+        self._recordings.append(recording)
+        return recording.profile
+
+    def __exit__(self, *exception: object) -> None:
+        if not self._recordings:
+            raise RecordingError("this profile was not started, so it cannot be stopped")
+        if recorder := self._recordings[-1].recorder:
+            recorder.check_can_stop()
+        self._recordings.pop().finish()
+
+    def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise OptionError("a generator runs in its consumer's loop: profile that loop instead")
+        options = vars(self._options)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with profile(**options):
+                return function(*args, **kwargs)
+
+        async def call_and_await(*args: Any, **kwargs: Any) -> Any:
+            with profile(**options):
+                return await cast(Any, function(*args, **kwargs))
+
+        wrapper = call_and_await if inspect.iscoroutinefunction(function) else call
+        return cast(Callable[Arguments, Result], functools.wraps(function)(wrapper))

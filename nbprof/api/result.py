@@ -1,0 +1,105 @@
+"""The Profile: a trace, and everything that can be asked of it.
+
+numpy, pandas and the views load on first use. A Profile exists before its block runs, and the
+block may want to configure those libraries before they are imported.
+"""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbprof.errors import RecordingError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from nbprof.analysis.summary import Summary
+    from nbprof.model.trace import Trace
+    from nbprof.views.report import Report
+
+
+class Profile:
+    """A finished recording or a loaded trace. Times are integer nanoseconds.
+
+    Display or print it for the report. Each table is a new DataFrame that is yours to change.
+    """
+
+    def __init__(self, trace: Trace | None = None) -> None:
+        self._trace = trace
+
+    @property
+    def lines(self) -> DataFrame:
+        """Time on each line of your code."""
+        return self._table("lines")
+
+    @property
+    def kernels(self) -> DataFrame:
+        """Count and total time of each kernel, longest first."""
+        return self._table("kernels")
+
+    @property
+    def operators(self) -> DataFrame:
+        """Host and GPU time of each operator."""
+        return self._table("operators")
+
+    @property
+    def modules(self) -> DataFrame:
+        """Forward and backward time of each `nn.Module`."""
+        return self._table("modules")
+
+    @property
+    def events(self) -> DataFrame:
+        """Every recorded span in time order, with the operator, module and line behind it."""
+        return self._table("events")
+
+    def to_dict(self) -> dict[str, Any]:
+        """All the figures, as plain data that `json.dumps` accepts."""
+        return self._summary.to_dict()
+
+    def __str__(self) -> str:
+        from nbprof.views.text import render_text
+
+        return render_text(self._report)
+
+    def __repr__(self) -> str:
+        return f"<nbprof.Profile: {self._report.headline if self._trace else 'still recording'}>"
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from nbprof.views.html import render_html
+
+        return render_html(self._report)
+
+    def __reduce__(self) -> tuple[type[Profile], tuple[Trace | None]]:
+        return Profile, (self._trace,)
+
+    @cached_property
+    def _summary(self) -> Summary:
+        if self._trace is None:
+            raise RecordingError("this profile has no result until its recording has finished")
+        from nbprof.analysis.summary import summarise
+
+        return summarise(self._trace)
+
+    @cached_property
+    def _report(self) -> Report:
+        from nbprof.views.report import build_report
+
+        return build_report(self._summary)
+
+    def _table(self, name: str) -> DataFrame:
+        from nbprof.views.frames import build_frame
+
+        return build_frame(self._summary, name)
+
+
+def load(path: str | os.PathLike[str]) -> Profile:
+    """Read a trace that PyTorch's profiler saved, plain or gzipped."""
+    from nbprof.formats.files import read_file
+
+    return Profile(read_file(Path(path).expanduser()))

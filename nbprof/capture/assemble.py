@@ -1,0 +1,127 @@
+"""Joining Kineto's export and nbprof's own logs into one trace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nbprof.capture.line_log import build_line_log
+from nbprof.capture.pytorch.session import Session
+from nbprof.capture.span_recorder import SpanRecorder
+from nbprof.capture.window import Window
+from nbprof.formats.kineto import read_kineto
+from nbprof.model.events import Events, Kind, Lane
+from nbprof.model.intervals import Intervals
+from nbprof.model.notes import Note
+from nbprof.model.trace import Trace
+
+
+def assemble(
+    window: Window,
+    start_ns: int,
+    end_ns: int,
+    pauses: Sequence[tuple[int, int]],
+    notes: Sequence[Note],
+) -> Trace:
+    """All arguments are in Unix time. The recording lasts until the GPU has finished too."""
+    session, tracker = window.session, window.tracker
+    kineto = _read_export(session)
+    events = kineto.events.shifted(kineto.origin_ns)
+    saw_the_runtime = bool((events.kind == Kind.RUNTIME).any())
+    if session:
+        is_our_stop = ~events.on_device & (events.start_ns >= session.stop_ns)
+        events = events.take(~is_our_stop)
+    is_work = events.on_device | (events.kind == Kind.OPERATOR)
+    end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, end_ns)))
+
+    traced = Intervals.union([], [])
+    if session and session.export:
+        first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
+        events = events.clipped(first_ns, end_ns)
+        traced = _traced_time(events.shifted(-start_ns), [first_ns, last_ns], pauses, start_ns)
+
+    strings, lanes = list(kineto.strings), list(kineto.lanes)
+    if len(tracker.modules):  # With --stack, Kineto has recorded the same calls under worse names.
+        events = events.take(events.kind != Kind.MODULE)
+    modules = _span_events(tracker.modules, Kind.MODULE, strings, lanes)
+    annotations = _span_events(tracker.annotations, Kind.ANNOTATION, strings, lanes)
+    events = Events.concatenate([events, modules, annotations])
+
+    line_log = None
+    if tracker.logs_lines:
+        line_lanes = [_lane_of(recorder.thread_id, lanes) for recorder in tracker.recorders]
+        line_log = build_line_log(tracker.recorders, line_lanes, start_ns, end_ns)
+    return Trace(
+        events=events.clipped(start_ns, end_ns).shifted(-start_ns),
+        strings=tuple(strings),
+        lanes=tuple(lanes),
+        origin_ns=start_ns,
+        wall_ns=end_ns - start_ns,
+        traced=traced,
+        device_names=kineto.device_names,
+        rank=kineto.rank,
+        line_log=line_log,
+        truncated=window.cut_reason is not None,
+        untraced_reason=window.untraced_reason,
+        gpu_unobserved=window.used_a_gpu and not saw_the_runtime,
+        notes=(*_window_notes(window, start_ns), *kineto.notes, *tracker.notes, *notes),
+    )
+
+
+def _read_export(session: Session | None) -> Trace:
+    if session is None or session.export is None:
+        return Trace.untraced(0, 0, None)
+    with session.export as export:
+        return read_kineto(export)
+
+
+def _traced_time(
+    events: Events, span_ns: Sequence[int], pauses: Sequence[tuple[int, int]], origin_ns: int
+) -> Intervals:
+    """The span less the pauses between cells, plus whatever the GPU did during or after them."""
+    first_ns, last_ns = min(span_ns), max(span_ns)
+    edges = np.array([first_ns, *(edge for pause in pauses for edge in pause), last_ns])
+    edges = edges.clip(first_ns, last_ns) - origin_ns
+    work = events.take(events.on_device)
+    # A queue that drains after its cell has ended was watched throughout, gaps included.
+    cell = (np.searchsorted(edges[::2], work.start_ns, "right") - 1).clip(0)
+    np.maximum.at(edges[1::2], cell, work.end_ns)
+    lasts = edges[1::2] > edges[::2]
+    return Intervals.union(edges[::2][lasts], edges[1::2][lasts])
+
+
+def _span_events(spans: SpanRecorder, kind: Kind, strings: list[str], lanes: list[Lane]) -> Events:
+    """Adds to `strings` and `lanes`."""
+    thread, name, start_ns, end_ns = np.array(spans.log, np.int64).reshape(-1, 4).T
+    threads, thread_index = np.unique(thread, return_inverse=True)
+    lane = np.array([_lane_of(thread_id, lanes) for thread_id in threads], np.int32)[thread_index]
+    name = name + len(strings)
+    strings += spans.names
+    spans.clear()
+    return Events.of(start_ns, end_ns=end_ns.clip(start_ns), kind=kind, name=name, lane=lane)
+
+
+def _lane_of(thread_id: int, lanes: list[Lane]) -> int:
+    lane = Lane(str(thread_id))
+    if lane not in lanes:
+        lanes.append(lane)
+    return lanes.index(lane)
+
+
+def _window_notes(window: Window, start_ns: int) -> list[Note]:
+    session = window.session
+    if session is None:
+        return []
+    notes = list(session.notes)
+    began, ended = ((t - start_ns) / 1e9 for t in (session.start_ns, session.stop_ns))
+    if window.cut_reason:
+        text = f"Only {max(began, 0):.2f} s to {ended:.2f} s was traced, and the code ran on: "
+        notes.append(Note(f"{text}tracing ended because {window.cut_reason}.", warning=True))
+    if began > 0:
+        notes.append(Note(f"Operators were traced from {began:.2f} s, {window.start_reason}."))
+    if session.cupti_errors:
+        notes.append(Note(f"CUPTI reported {', '.join(sorted(session.cupti_errors))}.", True))
+    lasting = ", and GPU launches can stay slower until the process restarts" * session.on_gpu
+    notes.append(Note(f"Tracing slows the host, most of all for small operators{lasting}."))
+    return notes

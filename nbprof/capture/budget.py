@@ -1,0 +1,97 @@
+"""An estimate of the memory that the trace will need when it is stopped.
+
+Kineto keeps about 200 bytes for an event while it runs, and expands that several times over at
+the stop. Processing time grows in step, at roughly 8 s a gigabyte.
+"""
+
+from __future__ import annotations
+
+import mmap
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from nbprof.capture.line_recorder import SHORTEST_OPERATOR_NS
+from nbprof.options import Options
+
+_EVENT_BYTES = 1500
+_SHAPES_BYTES = 1600
+_LAUNCH_BYTES = 1500
+"""A launch and its kernel."""
+_LAUNCHES_PER_OPERATOR = 0.4
+_KERNELS_PER_GRAPH = 300
+_BOUNDARY_BYTES = 200
+"""A line's or a module call's share of nbprof's own logs and their analysis."""
+
+_RUNNING_EVENT_BYTES = 200
+_FASTEST_EVENT_NS = 1500
+_STATM = Path("/proc/self/statm")
+
+
+class Budget:
+    def __init__(
+        self, options: Options, on_gpu: bool, count_operators: Callable[[], int] | None
+    ) -> None:
+        self._limit_bytes = options.limit * 1e6
+        self._on_gpu = on_gpu
+        self._count_operators = count_operators
+        self._first_operator = count_operators() if count_operators else 0
+        self._operator_bytes = (
+            _EVENT_BYTES
+            + options.shapes * _SHAPES_BYTES
+            + on_gpu * _LAUNCHES_PER_OPERATOR * _LAUNCH_BYTES
+        )
+        # Nothing counts Python frames, and some builds of PyTorch do not count operators.
+        self._uncounted = _UncountedEvents() if options.stack or not count_operators else None
+        self._slow_boundaries = 0
+        self._last_check: tuple[int, int] | None = None
+        self.graph_replays = 0
+
+    def is_spent(self, boundaries: int) -> bool:
+        """`boundaries` is the number of lines and watched calls so far."""
+        self._count_slow_boundaries(boundaries)
+        operators = self._count_operators() - self._first_operator if self._count_operators else 0
+        if self._uncounted:
+            operators = max(operators, self._uncounted.at_most())
+        # Other libraries launch kernels with no operator, at least one for each line that does.
+        bare_launches = self._on_gpu * max(0, self._slow_boundaries - operators)
+        needed = (
+            operators * self._operator_bytes
+            + (bare_launches + self.graph_replays * _KERNELS_PER_GRAPH) * _LAUNCH_BYTES
+            + self._slow_boundaries * _BOUNDARY_BYTES
+        )
+        return needed >= self._limit_bytes
+
+    def _count_slow_boundaries(self, boundaries: int) -> None:
+        """Lines too quick to call an operator are folded out of the log, and cost nothing."""
+        now_ns = time.monotonic_ns()
+        last_ns, last_boundaries = self._last_check or (now_ns, boundaries)
+        self._last_check = now_ns, boundaries
+        if now_ns - last_ns >= (boundaries - last_boundaries) * SHORTEST_OPERATOR_NS:
+            self._slow_boundaries += boundaries - last_boundaries
+
+
+class _UncountedEvents:
+    """An upper bound: events take both CPU time and memory, so the smaller figure holds."""
+
+    def __init__(self) -> None:
+        self._events = 0
+        self._cpu_ns = time.thread_time_ns()
+        self._least_resident = _resident_bytes()
+
+    def at_most(self) -> int:
+        cpu_ns, self._cpu_ns = self._cpu_ns, time.thread_time_ns()
+        self._events += max(0, self._cpu_ns - cpu_ns) // _FASTEST_EVENT_NS
+        resident = _resident_bytes()
+        if resident is not None and self._least_resident is not None:
+            self._least_resident = min(self._least_resident, resident)
+            grown = resident - self._least_resident
+            self._events = min(self._events, grown // _RUNNING_EVENT_BYTES)
+        return self._events
+
+
+def _resident_bytes() -> int | None:
+    try:
+        return int(_STATM.read_bytes().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return None

@@ -1,0 +1,48 @@
+"""What a hook reports, and to whom."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import Any, NamedTuple, Protocol
+
+
+class Watch(NamedTuple):
+    """Callbacks for the calls of one library function. `leave` runs on an exception too."""
+
+    enter: Callable[[FrameType], None]
+    leave: Callable[[FrameType], None]
+
+
+class Listener(Protocol):
+    def is_user_file(self, filename: str) -> bool: ...
+
+    def watches_in(self, filename: str) -> dict[str, Watch]:
+        """The watched functions of a library file, by name."""
+
+    def enter(self, code: CodeType, resumed_line: int | None) -> None: ...
+
+    def line(self, code: CodeType, line: int) -> None: ...
+
+    def leave(self, code: CodeType) -> None: ...
+
+
+class Hook(Protocol):
+    sees_lines: bool
+
+    @property
+    def callbacks(self) -> Sequence[Callable[..., Any]]:
+        """The functions that the interpreter calls."""
+
+    def install(self, running: Sequence[FrameType]) -> bool:
+        """Start reporting, in the user's frames that are already running too. False if taken."""
+
+    def is_installed(self) -> bool:
+        """Whether the hook is still in place. Only the installing thread may ask."""
+
+    def remove(self) -> None: ...
+
+
+def is_cell_body(code: CodeType) -> bool:
+    """A cell that awaits stays on its line meanwhile, unlike a generator or coroutine."""
+    return code.co_name == "<module>"

@@ -1,0 +1,38 @@
+"""The marks that users put in their own code. Outside a recording they do nothing."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ContextDecorator
+
+from nbprof.capture.recorder import active_recorder
+
+
+class annotate(ContextDecorator):
+    """Name a stretch of code, as a `with` block or a decorator."""
+
+    def __init__(self, name: str) -> None:
+        self._name = str(name)
+
+    def __enter__(self) -> None:
+        if not _is_being_compiled() and (recorder := active_recorder()):
+            recorder.open_annotation(self, self._name)
+
+    def __exit__(self, *exception: object) -> None:
+        if not _is_being_compiled() and (recorder := active_recorder()):
+            recorder.close_annotation(self)
+
+    def _recreate_cm(self) -> annotate:
+        return annotate(self._name)  # A decorated function can recurse, or run on two threads.
+
+
+def step() -> None:
+    """Mark the end of a step. Once this is called, optimizer steps no longer count as steps."""
+    if not _is_being_compiled() and (recorder := active_recorder()):
+        recorder.step()
+
+
+def _is_being_compiled() -> bool:
+    """Dynamo must not see whether a recording is on, or it would compile a graph for each case."""
+    compiler = sys.modules.get("torch.compiler")
+    return compiler is not None and bool(compiler.is_dynamo_compiling())

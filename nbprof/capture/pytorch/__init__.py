@@ -1,0 +1,1 @@
+"""The PyTorch back end. It uses the `torch` that the user has imported, and imports none."""

@@ -1,0 +1,151 @@
+"""One run of PyTorch's profiler, from its start to its exported file."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Sized
+from contextlib import suppress
+from typing import IO, Any
+
+from nbprof.capture.pytorch import private
+from nbprof.capture.pytorch.device_wait import devices_in_use, wait_for_devices
+from nbprof.capture.pytorch.kineto_log import kineto_log_captured
+from nbprof.capture.pytorch.readiness import gpu_is_initialised
+from nbprof.errors import RecordingError
+from nbprof.model.notes import Note
+from nbprof.options import Options
+
+
+def can_switch_now(torch: Any) -> bool:
+    """Whether the profiler may start or stop on this thread at this moment."""
+    if private.is_inside_backward(torch):
+        return False
+    # Waiting for the device would invalidate a CUDA graph that is being captured.
+    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+class Session:
+    def __init__(self, torch: Any, options: Options) -> None:
+        self.torch = torch
+        self.on_gpu = False
+        self.start_ns = 0
+        self.stop_ns = 0
+        """When the stop began. Runtime calls after this are nbprof's own."""
+        self.export: IO[bytes] | None = None
+        self.notes: list[Note] = []
+        self.cupti_errors: set[str] = set()
+        self._options = options
+        self._all_threads = False
+        self._profiler: Any = None
+        self._profile_hook: Any = None
+        self._unguard: Callable[[], None] = lambda: None
+
+    def start(self, before_another_starts: Callable[[], None], interrupts: Sized) -> None:
+        torch = self.torch
+        if private.another_profiler_is_on(torch):
+            raise RecordingError(
+                "another PyTorch profiler was running, and a second would destroy its trace"
+            )
+        with kineto_log_captured(self.cupti_errors), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.on_gpu = self._should_trace_gpu()
+            # Work queued earlier would leave no record, and so would look like idle time.
+            wait_for_devices(torch, devices_in_use(torch), interrupts, patience=0)
+            # Not torch.profiler.profile, whose first start imports Dynamo and takes seconds.
+            profiler = torch.autograd.profiler.profile(
+                use_kineto=True,
+                use_device="cuda" if self.on_gpu else None,
+                record_shapes=self._options.shapes,
+                with_stack=self._options.stack,
+                experimental_config=self._config(),
+            )
+            self._profile_hook = sys.getprofile()
+            try:
+                profiler.__enter__()
+            except Exception:
+                private.forget_profiler(torch, profiler)
+                raise
+        self._profiler = profiler
+        self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
+        self.start_ns = time.time_ns()
+
+    def stop(self, interrupts: Sized) -> None:
+        """Stop and export. Only the thread that started may call this."""
+        torch, profiler = self.torch, self._profiler
+        self.stop_ns = time.time_ns()
+        self._unguard()
+        self._profiler = None
+        if not (self._all_threads or private.this_thread_is_profiled(torch)):
+            private.forget_profiler(torch, profiler)
+            raise RecordingError("other code had already stopped PyTorch's profiler")
+        try:
+            self._wait(interrupts)
+        finally:
+            with kineto_log_captured(self.cupti_errors):
+                result = private.stop_profiler(torch, profiler)
+                if self._options.stack and callable(self._profile_hook):
+                    sys.setprofile(self._profile_hook)  # Stack recording displaced it.
+                self.export = _export(result)
+
+    def abandon(self, in_forked_child: bool) -> None:
+        """Let go without stopping, which would crash anywhere but on the starting thread."""
+        self._unguard()
+        if in_forked_child:
+            private.stop_recording_on_this_thread(self.torch)
+        else:
+            private.forget_profiler(self.torch, self._profiler)
+
+    def _should_trace_gpu(self) -> bool:
+        # The process's first trace decides for good whether GPUs are traced, so always ask for
+        # them where there are any.
+        torch = self.torch
+        if not (self._options.force or gpu_is_initialised(torch)) or not torch.cuda.is_available():
+            if torch.backends.mps.is_built() or getattr(torch.version, "xpu", None):
+                self._warn("Only NVIDIA and AMD GPUs can be traced; this profile covers the CPU.")
+            return False
+        if not private.can_trace_gpu(torch):
+            self._warn("This build of PyTorch can use the GPU but cannot trace it.")
+            return False
+        return True
+
+    def _config(self) -> Any:
+        config, unknown = private.experimental_config(
+            self.torch,
+            profile_all_threads=self._options.threads,
+            trace_only=not self._options.stack,  # Skips building an event list that we never read.
+        )
+        if "profile_all_threads" in unknown:
+            self._warn("This PyTorch is too old to record the operators of other threads.")
+        self._all_threads = self._options.threads and "profile_all_threads" not in unknown
+        return config
+
+    def _wait(self, interrupts: Sized) -> None:
+        devices = devices_in_use(self.torch)
+        unfinished = wait_for_devices(self.torch, devices, interrupts, patience=1)
+        for device in unfinished:
+            self._warn(f"GPU {device} failed or did not finish, so its last work may be missing.")
+        idle = [device for device in devices if device not in unfinished]
+        if idle and self.torch.cuda.is_initialized():
+            # A runtime call that must show in the trace: it tells an idle GPU from an unseen one.
+            with suppress(RuntimeError):
+                self.torch.cuda.synchronize(idle[0])
+
+    def _warn(self, text: str) -> None:
+        self.notes.append(Note(text, warning=True))
+
+
+def _export(result: Any) -> IO[bytes]:
+    """The trace as an open file that has no name, so that a killed kernel leaves nothing behind."""
+    if not result.trace_start_ns():  # Exporting this would crash the process.
+        raise RecordingError("another profiler cancelled the trace")
+    with tempfile.TemporaryDirectory(prefix="nbprof-", ignore_cleanup_errors=True) as folder:
+        path = os.path.join(folder, "trace.json")
+        result.save(path)
+        if not os.path.exists(path):  # Kineto raises nothing.
+            raise RecordingError("the temporary folder is full or read-only; set TMPDIR")
+        delete_on_close = getattr(os, "O_TEMPORARY", 0)
+        return open(os.open(path, os.O_RDONLY | delete_on_close | getattr(os, "O_BINARY", 0)), "rb")

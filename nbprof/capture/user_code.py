@@ -1,0 +1,108 @@
+"""Which files are the user's own, and what the user calls them."""
+
+from __future__ import annotations
+
+import difflib
+import linecache
+import os
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages")
+_GENERATED_FOLDERS = ("torchinductor_",)
+_NOT_THE_USERS = tuple(
+    os.path.join(folder, "")
+    for folder in (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+)
+
+
+@dataclass(frozen=True)
+class UserFile:
+    """A file or cell as its author sees it in the editor."""
+
+    name: str
+    text: tuple[str, ...]
+    is_cell: bool = False
+    editor_lines: tuple[int, ...] = ()
+    """For a cell that IPython rewrote, the editor's number for each line that Python ran."""
+
+    def editor_line(self, line: int) -> int:
+        return self.editor_lines[line - 1] if 0 < line <= len(self.editor_lines) else line
+
+    def source(self, editor_line: int) -> str:
+        return self.text[editor_line - 1] if 0 < editor_line <= len(self.text) else ""
+
+
+def current_shell() -> Any:
+    """The running IPython shell or None, without importing IPython."""
+    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
+    return get_ipython() if get_ipython else None
+
+
+def is_user_file(filename: str) -> bool:
+    if filename == "<stdin>" or _cell_number(filename) is not None:
+        return True
+    if filename.startswith(("<", *_NOT_THE_USERS)):
+        return False
+    folders = filename.replace("\\", "/").split("/")[:-1]
+    if any(f in _LIBRARY_FOLDERS or f.startswith(_GENERATED_FOLDERS) for f in folders):
+        return False
+    # A framework built from source lives outside site-packages.
+    framework = getattr(sys.modules.get("torch"), "__file__", None)
+    return not (framework and filename.startswith(os.path.join(os.path.dirname(framework), "")))
+
+
+def describe(filename: str) -> UserFile:
+    number = _cell_number(filename)
+    if number is None:
+        linecache.checkcache(filename)
+    ran = tuple(line.rstrip("\r\n") for line in linecache.getlines(filename))
+    if number is None:
+        return UserFile(_short_path(filename), ran)
+    typed = _typed_text(number, ran)
+    return UserFile(f"In[{number}]", typed, is_cell=True, editor_lines=_align(ran, typed))
+
+
+def _cell_number(filename: str) -> int | None:
+    compiler = getattr(current_shell(), "compile", None)
+    number: int | None = getattr(compiler, "_filename_map", {}).get(filename)
+    return number
+
+
+def _typed_text(number: int, ran: tuple[str, ...]) -> tuple[str, ...]:
+    """The cell before IPython rewrote its magics, if the history has it."""
+    history = current_shell().history_manager
+    stored = zip(history.input_hist_parsed, history.input_hist_raw, strict=False)
+    code = "\n".join(ran).rstrip("\n")
+    # Silent and nested cells take a number without entering the history, so match by content.
+    matches = [(abs(n - number), raw) for n, (parsed, raw) in enumerate(stored) if parsed == code]
+    return tuple(min(matches)[1].splitlines()) if matches else ran
+
+
+def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> tuple[int, ...]:
+    """IPython drops leading blank lines, and joins the lines of a continued magic into one."""
+    skipped = next((i for i, line in enumerate(typed) if line.strip()), 0)
+    matcher = difflib.SequenceMatcher(
+        a=[line.strip() for line in ran],
+        b=[line.strip() for line in typed[skipped:]],
+        autojunk=False,
+    )
+    return tuple(
+        skipped + min(typed_start + offset + 1, max(typed_stop, 1))
+        for _, start, stop, typed_start, typed_stop in matcher.get_opcodes()
+        for offset in range(stop - start)
+    )
+
+
+def _short_path(filename: str) -> str:
+    """A name that does not give away the user's home folder."""
+    path = Path(filename)
+    if not path.is_absolute():
+        return path.as_posix()
+    for root in (Path(folder).absolute() for folder in ("", *sys.path)):
+        if path.is_relative_to(root) and root not in Path.home().parents:
+            return path.relative_to(root).as_posix()
+    return path.name if path.parent == Path.home() else f"{path.parent.name}/{path.name}"

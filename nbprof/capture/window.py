@@ -1,0 +1,285 @@
+"""The traced part of a recording: when PyTorch's profiler starts, and when it ends."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import threading
+import time
+from enum import Enum, auto
+from types import FrameType
+from typing import Any
+
+from nbprof.capture.budget import Budget
+from nbprof.capture.doorbell import Doorbell
+from nbprof.capture.hooks.listener import Watch
+from nbprof.capture.interrupts import interrupts_held
+from nbprof.capture.pytorch import private
+from nbprof.capture.pytorch.device_wait import devices_in_use
+from nbprof.capture.pytorch.module_names import ModuleNames
+from nbprof.capture.pytorch.readiness import Obstacle, find_obstacle, imported_torch
+from nbprof.capture.pytorch.session import Session, can_switch_now
+from nbprof.capture.steps import StepCounter
+from nbprof.capture.tracker import Tracker
+from nbprof.errors import RecordingError
+from nbprof.gpu import driver
+from nbprof.options import Options
+
+_BUDGET_CHECK_NS = 1_000_000
+_LOADING_A_LIBRARY_TAKES_NS = 100_000
+"""At least. So a driver that was not loaded this long ago cannot be initialised yet."""
+_HANDOVER_SECONDS = 30
+
+
+class _Phase(Enum):
+    WAITING = auto()
+    TRACING = auto()
+    OVER = auto()
+
+
+class Window:
+    """Decides at the tracker's checkpoints. A fault here ends the trace, never the user's code."""
+
+    def __init__(self, options: Options) -> None:
+        self.tracker = Tracker(options, self.checkpoint)
+        self.steps = StepCounter()
+        self.session: Session | None = None
+        self.untraced_reason: str | None = None
+        self.start_reason = "as soon as that was safe"
+        """What tracing waited for, if it began late."""
+        self.cut_reason: str | None = None
+        """Why tracing ended before the recording did."""
+        self._options = options
+        self._owner = threading.get_ident()
+        self._phase = _Phase.WAITING
+        self._torch: Any = None
+        self._budget: Budget | None = None
+        self._module_names = ModuleNames()
+        self._doorbell = Doorbell()
+        self._is_deciding = False
+        self._end_requested: str | None = None
+        self._released = threading.Event()
+
+    @property
+    def is_tracing(self) -> bool:
+        return self._phase is _Phase.TRACING
+
+    @property
+    def status(self) -> str:
+        if self.is_tracing:
+            return "Operators are being traced."
+        if self.cut_reason:
+            return f"Tracing has ended, because {self.cut_reason}."
+        return f"So far only lines are recorded, because {self.untraced_reason}."
+
+    @property
+    def used_a_gpu(self) -> bool:
+        """Whether any device has a context, and so may have done work."""
+        return bool(devices_in_use(self._torch) if self._torch else driver.devices_with_context())
+
+    def open(self, caller: FrameType | None) -> None:
+        if self._options.force:
+            try:
+                importlib.import_module("torch")
+            except ImportError as error:
+                self._give_up(f"PyTorch cannot be imported ({error.name or 'torch'} is missing)")
+        self.checkpoint()
+        self.tracker.start(self._watches(), caller)
+        self._hide_hook()
+
+    def close(self) -> None:
+        """Call on the owning thread."""
+        self._is_deciding = True
+        self.tracker.stop(is_final=True)
+        if self._phase is _Phase.TRACING:
+            self._end(None)
+        self._phase = _Phase.OVER
+
+    def abandon(self, in_forked_child: bool) -> None:
+        """Let go where the owning thread no longer exists."""
+        self._is_deciding = True
+        self.tracker.stop(is_final=False)
+        if self.session and self._phase is _Phase.TRACING:
+            self.session.abandon(in_forked_child)
+            self._doorbell.disconnect()
+        self.session = None
+        self._give_up("the thread that started the recording ended without stopping it")
+
+    def checkpoint(self) -> None:
+        if threading.get_ident() != self._owner:
+            self._check_from_another_thread()
+        elif not self._is_deciding:  # The doorbell can ring at any moment.
+            self._is_deciding = True
+            try:
+                self._decide()
+            except Exception as error:
+                self._fail(error)
+            finally:
+                self._is_deciding = False
+
+    def _decide(self) -> None:
+        pause_ns = _BUDGET_CHECK_NS
+        if self._phase is _Phase.WAITING:
+            pause_ns = self._begin_if_ready()
+        elif self._phase is _Phase.TRACING:
+            reason = self._reason_to_end()
+            if reason and can_switch_now(self._torch):
+                self._end(reason)
+        self.tracker.checkpoint_due_ns = time.time_ns() + pause_ns
+
+    def _check_from_another_thread(self) -> None:
+        """The owner may be waiting for this thread, and so pass no boundary of its own."""
+        if self._phase is _Phase.TRACING and self._options.threads:
+            self.tracker.checkpoint_due_ns = time.time_ns() + _BUDGET_CHECK_NS
+            if self._reason_to_end():
+                self._doorbell.ring()
+
+    def _begin_if_ready(self) -> int:
+        """Returns how long the next look can wait."""
+        if self._torch is None:
+            self._found_torch(imported_torch())
+        obstacle = None if self._options.force else find_obstacle(self._torch)
+        if obstacle:
+            self.untraced_reason, self.start_reason = obstacle.value
+            is_imminent = obstacle is Obstacle.DRIVER and driver.loaded_driver() is not None
+            return 0 if is_imminent else _LOADING_A_LIBRARY_TAKES_NS
+        if self.steps.count < self._options.skip:
+            self.untraced_reason = (
+                f"--skip {self._options.skip} was not reached: the code took {self.steps.count} "
+                "optimizer or nbprof.step() steps"
+            )
+            self.start_reason = f"after --skip {self._options.skip}"
+            return _BUDGET_CHECK_NS
+        if can_switch_now(self._torch):
+            self._begin()
+        return 0
+
+    def _begin(self) -> None:
+        if self._options.skip:
+            self.tracker.clear()  # So that lines and operators cover the same steps.
+        session = Session(self._torch, self._options)
+        with interrupts_held() as interrupts, self.tracker.off_the_clock():
+            session.start(self._step_aside, interrupts)
+            self.session, self._phase, self.untraced_reason = session, _Phase.TRACING, None
+            self.tracker.traced_from_ns = session.start_ns
+            counter = private.operator_counter(self._torch)
+            self._budget = Budget(self._options, session.on_gpu, counter)
+            self._doorbell.connect(self.checkpoint)
+
+    def _reason_to_end(self) -> str | None:
+        options = self._options
+        if self._end_requested:
+            return self._end_requested
+        if options.steps and self.steps.count >= options.skip + options.steps:
+            return f"--steps {options.steps} was reached"
+        if self._budget and self._budget.is_spent(self.tracker.boundaries):
+            return (
+                f"it would soon have needed {options.limit:g} MB "
+                "(raise --limit, or choose a window with --skip and --steps)"
+            )
+        return None
+
+    def _end(self, cut_reason: str | None) -> None:
+        assert self.session
+        with interrupts_held() as interrupts:
+            self._phase, self.cut_reason = _Phase.OVER, cut_reason
+            try:
+                self.tracker.stop(is_final=False)
+                self._doorbell.disconnect()
+                self.session.stop(interrupts)
+            except Exception as error:
+                self.untraced_reason = _as_reason(error)
+            finally:
+                self._released.set()
+
+    def _step_aside(self) -> None:
+        """Called just before the user's own profiler starts, on whichever thread."""
+        self._end_requested = "the code started its own PyTorch profiler"
+        if threading.get_ident() == self._owner:
+            self.checkpoint()
+        else:
+            self.tracker.checkpoint_due_ns = 0
+            self._doorbell.ring()
+            self._released.wait(_HANDOVER_SECONDS)
+        if self._phase is _Phase.TRACING:
+            raise RecordingError(
+                "nbprof is using PyTorch's profiler and cannot release it at this point; "
+                "starting a second one would crash the process"
+            )
+        self._released.wait()
+
+    def _fail(self, error: Exception) -> None:
+        if self._phase is _Phase.TRACING:
+            self._end(_as_reason(error))
+        else:
+            self._give_up(_as_reason(error))
+
+    def _give_up(self, reason: str) -> None:
+        """Lines are still recorded."""
+        self._phase, self.untraced_reason = _Phase.OVER, reason
+
+    def _found_torch(self, torch: Any) -> None:
+        self._torch = torch
+        self._hide_hook()
+
+    def _hide_hook(self) -> None:
+        if self._torch is not None and self.tracker.hook:
+            private.hide_from_dynamo(self._torch, self.tracker.hook.callbacks)
+
+    def _watches(self) -> dict[str, dict[str, Watch]]:
+        watches = {
+            private.TORCH_IMPORT: Watch(_ignore, self._after_torch_import),
+            private.CUDA_INIT: Watch(_ignore, self._after_cuda_init),
+            private.MODULE_CALL: Watch(self._enter_module, self._leave_module),
+            private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.GRAPH_REPLAY: Watch(_ignore, self._after_graph_replay),
+        }
+        return {path: {function: watch} for (path, function), watch in watches.items()}
+
+    def _after_torch_import(self, _frame: FrameType) -> None:
+        torch = sys.modules.get("torch")
+        if hasattr(torch, "compiler"):  # Else the import is failing.
+            self._found_torch(torch)
+            self.checkpoint()
+
+    def _after_cuda_init(self, _frame: FrameType) -> None:
+        self.tracker.boundary(at_once=self._phase is _Phase.WAITING)
+
+    def _enter_module(self, frame: FrameType) -> None:
+        self.tracker.boundary()
+        if self._phase is _Phase.TRACING and self.tracker.follows_this_thread:
+            try:
+                name = self._module_names.of(private.called_module(frame))
+            except Exception:
+                name = "(unnamed module)"
+            self.tracker.modules.open(id(frame), _native_id(), name, time.time_ns())
+
+    def _leave_module(self, frame: FrameType) -> None:
+        self.tracker.modules.close(id(frame), time.time_ns())
+
+    def _enter_optimizer(self, _frame: FrameType) -> None:
+        if self.tracker.follows_this_thread:
+            self.steps.enter_optimizer()
+
+    def _leave_optimizer(self, _frame: FrameType) -> None:
+        if self.tracker.follows_this_thread:
+            self.steps.leave_optimizer()
+            self.tracker.boundary(at_once=True)
+
+    def _after_graph_replay(self, _frame: FrameType) -> None:
+        if self._budget:
+            self._budget.graph_replays += 1
+        self.tracker.boundary()
+
+
+def _ignore(_frame: FrameType) -> None:
+    pass
+
+
+def _native_id() -> int:
+    """Cached by the thread object, where `threading.get_native_id` makes a system call."""
+    return threading.current_thread().native_id or threading.get_native_id()
+
+
+def _as_reason(error: Exception) -> str:
+    return str(error) if isinstance(error, RecordingError) else f"nbprof failed ({error!r})"

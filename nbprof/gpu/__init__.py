@@ -1,0 +1,1 @@
+"""What the driver and the devices say, asked without changing them."""

@@ -1,0 +1,107 @@
+"""Questions to the CUDA driver that neither load it, initialise it nor create a context."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from functools import cache
+from pathlib import Path
+
+_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_SYSTEM_FOLDERS = ("/usr/lib", "/usr/lib64", "/usr/lib/wsl/lib")
+_LOADER_CACHE = Path("/etc/ld.so.cache")
+_SUCCESS = 0
+
+
+class Driver:
+    """The driver library that someone else has loaded into this process."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._cuda = library
+
+    def device_count(self) -> int | None:
+        """None until someone has called cuInit, and in a child forked after that."""
+        count = ctypes.c_int()
+        return count.value if self._cuda.cuDeviceGetCount(ctypes.byref(count)) == _SUCCESS else None
+
+    def context_flags(self, device: int) -> int | None:
+        """The flags of the device's primary context, or None if it is not active."""
+        flags, active = ctypes.c_uint(), ctypes.c_int(0)
+        result = self._cuda.cuDevicePrimaryCtxGetState(
+            device, ctypes.byref(flags), ctypes.byref(active)
+        )
+        # An inactive context can leave junk in `active`.
+        return flags.value if result == _SUCCESS and active.value == 1 else None
+
+    def devices_with_context(self) -> list[int]:
+        return [d for d in range(self.device_count() or 0) if self.context_flags(d) is not None]
+
+    def wait_for(self, device: int) -> bool:
+        """Block until a device that has a context is idle. Returns whether that succeeded."""
+        context = ctypes.c_void_p()
+        if self._cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) != _SUCCESS:
+            return False
+        try:
+            if self._cuda.cuCtxPushCurrent_v2(context) != _SUCCESS:
+                return False
+            result: int = self._cuda.cuCtxSynchronize()
+            self._cuda.cuCtxPopCurrent_v2(ctypes.byref(context))
+            return result == _SUCCESS
+        finally:
+            self._cuda.cuDevicePrimaryCtxRelease_v2(device)
+
+
+_loaded: Driver | None = None
+
+
+def loaded_driver() -> Driver | None:
+    """The driver, if it is in this process. A miss costs some tens of microseconds."""
+    global _loaded
+    if _loaded is None and (library := _open_if_loaded()):
+        _loaded = Driver(library)
+    return _loaded
+
+
+def is_initialised() -> bool:
+    driver = loaded_driver()
+    return driver is not None and driver.device_count() is not None
+
+
+def devices_with_context() -> list[int]:
+    driver = loaded_driver()
+    return driver.devices_with_context() if driver else []
+
+
+def could_be_initialised() -> bool:
+    """Whether the machine has a driver, and the device mask lets this process see a GPU."""
+    mask = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip()
+    shows_a_device = mask[:1].isdigit() or mask.startswith(("GPU-", "MIG-"))
+    return shows_a_device and is_installed()
+
+
+def is_installed() -> bool:
+    return _is_on_disk() or loaded_driver() is not None
+
+
+@cache
+def _is_on_disk() -> bool:
+    # Not ctypes.util.find_library, which starts a process and can run a compiler.
+    search_path = os.environ.get("PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH", "")
+    folders = [*search_path.split(os.pathsep), *_SYSTEM_FOLDERS]
+    if any(os.path.exists(os.path.join(folder, _LIBRARY)) for folder in folders if folder):
+        return True
+    try:
+        return _LIBRARY.encode() in _LOADER_CACHE.read_bytes()
+    except OSError:
+        return False
+
+
+def _open_if_loaded() -> ctypes.CDLL | None:
+    try:
+        if sys.platform == "win32":
+            loaded = ctypes.WinDLL("kernel32").GetModuleHandleW(_LIBRARY)
+            return ctypes.CDLL(_LIBRARY) if loaded else None
+        return ctypes.CDLL(_LIBRARY, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+    except OSError:
+        return None

@@ -1,0 +1,1 @@
+"""Plain, immutable data. Nothing here records, computes or draws."""

@@ -1,0 +1,47 @@
+"""Everything that was recorded, whether live or in a file."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from nbprof.model.events import Events, Lane
+from nbprof.model.intervals import Intervals
+from nbprof.model.lines import LineLog
+from nbprof.model.notes import Note
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trace:
+    """All times count from the start of the recording, and lie between 0 and `wall_ns`."""
+
+    events: Events
+    strings: tuple[str, ...]
+    lanes: tuple[Lane, ...]
+    origin_ns: int
+    """Time 0 on the recording's own clock, which is usually Unix time."""
+    wall_ns: int
+    traced: Intervals
+    """When the profiler was watching. It covers all device work."""
+    device_names: Mapping[int, str] = field(default_factory=dict)
+    rank: int | None = None
+    line_log: LineLog | None = None
+    truncated: bool = False
+    untraced_reason: str | None = None
+    """Why there are no operators at all, as a clause that follows "because"."""
+    gpu_unobserved: bool = False
+    """Whether a GPU was in use while the profiler could not see it."""
+    notes: tuple[Note, ...] = ()
+
+    @classmethod
+    def untraced(cls, origin_ns: int, wall_ns: int, reason: str | None) -> Trace:
+        """A recording of nothing but its length."""
+        return cls(
+            events=Events.of([]),
+            strings=(),
+            lanes=(),
+            origin_ns=origin_ns,
+            wall_ns=wall_ns,
+            traced=Intervals.union([], []),
+            untraced_reason=reason,
+        )

@@ -1,0 +1,87 @@
+"""Recordings that follow the notebook's cells: one that ends with its cell, one that spans many."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from nbprof.api.recording import Recording
+from nbprof.errors import warn
+from nbprof.options import Options
+
+
+class CellRecording:
+    """Starts now, and finishes when the running cell does."""
+
+    def __init__(self, shell: Any, options: Options, variable: str | None) -> None:
+        self.is_finished = False
+        self._shell, self._variable = shell, variable
+        self._thread = threading.current_thread()
+        self._cell = shell.displayhook.exec_result
+        # A silent execution fires only the event that every execution does.
+        is_silent = self._cell is not None and self._cell.info.silent
+        self._event = "post_execute" if is_silent else "post_run_cell"
+        self._recording = Recording(options)
+        shell.events.register(self._event, self._after_cell)
+        self._recording.start(caller=None)
+
+    def finish(self) -> None:
+        if self._recording.recorder:
+            self._recording.recorder.check_can_stop()
+        self.is_finished, self._cell = True, None
+        self._shell.events.unregister(self._event, self._after_cell)
+        if self._variable:
+            self._shell.user_ns[self._variable] = self._recording.profile
+        self._recording.finish(at_last_line=True)
+
+    def _after_cell(self, result: Any = None) -> None:
+        if self.is_finished or threading.current_thread() is not self._thread:
+            return
+        if not _is_end_of(self._cell, result):
+            return
+        try:
+            self.finish()
+        except KeyboardInterrupt as interrupt:
+            warn("interrupted, after finishing the profile.")
+            if result is not None and result.success:
+                result.error_in_exec = interrupt.with_traceback(None)  # Stops Run All.
+
+
+class TraceRecording:
+    """Runs from `%gputrace start` until it is told to finish, pausing between cells."""
+
+    def __init__(self, shell: Any, recording: Recording) -> None:
+        assert recording.recorder
+        self.recording, self.recorder = recording, recording.recorder
+        self._shell = shell
+        self._cell_depth = 1
+        shell.events.register("pre_run_cell", self._before_cell)
+        shell.events.register("post_run_cell", self._after_cell)
+
+    def finish(self, variable: str | None) -> None:
+        self.recorder.check_can_stop()
+        self._shell.events.unregister("pre_run_cell", self._before_cell)
+        self._shell.events.unregister("post_run_cell", self._after_cell)
+        if variable:
+            self._shell.user_ns[variable] = self.recording.profile
+        self.recording.finish()
+
+    def _before_cell(self, _info: Any) -> None:
+        if self.recorder.is_on_this_thread:
+            self._cell_depth += 1
+            self.recorder.resume()
+
+    def _after_cell(self, result: Any) -> None:
+        was_empty = result is not None and not result.info.raw_cell.strip()  # No pre_run_cell.
+        if self.recorder.is_on_this_thread and not was_empty:
+            self._cell_depth = max(0, self._cell_depth - 1)
+            if not self._cell_depth:
+                self.recorder.pause()
+
+
+def _is_end_of(cell: Any, result: Any) -> bool:
+    """Whether `result` ends `cell`, and not a cell that it ran, as `%%capture` does."""
+    if cell is None or result is None or result is cell:
+        return True
+    # An interrupt can make IPython report the cell with a fresh result.
+    return bool(result.info.raw_cell == cell.info.raw_cell)

@@ -1,0 +1,84 @@
+"""Profiling options: one definition for the magics, their help, the API and the command line."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+from nbprof.errors import OptionError
+
+DEFAULT_LIMIT_MB = 1000
+
+
+def _switch(help: str) -> Any:
+    return field(default=False, metadata={"action": "store_true", "help": help})
+
+
+def _number(default: float | None, kind: type, metavar: str, help: str) -> Any:
+    return field(default=default, metadata={"type": kind, "metavar": metavar, "help": help})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    shapes: bool = _switch("record the shapes and types of each operator's inputs")
+    stack: bool = _switch("record every Python call, in libraries too (slow and large)")
+    threads: bool = _switch("record the operators and lines of all threads")
+    no_lines: bool = _switch("do not record source lines")
+    skip: int = _number(0, int, "N", "start tracing after N steps")
+    steps: int | None = _number(None, int, "N", "stop tracing after N traced steps")
+    limit: float = _number(
+        DEFAULT_LIMIT_MB,
+        float,
+        "MB",
+        f"stop tracing before it needs about this much memory (default {DEFAULT_LIMIT_MB}; "
+        "inf for no limit)",
+    )
+    quiet: bool = _switch("do not show the report")
+    force: bool = _switch("start at once, importing PyTorch and initialising CUDA if need be")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.skip, int) or self.skip < 0:
+            raise OptionError(f"skip must be a whole number, 0 or more, not {self.skip!r}")
+        if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 1):
+            raise OptionError(f"steps must be a whole number, 1 or more, not {self.steps!r}")
+        if not isinstance(self.limit, int | float) or not self.limit > 0:
+            raise OptionError(f"limit must be a positive number of megabytes, not {self.limit!r}")
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
+        known = [option.name for option in dataclasses.fields(cls)]
+        for name in keywords:
+            if name not in known:
+                raise OptionError(f"unknown option {name!r}; the options are {', '.join(known)}")
+        return cls(**keywords)
+
+    @classmethod
+    def from_arguments(cls, arguments: argparse.Namespace) -> Options:
+        return cls(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(cls)})
+
+
+class Parser(argparse.ArgumentParser):
+    """An argument parser that raises instead of exiting."""
+
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a later option shares its prefix.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(message)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    for option in dataclasses.fields(Options):
+        parser.add_argument(_flag(option.name), default=option.default, **option.metadata)
+
+
+def takes_value(flag: str) -> bool:
+    return any(_flag(f.name) == flag and "type" in f.metadata for f in dataclasses.fields(Options))
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

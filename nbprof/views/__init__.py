@@ -1,0 +1,1 @@
+"""Turning analysed traces into text, HTML and tables."""

@@ -1,0 +1,65 @@
+"""The Profile's tables as DataFrames. Nothing else imports pandas."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nbprof.analysis.attribution import LineRow, ModuleRow, OperatorRow
+from nbprof.analysis.devices import KernelRow, device_column
+from nbprof.analysis.summary import Summary
+from nbprof.analysis.trees import lookup
+from nbprof.model.events import NONE, Ints, Kind
+
+_ROW_TYPES: dict[str, Any] = {
+    "lines": LineRow,
+    "kernels": KernelRow,
+    "operators": OperatorRow,
+    "modules": ModuleRow,
+}
+
+
+def build_frame(summary: Summary, name: str) -> pd.DataFrame:
+    if name == "events":
+        return _events(summary)
+    fields = dataclasses.fields(_ROW_TYPES[name])
+    frame = pd.DataFrame(map(vars, getattr(summary, name)), columns=[f.name for f in fields])
+    return frame.astype({f.name: "int64" for f in fields if f.type == "int"})  # Even when empty.
+
+
+def _events(summary: Summary) -> pd.DataFrame:
+    trace, links, events = summary.trace, summary.links, summary.trace.events
+    lines = trace.line_log.lines if trace.line_log else ()
+    line = lookup(trace.line_log.stacks.line, links.stack) if trace.line_log else links.stack
+    lane_ids = [lane.id for lane in trace.lanes]
+    columns = {
+        "kind": _text([kind.name.lower() for kind in Kind], events.kind),
+        "name": _text(trace.strings, events.name),
+        "start_ns": events.start_ns,
+        "end_ns": events.end_ns,
+        "duration_ns": events.duration_ns,
+        "thread": _text(lane_ids, np.where(events.on_device, NONE, events.lane)),
+        "device": _optional(device_column(trace)),
+        "stream": _text(lane_ids, np.where(events.on_device, events.lane, NONE)),
+        "correlation": _optional(events.correlation),
+        "bytes": _optional(events.size_bytes),
+        "shapes": _text(trace.strings, events.shapes),
+        "operator": _text(trace.strings, lookup(links.operators.name, links.operator)),
+        "module": _text(trace.strings, lookup(links.modules.name, links.module)),
+        "file": _text([each.file for each in lines], line),
+        "line": _optional(lookup(np.array([each.line for each in lines], np.int64), line)),
+    }
+    return pd.DataFrame(columns).sort_values("start_ns", kind="stable", ignore_index=True)
+
+
+def _text(texts: Sequence[str], index: Ints) -> Any:
+    """Each row refers to one shared string, so that long kernel names cost nothing to repeat."""
+    return pd.Series(np.array([*texts, None], object)[index], dtype=object)
+
+
+def _optional(values: Ints) -> Any:
+    return pd.arrays.IntegerArray(values.astype(np.int64), values == NONE)

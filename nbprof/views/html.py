@@ -1,0 +1,65 @@
+"""The report as HTML that needs no script, style sheet or network.
+
+JupyterLab strips <style> and <svg> from untrusted output. Inline styles, tables, <details> and
+data URIs survive, so the templates use only those. Text takes the page's colour and fills are
+mid-tones, which suits light and dark themes alike.
+"""
+
+from __future__ import annotations
+
+import base64
+from functools import cache
+from itertools import groupby
+
+import jinja2
+
+from nbprof.views.overview import Strip
+from nbprof.views.report import Report
+
+# From Okabe and Ito's palette, which stays distinct with colour blindness.
+GPU_COLOUR = "#3d9bd9"
+HOST_COLOUR = "#e69f00"
+_STRIP_HEIGHT = 20
+
+
+def render_html(report: Report) -> str:
+    return template("report.html").render(report=report)
+
+
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("nbprof.views"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(colour=_colour, strip_image=_strip_image)
+    return environment
+
+
+def _colour(on_gpu: bool) -> str:
+    return GPU_COLOUR if on_gpu else HOST_COLOUR
+
+
+def _strip_image(strip: Strip, traced: tuple[bool, ...]) -> str:
+    """An area chart of the strip, hatched where nothing was traced."""
+    heights = (max(level > 0, round(level * _STRIP_HEIGHT)) for level in strip.levels)
+    outline = "".join(f"V{_STRIP_HEIGHT - h}h{len(list(run))}" for h, run in groupby(heights))
+    hatching = "".join(
+        f"M{x} {_STRIP_HEIGHT}l1 -{_STRIP_HEIGHT}" for x, seen in enumerate(traced) if not seen
+    )
+    svg = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {len(traced)} {_STRIP_HEIGHT}" '
+        'preserveAspectRatio="none">'
+        '<rect width="100%" height="100%" fill="#808080" opacity=".12"/>'
+        f'<path d="{hatching}" stroke="#808080" stroke-width=".25"/>'
+        f'<path d="M0 {_STRIP_HEIGHT}{outline}V{_STRIP_HEIGHT}z" fill="{_colour(strip.on_gpu)}"/>'
+        "</svg>"
+    )
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

@@ -1,0 +1,36 @@
+"""A table that is ready to draw, as text or as HTML."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nbprof.views.units import duration
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    figures: tuple[str, ...] = ()
+    share: float = 0
+    """The length of the bar, from 0 to 1."""
+    nested_share: float = 0
+    """A fainter bar after it, for time that other rows also show."""
+    number: str = ""
+    detail: str = ""
+    """A longer form of the label."""
+    is_heading: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+    on_gpu: bool
+    """Whether the bars show GPU time."""
+    left_out: str = ""
+    """What the table does not show, and where to find it."""
+
+
+def time_cell(ns: int) -> str:
+    return duration(ns) if ns else ""

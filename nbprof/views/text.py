@@ -1,0 +1,92 @@
+"""The report as plain text, for terminals."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from nbprof.views.kernel_names import elided
+from nbprof.views.overview import Overview
+from nbprof.views.report import Report
+from nbprof.views.table import Row, Table
+
+WIDTH = 110
+_BAR_WIDTH = 10
+_STRIP_WIDTH = 60
+_RANKED_ROWS = 6
+_LEVELS = " ▁▂▃▄▅▆▇█"
+_UNTRACED = "╱"  # noqa: RUF001
+
+
+def render_text(report: Report) -> str:
+    blocks = [[report.headline], [line for w in report.warnings for line in wrapped(w, "! ")]]
+    if report.overview:
+        blocks.append(list(_overview(report.overview)))
+    if report.source:
+        blocks.append(table_lines(report.source, len(report.source.rows)))
+    blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
+    blocks.append([line for note in report.footnotes for line in wrapped(note, "- ")])
+    return joined(blocks)
+
+
+def joined(blocks: list[list[str]]) -> str:
+    """Names come from files and from users: none may move the cursor or change colours."""
+    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
+
+
+def wrapped(text: str, bullet: str) -> list[str]:
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=bullet, subsequent_indent="  ", break_on_hyphens=False
+    )
+
+
+def table_lines(table: Table, most_rows: int) -> list[str]:
+    rows = table.rows[:most_rows]
+    widths = [
+        max([len(column), *(len(row.figures[i]) for row in rows if row.figures)])
+        for i, column in enumerate(table.columns)
+    ]
+    number_width = max(len(row.number) for row in rows)
+
+    def line(figures: tuple[str, ...], bar: str, label: str) -> str:
+        cells = (
+            text.rjust(w) for text, w in zip(figures or [""] * len(widths), widths, strict=True)
+        )
+        return elided(f"{'  '.join(cells)}  {bar:{_BAR_WIDTH}}  {label}", WIDTH + 30)
+
+    def label(row: Row) -> str:
+        is_numbered = number_width and not row.is_heading
+        return f"{row.number:>{number_width}}  {row.label}" if is_numbered else row.label
+
+    lines = [line(table.columns, "", table.title)]
+    lines += [line(row.figures, _bar(row), label(row)) for row in rows]
+    if len(table.rows) > most_rows or table.left_out:
+        lines.append(line((), "", "…" if len(table.rows) > most_rows else f"… {table.left_out}"))
+    return lines
+
+
+def _overview(overview: Overview) -> Iterator[str]:
+    step = len(overview.traced) // _STRIP_WIDTH
+    for strip in overview.strips:
+        picture = "".join(
+            _level(sum(strip.levels[i : i + step]) / step)
+            if any(overview.traced[i : i + step])
+            else _UNTRACED
+            for i in range(0, len(strip.levels), step)
+        )
+        yield f"{strip.label:7}|{picture}| {strip.busy}"
+        if strip.on_gpu:
+            yield f"{'':8}{strip.caption}"
+
+
+def _level(share: float) -> str:
+    return _LEVELS[max(share > 0, round(share * (len(_LEVELS) - 1)))]
+
+
+def _bar(row: Row) -> str:
+    own = round(row.share * _BAR_WIDTH)
+    return ("█" * own).ljust(round((row.share + row.nested_share) * _BAR_WIDTH), "░")
+
+
+def _printable(line: str) -> str:
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in line).rstrip()

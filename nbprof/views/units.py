@@ -1,0 +1,34 @@
+"""Numbers as people read them."""
+
+_TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"))
+_SIZE_UNITS = ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
+
+
+def duration(ns: int) -> str:
+    return _scaled(ns, _TIME_UNITS, "ns")
+
+
+def size(size_bytes: int) -> str:
+    return _scaled(size_bytes, _SIZE_UNITS, "B")
+
+
+def percent(part: float, whole: float) -> str:
+    """Never rounds something to 0%, or less than everything to 100%."""
+    share = 100 * part / whole if whole else 0
+    if 0 < share < 1:
+        return "<1%"
+    return ">99%" if 99.5 <= share < 100 else f"{share:.0f}%"
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def _scaled(value: int, units: tuple[tuple[int, str], ...], base_unit: str) -> str:
+    """Three significant digits."""
+    for scale, unit in units:
+        scaled = value / scale
+        if scaled >= 0.9995:
+            decimals = 0 if scaled >= 99.95 else 1 if scaled >= 9.995 else 2
+            return f"{scaled:,.{decimals}f} {unit}"
+    return f"{value} {base_unit}"
