@@ -52,6 +52,7 @@ def _events(summary: Summary) -> pd.DataFrame:
         "module": _text(trace.strings, lookup(links.modules.name, links.module)),
         "file": _text([each.file for each in lines], line),
         "line": _optional(lookup(np.array([each.line for each in lines], np.int64), line)),
+        "source": _text([each.source for each in lines], line),
     }
     return pd.DataFrame(columns).sort_values("start_ns", kind="stable", ignore_index=True)
 

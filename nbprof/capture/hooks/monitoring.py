@@ -24,12 +24,14 @@ class MonitoringHook:
         # By id, because code objects hash slowly and equal ones can come from different cells.
         self._user_code: dict[int, CodeType] = {}
         self._watched: dict[int, tuple[CodeType, Watch]] = {}
+        self._one_line_loops: dict[tuple[int, int], int] = {}
         events = monitoring.events
         self._handlers: dict[int, Callable[..., Any]] = {
             events.PY_START: self._on_start,
             events.PY_RESUME: self._on_resume,
             events.PY_THROW: self._on_throw,
             events.LINE: listener.line,
+            events.JUMP: self._on_jump,
             events.PY_YIELD: self._on_yield,
             events.PY_RETURN: self._on_end,
             events.PY_UNWIND: self._on_end,
@@ -72,7 +74,7 @@ class MonitoringHook:
     def _follow_lines(self, code: CodeType) -> None:
         events = monitoring.events
         self._user_code[id(code)] = code
-        self._set_local_events(code, events.LINE | events.PY_RETURN | events.PY_YIELD)
+        self._set_local_events(code, events.LINE | events.JUMP | events.PY_RETURN | events.PY_YIELD)
 
     def _set_local_events(self, code: CodeType, events: int) -> None:
         if self._tool is not None:  # The listener may have removed the hook just now.
@@ -109,6 +111,17 @@ class MonitoringHook:
         if id(code) in self._user_code and not is_cell_body(code):
             self._listener.enter(code, sys._getframe(1).f_lineno)
 
+    def _on_jump(self, code: CodeType, source: int, target: int) -> object:
+        """A loop within one line, such as a comprehension, fires no line events of its own."""
+        line = self._one_line_loops.get((id(code), source))
+        if line is None:
+            line = _line_at(code, source) if target < source else None
+            if line is None or line != _line_at(code, target):
+                return monitoring.DISABLE
+            self._one_line_loops[id(code), source] = line
+        self._listener.line(code, line)
+        return None
+
     def _on_yield(self, code: CodeType, _offset: int, _value: object) -> None:
         if not is_cell_body(code):
             self._listener.leave(code)
@@ -118,3 +131,7 @@ class MonitoringHook:
             watched[1].leave(sys._getframe(1))
         elif id(code) in self._user_code:
             self._listener.leave(code)
+
+
+def _line_at(code: CodeType, offset: int) -> int | None:
+    return next((line for start, end, line in code.co_lines() if start <= offset < end), None)

@@ -1,0 +1,31 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import settings
+
+from tests.support.kernel import Kernel
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def new_kernel(tmp_path):
+    """Starts kernels of the test's own, with nbprof loaded and nothing else imported."""
+    with ExitStack() as kernels:
+
+        def start(**environment):
+            kernel = kernels.enter_context(Kernel(cwd=tmp_path, **environment))
+            kernel.run("%load_ext nbprof\nimport nbprof")
+            return kernel
+
+        yield start
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("NBPROF_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"Skipping is not allowed: {report.longrepr}"
+    return report

@@ -1,0 +1,121 @@
+"""Kernels and copies land on their lines and modules."""
+
+import pytest
+
+from tests.gpu.conftest import kernel_lines
+from tests.support.kernel import by_name, lines_of, notes_of
+
+pytestmark = pytest.mark.gpu
+
+SETUP = "import torch\nfrom torch import nn\nx = torch.ones(64, 64, device='cuda')"
+
+
+def test_a_training_step(gpu_kernel):
+    kernel = gpu_kernel()
+    kernel.run(SETUP)
+    earlier = kernel.run("def activate(m):\n    return m.sin()\nnet = nn.Linear(64, 64).cuda()")
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        batch = torch.ones(64, 64).cuda()
+        y = activate(net(batch)).exp()
+        z = y @ x
+        z.sum().backward()
+        """
+    )
+    profile = kernel.profile()
+    (device,) = profile["devices"]
+    lines, inner = lines_of(profile, reply.cell), lines_of(profile, earlier.cell)[2]
+    assert profile["gpu_trace"]["status"] == "complete"
+    assert (kernel_lines(kernel, "sin_kernel"), kernel_lines(kernel, "exp_kernel")) == ([2], [3])
+    assert (lines[2]["gpu_ns"], device["memcpy_bytes"]) == (device["memcpy_ns"], 64 * 64 * 4)
+    assert lines[3]["gpu_ns"] == lines[3]["self_gpu_ns"] + inner["gpu_ns"]
+    assert lines[4]["gpu_ns"] == by_name(profile["operators"])["aten::matmul"]["gpu_ns"] > 0
+    all_work = device["kernel_ns"] + device["memcpy_ns"] + device["memset_ns"]
+    assert sum(line["self_gpu_ns"] for line in profile["lines"]) == all_work
+    assert device["busy_ns"] + device["idle_ns"] == profile["traced_ns"]
+
+    backward = [line["backward_gpu_ns"] for line in (inner, lines[3], lines[4])]
+    assert all(backward)
+    assert sum(backward) <= lines[5]["gpu_ns"]
+    module = by_name(profile["modules"])["net (Linear)"]
+    assert 0 < module["gpu_ns"] < lines[3]["self_gpu_ns"]
+    assert 0 < module["backward_gpu_ns"] < lines[3]["backward_gpu_ns"]
+    assert reply.text.startswith("The GPU was busy for")
+    assert reply.stderr == ""
+
+    kernel.run("%%gpuprofile\ntorch.ones(3).sum();")
+    assert kernel.profile()["gpu_trace"]["status"] == "none"
+
+
+def test_work_that_outlasts_its_cell_is_waited_for(gpu_kernel):
+    kernel = gpu_kernel()
+    kernel.run(SETUP)
+    kernel.run("%gputrace start\ntorch.cuda._sleep(10**8)")
+    kernel.run("torch.cuda._sleep(10**8)\n%gputrace stop")
+    profile = kernel.profile()
+    (device,) = profile["devices"]
+    assert (device["kernel_count"], kernel_lines(kernel, "spin_kernel")) == (2, [2, 1])
+    assert device["busy_ns"] <= profile["traced_ns"] <= profile["wall_ns"]
+
+
+def test_planted_kernels(gpu_kernel):
+    kernel = gpu_kernel(needs_simulator=True)
+    kernel.run(f"{SETUP}\nimport simgpu")
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        simgpu.launch("runtime", 30_000)
+        simgpu.launch("driver", 20_000, api="driver", stream=9)
+        simgpu.launch_graph([("first", 1000), ("second", 4000)])
+        """
+    )
+    profile = kernel.profile()
+    gpu_us = {n: line["gpu_ns"] / 1000 for n, line in lines_of(profile, reply.cell).items()}
+    assert gpu_us == pytest.approx({2: 30_000, 3: 20_000, 4: 5000}, rel=0.005)
+    assert profile["gpu_trace"]["launches"] == 3
+    assert profile["devices"][0]["busy_ns"] < profile["devices"][0]["kernel_ns"]
+
+    kernel.run("%%gpuprofile --limit 5\nfor _ in range(50_000):\n    simgpu.launch('bare', 1)")
+    profile = kernel.profile()
+    assert (profile["truncated"], profile["gpu_trace"]["status"]) == (True, "complete")
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"),
+    [("cupti_busy", "missing"), ("cupti_privileges", "missing"), ("cupti_drop=2", "partial")],
+)
+def test_lost_records_are_not_idle_time(gpu_kernel, fault, status):
+    kernel = gpu_kernel(faults=fault)
+    kernel.run(SETUP)
+    for _ in range(2):
+        reply = kernel.run("%%gpuprofile\nfor _ in range(6):\n    x.sin()")
+        profile = kernel.profile()
+        assert profile["gpu_trace"]["status"] == status
+        assert "Likely causes" in notes_of(profile)
+        assert ("at least" if status == "partial" else "not captured") in reply.text
+        assert reply.stderr == ""
+
+
+def test_a_gpu_that_never_finishes_can_be_given_up(gpu_kernel):
+    kernel = gpu_kernel(needs_simulator=True)
+    kernel.run(f"{SETUP}\nimport os, signal, simgpu, threading")
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        x.sin(); simgpu.launch("endless", 600e6)
+        for delay in (1, 2):
+            threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+        """,
+        expect_error=True,
+    )
+    assert "interrupt again" in reply.stderr
+    assert "did not finish" in reply.text
+    assert kernel_lines(kernel, "sin_kernel") == [2]
+
+
+def test_a_lost_gpu_costs_no_kernel(gpu_kernel):
+    kernel = gpu_kernel(needs_simulator=True)
+    kernel.run(f"{SETUP}\nimport simgpu")
+    reply = kernel.run("%%gpuprofile\nx.sin()\nsimgpu.set_faults('gpu_lost=0')")
+    assert "GPU 0 failed" in reply.text

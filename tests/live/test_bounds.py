@@ -1,0 +1,107 @@
+"""Limits bound the tracing, never the cell."""
+
+import pytest
+
+from tests.support.kernel import by_name, lines_of, notes_of
+
+TRAINING = """
+model = nn.Linear(8, 8)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+# A library's loop, in which there is no line of the user's.
+exec(compile('''
+def fit(steps):
+    for step in range(steps):
+        model(x).sum().backward()
+        optimizer.step()
+    return steps
+''', "/lib/site-packages/trainer.py", "exec"))
+"""
+
+
+@pytest.mark.parametrize("options", ["", "--no-lines", "--stack"])
+@pytest.mark.parametrize("work", ["fit(3000)", "len([x @ x for _ in range(30_000)]) // 10"])
+def test_the_limit_ends_the_trace_and_the_cell_runs_on(kernel, options, work):
+    kernel.run(TRAINING)
+    reply = kernel.run(f"%%gpuprofile --limit 10 {options}\n{work}")
+    profile = kernel.profile()
+    assert reply.result == "3000"
+    assert profile["truncated"]
+    assert 0 < profile["traced_ns"] < profile["wall_ns"]
+    assert 0 < sum(operator["count"] for operator in profile["operators"]) < 12_000
+    assert "was traced, and the code ran on" in reply.text
+
+
+def test_large_tensors_and_slow_lines_do_not_use_up_the_limit(kernel):
+    kernel.run("%%gpuprofile --limit 10\nbig = torch.ones(50_000_000)\ntime.sleep(0.3)\ndel big")
+    assert not kernel.profile()["truncated"]
+
+
+def test_a_worker_thread_is_limited_while_the_cell_waits(kernel):
+    kernel.run(TRAINING)
+    kernel.run(
+        """
+        %%gpuprofile --limit 10 --threads
+        worker = threading.Thread(target=fit, args=[3000]); worker.start(); worker.join()
+        """
+    )
+    assert 0 < by_name(kernel.profile()["operators"])["aten::addmm"]["count"] < 3000
+
+
+def test_the_trace_does_not_end_inside_backward(kernel):
+    kernel.run(
+        """
+        %%gpuprofile --limit 1
+        def busy(gradient):
+            for _ in range(2000):
+                x @ x
+        w = torch.ones(1, requires_grad=True)
+        w.register_hook(busy)
+        w.sum().backward()
+        still_on = torch.autograd._profiler_enabled() and time.sleep(0.01)
+        still_on = torch.autograd._profiler_enabled()
+        """
+    )
+    assert by_name(kernel.profile()["operators"])["aten::mm"]["count"] == 2000
+    assert kernel.value("still_on") is False
+
+
+def test_a_window_of_optimizer_steps(kernel):
+    kernel.run(TRAINING)
+    assert kernel.run("%%gpuprofile --skip 2 --steps 3\nfit(10)").result == "10"
+    profile = kernel.profile()
+    assert by_name(profile["operators"])["aten::addmm"]["count"] == 3
+    assert by_name(profile["modules"])["model (Linear)"]["count"] == 3
+    assert profile["truncated"]
+    assert "after --skip 2" in notes_of(profile)
+
+
+def test_marked_steps_replace_optimizer_steps(kernel):
+    kernel.run(TRAINING)
+    reply = kernel.run(
+        "%%gpuprofile --skip 2 --steps 4\nfor i in range(9):\n    nbprof.step()\n    fit(2)"
+    )
+    profile = kernel.profile()
+    assert by_name(profile["operators"])["aten::addmm"]["count"] == 8
+    assert lines_of(profile, reply.cell)[4]["hits"] == 4
+
+
+def test_a_skip_that_is_never_reached_says_so(kernel):
+    kernel.run(TRAINING)
+    reply = kernel.run("%%gpuprofile --skip 5\nfit(2)")
+    assert "--skip 5 was not reached: the code took 2" in reply.text
+    assert kernel.profile()["traced_ns"] == 0
+
+
+def test_a_long_python_loop_keeps_exact_hits_in_a_small_log(kernel):
+    reply = kernel.run("%%gpuprofile\nfor i in range(1_100_000):\n    pass\nx.cosh();")
+    lines = lines_of(kernel.profile(), reply.cell)
+    assert (lines[3]["hits"], lines[4]["hits"]) == (1_100_000, 1)
+    assert kernel.value("len(nbprof.last()._trace.line_log.runs)") < 1_100_000
+    assert kernel.value("nbprof.last().events.line.unique().tolist()") == [4]
+
+
+def test_only_the_newest_profile_is_kept(kernel):
+    kernel.run("%%gpuprofile\nx @ x;")
+    kernel.run("import gc, weakref; older = weakref.ref(nbprof.last())")
+    kernel.run("%%gpuprofile\nx @ x;")
+    assert kernel.value("[gc.collect(), older()][1]") is None

@@ -1,0 +1,227 @@
+"""Work lands on the line, module and thread that did it."""
+
+import sys
+
+from tests.support.kernel import by_name, lines_of, notes_of
+
+
+def places(kernel, operator):
+    """The (file, line) of each call of an operator."""
+    events = f"(lambda e: e[e.name == {operator!r}])(nbprof.last().events)"
+    return {tuple(place) for place in kernel.value(f"{events}[['file', 'line']].values.tolist()")}
+
+
+def test_functions_from_earlier_cells(kernel):
+    earlier = kernel.run("def square(m):\n    time.sleep(0.01)\n    return m @ m")
+    reply = kernel.run("%%gpuprofile\nfor _ in range(3):\n    y = square(x).abs()")
+    assert places(kernel, "aten::mm") == {(earlier.cell, 3)}
+    assert places(kernel, "aten::abs") == {(reply.cell, 3)}
+    profile = kernel.profile()
+    caller, callee = lines_of(profile, reply.cell)[3], lines_of(profile, earlier.cell)
+    assert (caller["hits"], callee[2]["hits"]) == (3, 3)
+    assert caller["cpu_ns"] == caller["self_cpu_ns"] + callee[2]["cpu_ns"] + callee[3]["cpu_ns"]
+    assert 30e6 <= sum(line["self_cpu_ns"] for line in profile["lines"]) <= profile["wall_ns"]
+
+
+def test_the_users_modules_count_and_libraries_do_not(kernel):
+    kernel.run(
+        """
+        from pathlib import Path
+        Path("mine.py").write_text("def square(m):\\n    return m @ m\\n")
+        import importlib; importlib.invalidate_caches()
+        import mine
+        """
+    )
+    reply = kernel.run("%%gpuprofile\nnn.functional.softmax(mine.square(x), 0);")
+    assert places(kernel, "aten::mm") == {("mine.py", 2)}
+    assert {line["file"] for line in kernel.profile()["lines"]} == {reply.cell, "mine.py"}
+
+
+def test_generators_and_exceptions(kernel):
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        def batches():
+            while True:
+                yield (yield x.sin()).cos()
+        def fails():
+            raise ValueError
+        source = batches()
+        next(source).exp(); source.send(x).tan(); source.close()
+        try:
+            fails()
+        except ValueError:
+            x.log()
+        """
+    )
+    expected = {"sin": 4, "cos": 4, "exp": 8, "tan": 8, "log": 12}
+    for name, line in expected.items():
+        assert places(kernel, f"aten::{name}") == {(reply.cell, line)}
+
+
+def test_recursion_is_counted_once_and_stays_small(kernel):
+    earlier = kernel.run(
+        """
+        def fib(n):
+            if n < 2: return n
+            a = fib(n - 1)
+            return a + fib(n - 2)
+        """
+    )
+    reply = kernel.run("%%gpuprofile\nfib(18)")
+    profile = kernel.profile()
+    assert lines_of(profile, earlier.cell)[2]["hits"] == 8361
+    assert (
+        lines_of(profile, earlier.cell)[3]["cpu_ns"] <= lines_of(profile, reply.cell)[2]["cpu_ns"]
+    )
+    assert kernel.value("len(nbprof.last()._trace.line_log.stacks)") < 20
+
+
+def test_backward_is_shown_on_the_forward_line(kernel):
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        w = torch.ones(8, 8, requires_grad=True)
+        y = w @ x
+        unused = w.sin()
+        y.sum().backward()
+        """
+    )
+    lines = lines_of(kernel.profile(), reply.cell)
+    assert {number for number, line in lines.items() if line["backward_cpu_ns"]} == {3, 5}
+
+
+def test_modules_are_named_after_the_users_variables(kernel):
+    kernel.run("net = nn.Sequential(nn.Linear(8, 8), nn.Sequential(nn.Tanh())); first = net[0]")
+    kernel.run(
+        "%%gpuprofile --no-lines\nfor _ in range(3):\n    nn.MSELoss()(net(x), x).backward()"
+    )
+    profile = kernel.profile()
+    modules = by_name(profile["modules"])
+    assert {name: module["count"] for name, module in modules.items()} == {
+        "net (Sequential)": 3,
+        "net.0 (Linear)": 3,
+        "net.1 (Sequential)": 3,
+        "net.1.0 (Tanh)": 3,
+        "MSELoss": 3,
+    }
+    parts = [modules["net.0 (Linear)"], modules["net.1.0 (Tanh)"]]
+    assert all(part["backward_cpu_ns"] for part in parts)
+    assert modules["net (Sequential)"]["backward_cpu_ns"] == sum(
+        p["backward_cpu_ns"] for p in parts
+    )
+    assert profile["lines"] == []
+
+
+def test_fast_paths_are_still_taken(kernel):
+    kernel.run("layer = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True).eval()")
+    kernel.run("%%gpuprofile\nwith torch.no_grad():\n    layer(x[None])")
+    assert "aten::_transformer_encoder_layer_fwd" in by_name(kernel.profile()["operators"])
+
+
+def test_the_same_graphs_are_compiled(kernel):
+    kernel.run(
+        """
+        from torch._dynamo.utils import counters
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.linear = nn.Linear(8, 8)
+            def forward(self, m):
+                with nbprof.annotate("inside"):
+                    return self.linear(m).relu()
+        def with_a_break(m):
+            m = m.sin()
+            torch._dynamo.graph_break()
+            return m.cos()
+        def compile_all():
+            torch._dynamo.reset(); counters.clear()
+            graphs = []
+            def backend(graph, inputs):
+                graphs.append(graph.code)
+                return graph.forward
+            torch.compile(Net(), backend=backend, fullgraph=True)(x)
+            torch.compile(with_a_break, backend=backend)(x)
+            return graphs, dict(counters["frames"])
+        plain = compile_all()
+        """
+    )
+    kernel.run("%%gpuprofile --quiet\nprofiled = compile_all()")
+    plain, profiled = kernel.value("[plain, profiled]")
+    assert len(plain[0]) == 3
+    assert profiled == plain
+
+
+def test_nothing_of_the_users_is_kept_alive(kernel):
+    reply = kernel.run(
+        """
+        %%gpuprofile --quiet
+        import weakref
+        def make():
+            layer, tensor = nn.Linear(8, 8), torch.ones(8)
+            layer(tensor)
+            alive = weakref.ref(layer), weakref.ref(tensor)
+            del layer, tensor
+            return [ref() for ref in alive]
+        make()
+        """
+    )
+    assert reply.result == "[None, None]"
+
+
+def test_threads(kernel):
+    code = """
+        def work():
+            x.sinh()
+        worker = threading.Thread(target=work); worker.start(); worker.join()
+        """
+    kernel.run("        %%gpuprofile" + code)
+    assert places(kernel, "aten::sinh") == set()
+    reply = kernel.run("        %%gpuprofile --threads" + code)
+    assert places(kernel, "aten::sinh") == {(reply.cell, 3)}
+
+
+def test_stack_records_library_calls(kernel):
+    kernel.run("%%gpuprofile --stack\nnn.Tanh()(nn.functional.softmax(x, 0));")
+    calls = kernel.value("nbprof.last().events.query('kind == \"python\"').name.tolist()")
+    assert any(name.endswith(": softmax") for name in calls)
+    assert [module["name"] for module in kernel.profile()["modules"]] == ["Tanh"]
+
+
+def test_annotations_keep_any_name(kernel):
+    name = 'quote " slash \\ tab \t é'
+    kernel.run(
+        f"""
+        %%gpuprofile
+        @nbprof.annotate("again")
+        def again(n):
+            return n and again(n - 1)
+        with nbprof.annotate({name!r}), torch.profiler.record_function('their "quote"'):
+            again(2)
+        """
+    )
+    names = kernel.value("nbprof.last().events.query('kind == \"annotation\"').name.tolist()")
+    assert [name for name in names if "their" not in name] == [name, "again", "again", "again"]
+    assert len(names) == 5
+
+
+def test_a_debuggers_hook_is_left_alone(kernel):
+    kernel.run("def theirs(*_): return None\nsys.settrace(theirs)")
+    kernel.run("%%gpuprofile\nnn.Tanh()(x);")
+    assert kernel.value("sys.gettrace() is theirs")
+    kernel.run("sys.settrace(None)")
+    profile = kernel.profile()
+    assert "Tanh" in by_name(profile["modules"])
+    shares_the_hook = sys.version_info < (3, 12)
+    assert ("holds Python's line hook" in notes_of(profile)) == shares_the_hook
+    assert (profile["lines"] == []) == shares_the_hook
+
+
+def test_a_debugger_that_starts_in_the_cell_takes_over(kernel):
+    kernel.run("def theirs(*_): return None")
+    reply = kernel.run("%%gpuprofile\nsys.settrace(theirs)\ntime.sleep(0.2)")
+    assert kernel.value("sys.gettrace() is theirs")
+    kernel.run("sys.settrace(None)")
+    profile = kernel.profile()
+    assert profile["wall_ns"] >= 200e6 > lines_of(profile, reply.cell)[2]["cpu_ns"]
+    assert ("ended line tracing early" in notes_of(profile)) == (sys.version_info < (3, 12))

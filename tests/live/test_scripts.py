@@ -1,0 +1,70 @@
+"""The API and `nbprof run`, with no IPython."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def python(tmp_path):
+    def run(source, *arguments):
+        (tmp_path / "script.py").write_text(textwrap.dedent(source).lstrip("\n"))
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=240)
+
+    return run
+
+
+def test_block_and_decorator(python):
+    done = python(
+        """
+        import asyncio, json, os, pickle, sys
+        import nbprof, torch
+        environment = dict(os.environ)
+        with nbprof.profile() as block:
+            torch.ones(2) @ torch.ones(2)
+
+        @nbprof.profile(quiet=True)
+        async def double(value):
+            return 2 * value
+
+        assert asyncio.run(double(4)) == 8 and "IPython" not in sys.modules
+        assert os.environ == environment
+        copy = pickle.loads(pickle.dumps(block))
+        print(json.dumps([copy.to_dict(), nbprof.last().to_dict()]))
+        """,
+        "script.py",
+    )
+    block, decorated = json.loads(done.stdout)
+    assert [(line["file"], line["line"]) for line in block["lines"]] == [
+        ("script.py", 4),
+        ("script.py", 5),
+    ]
+    assert "    return 2 * value" in [line["source"] for line in decorated["lines"]]
+    assert done.stderr.startswith("No GPU work ran")
+    assert done.stderr.count("No GPU work ran") == 1
+
+
+def test_exiting_with_a_trace_running(python):
+    done = python("import nbprof, torch\nnbprof.profile().__enter__()\ntorch.ones(1)", "script.py")
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_run_passes_arguments_and_the_exit_status(python, tmp_path):
+    (tmp_path / "helper.py").write_text("import torch\ndef work():\n    torch.ones(2).sin()\n")
+    source = "import sys, helper\nhelper.work()\nprint(__name__, sys.argv)\nsys.exit(3)"
+    done = python(source, "-m", "nbprof", "run", "--shapes", "script.py", "--quiet", "a b")
+    assert done.returncode == 3
+    assert done.stdout.startswith("__main__ ['script.py', '--quiet', 'a b']\n")
+    assert "helper.py" in done.stdout
+    assert "aten::sin float[2]" in done.stdout
+
+
+def test_run_reports_and_then_fails_as_the_script_did(python):
+    done = python("value = 1\nraise KeyError('mine')", "-m", "nbprof", "run", "script.py")
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[1] == '  File "script.py", line 2, in <module>'
+    assert "value = 1" in done.stdout
