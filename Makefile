@@ -30,7 +30,7 @@ lint: environment
 	"$(BIN)/lint-imports"
 
 benchmarks: environment
-	"$(BIN)/python" -m benchmarks.overhead
+	"$(BIN)/python" -m benchmarks
 
 environment:
 	@PYTHON="$(PYTHON)" scripts/environment "$(NBPROF_CACHE)/cpu" torch==2.13.0 -e ".[test,lint]"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
@@ -26,6 +27,7 @@ class Trace:
     device_names: Mapping[int, str] = field(default_factory=dict)
     rank: int | None = None
     line_log: LineLog | None = None
+    allocations: Allocations | None = None
     truncated: bool = False
     untraced_reason: str | None = None
     """Why there are no operators at all, as a clause that follows "because"."""
