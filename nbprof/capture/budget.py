@@ -45,9 +45,8 @@ class Budget:
         self._uncounted = _UncountedEvents() if options.stack or not count_operators else None
         self._slow_boundaries = 0
         self._last_check: tuple[int, int] | None = None
-        self.graph_replays = 0
 
-    def is_spent(self, boundaries: int) -> bool:
+    def is_spent(self, boundaries: int, graph_replays: int) -> bool:
         """`boundaries` is the number of lines and watched calls so far."""
         self._count_slow_boundaries(boundaries)
         operators = self._count_operators() - self._first_operator if self._count_operators else 0
@@ -57,7 +56,7 @@ class Budget:
         bare_launches = self._on_gpu * max(0, self._slow_boundaries - operators)
         needed = (
             operators * self._operator_bytes
-            + (bare_launches + self.graph_replays * _KERNELS_PER_GRAPH) * _LAUNCH_BYTES
+            + (bare_launches + graph_replays * _KERNELS_PER_GRAPH) * _LAUNCH_BYTES
             + self._slow_boundaries * _BOUNDARY_BYTES
         )
         return needed >= self._limit_bytes

@@ -89,9 +89,9 @@ class Tracker:
             text = "A debugger or an interrupt ended line tracing early; later work has no line."
             self.notes.append(Note(text, warning=True))
 
-    @property
-    def follows_this_thread(self) -> bool:
-        return self._all_threads or self._thread.recorder is not None
+    def this_thread(self) -> LineRecorder | None:
+        """The calling thread's recorder, if the thread is being followed."""
+        return self._thread.recorder or self._add_thread()
 
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -131,7 +131,7 @@ class Tracker:
         return watches
 
     def enter(self, code: CodeType, resumed_line: int | None) -> None:
-        if self.logs_lines and (recorder := self._thread.recorder or self._add_thread()):
+        if self.logs_lines and (recorder := self.this_thread()):
             recorder.enter(code)
             if resumed_line is not None:
                 recorder.line(code, resumed_line, time_ns(), is_hit=False)

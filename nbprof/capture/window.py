@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import sys
 import threading
 import time
 from enum import Enum, auto
@@ -12,20 +11,20 @@ from typing import Any
 
 from nbprof.capture.budget import Budget
 from nbprof.capture.doorbell import Doorbell
-from nbprof.capture.hooks.listener import Watch
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.capture.pytorch import private
 from nbprof.capture.pytorch.device_wait import devices_in_use
-from nbprof.capture.pytorch.module_names import ModuleNames
 from nbprof.capture.pytorch.readiness import Obstacle, find_obstacle, imported_torch
 from nbprof.capture.pytorch.session import Session, can_switch_now
+from nbprof.capture.pytorch.watches import Watches
 from nbprof.capture.steps import StepCounter
 from nbprof.capture.tracker import Tracker
 from nbprof.errors import RecordingError
 from nbprof.gpu import driver
 from nbprof.options import Options
 
-_BUDGET_CHECK_NS = 1_000_000
+_CHECK_NS_PER_MB = 20_000
+"""The fastest code uses a few percent of the limit between two checks."""
 _LOADING_A_LIBRARY_TAKES_NS = 100_000
 """At least. So a driver that was not loaded this long ago cannot be initialised yet."""
 _HANDOVER_SECONDS = 30
@@ -54,7 +53,8 @@ class Window:
         self._phase = _Phase.WAITING
         self._torch: Any = None
         self._budget: Budget | None = None
-        self._module_names = ModuleNames()
+        self._watches = Watches(self.tracker, self.steps, self._found_torch)
+        self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
         self._doorbell = Doorbell()
         self._is_deciding = False
         self._end_requested: str | None = None
@@ -84,7 +84,7 @@ class Window:
             except ImportError as error:
                 self._give_up(f"PyTorch cannot be imported ({error.name or 'torch'} is missing)")
         self.checkpoint()
-        self.tracker.start(self._watches(), caller)
+        self.tracker.start(self._watches.by_file(), caller)
         self._hide_hook()
 
     def close(self) -> None:
@@ -118,7 +118,7 @@ class Window:
                 self._is_deciding = False
 
     def _decide(self) -> None:
-        pause_ns = _BUDGET_CHECK_NS
+        pause_ns = self._budget_check_ns
         if self._phase is _Phase.WAITING:
             pause_ns = self._begin_if_ready()
         elif self._phase is _Phase.TRACING:
@@ -130,7 +130,7 @@ class Window:
     def _check_from_another_thread(self) -> None:
         """The owner may be waiting for this thread, and so pass no boundary of its own."""
         if self._phase is _Phase.TRACING and self._options.threads:
-            self.tracker.checkpoint_due_ns = time.time_ns() + _BUDGET_CHECK_NS
+            self.tracker.checkpoint_due_ns = time.time_ns() + self._budget_check_ns
             if self._reason_to_end():
                 self._doorbell.ring()
 
@@ -149,7 +149,7 @@ class Window:
                 "optimizer or nbprof.step() steps"
             )
             self.start_reason = f"after --skip {self._options.skip}"
-            return _BUDGET_CHECK_NS
+            return self._budget_check_ns
         if can_switch_now(self._torch):
             self._begin()
         return 0
@@ -161,7 +161,7 @@ class Window:
         with interrupts_held() as interrupts, self.tracker.off_the_clock():
             session.start(self._step_aside, interrupts)
             self.session, self._phase, self.untraced_reason = session, _Phase.TRACING, None
-            self.tracker.traced_from_ns = session.start_ns
+            self.tracker.traced_from_ns, self._watches.graph_replays = session.start_ns, 0
             counter = private.operator_counter(self._torch)
             self._budget = Budget(self._options, session.on_gpu, counter)
             self._doorbell.connect(self.checkpoint)
@@ -172,7 +172,9 @@ class Window:
             return self._end_requested
         if options.steps and self.steps.count >= options.skip + options.steps:
             return f"--steps {options.steps} was reached"
-        if self._budget and self._budget.is_spent(self.tracker.boundaries):
+        if self._budget and self._budget.is_spent(
+            self.tracker.boundaries, self._watches.graph_replays
+        ):
             return (
                 f"it would soon have needed {options.limit:g} MB "
                 "(raise --limit, or choose a window with --skip and --steps)"
@@ -225,60 +227,6 @@ class Window:
     def _hide_hook(self) -> None:
         if self._torch is not None and self.tracker.hook:
             private.hide_from_dynamo(self._torch, self.tracker.hook.callbacks)
-
-    def _watches(self) -> dict[str, dict[str, Watch]]:
-        watches = {
-            private.TORCH_IMPORT: Watch(_ignore, self._after_torch_import),
-            private.CUDA_INIT: Watch(_ignore, self._after_cuda_init),
-            private.MODULE_CALL: Watch(self._enter_module, self._leave_module),
-            private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
-            private.GRAPH_REPLAY: Watch(_ignore, self._after_graph_replay),
-        }
-        return {path: {function: watch} for (path, function), watch in watches.items()}
-
-    def _after_torch_import(self, _frame: FrameType) -> None:
-        torch = sys.modules.get("torch")
-        if hasattr(torch, "compiler"):  # Else the import is failing.
-            self._found_torch(torch)
-            self.checkpoint()
-
-    def _after_cuda_init(self, _frame: FrameType) -> None:
-        self.tracker.boundary(at_once=self._phase is _Phase.WAITING)
-
-    def _enter_module(self, frame: FrameType) -> None:
-        self.tracker.boundary()
-        if self._phase is _Phase.TRACING and self.tracker.follows_this_thread:
-            try:
-                name = self._module_names.of(private.called_module(frame))
-            except Exception:
-                name = "(unnamed module)"
-            self.tracker.modules.open(id(frame), _native_id(), name, time.time_ns())
-
-    def _leave_module(self, frame: FrameType) -> None:
-        self.tracker.modules.close(id(frame), time.time_ns())
-
-    def _enter_optimizer(self, _frame: FrameType) -> None:
-        if self.tracker.follows_this_thread:
-            self.steps.enter_optimizer()
-
-    def _leave_optimizer(self, _frame: FrameType) -> None:
-        if self.tracker.follows_this_thread:
-            self.steps.leave_optimizer()
-            self.tracker.boundary(at_once=True)
-
-    def _after_graph_replay(self, _frame: FrameType) -> None:
-        if self._budget:
-            self._budget.graph_replays += 1
-        self.tracker.boundary()
-
-
-def _ignore(_frame: FrameType) -> None:
-    pass
-
-
-def _native_id() -> int:
-    """Cached by the thread object, where `threading.get_native_id` makes a system call."""
-    return threading.current_thread().native_id or threading.get_native_id()
 
 
 def _as_reason(error: Exception) -> str:

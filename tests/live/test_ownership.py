@@ -144,8 +144,8 @@ def test_a_fork_leaves_the_trace_with_the_parent(kernel):
 
 
 def test_dataloader_workers(kernel):
-    code = "%%gpuprofile\nsum(int(b.sum()) for b in torch.utils.data.DataLoader(range(9), 3, num_workers=2))"
-    assert kernel.run(code).result == "36"
+    kernel.run("loader = torch.utils.data.DataLoader(range(9), 3, num_workers=2)")
+    assert kernel.run("%%gpuprofile\nsum(int(batch.sum()) for batch in loader)").result == "36"
     assert "DataLoader workers" in notes_of(kernel.profile())
 
 

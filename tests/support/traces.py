@@ -8,7 +8,16 @@ from nbprof.formats.kineto import read_kineto
 
 
 def span(cat, name, ts, dur, tid=1, **args):
-    return dict(ph="X", cat=cat, name=name, pid=100, tid=tid, ts=ts, dur=dur, args=args)
+    return {
+        "ph": "X",
+        "cat": cat,
+        "name": name,
+        "pid": 100,
+        "tid": tid,
+        "ts": ts,
+        "dur": dur,
+        "args": args,
+    }
 
 
 def operator(name, ts, dur, tid=1, sequence=None, backward=False):

@@ -52,7 +52,7 @@ def test_operator_times_count_recursion_once():
         kernel("a", 1, 200, 7),
         kernel("b", 2, 210, 3),
     ).to_dict()
-    rows = {row.pop("name"): [value for value in row.values()] for row in figures["operators"]}
+    rows = {row.pop("name"): list(row.values()) for row in figures["operators"]}
     assert rows == {
         "sum": [2, 50_000, 50_000, 7000, 7000],
         "outer": [1, 100_000, 50_000, 10_000, 3000],
@@ -65,7 +65,7 @@ def test_busy_time_is_a_union_and_communication_can_hide():
         kernel("ncclDevKernel_AllReduce", 2, 6, 10, stream=9),
         kernel("Memcpy HtoD", 3, 30, 10, cat="gpu_memcpy", bytes=64),
     ).to_dict()["devices"]
-    expected = dict(busy_ns=26_000, idle_ns=14_000, comm_ns=10_000, comm_exposed_ns=6000)
+    expected = {"busy_ns": 26_000, "idle_ns": 14_000, "comm_ns": 10_000, "comm_exposed_ns": 6000}
     assert {key: device[key] for key in expected} == expected
     assert (device["memcpy_bytes"], device["stream_count"]) == (64, 2)
 

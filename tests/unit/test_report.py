@@ -48,7 +48,7 @@ def test_the_headline_never_calls_lost_work_idle():
         ("ampere_sgemm_128x64_tn", "ampere_sgemm_128x64_tn"),
         ("void a::(anonymous namespace)::softmax<float, 3>(float*)", "softmax"),
         (
-            "void a::vectorized_elementwise_kernel<4, a::BinaryFunctor<int, a::MulFunctor<int> > >()",
+            "void a::vectorized_elementwise_kernel<4, a::BinaryFunctor<a::MulFunctor<int> > >()",
             "vectorized_elementwise_kernel<MulFunctor>",
         ),
         ("_ZN2at6native11flash_attenILi4EEEvv", "flash_atten"),

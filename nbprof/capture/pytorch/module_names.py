@@ -17,10 +17,14 @@ class ModuleNames:
         self._unnamed_roots: dict[str, weakref.ref[Any]] = {}
 
     def of(self, module: Any) -> str:
-        if id(module) not in self._names:
+        if known := self._names.get(id(module)):
+            return known[0]
+        try:
             self._name_variables()
-        if id(module) not in self._names:
-            self._name_tree(module, self._path_for_unnamed(module))
+            if id(module) not in self._names:
+                self._name_tree(module, self._path_for_unnamed(module))
+        except Exception:  # This runs inside the user's call, which must not fail for a name.
+            return type(module).__name__
         return self._names[id(module)][0]
 
     def _name_variables(self) -> None:
