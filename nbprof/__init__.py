@@ -13,10 +13,10 @@ from nbprof.errors import Error
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from nbprof.api import Profile, annotate, last, load, profile, step
+    from nbprof.api import Profile, State, annotate, last, load, profile, state, step
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Profile", "annotate", "last", "load", "profile", "step"]
+__all__ = ["Error", "Profile", "State", "annotate", "last", "load", "profile", "state", "step"]
 
 
 def __getattr__(name: str) -> object:

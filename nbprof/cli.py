@@ -8,6 +8,7 @@ import json
 import os
 import runpy
 import sys
+import textwrap
 import traceback
 from collections.abc import Sequence
 
@@ -54,13 +55,40 @@ def _parser() -> Parser:
     script_arguments = run.add_argument("arguments", metavar="ARGS", nargs=argparse.REMAINDER)
     script_arguments.required = False
     run.set_defaults(command=_run)
+
+    state = commands.add_parser("state", help="show the driver and the devices")
+    state.add_argument("--json", action="store_true", help="print everything as JSON")
+    state.set_defaults(command=_state)
+
+    doctor = commands.add_parser("doctor", help="check whether GPU tracing works here")
+    doctor.set_defaults(command=_doctor)
     return parser
 
 
 def _summary(arguments: argparse.Namespace) -> int:
-    profile = nbprof.load(arguments.file)
-    print(json.dumps(profile.to_dict(), indent=1) if arguments.json else profile)
+    return _print(nbprof.load(arguments.file), arguments.json)
+
+
+def _state(arguments: argparse.Namespace) -> int:
+    return _print(nbprof.state(), arguments.json)
+
+
+def _print(result: nbprof.Profile | nbprof.State, as_json: bool) -> int:
+    print(json.dumps(result.to_dict(), indent=1) if as_json else result)
     return 0
+
+
+def _doctor(_arguments: argparse.Namespace) -> int:
+    from nbprof.doctor.checks import Examination
+
+    examination, has_failed = Examination(), False
+    for check in examination:
+        has_failed |= check.level == "FAIL"
+        print(f"{check.level:5}{check.finding}", flush=True)
+        if check.advice:
+            print(textwrap.indent(textwrap.fill(check.advice, 95), " " * 5))
+    print(f"\n{examination.verdict}")
+    return int(has_failed)
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -19,6 +19,10 @@ class RecordingError(Error):
     """The request does not fit the state of the recording."""
 
 
+class MonitorError(Error):
+    """NVML gave no answer. The message is a sentence for the user."""
+
+
 def warn(message: str) -> None:
     # Not warnings.warn: the user's filters could hide it or turn it into an exception.
     print(f"nbprof: {message}", file=sys.stderr)

@@ -1,9 +1,11 @@
 import os
+import sys
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 
+from tests.support.fake_driver import FakeDriver, build
 from tests.support.kernel import Kernel
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -21,6 +23,21 @@ def new_kernel(tmp_path):
             return kernel
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def fake_libraries(tmp_path_factory):
+    if sys.platform != "linux":
+        pytest.skip("the fake driver is a Linux library")
+    folder = tmp_path_factory.mktemp("driver")
+    build(folder)
+    return folder
+
+
+@pytest.fixture
+def fake_driver(fake_libraries, tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return FakeDriver(fake_libraries, tmp_path / "faults")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from nbprof.analysis.attribution import Attribution, LineRow, ModuleRow, OperatorRow, ShapeRow
 from nbprof.analysis.coverage import Coverage, check_coverage
 from nbprof.analysis.devices import DeviceRow, KernelRow, device_rows, kernel_rows
 from nbprof.analysis.links import Links, link
+from nbprof.analysis.usage import UsageRow, usage_rows
 from nbprof.model.notes import Note
+from nbprof.model.plain import plain
 from nbprof.model.trace import Trace
+
+_TABLES = (
+    *("devices", "kernels", "operators", "operators_by_shape", "modules", "lines"),
+    "device_usage",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +31,12 @@ class Summary:
     operators_by_shape: list[ShapeRow]
     modules: list[ModuleRow]
     lines: list[LineRow]
+    device_usage: list[UsageRow]
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        return self.coverage.notes + self.trace.notes
+        state = self.trace.state_after
+        return self.coverage.notes + self.trace.notes + (state.notes if state else ())
 
     @property
     def gpu_ns(self) -> int:
@@ -35,7 +44,6 @@ class Summary:
         return sum(d.kernel_ns + d.memcpy_ns + d.memset_ns for d in self.devices)
 
     def to_dict(self) -> dict[str, Any]:
-        tables = ("devices", "kernels", "operators", "operators_by_shape", "modules", "lines")
         reason = self.trace.untraced_reason
         untraced = [f"Nothing was traced, because {reason}."] if reason else []
         return {
@@ -43,8 +51,10 @@ class Summary:
             "traced_ns": self.trace.traced.total_ns,
             "truncated": self.trace.truncated,
             "notes": untraced + [note.text for note in self.notes],
-            "gpu_trace": asdict(self.coverage),
-            **{name: [asdict(row) for row in getattr(self, name)] for name in tables},
+            "gpu_trace": plain(self.coverage),
+            **{name: plain(getattr(self, name)) for name in _TABLES},
+            "state_before": plain(self.trace.state_before),
+            "state_after": plain(self.trace.state_after),
         }
 
 
@@ -61,4 +71,5 @@ def summarise(trace: Trace) -> Summary:
         operators_by_shape=attribution.operators_by_shape(),
         modules=attribution.modules(),
         lines=attribution.lines(),
+        device_usage=usage_rows(trace.samples),
     )

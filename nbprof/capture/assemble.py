@@ -64,7 +64,7 @@ def assemble(
         line_log=line_log,
         truncated=window.cut_reason is not None,
         untraced_reason=window.untraced_reason,
-        gpu_unobserved=window.used_a_gpu and not saw_the_runtime,
+        gpu_unobserved=window.missed_gpu_work or (window.used_a_gpu and not saw_the_runtime),
         notes=(*_window_notes(window, start_ns), *kineto.notes, *tracker.notes, *notes),
     )
 
@@ -120,6 +120,9 @@ def _window_notes(window: Window, start_ns: int) -> list[Note]:
         notes.append(Note(f"{text}tracing ended because {window.cut_reason}.", warning=True))
     if began > 0:
         notes.append(Note(f"Operators were traced from {began:.2f} s, {window.start_reason}."))
+    if window.missed_gpu_work:
+        text = "Another library or thread began using the GPU first; that work was not traced."
+        notes.append(Note(f"{text} Run the code again, or use --force.", warning=True))
     if session.cupti_errors:
         notes.append(Note(f"CUPTI reported {', '.join(sorted(session.cupti_errors))}.", True))
     lasting = ", and GPU launches can stay slower until the process restarts" * session.on_gpu

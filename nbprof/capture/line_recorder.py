@@ -28,6 +28,8 @@ class LineRecorder:
         self.stacks: list[tuple[int, str, int]] = []
         """For each stack, its caller's stack and its own file and line."""
         self.stack = NO_LINE
+        self.is_on_a_new_line = False
+        """Set when a line runs for the first time. The tracker clears it."""
         self.log = array("q")
         """Pairs: a time, then twice the stack plus 1 if the line begins there."""
         self.kept: list[tuple[Ints, Ints, Ints, Mask]] = []
@@ -100,6 +102,7 @@ class LineRecorder:
     def _intern(self, place: _Place) -> int:
         # Totals depend only on which lines are on a stack, not on their order or number. Sharing
         # stacks on that basis keeps a branching recursion from making millions of them.
+        self.is_on_a_new_line = True
         places = self._places[self._caller] | {place}
         stack = self._interned.setdefault((places, place), len(self.stacks))
         if stack == len(self.stacks):

@@ -9,9 +9,11 @@ import time
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from nbprof.capture.device_watch import DeviceWatch
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.capture.window import Window
 from nbprof.errors import RecordingError
+from nbprof.gpu.history import HISTORY
 from nbprof.model.notes import Note
 from nbprof.options import Options
 
@@ -37,6 +39,7 @@ class Recorder:
         self._thread = threading.current_thread()
         self._process = os.getpid()
         self._paused_at_ns: int | None = None
+        self._devices: DeviceWatch | None = None
         self._forks = 0
         self._dropped_annotations = 0
 
@@ -57,6 +60,8 @@ class Recorder:
                 raise RecordingError("another nbprof recording is already running")
             _active = self
         try:
+            HISTORY.look()
+            self._devices = DeviceWatch()
             self.window.open(caller)
         except BaseException:
             self._release()
@@ -107,7 +112,8 @@ class Recorder:
 
             from nbprof.capture.assemble import assemble
 
-            return assemble(self.window, self.start_ns, end_ns, self.pauses, self._notes())
+            trace = assemble(self.window, self.start_ns, end_ns, self.pauses, self._notes())
+            return self._devices.added_to(trace) if self._devices else trace
 
     def _release(self) -> None:
         global _active
@@ -118,6 +124,8 @@ class Recorder:
                 self.window.abandon(in_forked_child=False)
         finally:
             _active = None
+            if self._devices:
+                self._devices.stop()
 
     def _notes(self) -> list[Note]:
         texts = []
@@ -128,11 +136,6 @@ class Recorder:
             )
         if self._dropped_annotations:
             texts.append(f"{self._dropped_annotations:,} annotations outside the trace were cut.")
-        if "KINETO_USE_DAEMON" in os.environ:
-            texts.append(
-                "KINETO_USE_DAEMON is set, so importing PyTorch initialises CUDA, and a daemon "
-                "may compete for the profiler."
-            )
         return [Note(text) for text in texts]
 
 

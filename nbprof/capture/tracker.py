@@ -15,7 +15,10 @@ from nbprof.capture.hooks.monitoring import MonitoringHook, monitoring
 from nbprof.capture.hooks.tracing import ProfileHook, TraceHook
 from nbprof.capture.line_recorder import LineRecorder
 from nbprof.capture.span_recorder import SpanRecorder
+from nbprof.gpu import driver
+from nbprof.gpu.history import HISTORY
 from nbprof.model.notes import Note
+from nbprof.model.state import Origin
 from nbprof.options import Options
 
 _FOLD_AT_LENGTH = 1 << 20
@@ -48,6 +51,7 @@ class Tracker:
         """When the user's code last returned, unless the hook stopped watching before the end."""
         self._checkpoint = checkpoint
         self._all_threads = options.threads
+        self._has_driver = driver.is_installed()
         self._is_stopped = False
         self._thread = _PerThread()
         self._thread.recorder = self.main
@@ -78,6 +82,7 @@ class Tracker:
             hook.remove()
         if self._is_stopped:
             return
+        self._look_at_driver()
         self._is_stopped, self._all_threads, self._thread = True, False, _PerThread()
         if lost_hook or not is_final or self.main.is_inside_a_line:
             self.left_user_code_ns = None
@@ -112,6 +117,7 @@ class Tracker:
     def boundary(self, at_once: bool = False) -> None:
         self.boundaries += 1
         if at_once or time_ns() >= self.checkpoint_due_ns:
+            self._look_at_driver()
             self._checkpoint()
 
     def is_user_file(self, filename: str) -> bool:
@@ -139,7 +145,9 @@ class Tracker:
     def line(self, code: CodeType, line: int) -> None:
         now_ns = time_ns()
         self.boundaries += 1
-        if now_ns >= self.checkpoint_due_ns:
+        if now_ns >= self.checkpoint_due_ns or self.main.is_on_a_new_line:
+            self._look_at_driver()
+            self.main.is_on_a_new_line = False
             self._checkpoint()
             self._fold_if_long()
             now_ns = time_ns()
@@ -149,7 +157,14 @@ class Tracker:
     def leave(self, code: CodeType) -> None:
         if self.logs_lines and (recorder := self._thread.recorder):
             now_ns = self.left_user_code_ns = time_ns()
+            if now_ns >= self.checkpoint_due_ns or self.main.is_on_a_new_line:
+                self._look_at_driver()
             recorder.leave(code, now_ns)
+
+    def _look_at_driver(self) -> None:
+        """After a line that was slow or new, which are the ones that set up CUDA."""
+        if self._has_driver and (recorder := self._thread.recorder):
+            HISTORY.look(lambda origin: _on_current_line(origin, recorder))
 
     def _classify(self, filename: str) -> bool:
         if filename not in self._is_user_file:
@@ -186,6 +201,15 @@ class Tracker:
             return
         self.logs_lines = False
         self.notes.append(Note(text, warning=True))
+
+
+def _on_current_line(origin: Origin, recorder: LineRecorder) -> Origin:
+    if not recorder.is_inside_a_line:
+        return origin
+    _, filename, line = recorder.stacks[recorder.stack]
+    file = user_code.describe(filename)
+    line = file.editor_line(line)
+    return Origin(origin.cell, file.source(line).strip(), file.name, line)
 
 
 def _frames_outermost_first() -> list[FrameType]:

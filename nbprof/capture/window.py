@@ -25,8 +25,8 @@ from nbprof.options import Options
 
 _CHECK_NS_PER_MB = 20_000
 """The fastest code uses a few percent of the limit between two checks."""
-_LOADING_A_LIBRARY_TAKES_NS = 100_000
-"""At least. So a driver that was not loaded this long ago cannot be initialised yet."""
+_LOADING_TAKES_NS = 1_000_000
+"""At least, for PyTorch or the driver. Looking for either more often would only cost time."""
 _HANDOVER_SECONDS = 30
 
 
@@ -48,6 +48,9 @@ class Window:
         """What tracing waited for, if it began late."""
         self.cut_reason: str | None = None
         """Why tracing ended before the recording did."""
+        self.missed_gpu_work = False
+        """Whether a context appeared while tracing had yet to begin, and may have run work."""
+        self._had_a_context = True
         self._options = options
         self._owner = threading.get_ident()
         self._phase = _Phase.WAITING
@@ -84,6 +87,7 @@ class Window:
             except ImportError as error:
                 self._give_up(f"PyTorch cannot be imported ({error.name or 'torch'} is missing)")
         self.checkpoint()
+        self._had_a_context = self.used_a_gpu
         self.tracker.start(self._watches.by_file(), caller)
         self._hide_hook()
 
@@ -142,7 +146,7 @@ class Window:
         if obstacle:
             self.untraced_reason, self.start_reason = obstacle.value
             is_imminent = obstacle is Obstacle.DRIVER and driver.loaded_driver() is not None
-            return 0 if is_imminent else _LOADING_A_LIBRARY_TAKES_NS
+            return 0 if is_imminent else _LOADING_TAKES_NS
         if self.steps.count < self._options.skip:
             self.untraced_reason = (
                 f"--skip {self._options.skip} was not reached: the code took {self.steps.count} "
@@ -157,6 +161,8 @@ class Window:
     def _begin(self) -> None:
         if self._options.skip:
             self.tracker.clear()  # So that lines and operators cover the same steps.
+        elif not self._had_a_context and self.used_a_gpu:
+            self.missed_gpu_work = True
         session = Session(self._torch, self._options)
         with interrupts_held() as interrupts, self.tracker.off_the_clock():
             session.start(self._step_aside, interrupts)

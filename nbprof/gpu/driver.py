@@ -5,10 +5,12 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+import uuid
 from functools import cache
 from pathlib import Path
 
 _LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+_NVML_LIBRARY = "nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1"
 _SYSTEM_FOLDERS = ("/usr/lib", "/usr/lib64", "/usr/lib/wsl/lib")
 _LOADER_CACHE = Path("/etc/ld.so.cache")
 _SUCCESS = 0
@@ -36,6 +38,18 @@ class Driver:
 
     def devices_with_context(self) -> list[int]:
         return [d for d in range(self.device_count() or 0) if self.context_flags(d) is not None]
+
+    def uuid(self, device: int) -> str | None:
+        """Without NVML's "GPU-" or "MIG-" prefix. Under MIG it is the instance's."""
+        raw = ctypes.create_string_buffer(16)
+        query = getattr(self._cuda, "cuDeviceGetUuid_v2", None) or self._cuda.cuDeviceGetUuid
+        return str(uuid.UUID(bytes=raw.raw)) if query(raw, device) == _SUCCESS else None
+
+    def name(self, device: int) -> str | None:
+        name = ctypes.create_string_buffer(256)
+        query = getattr(self._cuda, "cuDeviceGetName", None)
+        found = query is not None and query(name, len(name), device) == _SUCCESS
+        return name.value.decode(errors="replace") if found else None
 
     def wait_for(self, device: int) -> bool:
         """Block until a device that has a context is idle. Returns whether that succeeded."""
@@ -81,18 +95,22 @@ def could_be_initialised() -> bool:
 
 
 def is_installed() -> bool:
-    return _is_on_disk() or loaded_driver() is not None
+    return _is_on_disk(_LIBRARY) or loaded_driver() is not None
+
+
+def nvml_is_installed() -> bool:
+    return _is_on_disk(_NVML_LIBRARY)
 
 
 @cache
-def _is_on_disk() -> bool:
+def _is_on_disk(library: str) -> bool:
     # Not ctypes.util.find_library, which starts a process and can run a compiler.
     search_path = os.environ.get("PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH", "")
     folders = [*search_path.split(os.pathsep), *_SYSTEM_FOLDERS]
-    if any(os.path.exists(os.path.join(folder, _LIBRARY)) for folder in folders if folder):
+    if any(os.path.exists(os.path.join(folder, library)) for folder in folders if folder):
         return True
     try:
-        return _LIBRARY.encode() in _LOADER_CACHE.read_bytes()
+        return library.encode() in _LOADER_CACHE.read_bytes()
     except OSError:
         return False
 

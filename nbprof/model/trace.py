@@ -10,6 +10,8 @@ from nbprof.model.events import Events, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
 from nbprof.model.notes import Note
+from nbprof.model.samples import Samples
+from nbprof.model.state import Snapshot
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,6 +30,9 @@ class Trace:
     rank: int | None = None
     line_log: LineLog | None = None
     allocations: Allocations | None = None
+    samples: Samples | None = None
+    state_before: Snapshot | None = None
+    state_after: Snapshot | None = None
     truncated: bool = False
     untraced_reason: str | None = None
     """Why there are no operators at all, as a clause that follows "because"."""

@@ -5,25 +5,25 @@ from __future__ import annotations
 from typing import Any
 
 from nbprof.notebook.magics import ProfilingMagics
+from nbprof.notebook.state_magics import StateMagics
 from nbprof.notebook.transformer import CellTransformer
 
 
 def load(shell: Any) -> None:
     unload(shell)
-    shell.register_magics(ProfilingMagics(shell))
+    shell.register_magics(ProfilingMagics(shell), StateMagics(shell))
     transform_cell = shell.input_transformer_manager.transform_cell
     shell.input_transformers_cleanup.append(CellTransformer(transform_cell))
 
 
 def unload(shell: Any) -> None:
     manager = shell.magics_manager
-    magics = manager.registry.get(ProfilingMagics.__name__)
-    if magics is None:
-        return
-    magics.finish_recordings()
-    del manager.registry[ProfilingMagics.__name__]
-    for kind, names in magics.magics.items():
-        for name in names:
-            manager.magics[kind].pop(name, None)
+    for magics_class in (ProfilingMagics, StateMagics):
+        if magics := manager.registry.get(magics_class.__name__):
+            magics.close()
+            del manager.registry[magics_class.__name__]
+            for kind, names in magics.magics.items():
+                for name in names:
+                    manager.magics[kind].pop(name, None)
     transformers = shell.input_transformers_cleanup
     transformers[:] = [t for t in transformers if not isinstance(t, CellTransformer)]

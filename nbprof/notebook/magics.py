@@ -98,8 +98,8 @@ class ProfilingMagics(Magics):
             else:
                 raise UsageError("use %gputrace start [options], stop [VAR] or status")
 
-    def finish_recordings(self) -> None:
-        """For unloading: nothing would be left to stop them."""
+    def close(self) -> None:
+        """Finish any recording, because nothing would be left to stop it."""
         cell = self._cell if self._cell and not self._cell.is_finished else None
         if cell or self._trace:
             warn("stopping the running trace before unloading; it will be in nbprof.last().")

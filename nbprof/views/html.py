@@ -8,43 +8,17 @@ mid-tones, which suits light and dark themes alike.
 from __future__ import annotations
 
 import base64
-from functools import cache
 from itertools import groupby
-
-import jinja2
 
 from nbprof.views.overview import Strip
 from nbprof.views.report import Report
+from nbprof.views.templating import colour, template
 
-# From Okabe and Ito's palette, which stays distinct with colour blindness.
-GPU_COLOUR = "#3d9bd9"
-HOST_COLOUR = "#e69f00"
 _STRIP_HEIGHT = 20
 
 
 def render_html(report: Report) -> str:
-    return template("report.html").render(report=report)
-
-
-def template(name: str) -> jinja2.Template:
-    return _environment().get_template(name)
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nbprof.views"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(colour=_colour, strip_image=_strip_image)
-    return environment
-
-
-def _colour(on_gpu: bool) -> str:
-    return GPU_COLOUR if on_gpu else HOST_COLOUR
+    return template("report.html").render(report=report, strip_image=_strip_image)
 
 
 def _strip_image(strip: Strip, traced: tuple[bool, ...]) -> str:
@@ -59,7 +33,7 @@ def _strip_image(strip: Strip, traced: tuple[bool, ...]) -> str:
         'preserveAspectRatio="none">'
         '<rect width="100%" height="100%" fill="#808080" opacity=".12"/>'
         f'<path d="{hatching}" stroke="#808080" stroke-width=".25"/>'
-        f'<path d="M0 {_STRIP_HEIGHT}{outline}V{_STRIP_HEIGHT}z" fill="{_colour(strip.on_gpu)}"/>'
+        f'<path d="M0 {_STRIP_HEIGHT}{outline}V{_STRIP_HEIGHT}z" fill="{colour(strip.on_gpu)}"/>'
         "</svg>"
     )
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nbprof.analysis.summary import Summary
+from nbprof.views.device_changes import DeviceChanges, device_changes
 from nbprof.views.headline import headline
 from nbprof.views.overview import Overview, build_overview
 from nbprof.views.rankings import ranking_tables
@@ -25,6 +26,7 @@ class Report:
     more_source: Table | None
     """A longer `source`, if that one leaves lines out."""
     rankings: tuple[Table, ...]
+    devices: DeviceChanges | None
     footnotes: tuple[str, ...]
 
 
@@ -44,5 +46,6 @@ def build_report(summary: Summary) -> Report:
         source=source,
         more_source=source_table(summary, "More lines", _LINES_FOLDED) if is_cut else None,
         rankings=tuple(ranking_tables(summary)),
+        devices=device_changes(summary),
         footnotes=tuple(footnotes),
     )

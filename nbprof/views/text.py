@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterator
 
 from nbprof.views.kernel_names import elided
+from nbprof.views.layout import WIDTH, grid_lines, joined, wrapped
 from nbprof.views.overview import Overview
 from nbprof.views.report import Report
 from nbprof.views.table import Row, Table
 
-WIDTH = 110
 _BAR_WIDTH = 10
 _STRIP_WIDTH = 60
 _RANKED_ROWS = 6
@@ -25,19 +24,11 @@ def render_text(report: Report) -> str:
     if report.source:
         blocks.append(table_lines(report.source, len(report.source.rows)))
     blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
+    if devices := report.devices:
+        grid = grid_lines(devices.columns, devices.rows)
+        blocks.append([*devices.sentences, *grid, *wrapped(devices.footnote, "")])
     blocks.append([line for note in report.footnotes for line in wrapped(note, "- ")])
     return joined(blocks)
-
-
-def joined(blocks: list[list[str]]) -> str:
-    """Names come from files and from users: none may move the cursor or change colours."""
-    return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
-
-
-def wrapped(text: str, bullet: str) -> list[str]:
-    return textwrap.wrap(
-        text, WIDTH, initial_indent=bullet, subsequent_indent="  ", break_on_hyphens=False
-    )
 
 
 def table_lines(table: Table, most_rows: int) -> list[str]:
@@ -86,7 +77,3 @@ def _level(share: float) -> str:
 def _bar(row: Row) -> str:
     own = round(row.share * _BAR_WIDTH)
     return ("█" * own).ljust(round((row.share + row.nested_share) * _BAR_WIDTH), "░")
-
-
-def _printable(line: str) -> str:
-    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in line).rstrip()

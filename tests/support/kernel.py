@@ -96,6 +96,9 @@ class Kernel:
         """The newest profile's figures."""
         return self.value("__import__('nbprof').last().to_dict()")
 
+    def state(self):
+        return self.value("__import__('nbprof').state().to_dict()")
+
 
 def lines_of(profile, file):
     return {row["line"]: row for row in profile["lines"] if row["file"] == file}
@@ -107,3 +110,8 @@ def by_name(rows):
 
 def notes_of(profile):
     return " ".join(profile["notes"])
+
+
+def by_cuda_index(state, field):
+    devices = sorted(state["devices"], key=lambda device: device["cuda_index"])
+    return [device[field] for device in devices]

@@ -3,8 +3,12 @@
 import io
 import json
 
+import numpy as np
+
 from nbprof import Profile
 from nbprof.formats.kineto import read_kineto
+from nbprof.gpu.protocol import SAMPLED_FIELDS
+from nbprof.model.samples import Samples
 
 
 def span(cat, name, ts, dur, tid=1, **args):
@@ -45,3 +49,15 @@ def read(data):
 
 def profile_of(*events, **metadata):
     return Profile(read(document(events, **metadata)))
+
+
+def samples_of(seconds, throttle_mask=0, **readings):
+    """Samples of device 0. A reading that is not given failed."""
+    count = len(seconds)
+    fields = set(SAMPLED_FIELDS) - {"throttle_mask"}
+    return Samples(
+        time_ns=(np.array(seconds) * 1e9).astype(np.int64),
+        device=np.zeros(count, np.int32),
+        throttle_mask=np.zeros(count, np.int64) + throttle_mask,
+        **{field: np.zeros(count) + readings.get(field, np.nan) for field in fields},
+    )

@@ -29,6 +29,10 @@ def imported_torch() -> Any:
     return None if is_importing or not hasattr(torch, "autograd") else torch
 
 
+def machine_has_rocm() -> bool:
+    return os.path.exists(_ROCM_DEVICE)
+
+
 def gpu_is_initialised(torch: Any) -> bool:
     if torch.version.hip:
         return bool(torch.cuda.is_initialized())
@@ -38,7 +42,7 @@ def gpu_is_initialised(torch: Any) -> bool:
 def gpu_could_be_initialised(torch: Any) -> bool:
     if torch.version.hip:
         masks = (os.environ.get(f"{api}_VISIBLE_DEVICES") for api in ("HIP", "ROCR", "CUDA"))
-        return not any(mask in ("", "-1") for mask in masks) and os.path.exists(_ROCM_DEVICE)
+        return not any(mask in ("", "-1") for mask in masks) and machine_has_rocm()
     return bool(torch.version.cuda) and driver.could_be_initialised()
 
 

@@ -1,0 +1,61 @@
+"""The state of the driver, the contexts and the devices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbprof.capture.process_state import current_state
+from nbprof.gpu.history import HISTORY
+from nbprof.model.plain import plain
+from nbprof.model.state import Device, DriverState, Origin, Snapshot
+
+
+class State:
+    """One moment's state. Display or print it for the report."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    @property
+    def driver(self) -> DriverState:
+        return self._snapshot.driver
+
+    @property
+    def fork_safe(self) -> bool:
+        """Whether a child forked now could still use CUDA."""
+        return self._snapshot.fork_safe
+
+    @property
+    def initialised_by(self) -> Origin | None:
+        return self._snapshot.initialised_by
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self._snapshot.devices
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain data that `json.dumps` accepts."""
+        state: dict[str, Any] = plain(self._snapshot)
+        return state
+
+    def __str__(self) -> str:
+        from nbprof.views.state import render_state_text
+
+        return render_state_text(self._snapshot)
+
+    def __repr__(self) -> str:
+        return f"<nbprof.State: driver {self.driver}, {len(self.devices)} devices>"
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from nbprof.views.state import render_state_html
+
+        return render_state_html(self._snapshot)
+
+
+def state() -> State:
+    """Ask the driver and NVML, without initialising CUDA or creating a context."""
+    HISTORY.look()
+    return State(current_state())

@@ -1,0 +1,1 @@
+"""`nbprof doctor`: will GPU tracing work here, and if not, what to do."""

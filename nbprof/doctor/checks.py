@@ -1,0 +1,161 @@
+"""The doctor's checks. None imports a framework or touches the driver in this process."""
+
+from __future__ import annotations
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata, util
+from pathlib import Path
+from typing import Any, Literal
+
+import nbprof
+from nbprof.doctor.trial import KERNELS
+from nbprof.gpu import driver
+
+_TRIAL_SECONDS = 180
+_OLDEST_TORCH = (2, 4)
+_CUPTI_PACKAGES = ("nvidia-cuda-cupti", "nvidia-cuda-cupti-cu13", "nvidia-cuda-cupti-cu12")
+# https://github.com/pytorch/pytorch/issues/192021
+_CUPTI_THAT_LOSES_KERNELS = (12, 6, 80), (13, 1)
+_TOOLS_THAT_HOLD_CUPTI = ("CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID")
+
+
+@dataclass(frozen=True)
+class Check:
+    level: Literal["ok", "note", "FAIL"]
+    finding: str
+    advice: str = ""
+
+
+class Examination:
+    """Iterate for the checks as they finish. Then `verdict` is the conclusion."""
+
+    verdict = "GPU tracing will not work here until the failures above are fixed."
+
+    def __iter__(self) -> Iterator[Check]:
+        versions = f"Python {platform.python_version()}, IPython {_version('ipython')}"
+        yield Check("ok", f"nbprof {nbprof.__version__}, {versions}")
+        state = nbprof.state().to_dict()
+        yield from _check_driver(state)
+        yield from _check_environment()
+        if util.find_spec("torch") is None:
+            self.verdict = "GPU tracing needs PyTorch; without it there are only line times."
+            yield Check("note", "PyTorch is not installed.", "Install PyTorch 2.4 or later.")
+            return
+        yield _check_torch_version()
+        yield from _check_cupti_version()
+        yield from self._check_trial(machine_has_gpu=bool(state["devices"]))
+
+    def _check_trial(self, machine_has_gpu: bool) -> Iterator[Check]:
+        try:
+            trial = _run_trial()
+        except ChildProcessError as error:
+            yield Check("FAIL", f"The test trace {error}", "Check that PyTorch works by itself.")
+            return
+        if not trial["operators"]:
+            yield Check("FAIL", "The test trace recorded no operators.", " ".join(trial["notes"]))
+        elif trial["has_gpu"]:
+            yield from self._check_kernels(trial)
+        elif not machine_has_gpu:
+            self.verdict = "There is no usable GPU here. Profiling works, and covers the CPU."
+            yield Check("ok", "A test trace on the CPU recorded its operators.")
+        elif not (trial["cuda"] or trial["hip"]):
+            yield Check("FAIL", "This PyTorch is a CPU-only build.", "Install a CUDA build.")
+        else:
+            advice = (
+                f"Check CUDA_VISIBLE_DEVICES, and that the driver supports CUDA {trial['cuda']}."
+            )
+            yield Check("FAIL", "PyTorch cannot use this machine's GPUs.", advice)
+
+    def _check_kernels(self, trial: dict[str, Any]) -> Iterator[Check]:
+        libraries = trial["cupti_libraries"]
+        if len(libraries) > 1:
+            advice = "If kernels go missing, leave only the one that PyTorch came with."
+            yield Check("note", f"Several copies of CUPTI load: {', '.join(libraries)}", advice)
+        finding = f"A test trace on the GPU recorded {trial['kernels']} of {KERNELS} kernels."
+        if trial["kernels"] >= KERNELS:
+            self.verdict = "GPU tracing works here."
+            yield Check("ok", finding)
+        else:
+            yield Check("FAIL", finding, " ".join(dict.fromkeys(trial["notes"])))
+
+
+def _check_driver(state: dict[str, Any]) -> Iterator[Check]:
+    if state["devices"]:
+        names = ", ".join(device["name"] or "unknown" for device in state["devices"])
+        version = f"{state['driver_version']} (CUDA up to {state['cuda_version']})"
+        yield Check("ok", f"Driver {version} and NVML work: {names}")
+    for device in state["devices"]:
+        if reason := device["unavailable"].get("name"):
+            yield Check("FAIL", f"GPU {device['nvml_index']} does not answer: {reason}.")
+    for note in state["notes"]:
+        yield Check("note", note)
+    if state["devices"] and not driver.is_installed():
+        advice = "In a container, give it the driver's compute capability."
+        yield Check("note", "NVML is here, but the CUDA driver library was not found.", advice)
+
+
+def _check_environment() -> Iterator[Check]:
+    for variable in filter(os.environ.get, _TOOLS_THAT_HOLD_CUPTI):
+        advice = "Only one tool in a process can use CUPTI. Run without the other."
+        yield Check("note", f"{variable} is set, so another profiler is attached.", advice)
+    for folder in filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)):
+        if Path(folder).name == "stubs" or any(Path(folder).glob("libcupti.so*")):
+            advice = "It can displace PyTorch's own. If kernels go missing, remove it."
+            yield Check("note", f"LD_LIBRARY_PATH has CUPTI or stub libraries in {folder}.", advice)
+    if "microsoft" in platform.release().lower():
+        advice = "Allow GPU performance counters for all users in the NVIDIA Control Panel."
+        yield Check("note", "Under WSL2, CUPTI often refuses to trace.", advice)
+
+
+def _check_torch_version() -> Check:
+    version = _version("torch")
+    if version and _numbers(version) < _OLDEST_TORCH:
+        return Check("FAIL", f"PyTorch {version} is too old.", "Install PyTorch 2.4 or later.")
+    return Check("ok", f"PyTorch {version or 'of an unknown version'}")
+
+
+def _check_cupti_version() -> Iterator[Check]:
+    first_bad, first_fixed = _CUPTI_THAT_LOSES_KERNELS
+    for version in filter(None, map(_version, _CUPTI_PACKAGES)):
+        if first_bad <= _numbers(version) < first_fixed:
+            yield Check(
+                "note",
+                f"CUPTI {version} can lose a trace's first kernels, more with each trace.",
+                "Reports say when it does; restart the kernel then. CUDA 13.1 has the fix.",
+            )
+        else:
+            yield Check("ok", f"CUPTI {version}")
+
+
+def _run_trial() -> dict[str, Any]:
+    command = [sys.executable, "-P", "-m", "nbprof.doctor.trial"]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=_TRIAL_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise ChildProcessError(f"did not finish in {_TRIAL_SECONDS} s.") from None
+    if done.returncode < 0:
+        raise ChildProcessError(f"crashed with signal {-done.returncode}.")
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").splitlines()
+        errors = [line for line in lines if re.match(r"[\w.]*(Error|Exception)\b", line)]
+        raise ChildProcessError(f"failed: {(errors or lines or ['no message'])[-1]}")
+    trial: dict[str, Any] = json.loads(re.findall(rb"^\{.*", done.stdout, re.MULTILINE)[-1])
+    return trial
+
+
+def _version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))

@@ -1,0 +1,51 @@
+"""Which code initialised the driver, and which created each context."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from nbprof.gpu import driver
+from nbprof.model.state import Origin
+
+
+@dataclass
+class History:
+    """What was there at the first look has no origin."""
+
+    running_code: Callable[[], Origin] | None = None
+    """Set by the notebook, which knows the running cell."""
+    is_initialised: bool = False
+    initialised_by: Origin | None = None
+    initialised_in: int | None = None
+    """The process. In any other, this history was inherited through a fork."""
+    mask_when_initialised: str | None = None
+    contexts: dict[int, Origin | None] = field(default_factory=dict)
+    devices_seen_working: set[int] = field(default_factory=set)
+    _has_looked: bool = False
+
+    def look(self, refine: Callable[[Origin], Origin] = lambda origin: origin) -> None:
+        """Ask the driver, passively. If something has changed, `refine` can name the line."""
+        had_looked, self._has_looked = self._has_looked, True
+        with suppress(Exception):  # This runs inside the user's code, which must not fail for it.
+            self._update(refine if had_looked else None)
+
+    def _update(self, refine: Callable[[Origin], Origin] | None) -> None:
+        cuda = driver.loaded_driver()
+        if cuda is None or cuda.device_count() is None:
+            return
+        active = cuda.devices_with_context()
+        if self.is_initialised and active == list(self.contexts):
+            return
+        running = self.running_code() if self.running_code else Origin(None, "")
+        origin = refine(running) if refine else None
+        if not self.is_initialised:
+            self.is_initialised, self.initialised_by = True, origin
+            self.initialised_in = os.getpid()
+            self.mask_when_initialised = os.environ.get("CUDA_VISIBLE_DEVICES")
+        self.contexts = {device: self.contexts.get(device, origin) for device in active}
+
+
+HISTORY = History()

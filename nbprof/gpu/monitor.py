@@ -1,0 +1,158 @@
+"""The client of the NVML worker. A request succeeds, or raises MonitorError within seconds."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from nbprof.errors import MonitorError, warn
+from nbprof.gpu import protocol
+
+_START_SECONDS = 20
+"""Starting NVML takes seconds for each GPU when the driver is not kept loaded."""
+_REPLY_SECONDS = 3
+_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
+
+
+class Monitor:
+    """Starts its worker on first use, and a new one after any failure. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._worker: subprocess.Popen[bytes] | None = None
+
+    def read(self) -> dict[str, Any]:
+        """The driver's versions, and a reading of each device."""
+        with self._lock:
+            self.request(protocol.START, _START_SECONDS)
+            reading: dict[str, Any] = self.request(protocol.READ)
+            return reading
+
+    def start_sampling(self) -> None:
+        """Returns at once."""
+        with self._lock:
+            self._send(protocol.START_SAMPLING)
+
+    def stop_sampling(self) -> dict[str, Any]:
+        """The readings "before" and "after", the "samples", and any "problem"."""
+        with self._lock:
+            if self._worker and self._worker.poll() is not None:
+                raise self._failure()
+            result: dict[str, Any] | None = self.request(protocol.STOP_SAMPLING, 2 * _REPLY_SECONDS)
+            if result is None:
+                raise MonitorError("The NVML worker had to be restarted, and its samples are lost.")
+            if result["is_stuck"]:
+                result["problem"] = str(self._failure())
+            return result
+
+    def request(self, command: str, timeout_seconds: float = _REPLY_SECONDS) -> Any:
+        with self._lock:
+            replies = self._send(command).stdout
+            assert replies
+            lines: list[bytes] = []
+            # A thread, because pipes cannot be polled on Windows.
+            reader = threading.Thread(target=lambda: lines.append(replies.readline()), daemon=True)
+            try:
+                reader.start()
+                reader.join(timeout_seconds)
+            except BaseException:
+                self.close()  # The late reply would be taken for the next request's.
+                raise
+            if not lines or not lines[0].endswith(b"\n"):
+                raise self._failure(has_ended=bool(lines))
+        reply = json.loads(lines[0])
+        if "refusal" in reply:
+            raise MonitorError(reply["refusal"])
+        if "traceback" in reply:
+            error = MonitorError(f"Reading NVML failed: {reply['traceback'].splitlines()[-1]}")
+            error.add_note(f"In the NVML worker:\n{reply['traceback']}")
+            raise error
+        return reply["result"]
+
+    def close(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker and worker.stdin:
+            worker.kill()
+            with suppress(OSError):
+                worker.stdin.close()
+            with suppress(subprocess.TimeoutExpired):  # Not even a kill ends a wait in the driver.
+                worker.wait(1)
+
+    def _send(self, command: str) -> subprocess.Popen[bytes]:
+        if self._worker is None or self._worker.poll() is not None:
+            self.close()
+            self._worker = _start_worker()
+        assert self._worker.stdin
+        try:
+            os.write(self._worker.stdin.fileno(), f"{command}\n".encode())
+        except OSError:
+            raise self._failure(has_ended=True) from None
+        return self._worker
+
+    def _failure(self, has_ended: bool = False) -> MonitorError:
+        crashed = has_ended or (self._worker is not None and self._worker.poll() is not None)
+        self.close()
+        cause = "crashed its worker process" if crashed else "stopped answering"
+        return MonitorError(f"NVML {cause}, so device readings are missing.")
+
+
+def _start_worker() -> subprocess.Popen[bytes]:
+    # The worker must find what this process found, but no module of the user's by accident.
+    path = [folder for folder in sys.path if folder not in ("", os.getcwd())]
+    path.append(str(Path(__file__).parents[2]))
+    try:
+        with _log_file() as log:
+            return subprocess.Popen(  # Through vfork or its like: no fork handler runs.
+                [sys.executable, "-P", "-m", "nbprof.gpu.worker", str(os.getpid())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, path))},
+                start_new_session=True,  # Jupyter interrupts the kernel's whole process group.
+            )
+    except OSError as error:
+        raise MonitorError(f"The NVML worker could not be started: {error.strerror}.") from error
+
+
+@contextmanager
+def _log_file() -> Iterator[IO[bytes]]:
+    path = Path(os.devnull)
+    if folder := os.environ.get("NBPROF_LOG"):
+        ranks = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
+        wanted = Path(folder, f"nvml-rank{next(filter(str.isdecimal, ranks), 0)}.log").expanduser()
+        try:
+            wanted.parent.mkdir(parents=True, exist_ok=True)
+            wanted.touch()
+            path = wanted
+        except OSError as error:
+            warn(f"cannot write to NBPROF_LOG ({error.strerror}), so the NVML worker has no log.")
+    with path.open("ab") as log:
+        yield log
+
+
+_shared = Monitor()
+_inherited: list[Monitor] = []
+
+
+def shared_monitor() -> Monitor:
+    return _shared
+
+
+def _replace_in_child() -> None:
+    global _shared
+    # Kept, never used: collecting it would touch pipes whose locks another thread may have held.
+    _inherited.append(_shared)
+    _shared = Monitor()
+
+
+atexit.register(lambda: _shared.close())
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_replace_in_child)

@@ -1,0 +1,30 @@
+"""Whole-device readings, taken at intervals while a recording ran."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbprof.model.events import Columns, Ints
+
+Floats: TypeAlias = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Samples(Columns):
+    """In time order, at the times when they were really taken. A failed reading is NaN."""
+
+    time_ns: Ints
+    device: Ints
+    """The CUDA index, as in the trace's lanes."""
+    utilization_percent: Floats
+    power_watts: Floats
+    memory_used_bytes: Floats
+    energy_joules: Floats
+    sm_clock_mhz: Floats
+    temperature_c: Floats
+    throttle_mask: Ints
+    """NVML's clock event bits, or NONE."""

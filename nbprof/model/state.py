@@ -1,0 +1,105 @@
+"""The state of the driver, the primary contexts and the devices at one moment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from nbprof.model.notes import Note
+
+DriverState: TypeAlias = Literal["not-loaded", "loaded", "initialised"]
+
+THROTTLE_REASONS = {
+    0x2: "application clock setting",
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "too hot (software)",
+    0x40: "too hot (hardware)",
+    0x80: "power brake",
+    0x100: "display clock setting",
+    0x200: "board limit",
+    0x400: "reliability limit",
+}
+"""NVML's clock event bits. Bit 0x1, idle, is no fault and so is not here."""
+
+
+def throttle_words(mask: int) -> tuple[str, ...]:
+    return tuple(words for bit, words in THROTTLE_REASONS.items() if mask & bit)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The code that changed something."""
+
+    cell: int | None
+    """The execution count of the running cell. None outside a notebook."""
+    source: str
+    """The line if it is known, else the cell."""
+    file: str | None = None
+    line: int | None = None
+    in_background: bool = False
+    """Whether it happened after the cell had finished, on a thread that was left running."""
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    pid: int
+    memory_bytes: int | None
+    is_this_process: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device:
+    """A reading that is None has its reason in `unavailable`. NVML's cover the whole device."""
+
+    nvml_index: int | None = None
+    cuda_index: int | None = None
+    """None if this process cannot see the device."""
+    cuda_index_is_guess: bool = False
+    uuid: str | None = None
+    name: str | None = None
+    primary_context: bool = False
+    context_flags: int | None = None
+    context_created_by: Origin | None = None
+    """None for a context that was there before nbprof first looked."""
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    memory_driver_bytes: int | None = None
+    """The driver's reserve. Where this is unknown, `memory_used_bytes` includes it."""
+    utilization_percent: int | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    energy_joules: float | None = None
+    """Since the driver was loaded."""
+    temperature_c: int | None = None
+    sm_clock_mhz: int | None = None
+    max_sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+    processes: tuple[GpuProcess, ...] | None = None
+    allocated_bytes: int | None = None
+    """In this process's tensors, by PyTorch's allocator."""
+    reserved_bytes: int | None = None
+    """Held by that allocator, in use or cached."""
+    context_is_stray: bool = False
+    """Whether it has a context, but no sign of a tensor or of any work."""
+    unavailable: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"NVML {self.nvml_index}" if self.cuda_index is None else f"cuda:{self.cuda_index}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    driver: DriverState
+    fork_safe: bool
+    initialised_by: Origin | None = None
+    """None too if that happened before nbprof first looked."""
+    driver_version: str | None = None
+    cuda_version: str | None = None
+    """The newest that the driver supports."""
+    devices: tuple[Device, ...] = ()
+    notes: tuple[Note, ...] = ()
