@@ -94,6 +94,16 @@ def time_to_load():
     return time.perf_counter() - start
 
 
+def time_of_cell_hooks():
+    shell = new_shell()
+    result = shell.run_cell("%load_ext nbprof", store_history=True)
+    start = time.perf_counter()
+    for _ in range(1000):
+        shell.events.trigger("pre_run_cell", result.info)
+        shell.events.trigger("post_run_cell", result)
+    return (time.perf_counter() - start) / 1000
+
+
 def main():
     card = Scorecard()
     per_step, device = in_fresh_process(MODULE, "operators_per_step")
@@ -101,6 +111,8 @@ def main():
 
     load_ms = 1000 * median(in_fresh_process(MODULE, "time_to_load") for _ in range(7))
     card.add("%load_ext, ms", load_ms, at_most=30)
+    hooks_ms = 1000 * in_fresh_process(MODULE, "time_of_cell_hooks")
+    card.add("hooks around each cell, ms", hooks_ms, at_most=0.2)
 
     rounds = in_fresh_process(MODULE, "step_times", 60)
     bare_ms, ours_ms = (1000 * median(times) for times in zip(*rounds, strict=True))

@@ -85,7 +85,7 @@ def test_a_mask_changed_by_the_cell_that_initialised(kernel):
 def test_tracing_waits_for_the_driver_under_a_cuda_build(kernel):
     kernel.run(f"{LOAD_DRIVER}; import torch; torch.version.cuda = '13.0'")
     assert "--force" in kernel.run("%%gpuprofile\ntorch.ones(1).sin();").text
-    kernel.run(f"%%gpuprofile\ntorch.ones(1)\ncuda.cuInit(0); {create_context(0)}\ntorch.zeros(1);")
+    kernel.run(f"%%gpuprofile\ntorch.ones(1)\ncuda.cuInit(0), {create_context(0)}\ntorch.zeros(1);")
     profile = kernel.profile()
     assert {"aten::ones", "aten::zeros"} & {op["name"] for op in profile["operators"]} == {
         "aten::zeros"

@@ -89,9 +89,8 @@ def test_samples_are_on_the_traces_clock(gpu_kernel):
     busy_ns = kernel.value(
         "(lambda s: s.time_ns[s.utilization_percent == 100].tolist())(nbprof.last()._trace.samples)"
     )
-    start_ns, end_ns = kernel.value(
-        "nbprof.last().events.query('name == \"second\"')[['start_ns', 'end_ns']].values[0].tolist()"
-    )
+    planted = "nbprof.last().events.set_index('name').loc['second', ['start_ns', 'end_ns']]"
+    start_ns, end_ns = kernel.value(f"list(map(int, {planted}))")
     assert start_ns < min(busy_ns) < max(busy_ns) < end_ns + 0.5e9
 
 
