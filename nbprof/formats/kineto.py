@@ -13,6 +13,7 @@ from msgspec import Raw
 from nbprof.errors import FormatError
 from nbprof.formats.microseconds import INVALID, to_nanoseconds
 from nbprof.formats.trace_events import TraceEventReader
+from nbprof.model.allocations import Allocations
 from nbprof.model.events import NONE, Events, Ints, Kind, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
@@ -40,6 +41,7 @@ _KINDS = {
 }
 _COUNTER_CATEGORY = "cuda_profiler_range"
 _MODULE_PREFIX = "nn.Module: "
+_ALLOCATION = "[memory]"
 _ABSENT = Raw(b"null")
 
 
@@ -54,6 +56,12 @@ class _Args(msgspec.Struct, gc=False):
     dims: Raw = msgspec.field(default=_ABSENT, name="Input Dims")
     dims_2020: Raw = msgspec.field(default=_ABSENT, name="Input dims")
     types: Raw = msgspec.field(default=_ABSENT, name="Input type")
+    change_bytes: Any = msgspec.field(default=None, name="Bytes")
+    device_type: Any = msgspec.field(default=0, name="Device Type")
+    device_id: Any = msgspec.field(default=NONE, name="Device Id")
+    address: Any = msgspec.field(default=NONE, name="Addr")
+    allocated_bytes: Any = msgspec.field(default=NONE, name="Total Allocated")
+    reserved_bytes: Any = msgspec.field(default=NONE, name="Total Reserved")
 
 
 class _Event(msgspec.Struct, gc=False):
@@ -83,6 +91,7 @@ def read_kineto(stream: IO[bytes]) -> Trace:
     events, unstamped = _drop_unstamped_device_work(events)
     start_ns, end_ns = _extent(events)
     metadata = reader.metadata
+    devices = _device_properties(metadata)
     return Trace(
         events=events.clipped(start_ns, end_ns).shifted(-start_ns),
         strings=strings,
@@ -90,7 +99,19 @@ def read_kineto(stream: IO[bytes]) -> Trace:
         origin_ns=start_ns + (_whole_number(metadata, "baseTimeNanoseconds") or 0),
         wall_ns=end_ns - start_ns,
         traced=Intervals.union([0], [end_ns - start_ns]),
-        device_names=_device_names(metadata),
+        device_names={i: str(d["name"]) for i, d in devices.items() if d.get("name")},
+        device_capabilities={
+            index: (major, minor)
+            for index, device in devices.items()
+            if (major := _whole_number(device, "computeMajor")) is not None
+            and (minor := _whole_number(device, "computeMinor")) is not None
+        },
+        device_memory_bytes={
+            index: size_bytes
+            for index, device in devices.items()
+            if (size_bytes := _whole_number(device, "totalGlobalMem"))
+        },
+        allocations=_in_time_order(builder.allocations, start_ns, end_ns),
         rank=_whole_number(metadata.get("distributedInfo"), "rank"),
         notes=_notes(
             lost=reader.unreadable_events + builder.untimed + unstamped,
@@ -121,6 +142,7 @@ class _ColumnBuilder:
         self.kinds = _Memo[str](lambda category: _KINDS.get(category.lower(), Kind.OTHER))
         self.strings: _Memo[str] = _Memo(lambda _: len(self.strings))
         self.lanes: _Memo[tuple[str, str, int | None]] = _Memo(lambda _: len(self.lanes))
+        self.allocations: list[Allocations] = []
         self.untimed = 0
         # One thread can appear as both a number and a string.
         self._threads = _Memo[tuple[Any, Any]](
@@ -130,6 +152,8 @@ class _ColumnBuilder:
 
     def convert(self, batch: list[_Event]) -> Events:
         kinds = self.kinds
+        if instants := [event for event in batch if event.name == _ALLOCATION]:
+            self._add_allocations(instants)
         spans = [event for event in batch if event.ph == "X" and kinds[event.cat] != NONE]
         args = [event.args or _NO_ARGS for event in spans]
         kind = kinds.column([event.cat for event in spans])
@@ -150,6 +174,26 @@ class _ColumnBuilder:
         timed = (start_ns != INVALID) & (duration_ns >= 0)
         self.untimed += int((~timed).sum())
         return events if timed.all() else events.take(timed)
+
+    def _add_allocations(self, instants: list[_Event]) -> None:
+        args = [event.args or _NO_ARGS for event in instants]
+        sized = np.array(
+            [type(a.change_bytes) is int and abs(a.change_bytes) < 2**63 for a in args]
+        )
+        allocations = Allocations(
+            time_ns=to_nanoseconds([event.ts for event in instants]),
+            lane=self._threads.column([(event.pid, event.tid) for event in instants]),
+            device=_integers([a.device_id if a.device_type else NONE for a in args]),
+            size_bytes=_integers(
+                [a.change_bytes if ok else 0 for a, ok in zip(args, sized, strict=True)]
+            ),
+            address=_integers([a.address for a in args]),
+            allocated_bytes=_integers([a.allocated_bytes for a in args]),
+            reserved_bytes=_integers([a.reserved_bytes for a in args]),
+        )
+        usable = sized & (allocations.time_ns != INVALID)
+        self.untimed += int((~usable).sum())
+        self.allocations.append(allocations.take(usable))
 
     def _lane_column(self, spans: list[_Event], kind: Ints) -> Ints:
         lane = self._threads.column([(event.pid, event.tid) for event in spans])
@@ -220,12 +264,21 @@ def _whole_number(owner: object, key: str) -> int | None:
     return value if type(value) is int else None
 
 
-def _device_names(metadata: dict[str, Any]) -> dict[int, str]:
+def _in_time_order(parts: list[Allocations], start_ns: int, end_ns: int) -> Allocations | None:
+    if not any(parts):
+        return None
+    allocations = Allocations.concatenate(parts)
+    allocations = allocations.take(np.argsort(allocations.time_ns, kind="stable"))
+    time_ns = allocations.time_ns.clip(start_ns, end_ns) - start_ns
+    return dataclasses.replace(allocations, time_ns=time_ns)
+
+
+def _device_properties(metadata: dict[str, Any]) -> dict[int, dict[str, Any]]:
     devices = metadata.get("deviceProperties")
     return {
-        index: str(device["name"])
+        index: device
         for device in (devices if isinstance(devices, list) else [])
-        if (index := _whole_number(device, "id")) is not None and device.get("name")
+        if (index := _whole_number(device, "id")) is not None
     }
 
 

@@ -27,6 +27,9 @@ class Trace:
     traced: Intervals
     """When the profiler was watching. It covers all device work."""
     device_names: Mapping[int, str] = field(default_factory=dict)
+    device_capabilities: Mapping[int, tuple[int, int]] = field(default_factory=dict)
+    """Compute capability, as (major, minor). AMD devices report their gfx version here."""
+    device_memory_bytes: Mapping[int, int] = field(default_factory=dict)
     rank: int | None = None
     line_log: LineLog | None = None
     allocations: Allocations | None = None

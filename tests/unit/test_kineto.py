@@ -49,6 +49,31 @@ def test_metadata_after_the_events():
     assert (trace.origin_ns, trace.device_names, trace.rank) == (10**18 + 10_000, {0: "A"}, 3)
 
 
+def test_device_properties():
+    devices = [{"id": 2, "computeMajor": 8, "computeMinor": 0, "totalGlobalMem": 2**35}, {"id": 3}]
+    trace = read(document(STEP, deviceProperties=devices))
+    assert (trace.device_capabilities, trace.device_memory_bytes) == ({2: (8, 0)}, {2: 2**35})
+
+
+def test_allocations_are_in_time_order_and_within_the_trace():
+    def memory(ts, device_type, size, **totals):
+        args = {"Device Type": device_type, "Device Id": 3, "Bytes": size, **totals}
+        return {"ph": "i", "name": "[memory]", "pid": 100, "tid": 1, "ts": ts, "args": args}
+
+    totals = {"Addr": 2**40, "Total Allocated": 512, "Total Reserved": 1024}
+    trace = read(document([*STEP, memory(99, 0, -8), memory(11, 1, 512, **totals)]))
+    assert {name: column.tolist() for name, column in trace.allocations.columns().items()} == {
+        "time_ns": [1000, 25_000],
+        "lane": [trace.events.lane[0]] * 2,
+        "device": [3, -1],
+        "size_bytes": [512, -8],
+        "address": [2**40, -1],
+        "allocated_bytes": [512, -1],
+        "reserved_bytes": [1024, -1],
+    }
+    assert (trace.wall_ns, read(document(STEP)).allocations) == (25_000, None)
+
+
 def test_the_oldest_dialect():
     events = [
         span(
