@@ -13,10 +13,35 @@ from nbprof.errors import Error
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
-    from nbprof.api import Profile, State, annotate, last, load, profile, state, step
+    from nbprof.api import (
+        Comparison,
+        Profile,
+        State,
+        annotate,
+        compare,
+        last,
+        load,
+        profile,
+        signpost,
+        state,
+        step,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Profile", "State", "annotate", "last", "load", "profile", "state", "step"]
+__all__ = [
+    "Comparison",
+    "Error",
+    "Profile",
+    "State",
+    "annotate",
+    "compare",
+    "last",
+    "load",
+    "profile",
+    "signpost",
+    "state",
+    "step",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import io
 import json
 import os
@@ -56,6 +57,18 @@ def _parser() -> Parser:
     script_arguments.required = False
     run.set_defaults(command=_run)
 
+    compare = commands.add_parser("compare", help="compare two saved traces")
+    compare.add_argument("before", metavar="A")
+    compare.add_argument("after", metavar="B")
+    compare.add_argument("--json", action="store_true", help="print all the figures as JSON")
+    compare.add_argument(
+        "--fail-if-slower",
+        metavar="PCT",
+        type=_percentage,
+        help="exit with 1 if even the interval's low end is more than PCT percent slower",
+    )
+    compare.set_defaults(command=_compare)
+
     state = commands.add_parser("state", help="show the driver and the devices")
     state.add_argument("--json", action="store_true", help="print everything as JSON")
     state.set_defaults(command=_state)
@@ -69,11 +82,26 @@ def _summary(arguments: argparse.Namespace) -> int:
     return _print(nbprof.load(arguments.file), arguments.json)
 
 
+def _compare(arguments: argparse.Namespace) -> int:
+    comparison = nbprof.compare(nbprof.load(arguments.before), nbprof.load(arguments.after))
+    _print(comparison, arguments.json)
+    if arguments.fail_if_slower is None or comparison.interval is None:
+        return 0
+    return int(comparison.interval[0] > 1 + arguments.fail_if_slower / 100)
+
+
+def _percentage(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if (value := float(text.removesuffix("%"))) >= 0:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more")
+
+
 def _state(arguments: argparse.Namespace) -> int:
     return _print(nbprof.state(), arguments.json)
 
 
-def _print(result: nbprof.Profile | nbprof.State, as_json: bool) -> int:
+def _print(result: nbprof.Profile | nbprof.State | nbprof.Comparison, as_json: bool) -> int:
     print(json.dumps(result.to_dict(), indent=1) if as_json else result)
     return 0
 
@@ -95,6 +123,7 @@ def _run(arguments: argparse.Namespace) -> int:
     script = arguments.script
     if not os.path.isfile(script):
         raise OptionError(f"cannot run {script}: there is no such file")
+    arguments.against = arguments.against and nbprof.load(arguments.against)
     recording = Recording(Options.from_arguments(arguments), terminal=sys.stdout)
     sys.argv = [script, *arguments.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))

@@ -36,6 +36,13 @@ class Options:
         f"stop tracing before it needs about this much memory (default {DEFAULT_LIMIT_MB}; "
         "inf for no limit)",
     )
+    against: Any = field(
+        default=None,
+        metadata={
+            "metavar": "VAR",
+            "help": "compare with the Profile in VAR (on the command line, a file)",
+        },
+    )
     quiet: bool = _switch("do not show the report")
     force: bool = _switch("start at once, importing PyTorch and initialising CUDA if need be")
 
@@ -46,6 +53,11 @@ class Options:
             raise OptionError(f"steps must be a whole number, 1 or more, not {self.steps!r}")
         if not isinstance(self.limit, int | float) or not self.limit > 0:
             raise OptionError(f"limit must be a positive number of megabytes, not {self.limit!r}")
+
+    def flags_with_overhead(self) -> tuple[str, ...]:
+        """The flags that are set and that change how much tracing slows the code."""
+        names = ("shapes", "stack", "threads", "no_lines")
+        return tuple(_flag(name) for name in names if getattr(self, name))
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
@@ -77,7 +89,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def takes_value(flag: str) -> bool:
-    return any(_flag(f.name) == flag and "type" in f.metadata for f in dataclasses.fields(Options))
+    return any(
+        _flag(f.name) == flag and "metavar" in f.metadata for f in dataclasses.fields(Options)
+    )
 
 
 def _flag(name: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nbprof.analysis.idle import Cause, Idle
 from nbprof.analysis.links import Links
 from nbprof.analysis.trees import Forest, lookup, sum_by
 from nbprof.model.events import NONE, Ints
@@ -24,6 +25,10 @@ class LineRow:
     self_gpu_ns: int
     backward_cpu_ns: int
     backward_gpu_ns: int
+    idle_ns: int
+    """GPU idle time that is blamed on this line."""
+    idle_cause: str | None
+    """The largest part of it."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +80,17 @@ class _Groups:
         return self.once(self._forest.subtree_sums(values))
 
 
+def _idle_by_line(
+    idle: Idle | None, line_of_stack: Ints, size: int
+) -> tuple[list[int], list[str | None]]:
+    by_cause = np.zeros((len(Cause), size), np.int64)
+    if idle is not None:
+        blamed = idle.take(idle.stack != NONE)
+        np.add.at(by_cause, (blamed.cause, line_of_stack[blamed.stack]), blamed.duration_ns)
+    causes = [Cause(int(line.argmax())).name.lower() if line.any() else None for line in by_cause.T]
+    return by_cause.sum(axis=0).tolist(), causes
+
+
 class Attribution:
     """Charges each event's own time to the line, operator and module that it links to."""
 
@@ -85,7 +101,8 @@ class Attribution:
         self._cpu_ns = np.zeros(len(events), np.int64)
         self._cpu_ns[links.operators.rows] = links.operators.self_ns()
 
-    def lines(self) -> list[LineRow]:
+    def lines(self, idle: Idle | None) -> list[LineRow]:
+        """`idle` is None if no GPU worked."""
         log = self._trace.line_log
         if log is None:
             return []
@@ -103,6 +120,7 @@ class Attribution:
             by_line.own(gpu_ns),
             by_line.own(backward_cpu_ns),
             by_line.own(backward_gpu_ns),
+            *_idle_by_line(idle, stacks.line, len(log.lines)),
             strict=True,
         )
         return [

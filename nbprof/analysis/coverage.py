@@ -48,16 +48,20 @@ class Coverage:
         return (Note(causes, warning=True),) if causes else ()
 
 
-def check_coverage(trace: Trace, links: Links) -> Coverage:
+def sort_launches(trace: Trace) -> tuple[Mask, Mask]:
+    """The launches that have a record from the device, and those that should have but do not."""
     events = trace.events
-    on_device = events.on_device
-    answered = np.isin(events.correlation, events.correlation[on_device])
+    answered = np.isin(events.correlation, events.correlation[events.on_device])
     answered &= events.correlation != NONE
     launches = named(trace, Kind.RUNTIME, _LAUNCH)
     unanswered = launches & ~answered & ~_during_capture(trace)
     unanswered &= ~_repeats_a_launch(trace, launches, answered)
-    lost = int(unanswered.sum())
-    found = int((launches & answered).sum())
+    return launches & answered, unanswered
+
+
+def check_coverage(trace: Trace, links: Links) -> Coverage:
+    on_device = trace.events.on_device
+    found, lost = (int(launches.sum()) for launches in sort_launches(trace))
 
     status: Status
     if lost:

@@ -6,16 +6,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbprof.analysis.attribution import Attribution, LineRow, ModuleRow, OperatorRow, ShapeRow
-from nbprof.analysis.coverage import Coverage, check_coverage
-from nbprof.analysis.devices import DeviceRow, KernelRow, device_rows, kernel_rows
+from nbprof.analysis.coverage import Coverage, check_coverage, sort_launches
+from nbprof.analysis.devices import DeviceRow, KernelRow, device_column, device_rows, kernel_rows
+from nbprof.analysis.evidence import Diagnosis, Evidence
+from nbprof.analysis.host import Host
+from nbprof.analysis.idle import Idle, blame_idle
 from nbprof.analysis.links import Links, link
+from nbprof.analysis.rules import find_all
+from nbprof.analysis.steps import StepRow, find_steps
 from nbprof.analysis.usage import UsageRow, usage_rows
 from nbprof.model.notes import Note
 from nbprof.model.plain import plain
 from nbprof.model.trace import Trace
 
 _TABLES = (
-    *("devices", "kernels", "operators", "operators_by_shape", "modules", "lines"),
+    "kernels",
+    "operators",
+    "operators_by_shape",
+    "modules",
+    "lines",
+    "steps",
     "device_usage",
 )
 
@@ -31,7 +41,15 @@ class Summary:
     operators_by_shape: list[ShapeRow]
     modules: list[ModuleRow]
     lines: list[LineRow]
+    steps: list[StepRow]
     device_usage: list[UsageRow]
+    idle: Idle
+    """When no device was working. If `devices` is empty, that is all of the traced time."""
+    idle_by_device: list[dict[str, int]]
+    idle_ends_ns: int
+    """In a file, the idle time before the first launch and after the last activity."""
+    steady_busy_share: float
+    diagnoses: list[Diagnosis]
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -44,32 +62,56 @@ class Summary:
         return sum(d.kernel_ns + d.memcpy_ns + d.memset_ns for d in self.devices)
 
     def to_dict(self) -> dict[str, Any]:
-        reason = self.trace.untraced_reason
+        trace, reason = self.trace, self.trace.untraced_reason
         untraced = [f"Nothing was traced, because {reason}."] if reason else []
         return {
-            "wall_ns": self.trace.wall_ns,
-            "traced_ns": self.trace.traced.total_ns,
-            "truncated": self.trace.truncated,
+            "wall_ns": trace.wall_ns,
+            "traced_ns": trace.traced.total_ns,
+            "truncated": trace.truncated,
             "notes": untraced + [note.text for note in self.notes],
             "gpu_trace": plain(self.coverage),
+            "devices": [
+                plain(device) | {"idle_by_cause": dict(idle)}
+                for device, idle in zip(self.devices, self.idle_by_device, strict=True)
+            ],
             **{name: plain(getattr(self, name)) for name in _TABLES},
-            "state_before": plain(self.trace.state_before),
-            "state_after": plain(self.trace.state_after),
+            "findings": [plain(diagnosis.finding) for diagnosis in self.diagnoses],
+            "compiles": plain(trace.compiles),
+            "signposts": plain(trace.signposts),
+            "state_before": plain(trace.state_before),
+            "state_after": plain(trace.state_after),
         }
 
 
 def summarise(trace: Trace) -> Summary:
     links = link(trace)
-    attribution = Attribution(trace, links)
+    host, attribution = Host(trace, links), Attribution(trace, links)
+    coverage, devices = check_coverage(trace, links), device_rows(trace)
+    steps, usage = find_steps(trace, host), usage_rows(trace.samples)
+    _, lost_launches = sort_launches(trace)
+    idle = blame_idle(trace, host, trace.events.on_device, lost_launches)
+    idle_by_device = [idle] * len(devices)
+    if len(devices) > 1:
+        device = device_column(trace)
+        idle_by_device = [
+            blame_idle(trace, host, device == d.index, lost_launches) for d in devices
+        ]
+    evidence = Evidence(trace, links, host, coverage, steps, idle, usage)
     return Summary(
         trace=trace,
         links=links,
-        coverage=check_coverage(trace, links),
-        devices=device_rows(trace),
+        coverage=coverage,
+        devices=devices,
         kernels=kernel_rows(trace),
         operators=attribution.operators(),
         operators_by_shape=attribution.operators_by_shape(),
         modules=attribution.modules(),
-        lines=attribution.lines(),
-        device_usage=usage_rows(trace.samples),
+        lines=attribution.lines(idle if devices else None),
+        steps=steps,
+        device_usage=usage,
+        idle=idle,
+        idle_by_device=[each.by_cause() for each in idle_by_device],
+        idle_ends_ns=trace.traced.total_ns - evidence.active.total_ns,
+        steady_busy_share=evidence.busy_share,
+        diagnoses=find_all(evidence),
     )

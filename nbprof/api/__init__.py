@@ -1,8 +1,21 @@
 """The public Python interface."""
 
+from nbprof.api.comparison import Comparison, compare
 from nbprof.api.device_state import State, state
 from nbprof.api.recording import last, profile
 from nbprof.api.result import Profile, load
-from nbprof.capture.marks import annotate, step
+from nbprof.capture.marks import annotate, signpost, step
 
-__all__ = ["Profile", "State", "annotate", "last", "load", "profile", "state", "step"]
+__all__ = [
+    "Comparison",
+    "Profile",
+    "State",
+    "annotate",
+    "compare",
+    "last",
+    "load",
+    "profile",
+    "signpost",
+    "state",
+    "step",
+]

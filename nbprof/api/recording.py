@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, ParamSpec, TextIO, TypeVar, cast
 
+from nbprof.api.comparison import as_profile, compare
 from nbprof.api.result import Profile
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.capture.recorder import Recorder
@@ -38,6 +39,7 @@ class Recording:
         self.profile = Profile()
         self.recorder: Recorder | None = None
         self._options = options
+        self._baseline = None if options.against is None else as_profile(options.against)
         self._terminal = terminal
         self._start_ns = time.time_ns()
         self._refusal = ""
@@ -81,22 +83,27 @@ class Recording:
 
     def _show(self) -> None:
         try:
-            if current_shell() is None:
-                print(self.profile, file=self._terminal or sys.stderr)
-            else:
-                from IPython.display import display
-
-                display(self.profile)
+            self._display(self.profile)
+            if self._baseline:
+                self._display(compare(self._baseline, self.profile))
         except Exception as error:
             warn(f"could not show the report: {error!r}. The profile is in nbprof.last().")
+
+    def _display(self, result: object) -> None:
+        if current_shell() is None:
+            print(result, file=self._terminal or sys.stderr)
+        else:
+            from IPython.display import display
+
+            display(result)
 
 
 class profile:
     """Profile a `with` block, or each call of a decorated function.
 
-    The keywords are the options of `%%gpuprofile`: `shapes`, `stack`, `threads`, `no_lines`,
-    `skip`, `steps`, `limit`, `quiet` and `force`. The block's value is the Profile, which has its
-    figures once the block has ended. A decorated function's is `nbprof.last()`.
+    The keywords are the options of `%%gpuprofile`, as in `shapes=True` or `no_lines=True`. The
+    block's value is the Profile, which has its figures once the block has ended. A decorated
+    function's is `nbprof.last()`.
     """
 
     def __init__(self, **options: Any) -> None:

@@ -16,6 +16,7 @@ from nbprof.errors import RecordingError
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from nbprof.analysis.evidence import Finding
     from nbprof.analysis.summary import Summary
     from nbprof.model.trace import Trace
     from nbprof.views.report import Report
@@ -49,6 +50,16 @@ class Profile:
     def modules(self) -> DataFrame:
         """Forward and backward time of each `nn.Module`."""
         return self._table("modules")
+
+    @property
+    def steps(self) -> DataFrame:
+        """Host and GPU time of each step, and whether it was warm-up."""
+        return self._table("steps")
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What is slow and what to do about it, with the most time at stake first."""
+        return [diagnosis.finding for diagnosis in self._summary.diagnoses]
 
     @property
     def events(self) -> DataFrame:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nbprof.capture.window import Window
 from nbprof.formats.kineto import read_kineto
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
+from nbprof.model.markers import Compile, Signpost
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
 
@@ -60,12 +62,32 @@ def assemble(
         wall_ns=end_ns - start_ns,
         traced=traced,
         device_names=kineto.device_names,
+        device_capabilities=kineto.device_capabilities,
+        device_memory_bytes=kineto.device_memory_bytes,
         rank=kineto.rank,
+        options=window.options.flags_with_overhead(),
+        tf32_allowed=session.tf32_allowed if session else None,
         line_log=line_log,
         truncated=window.cut_reason is not None,
         untraced_reason=window.untraced_reason,
         gpu_unobserved=window.missed_gpu_work or (window.used_a_gpu and not saw_the_runtime),
         notes=(*_window_notes(window, start_ns), *kineto.notes, *tracker.notes, *notes),
+    )
+
+
+def with_markers(
+    trace: Trace, window: Window, compiles: Sequence[Compile], signposts: Sequence[Signpost]
+) -> Trace:
+    """Add what was noted in Unix time."""
+
+    def since_start(time_ns: int) -> int:
+        return min(max(0, time_ns - trace.origin_ns), trace.wall_ns)
+
+    return replace(
+        trace,
+        step_marks_ns=tuple(map(since_start, window.steps.marks_ns)),
+        compiles=tuple(replace(each, start_ns=since_start(each.start_ns)) for each in compiles),
+        signposts=tuple(replace(each, time_ns=since_start(each.time_ns)) for each in signposts),
     )
 
 

@@ -1,11 +1,14 @@
-"""The marks that users put in their own code. Outside a recording they do nothing."""
+"""The marks that users put in their own code."""
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from contextlib import ContextDecorator
+from typing import Any
 
 from nbprof.capture.recorder import active_recorder
+from nbprof.capture.signposts import log_signpost
 
 
 class annotate(ContextDecorator):
@@ -30,6 +33,14 @@ def step() -> None:
     """Mark the end of a step. Once this is called, optimizer steps no longer count as steps."""
     if not _is_being_compiled() and (recorder := active_recorder()):
         recorder.step()
+
+
+def signpost(category: str, name: str, parameters: Mapping[str, Any] | None = None) -> None:
+    """Mark this instant in the profile, and log it to the `nbprof.signpost` logger."""
+    if not _is_being_compiled():
+        log_signpost(category, name, parameters)
+        if recorder := active_recorder():
+            recorder.signposts.add(category, name, parameters)
 
 
 def _is_being_compiled() -> bool:

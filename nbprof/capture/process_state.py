@@ -12,7 +12,7 @@ from nbprof.capture.pytorch.readiness import imported_torch, machine_has_rocm
 from nbprof.gpu.history import HISTORY
 from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.notes import Note
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import Device, Snapshot, stray_context_warning
 
 _OTHER_GPU_LIBRARIES = ("cupy", "jax", "numba.cuda", "pycuda", "tensorflow", "onnxruntime", "warp")
 """Their memory and their work are invisible here, so with them no context is called stray."""
@@ -27,11 +27,7 @@ def with_frameworks(
 ) -> Snapshot:
     devices = tuple(_with_allocator(device, allocator) for device in snapshot.devices)
     strays = tuple(
-        Note(
-            f"{device.label} has a context, but holds no tensors and has run nothing. A context "
-            "takes hundreds of MiB until the process ends.",
-            warning=True,
-        )
+        Note(stray_context_warning(device), warning=True)
         for device in devices
         if device.context_is_stray
     )

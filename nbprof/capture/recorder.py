@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from nbprof.capture.device_watch import DeviceWatch
 from nbprof.capture.interrupts import interrupts_held
+from nbprof.capture.pytorch.compiles import CompileLog
+from nbprof.capture.signposts import SignpostLog
 from nbprof.capture.window import Window
 from nbprof.errors import RecordingError
 from nbprof.gpu.history import HISTORY
@@ -34,6 +36,8 @@ class Recorder:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.window = Window(options)
+        self.signposts = SignpostLog()
+        self._compiles = CompileLog(self.signposts, self.window.tracker.annotations)
         self.start_ns = 0
         self.pauses: list[tuple[int, int]] = []
         self._thread = threading.current_thread()
@@ -62,6 +66,7 @@ class Recorder:
         try:
             HISTORY.look()
             self._devices = DeviceWatch()
+            self._compiles.start()
             self.window.open(caller)
         except BaseException:
             self._release()
@@ -78,6 +83,8 @@ class Recorder:
             self._paused_at_ns = None
 
     def step(self) -> None:
+        if self.window.is_tracing:
+            self.window.steps.marks_ns.append(time.time_ns())
         self.window.steps.mark()
         self.window.tracker.boundary(at_once=True)
 
@@ -110,9 +117,12 @@ class Recorder:
             if at_last_line:
                 end_ns = self.window.tracker.left_user_code_ns or end_ns
 
-            from nbprof.capture.assemble import assemble
+            from nbprof.capture.assemble import assemble, with_markers
 
             trace = assemble(self.window, self.start_ns, end_ns, self.pauses, self._notes())
+            trace = with_markers(
+                trace, self.window, self._compiles.compiles, self.signposts.signposts
+            )
             return self._devices.added_to(trace) if self._devices else trace
 
     def _release(self) -> None:
@@ -124,6 +134,7 @@ class Recorder:
                 self.window.abandon(in_forked_child=False)
         finally:
             _active = None
+            self._compiles.stop()
             if self._devices:
                 self._devices.stop()
 
@@ -136,6 +147,8 @@ class Recorder:
             )
         if self._dropped_annotations:
             texts.append(f"{self._dropped_annotations:,} annotations outside the trace were cut.")
+        if self.signposts.dropped:
+            texts.append(f"The last {self.signposts.dropped:,} signposts were cut.")
         return [Note(text) for text in texts]
 
 
@@ -148,6 +161,7 @@ def _disown_in_child() -> None:
     global _active, _claim_lock
     recorder, _active, _claim_lock = _active, None, threading.Lock()
     if recorder:
+        recorder._compiles.stop()
         recorder.window.abandon(in_forked_child=True)
 
 

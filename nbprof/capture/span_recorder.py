@@ -1,4 +1,4 @@
-"""Named spans that nbprof times itself: module calls and annotations.
+"""Named spans that nbprof times itself: module calls, annotations, compiles and collections.
 
 They never pass through Kineto, which mangles names and can crash on a range left open.
 """
@@ -26,6 +26,10 @@ class SpanRecorder:
     def close(self, key: object, now_ns: int) -> None:
         if span := self._open.pop(key, None):
             self.log.fromlist([*span, now_ns])
+
+    def add(self, thread_id: int, name: str, start_ns: int, end_ns: int) -> None:
+        name_index = self.names.setdefault(name, len(self.names))
+        self.log.fromlist([thread_id, name_index, start_ns, end_ns])
 
     def close_all(self, now_ns: int) -> None:
         for key in list(self._open):

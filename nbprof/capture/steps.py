@@ -7,6 +7,8 @@ class StepCounter:
     """Counts optimizer steps until the user marks a step, and from then on only the marks."""
 
     def __init__(self) -> None:
+        self.marks_ns: list[int] = []
+        """When the marks were made, for those made while tracing."""
         self._marks = 0
         self._optimizer_steps = 0
         self._optimizer_depth = 0

@@ -11,6 +11,7 @@ from typing import Any
 
 from nbprof.capture.budget import Budget
 from nbprof.capture.doorbell import Doorbell
+from nbprof.capture.gc_log import GcLog
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.capture.pytorch import private
 from nbprof.capture.pytorch.device_wait import devices_in_use
@@ -51,13 +52,14 @@ class Window:
         self.missed_gpu_work = False
         """Whether a context appeared while tracing had yet to begin, and may have run work."""
         self._had_a_context = True
-        self._options = options
+        self.options = options
         self._owner = threading.get_ident()
         self._phase = _Phase.WAITING
         self._torch: Any = None
         self._budget: Budget | None = None
         self._watches = Watches(self.tracker, self.steps, self._found_torch)
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
+        self._gc_log = GcLog(self.tracker.annotations)
         self._doorbell = Doorbell()
         self._is_deciding = False
         self._end_requested: str | None = None
@@ -81,7 +83,7 @@ class Window:
         return bool(devices_in_use(self._torch) if self._torch else driver.devices_with_context())
 
     def open(self, caller: FrameType | None) -> None:
-        if self._options.force:
+        if self.options.force:
             try:
                 importlib.import_module("torch")
             except ImportError as error:
@@ -105,6 +107,7 @@ class Window:
         self.tracker.stop(is_final=False)
         if self.session and self._phase is _Phase.TRACING:
             self.session.abandon(in_forked_child)
+            self._gc_log.stop()
             self._doorbell.disconnect()
         self.session = None
         self._give_up("the thread that started the recording ended without stopping it")
@@ -133,7 +136,7 @@ class Window:
 
     def _check_from_another_thread(self) -> None:
         """The owner may be waiting for this thread, and so pass no boundary of its own."""
-        if self._phase is _Phase.TRACING and self._options.threads:
+        if self._phase is _Phase.TRACING and self.options.threads:
             self.tracker.checkpoint_due_ns = time.time_ns() + self._budget_check_ns
             if self._reason_to_end():
                 self._doorbell.ring()
@@ -142,38 +145,40 @@ class Window:
         """Returns how long the next look can wait."""
         if self._torch is None:
             self._found_torch(imported_torch())
-        obstacle = None if self._options.force else find_obstacle(self._torch)
+        obstacle = None if self.options.force else find_obstacle(self._torch)
         if obstacle:
             self.untraced_reason, self.start_reason = obstacle.value
             is_imminent = obstacle is Obstacle.DRIVER and driver.loaded_driver() is not None
             return 0 if is_imminent else _LOADING_TAKES_NS
-        if self.steps.count < self._options.skip:
+        if self.steps.count < self.options.skip:
             self.untraced_reason = (
-                f"--skip {self._options.skip} was not reached: the code took {self.steps.count} "
+                f"--skip {self.options.skip} was not reached: the code took {self.steps.count} "
                 "optimizer or nbprof.step() steps"
             )
-            self.start_reason = f"after --skip {self._options.skip}"
+            self.start_reason = f"after --skip {self.options.skip}"
             return self._budget_check_ns
         if can_switch_now(self._torch):
             self._begin()
         return 0
 
     def _begin(self) -> None:
-        if self._options.skip:
+        if self.options.skip:
             self.tracker.clear()  # So that lines and operators cover the same steps.
         elif not self._had_a_context and self.used_a_gpu:
             self.missed_gpu_work = True
-        session = Session(self._torch, self._options)
+        session = Session(self._torch, self.options)
         with interrupts_held() as interrupts, self.tracker.off_the_clock():
             session.start(self._step_aside, interrupts)
             self.session, self._phase, self.untraced_reason = session, _Phase.TRACING, None
             self.tracker.traced_from_ns, self._watches.graph_replays = session.start_ns, 0
             counter = private.operator_counter(self._torch)
-            self._budget = Budget(self._options, session.on_gpu, counter)
+            self._budget = Budget(self.options, session.on_gpu, counter)
             self._doorbell.connect(self.checkpoint)
+            private.hide_from_dynamo(self._torch, [self._gc_log.on_collection])
+            self._gc_log.start()
 
     def _reason_to_end(self) -> str | None:
-        options = self._options
+        options = self.options
         if self._end_requested:
             return self._end_requested
         if options.steps and self.steps.count >= options.skip + options.steps:
@@ -193,6 +198,7 @@ class Window:
             self._phase, self.cut_reason = _Phase.OVER, cut_reason
             try:
                 self.tracker.stop(is_final=False)
+                self._gc_log.stop()
                 self._doorbell.disconnect()
                 self.session.stop(interrupts)
             except Exception as error:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbprof.model.events import Columns, Ints
+from nbprof.model.events import NONE, Columns, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,3 +38,38 @@ class Intervals(Columns):
         still_ahead = self.end_ns[last] - times_ns.clip(self.start_ns[last], self.end_ns[last])
         covered: Ints = through[last] - still_ahead
         return covered
+
+    def covered_within(self, start_ns: Ints, end_ns: Ints) -> Ints:
+        """How much of the set lies in each span."""
+        return self.covered_before(end_ns) - self.covered_before(start_ns)
+
+    def time_covering(self, amounts_ns: Ints) -> Ints:
+        """When that much of the set has passed, or it has ended: `covered_before` inverted."""
+        if not len(self):
+            return np.zeros(len(amounts_ns), np.int64)
+        through = np.cumsum(self.end_ns - self.start_ns)
+        index = np.searchsorted(through, amounts_ns).clip(max=len(self) - 1)
+        times_ns: Ints = self.end_ns[index] - (through[index] - amounts_ns).clip(0)
+        return times_ns
+
+    def index_at(self, times_ns: Ints) -> Ints:
+        """The interval that holds each time, or NONE. An interval does not hold its own end."""
+        index = np.searchsorted(self.start_ns, times_ns, "right") - 1
+        if len(self):
+            index[times_ns >= self.end_ns[index]] = NONE
+        return index
+
+    def within(self, start_ns: int, end_ns: int) -> Intervals:
+        starts, ends = self.start_ns.clip(min=start_ns), self.end_ns.clip(max=end_ns)
+        return Intervals(starts, ends).take(starts < ends)
+
+    def minus(self, other: Intervals) -> Intervals:
+        start_ns, end_ns = self.cut_at(np.concatenate([other.start_ns, other.end_ns]))
+        kept = other.index_at(start_ns) == NONE
+        return Intervals.union(start_ns[kept], end_ns[kept])
+
+    def cut_at(self, times_ns: Ints) -> tuple[Ints, Ints]:
+        """The starts and ends of the pieces that cutting at these times leaves."""
+        edges = np.sort(np.concatenate([self.start_ns, self.end_ns, times_ns]), kind="stable")
+        is_piece = (edges[:-1] < edges[1:]) & (self.index_at(edges[:-1]) != NONE)
+        return edges[:-1][is_piece], edges[1:][is_piece]

@@ -103,3 +103,10 @@ class Snapshot:
     """The newest that the driver supports."""
     devices: tuple[Device, ...] = ()
     notes: tuple[Note, ...] = ()
+
+
+def stray_context_warning(device: Device) -> str:
+    return (
+        f"{device.label} has a context, but holds no tensors and has run nothing. A context takes "
+        "hundreds of MiB until the process ends."
+    )

@@ -9,6 +9,7 @@ from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
+from nbprof.model.markers import Compile, Signpost
 from nbprof.model.notes import Note
 from nbprof.model.samples import Samples
 from nbprof.model.state import Snapshot
@@ -36,6 +37,13 @@ class Trace:
     samples: Samples | None = None
     state_before: Snapshot | None = None
     state_after: Snapshot | None = None
+    step_marks_ns: tuple[int, ...] = ()
+    """When `nbprof.step()` was called."""
+    compiles: tuple[Compile, ...] = ()
+    signposts: tuple[Signpost, ...] = ()
+    options: tuple[str, ...] | None = None
+    """The flags that affect tracing's overhead. None if another tool made the recording."""
+    tf32_allowed: bool | None = None
     truncated: bool = False
     untraced_reason: str | None = None
     """Why there are no operators at all, as a clause that follows "because"."""

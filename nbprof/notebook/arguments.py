@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import keyword
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from IPython.core.error import UsageError
 
+import nbprof
 from nbprof.errors import Error, OptionError
 from nbprof.options import Options, Parser, add_options, takes_value
 
@@ -25,6 +28,17 @@ def usage_errors() -> Iterator[None]:
         yield
     except Error as error:
         raise UsageError(str(error)) from None
+
+
+def with_baseline(options: Options, variables: Mapping[str, Any]) -> Options:
+    """Look up the variable that --against names, now: the cell may be about to replace it."""
+    if options.against is None:
+        return options
+    if not isinstance(baseline := variables.get(options.against), nbprof.Profile):
+        raise OptionError(
+            f"--against needs a variable that holds a Profile, unlike {options.against!r}"
+        )
+    return dataclasses.replace(options, against=baseline)
 
 
 def options_help() -> str:

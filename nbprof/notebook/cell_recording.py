@@ -5,16 +5,20 @@ from __future__ import annotations
 import threading
 from typing import Any
 
+from IPython.display import display
+
 from nbprof.api.recording import Recording
 from nbprof.errors import warn
+from nbprof.notebook.reruns import Reruns
 from nbprof.options import Options
 
 
 class CellRecording:
     """Starts now, and finishes when the running cell does."""
 
-    def __init__(self, shell: Any, options: Options, variable: str | None) -> None:
+    def __init__(self, shell: Any, options: Options, variable: str | None, reruns: Reruns) -> None:
         self.is_finished = False
+        self._reruns = None if options.quiet or options.against else reruns
         self._shell, self._variable = shell, variable
         self._thread = threading.current_thread()
         self._cell = shell.displayhook.exec_result
@@ -41,10 +45,21 @@ class CellRecording:
             return
         try:
             self.finish()
+            if self._reruns and result is not None and result.success:
+                self._compare_with_last_run(self._reruns, result.info)
         except KeyboardInterrupt as interrupt:
             warn("interrupted, after finishing the profile.")
             if result is not None and result.success:
                 result.error_in_exec = interrupt.with_traceback(None)  # Stops Run All.
+
+    def _compare_with_last_run(self, reruns: Reruns, cell: Any) -> None:
+        try:
+            remark = reruns.remark(cell, self._recording.profile)
+        except Exception as error:
+            warn(f"could not compare with the cell's last run: {error!r}")
+        else:
+            if remark:
+                display({"text/plain": remark}, raw=True)
 
 
 class TraceRecording:

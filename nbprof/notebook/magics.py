@@ -20,6 +20,7 @@ from IPython.core.magic import (
 
 from nbprof.errors import warn
 from nbprof.notebook import arguments
+from nbprof.notebook.reruns import Reruns
 from nbprof.notebook.statements import Statements
 from nbprof.options import Options
 
@@ -42,6 +43,7 @@ class ProfilingMagics(Magics):
         super().__init__(shell)
         self._cell: CellRecording | None = None
         self._trace: TraceRecording | None = None
+        self._reruns = Reruns()
 
     @cell_magic("gpuprofile")  # type: ignore[arg-type]
     @no_var_expand
@@ -54,6 +56,7 @@ class ProfilingMagics(Magics):
         __tracebackhide__ = True
         with arguments.usage_errors():
             variable, options = arguments.parse_cell_line(line)
+            options = arguments.with_baseline(options, self.shell.user_ns)
         if cell is None:  # From the transformer: the body follows in the running cell.
             return self._record_rest_of_cell(options, variable)
         source = "\n" + self.shell.transform_cell(cell)  # The magic is line 1.
@@ -74,6 +77,7 @@ class ProfilingMagics(Magics):
         __tracebackhide__ = True
         with arguments.usage_errors():
             options, statement = arguments.parse_statement_line(line)
+            options = arguments.with_baseline(options, self.shell.user_ns)
         if not statement:
             raise UsageError("%gpuprofile needs a statement. For a whole cell, use %%gpuprofile.")
         statements = Statements(self.shell, self.shell.transform_cell(statement), "<gpuprofile>")
@@ -90,7 +94,8 @@ class ProfilingMagics(Magics):
         action, _, rest = line.strip().partition(" ")
         with arguments.usage_errors():
             if action == "start":
-                self._start_trace(arguments.parse_options(rest))
+                options = arguments.parse_options(rest)
+                self._start_trace(arguments.with_baseline(options, self.shell.user_ns))
             elif action == "stop":
                 self._stop_trace(arguments.parse_variable(rest))
             elif action == "status":
@@ -112,7 +117,7 @@ class ProfilingMagics(Magics):
     def _record_rest_of_cell(self, options: Options, variable: str | None) -> None:
         from nbprof.notebook.cell_recording import CellRecording
 
-        recording = CellRecording(self.shell, options, variable)
+        recording = CellRecording(self.shell, options, variable, self._reruns)
         if self._cell is None or self._cell.is_finished:
             self._cell = recording
 

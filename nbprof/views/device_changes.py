@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from nbprof.analysis.summary import Summary
 from nbprof.analysis.usage import UsageRow
 from nbprof.model.state import Device, Snapshot
+from nbprof.units import percent, size
 from nbprof.views.state import UNKNOWN, by_whom, known
-from nbprof.views.units import percent, size
 
 _COLUMNS = (
     *("device", "context", "tensors", "PyTorch reserved"),

@@ -11,6 +11,7 @@ import pandas as pd
 
 from nbprof.analysis.attribution import LineRow, ModuleRow, OperatorRow
 from nbprof.analysis.devices import KernelRow, device_column
+from nbprof.analysis.steps import StepRow
 from nbprof.analysis.summary import Summary
 from nbprof.analysis.trees import lookup
 from nbprof.model.events import NONE, Ints, Kind
@@ -20,6 +21,7 @@ _ROW_TYPES: dict[str, Any] = {
     "kernels": KernelRow,
     "operators": OperatorRow,
     "modules": ModuleRow,
+    "steps": StepRow,
 }
 
 

@@ -1,9 +1,24 @@
-"""The one sentence that a report opens with."""
+"""What a report opens with: the answer, in a sentence or two."""
 
 from __future__ import annotations
 
+from nbprof.analysis.evidence import Diagnosis
 from nbprof.analysis.summary import Summary
-from nbprof.views.units import counted, duration, percent
+from nbprof.units import counted, duration, percent
+from nbprof.views.kernel_names import short_kernel_name
+
+_HEALTHY_BUSY_SHARE = 0.85
+_IDLE_WORDS = {
+    "dataloader": "waiting for the DataLoader",
+    "sync": "refilling the queue after a sync",
+    "compile": "compiling",
+    "allocation": "allocating memory, which is usual in a first run",
+    "gc": "garbage collection",
+    "launch": "the overhead of operators and launches",
+    "python": "Python code between operators",
+    "other": "CPU operators, queued work that could not start, or a first run's slow CUDA calls",
+    "unknown": "not recorded",
+}
 
 
 def headline(summary: Summary) -> str:
@@ -16,19 +31,51 @@ def headline(summary: Summary) -> str:
             launches = counted(coverage.launches, "launch", "launches")
             return f"GPU activity was not captured: {launches} in {traced} left no record."
         return f"GPU activity was not captured, though a GPU was in use during these {traced}."
+    top = next((diagnosis for diagnosis in summary.diagnoses if diagnosis.brief), None)
+    if top and coverage.status != "partial":
+        return _lead_with(top, summary)
     if coverage.status == "none":
         return f"No GPU work ran in {traced}{_most_host_time(summary)}."
 
-    busiest = max(summary.devices, key=lambda device: device.busy_ns)
-    several = len(summary.devices) > 1
-    subject = (
-        f"GPU {busiest.index}, the busiest of {len(summary.devices)}," if several else "The GPU"
-    )
-    busy = f"{percent(busiest.busy_ns, trace.traced.total_ns)} of {traced}"
+    subject = "The GPU was" if len(summary.devices) == 1 else "At least one GPU was"
+    idle = summary.idle.by_cause()
+    traced_ns = trace.traced.total_ns
+    busy = f"{percent(traced_ns - sum(idle.values()), traced_ns)} of {traced}"
     if coverage.status == "partial":
         lost = f"{coverage.launches_without_activity:,} of {coverage.launches:,} launches"
-        return f"{subject} was busy for at least {busy}, but {lost} left no record."
-    return f"{subject} was busy for {busy}{_most_gpu_time(summary)}."
+        return f"{subject} busy for at least {busy}, but {lost} left no record."
+    return f"{subject} busy for {busy}{_most_gpu_time(summary)}."
+
+
+def all_clear(summary: Summary) -> str | None:
+    """What to say when no rule fired, which is not always that all is well."""
+    if summary.diagnoses or summary.trace.untraced_reason or not len(summary.trace.events):
+        return None
+    if summary.coverage.status in ("partial", "missing"):
+        return "No findings, but the missing records may hide some."
+    if not summary.devices or summary.steady_busy_share >= _HEALTHY_BUSY_SHARE:
+        return "No findings: nothing looks wrong."
+    idle = summary.idle.by_cause()
+    return (
+        "No findings: no known fault repeats. The largest part of the idle time is "
+        f"{_IDLE_WORDS[max(idle, key=lambda cause: idle[cause])]}."
+    )
+
+
+def _lead_with(top: Diagnosis, summary: Summary) -> str:
+    line, traced_ns = top.stake.line, summary.trace.traced.total_ns
+    place = f" at {line.file} line {line.line}" if line else ""
+    cause = f"{percent(top.stake.share, 1)} is {top.brief}{place}; {top.hint}."
+    warmups = 0 if top.stake.is_of_all_time else sum(step.warmup for step in summary.steps)
+    after_warmup = f" after {counted(warmups, 'warm-up step')}" * bool(warmups)
+    if not summary.devices:
+        return f"No GPU work ran in {duration(traced_ns)}. Of the time{after_warmup}, {cause}"
+    busy = summary.steady_busy_share
+    if top.stake.is_of_all_time:
+        busy = 1 - int(summary.idle.duration_ns.sum()) / traced_ns
+    subject = "The GPU was" if len(summary.devices) == 1 else "The GPUs were"
+    state = f"busy {percent(busy, 1)}" if top.is_device_work else f"idle {percent(1 - busy, 1)}"
+    return f"{subject} {state} of the time{after_warmup}. {cause}"
 
 
 def _most_gpu_time(summary: Summary) -> str:
@@ -36,9 +83,11 @@ def _most_gpu_time(summary: Summary) -> str:
     if line and line.self_gpu_ns:
         share = percent(line.self_gpu_ns, summary.gpu_ns)
         return f", and {share} of the GPU work came from {line.file} line {line.line}"
-    if summary.operators and (operator := summary.operators[0]).self_gpu_ns:
-        share = percent(operator.self_gpu_ns, summary.gpu_ns)
-        return f", and {share} of the GPU work came from {operator.name}"
+    sources = [(operator.self_gpu_ns, operator.name) for operator in summary.operators[:1]]
+    sources += [(k.total_ns, short_kernel_name(k.name)) for k in summary.kernels[:1]]
+    gpu_ns, name = max(sources, key=lambda source: source[0], default=(0, ""))
+    if gpu_ns:
+        return f", and {percent(gpu_ns, summary.gpu_ns)} of the GPU work was {name}"
     return ""
 
 

@@ -11,8 +11,9 @@ import base64
 from itertools import groupby
 
 from nbprof.views.overview import Strip
+from nbprof.views.palette import colour
 from nbprof.views.report import Report
-from nbprof.views.templating import colour, template
+from nbprof.views.templating import template
 
 _STRIP_HEIGHT = 20
 

@@ -10,7 +10,7 @@ from nbprof.analysis.devices import DeviceRow, covered, device_column
 from nbprof.analysis.summary import Summary
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
-from nbprof.views.units import counted, duration, percent, size
+from nbprof.units import counted, duration, percent, size
 
 _SLICES = 360
 _MOST_DEVICES = 16

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from nbprof.analysis.attribution import ModuleRow, OperatorRow, ShapeRow
 from nbprof.analysis.summary import Summary
+from nbprof.units import duration, percent
 from nbprof.views.kernel_names import LONGEST, elided, short_kernel_name
 from nbprof.views.table import Row, Table, time_cell
-from nbprof.views.units import duration, percent
 
 _MOST_ROWS = 15
 _LONGEST_DETAIL = 6000

@@ -5,13 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nbprof.analysis.summary import Summary
+from nbprof.units import counted, duration
 from nbprof.views.device_changes import DeviceChanges, device_changes
-from nbprof.views.headline import headline
+from nbprof.views.findings import FindingView, compiles_table, finding_views, steps_sentence
+from nbprof.views.headline import all_clear, headline
 from nbprof.views.overview import Overview, build_overview
 from nbprof.views.rankings import ranking_tables
 from nbprof.views.source_table import source_table
 from nbprof.views.table import Table
-from nbprof.views.units import counted
+from nbprof.views.time_bar import Segment, time_bar
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 200
@@ -21,6 +23,10 @@ _LINES_FOLDED = 200
 class Report:
     headline: str
     warnings: tuple[str, ...]
+    findings: tuple[FindingView, ...]
+    all_clear: str | None
+    time_bar: tuple[Segment, ...]
+    steps: str | None
     overview: Overview | None
     source: Table | None
     more_source: Table | None
@@ -39,13 +45,23 @@ def build_report(summary: Summary) -> Report:
             f"No launch was recorded for {counted(orphans, 'kernel or copy', 'kernels and copies')}"
             ", which count for the device but for no line or operator."
         )
+    if summary.diagnoses and summary.idle_ends_ns > summary.trace.wall_ns / 100:
+        footnotes.append(
+            f"The headline and findings leave out the {duration(summary.idle_ends_ns)} before the "
+            "first launch and after the last activity."
+        )
+    found = " ".join(diagnosis.message for diagnosis in summary.diagnoses)
     return Report(
         headline=headline(summary),
-        warnings=tuple(note.text for note in summary.notes if note.warning),
+        warnings=tuple(n.text for n in summary.notes if n.warning and n.text not in found),
+        findings=finding_views(summary),
+        all_clear=all_clear(summary),
+        time_bar=time_bar(summary),
+        steps=steps_sentence(summary),
         overview=build_overview(summary),
         source=source,
         more_source=source_table(summary, "More lines", _LINES_FOLDED) if is_cut else None,
-        rankings=tuple(ranking_tables(summary)),
+        rankings=(*ranking_tables(summary), *filter(None, [compiles_table(summary)])),
         devices=device_changes(summary),
         footnotes=tuple(footnotes),
     )

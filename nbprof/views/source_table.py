@@ -7,9 +7,9 @@ from itertools import groupby
 
 from nbprof.analysis.attribution import LineRow
 from nbprof.analysis.summary import Summary
+from nbprof.units import counted
 from nbprof.views.kernel_names import elided
-from nbprof.views.table import Row, Table, time_cell
-from nbprof.views.units import counted
+from nbprof.views.table import IDLE_COLUMN, Row, Table, time_cell
 
 _LONGEST_SOURCE = 160
 
@@ -24,7 +24,9 @@ def source_table(summary: Summary, title: str, most_rows: int) -> Table | None:
     whole_ns = summary.gpu_ns if on_gpu else cpu_ns
 
     def weight(line: LineRow) -> float:
-        return line.cpu_ns / cpu_ns + (line.gpu_ns + line.backward_gpu_ns) / (summary.gpu_ns or 1)
+        return (line.cpu_ns + line.idle_ns) / cpu_ns + (line.gpu_ns + line.backward_gpu_ns) / (
+            summary.gpu_ns or 1
+        )
 
     chosen = set(sorted(lines, key=weight, reverse=True)[:most_rows])
     shown = [line for line in lines if line in chosen]
@@ -33,7 +35,12 @@ def source_table(summary: Summary, title: str, most_rows: int) -> Table | None:
         context = {}
 
     backward = [line.backward_gpu_ns if on_gpu else line.backward_cpu_ns for line in lines]
-    columns = ("GPU",) * on_gpu + ("backward",) * any(backward) + ("host", "hits")
+    columns = (
+        ("GPU",) * on_gpu
+        + ("backward",) * any(backward)
+        + (IDLE_COLUMN,) * on_gpu
+        + ("host", "hits")
+    )
 
     def row(line: LineRow) -> Row:
         own_ns, all_ns = (line.self_cpu_ns, line.cpu_ns)
@@ -42,6 +49,7 @@ def source_table(summary: Summary, title: str, most_rows: int) -> Table | None:
         figures = {
             "GPU": time_cell(line.gpu_ns),
             "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
+            IDLE_COLUMN: time_cell(line.idle_ns),
             "host": time_cell(line.cpu_ns),
             "hits": f"{line.hits:,}",
         }
@@ -51,6 +59,7 @@ def source_table(summary: Summary, title: str, most_rows: int) -> Table | None:
             share=own_ns / whole_ns,
             nested_share=(all_ns - own_ns) / whole_ns,
             number=str(line.line),
+            idle_cause=line.idle_cause,
         )
 
     rows = []

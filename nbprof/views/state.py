@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from nbprof.model.state import Device, GpuProcess, Origin, Snapshot
+from nbprof.units import size
 from nbprof.views.kernel_names import elided
 from nbprof.views.layout import grid_lines, joined, wrapped
 from nbprof.views.templating import template
-from nbprof.views.units import size
 
 Value = TypeVar("Value")
 

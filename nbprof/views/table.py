@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nbprof.views.units import duration
+from nbprof.units import duration
+
+IDLE_COLUMN = "GPU idle"
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Row:
     number: str = ""
     detail: str = ""
     """A longer form of the label."""
+    idle_cause: str | None = None
+    """What to say beside the figure in IDLE_COLUMN."""
     is_heading: bool = False
 
 

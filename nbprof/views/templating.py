@@ -6,13 +6,8 @@ from functools import cache
 
 import jinja2
 
-# From Okabe and Ito's palette, which stays distinct with colour blindness.
-GPU_COLOUR = "#3d9bd9"
-HOST_COLOUR = "#e69f00"
-
-
-def colour(on_gpu: bool) -> str:
-    return GPU_COLOUR if on_gpu else HOST_COLOUR
+from nbprof.views.palette import CAUSE_COLOURS, CAUSE_LABELS, colour
+from nbprof.views.table import IDLE_COLUMN
 
 
 def template(name: str) -> jinja2.Template:
@@ -28,5 +23,10 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["colour"] = colour
+    environment.globals.update(
+        colour=colour,
+        CAUSE_COLOURS=CAUSE_COLOURS,
+        CAUSE_LABELS=CAUSE_LABELS,
+        IDLE_COLUMN=IDLE_COLUMN,
+    )
     return environment

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
+from nbprof.views.findings import FindingView
 from nbprof.views.kernel_names import elided
 from nbprof.views.layout import WIDTH, grid_lines, joined, wrapped
 from nbprof.views.overview import Overview
 from nbprof.views.report import Report
-from nbprof.views.table import Row, Table
+from nbprof.views.table import IDLE_COLUMN, Row, Table
 
 _BAR_WIDTH = 10
 _STRIP_WIDTH = 60
@@ -19,8 +21,11 @@ _UNTRACED = "╱"  # noqa: RUF001
 
 def render_text(report: Report) -> str:
     blocks = [[report.headline], [line for w in report.warnings for line in wrapped(w, "! ")]]
-    if report.overview:
-        blocks.append(list(_overview(report.overview)))
+    blocks += [_finding(number, view) for number, view in enumerate(report.findings, start=1)]
+    blocks.append(wrapped(report.all_clear or "", ""))
+    split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
+    overview = _overview(report.overview) if report.overview else ()
+    blocks.append([*overview, *wrapped(split, ""), *wrapped(report.steps or "", "")])
     if report.source:
         blocks.append(table_lines(report.source, len(report.source.rows)))
     blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
@@ -32,7 +37,7 @@ def render_text(report: Report) -> str:
 
 
 def table_lines(table: Table, most_rows: int) -> list[str]:
-    rows = table.rows[:most_rows]
+    rows = [_with_cause_in_words(row, table) for row in table.rows[:most_rows]]
     widths = [
         max([len(column), *(len(row.figures[i]) for row in rows if row.figures)])
         for i, column in enumerate(table.columns)
@@ -56,6 +61,13 @@ def table_lines(table: Table, most_rows: int) -> list[str]:
     return lines
 
 
+def _finding(number: int, view: FindingView) -> list[str]:
+    finding = view.finding
+    place = f" at {view.place}: {(finding.source or '').strip()}" if view.place else ""
+    title = elided(f"{number}. {view.title}{place}", WIDTH)
+    return [title, *wrapped(finding.message, "  "), *wrapped(finding.advice, "  ")]
+
+
 def _overview(overview: Overview) -> Iterator[str]:
     step = len(overview.traced) // _STRIP_WIDTH
     for strip in overview.strips:
@@ -68,6 +80,14 @@ def _overview(overview: Overview) -> Iterator[str]:
         yield f"{strip.label:7}|{picture}| {strip.busy}"
         if strip.on_gpu:
             yield f"{'':8}{strip.caption}"
+
+
+def _with_cause_in_words(row: Row, table: Table) -> Row:
+    if row.idle_cause is None:
+        return row
+    figures = zip(table.columns, row.figures, strict=True)
+    worded = (f"{row.idle_cause} {text}" if name == IDLE_COLUMN else text for name, text in figures)
+    return dataclasses.replace(row, figures=tuple(worded))
 
 
 def _level(share: float) -> str:

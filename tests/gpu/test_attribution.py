@@ -41,7 +41,7 @@ def test_a_training_step(gpu_kernel):
     module = by_name(profile["modules"])["net (Linear)"]
     assert 0 < module["gpu_ns"] < lines[3]["self_gpu_ns"]
     assert 0 < module["backward_gpu_ns"] < lines[3]["backward_gpu_ns"]
-    assert reply.text.startswith("The GPU was busy for")
+    assert reply.text.startswith("The GPU was")
     assert reply.stderr == ""
 
     kernel.run("%%gpuprofile\ntorch.ones(3).sum();")

@@ -1,7 +1,9 @@
 """Small made-up Kineto traces. Times are in microseconds, as in the format."""
 
+import dataclasses
 import io
 import json
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -61,3 +63,74 @@ def samples_of(seconds, throttle_mask=0, **readings):
         throttle_mask=np.zeros(count, np.int64) + throttle_mask,
         **{field: np.zeros(count) + readings.get(field, np.nan) for field in fields},
     )
+
+
+class Job:
+    """Builds the trace of a host thread that feeds one GPU stream. Times are in microseconds."""
+
+    def __init__(self):
+        self.events, self.now, self.gpu_free_at, self._correlation = [], 1000.0, 0.0, 0
+
+    def python(self, us):
+        self.now += us
+
+    def call(self, name, us, **args):
+        self.events.append(span("cuda_runtime", name, self.now, us, **args))
+        self.now += us
+
+    @contextmanager
+    def inside(self, name, cat="cpu_op", **args):
+        start = self.now
+        self.python(1)
+        yield
+        self.python(1)
+        self.events.append(span(cat, name, start, self.now - start, **args))
+
+    def range(self, name):
+        return self.inside(name, "user_annotation")
+
+    def steps(self, count):
+        for index in range(count):
+            with self.range(f"ProfilerStep#{index}"):
+                yield index
+
+    def queue(self, name, us, api="cudaLaunchKernel", **args):
+        self._correlation += 1
+        self.call(api, 5, correlation=self._correlation)
+        start = max(self.now, self.gpu_free_at)
+        self.events.append(kernel(name, self._correlation, start, us, **args))
+        self.gpu_free_at = start + us
+
+    def run(self, us, operator="aten::add", name="some_kernel", **args):
+        with self.inside(operator, **args):
+            self.python(20)
+            self.queue(name, us)
+
+    def wait(self):
+        self.call("cudaStreamSynchronize", max(0, self.gpu_free_at - self.now) + 3)
+
+    def item(self):
+        with self.inside("aten::item"), self.inside("aten::_local_scalar_dense"):
+            self.wait()
+
+    def upload(self, us, pinned=False, size=1 << 24):
+        name = f"Memcpy HtoD ({'Pinned' if pinned else 'Pageable'} -> Device)"
+        with self.inside("aten::copy_"):
+            self.queue(name, us, "cudaMemcpyAsync", cat="gpu_memcpy", bytes=size)
+            if not pinned:
+                self.wait()
+
+    def load(self, us, workers=False):
+        kind = "MultiProcessing" if workers else "SingleProcess"
+        with self.range(f"enumerate(DataLoader)#_{kind}DataLoaderIter.__next__"):
+            self.python(us)
+
+    def profile(self, capability=(8, 0), **trace_fields):
+        device = {
+            "id": 0,
+            "name": "G",
+            "computeMajor": capability[0],
+            "computeMinor": capability[1],
+        }
+        trace = read(document(self.events, deviceProperties=[device]))
+        return Profile(dataclasses.replace(trace, **trace_fields))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import FrameType
@@ -17,6 +18,8 @@ CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"  # The same.
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
 GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
+
+COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
 
 _OPERATORS_PER_BLOCK = 512
 _BLOCK_COUNTER = (
@@ -32,6 +35,21 @@ def called_module(frame: FrameType) -> Any:
 def child_modules(module: Any) -> Iterable[tuple[str, Any]]:
     """Unlike `named_children`, this runs none of the user's code."""
     return tuple(vars(module).get("_modules", {}).items())
+
+
+def logged_signpost(record: logging.LogRecord) -> tuple[str, str, dict[str, Any]] | None:
+    match record.args:
+        case (str(category), str(name), dict(parameters)):
+            return category, name, parameters
+    return None
+
+
+def logged_compile(record: logging.LogRecord) -> dict[str, Any] | None:
+    """The fields of Dynamo's metrics, which differ by release."""
+    match record.args:
+        case (metrics,) if hasattr(metrics, "start_time"):
+            return vars(metrics)
+    return None
 
 
 def operator_counter(torch: Any) -> Callable[[], int] | None:
@@ -157,3 +175,14 @@ def hide_from_dynamo(torch: Any, functions: Iterable[Callable[..., Any]]) -> Non
                 frames.set_code_exec_strategy(function.__code__, strategy)
             else:
                 frames.skip_code(function.__code__)
+
+
+def tf32_is_allowed(torch: Any) -> bool | None:
+    """The older switch raises once the newer one has been used."""
+    matmul = torch.backends.cuda.matmul
+    with suppress(AttributeError, RuntimeError, AssertionError):
+        if matmul.fp32_precision == "tf32":
+            return True
+    with suppress(AttributeError, RuntimeError):
+        return bool(matmul.allow_tf32)
+    return None

@@ -32,6 +32,7 @@ class Session:
     def __init__(self, torch: Any, options: Options) -> None:
         self.torch = torch
         self.on_gpu = False
+        self.tf32_allowed: bool | None = None
         self.start_ns = 0
         self.stop_ns = 0
         """When the stop began. Runtime calls after this are nbprof's own."""
@@ -84,6 +85,7 @@ class Session:
             raise RecordingError("other code had already stopped PyTorch's profiler")
         try:
             self._wait(interrupts)
+            self.tf32_allowed = private.tf32_is_allowed(torch) if self.on_gpu else None
         finally:
             with kineto_log_captured(self.cupti_errors):
                 result = private.stop_profiler(torch, profiler)

@@ -1,0 +1,34 @@
+"""One rule a file. Each takes the evidence and returns a finding, or None.
+
+A false alarm is worse than silence, so a rule also needs a real share of the steady time at stake.
+"""
+
+from __future__ import annotations
+
+from nbprof.analysis.evidence import Diagnosis, Evidence
+from nbprof.analysis.rules import (
+    allocator_churn,
+    dataloader,
+    fp32_matmul,
+    launch_bound,
+    pageable_copy,
+    python_bound,
+    recompile,
+    slow_optimizer,
+    step_jitter,
+    stray_context,
+    sync,
+    throttling,
+    unfused_attention,
+)
+
+# Of two findings with the same time at stake, the earlier and more specific comes first.
+_RULES = (
+    *(dataloader, recompile, pageable_copy, sync, allocator_churn, slow_optimizer, throttling),
+    *(unfused_attention, fp32_matmul, step_jitter, python_bound, launch_bound, stray_context),
+)
+
+
+def find_all(evidence: Evidence) -> list[Diagnosis]:
+    diagnoses = filter(None, (rule.check(evidence) for rule in _RULES))
+    return sorted(diagnoses, key=lambda diagnosis: -diagnosis.stake.total_ns)

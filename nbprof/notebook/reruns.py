@@ -1,0 +1,35 @@
+"""Saying, when a profiled cell is run again, whether it clearly got faster or slower."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nbprof.analysis.comparison import Run
+    from nbprof.api import Profile
+
+_MOST_CELLS = 32
+
+
+class Reruns:
+    """Keeps a few figures from each cell's last run, and never the profile."""
+
+    def __init__(self) -> None:
+        self._last_runs: dict[str, Run] = {}
+
+    def remark(self, cell: Any, profile: Profile) -> str | None:
+        """`cell` is IPython's ExecutionInfo. If it has no id, its text identifies it."""
+        from nbprof.analysis.comparison import Run, compare_runs
+        from nbprof.views.comparison import verdict_sentence
+
+        key, run = getattr(cell, "cell_id", None) or cell.raw_cell, Run.of(profile._summary)
+        last_run = self._last_runs.pop(key, None)
+        self._last_runs[key] = run
+        if len(self._last_runs) > _MOST_CELLS:
+            del self._last_runs[next(iter(self._last_runs))]
+        if last_run is None:
+            return None
+        difference = compare_runs(last_run, run)
+        if difference.verdict == "unclear" or difference.notes:
+            return None
+        return verdict_sentence(difference, against="this cell's last run")

@@ -1,0 +1,114 @@
+"""The report of a comparison."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nbprof.analysis.comparison import Change, Difference, LineChange
+from nbprof.units import duration
+from nbprof.views.kernel_names import elided, short_kernel_name
+from nbprof.views.layout import grid_lines, joined, wrapped
+from nbprof.views.palette import CAUSE_LABELS
+from nbprof.views.templating import template
+
+_MOST_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Grid:
+    columns: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def verdict_sentence(difference: Difference, against: str = "before") -> str:
+    ratio, interval = difference.ratio, difference.interval
+    what = "A steady step" if difference.basis == "step" else "The traced time"
+    times = f"{what} went from {duration(difference.before_ns)} to {duration(difference.after_ns)}"
+    if ratio is None or interval is None:
+        return f"Unclear: {times[0].lower()}{times[1:]}, which is too little to judge by."
+    low, high = interval
+    if difference.verdict == "unclear":
+        return f"No clear change. {times}: {low:.2f}x to {high:.2f}x, allowing for noise."
+    if difference.verdict == "faster":
+        ratio, low, high = 1 / ratio, 1 / high, 1 / low
+    return f"{ratio:.2f}x {difference.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}."
+
+
+def render_comparison_text(difference: Difference) -> str:
+    return joined(
+        [
+            wrapped(verdict_sentence(difference), ""),
+            [line for note in difference.notes for line in wrapped(note, "! ")],
+            *(grid_lines(grid.columns, grid.rows) for grid in _grids(difference)),
+            wrapped(_footnote(difference), "- "),
+        ]
+    )
+
+
+def render_comparison_html(difference: Difference) -> str:
+    return template("comparison.html").render(
+        headline=verdict_sentence(difference),
+        warnings=difference.notes,
+        grids=_grids(difference),
+        footnote=_footnote(difference),
+    )
+
+
+def line_label(line: LineChange) -> str:
+    mark = " (removed)" if line.source is None else " (new)" if line.before_source is None else ""
+    return elided((line.source or line.before_source or "").strip(), 56) + mark
+
+
+def biggest_line_changes(difference: Difference) -> list[LineChange]:
+    def size(line: LineChange) -> int:
+        return abs(line.after_cpu_ns - line.before_cpu_ns) + abs(
+            line.after_gpu_ns - line.before_gpu_ns
+        )
+
+    return sorted(difference.lines, key=size, reverse=True)[:_MOST_ROWS]
+
+
+def _grids(difference: Difference) -> list[Grid]:
+    on_gpu = bool(difference.kernels)
+    lines = [
+        (
+            f"{line.file or line.before_file}:{line.line or line.before_line}",
+            line_label(line),
+            _arrow(line.before_cpu_ns, line.after_cpu_ns),
+            *[_arrow(line.before_gpu_ns, line.after_gpu_ns)] * on_gpu,
+        )
+        for line in biggest_line_changes(difference)
+    ]
+    idle = [_row(CAUSE_LABELS[change.name], change) for change in difference.idle_causes]
+    kernels = [_row(short_kernel_name(c.name), c) for c in difference.kernels[:_MOST_ROWS]]
+    steps = [
+        (name, f"{len(steps_ns):,}", *map(duration, (steps_ns[0], min(steps_ns), max(steps_ns))))
+        for name, steps_ns in (
+            ("before", difference.before_steps_ns),
+            ("after", difference.after_steps_ns),
+        )
+        if steps_ns
+    ]
+    return [
+        Grid(("Line", "", "host", *["GPU"] * on_gpu), lines),
+        Grid(("GPU idle", "time", "change"), idle),
+        Grid(("Kernel", "time", "change"), kernels),
+        Grid(("Steps", "count", "first", "fastest", "slowest"), steps),
+    ]
+
+
+def _row(label: str, change: Change) -> tuple[str, ...]:
+    rise_ns = change.after_ns - change.before_ns
+    signed = f"{'+' if rise_ns >= 0 else '-'}{duration(abs(rise_ns))}"
+    return label, _arrow(change.before_ns, change.after_ns), signed
+
+
+def _arrow(before_ns: int, after_ns: int) -> str:
+    old, new = (duration(ns) if ns else "0" for ns in (before_ns, after_ns))
+    return f"{old} → {new}" if before_ns or after_ns else ""
+
+
+def _footnote(difference: Difference) -> str:
+    if difference.basis == "step":
+        return "The tables show the biggest changes, as means for one step with warm-up included."
+    return "These are single timings. Mark steps with nbprof.step() for a sharper verdict."

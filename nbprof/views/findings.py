@@ -1,0 +1,58 @@
+"""Findings, steps and compiles, worded for the report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbprof.analysis.evidence import Finding
+from nbprof.analysis.steps import steady_paces_ns
+from nbprof.analysis.summary import Summary
+from nbprof.units import counted, duration
+from nbprof.views.kernel_names import elided
+from nbprof.views.table import Row, Table
+
+_MOST_COMPILES = 15
+
+
+@dataclass(frozen=True)
+class FindingView:
+    finding: Finding
+    title: str
+    place: str
+
+
+def finding_views(summary: Summary) -> tuple[FindingView, ...]:
+    return tuple(_view(diagnosis.finding) for diagnosis in summary.diagnoses)
+
+
+def steps_sentence(summary: Summary) -> str | None:
+    steady_ns = steady_paces_ns(summary.steps)
+    if sum(step.steady or step.warmup for step in summary.steps) < 2:
+        return None
+    warmup_ns = [step.elapsed_ns for step in summary.steps if step.warmup]
+    warmup = f", after {len(warmup_ns):,} of warm-up ({duration(sum(warmup_ns))})" * bool(warmup_ns)
+    median = duration(int(np.median(steady_ns)))
+    return f"{counted(len(steady_ns), 'step')} of {median} (median){warmup}."
+
+
+def compiles_table(summary: Summary) -> Table | None:
+    compiles = sorted(summary.trace.compiles, key=lambda each: -each.duration_ns)
+    if not compiles:
+        return None
+    rows = []
+    for each in compiles[:_MOST_COMPILES]:
+        label = each.function + f": {each.reason}" * bool(each.reason)
+        kind = "recompile" if each.recompile else "graph break" if each.graph_breaks else "first"
+        share = each.duration_ns / (compiles[0].duration_ns or 1)
+        rows.append(Row(elided(label, 90), (duration(each.duration_ns), kind), share, detail=label))
+    hidden = len(compiles) - len(rows)
+    left_out = f"{hidden:,} more in .to_dict()" * bool(hidden)
+    return Table("Compiles", ("time", "kind"), tuple(rows), False, left_out)
+
+
+def _view(finding: Finding) -> FindingView:
+    stake = f": up to {duration(finding.at_stake_ns)}" if finding.at_stake_ns else ""
+    place = f"{finding.file} line {finding.line}" if finding.line else ""
+    return FindingView(finding, finding.rule + stake, place)

@@ -1,0 +1,34 @@
+"""The colours, and the names of what they stand for.
+
+They come from the palettes of Okabe and Ito and of Tol, which stay distinct with colour blindness.
+"""
+
+GPU_COLOUR = "#3d9bd9"
+HOST_COLOUR = "#e69f00"
+
+CAUSE_LABELS = {
+    "dataloader": "DataLoader",
+    "sync": "after a sync",
+    "compile": "compiling",
+    "allocation": "allocating",
+    "gc": "garbage collection",
+    "launch": "launching",
+    "python": "Python",
+    "other": "other",
+    "unknown": "unknown",
+}
+CAUSE_COLOURS = {
+    "dataloader": "#d55e00",
+    "sync": "#cc79a7",
+    "compile": "#7b5fc9",
+    "allocation": "#8c6d31",
+    "gc": "#009e73",
+    "launch": "#e69f00",
+    "python": "#e0d24a",
+    "other": "#8a8a8a",
+    "unknown": "#c4c4c4",
+}
+
+
+def colour(on_gpu: bool) -> str:
+    return GPU_COLOUR if on_gpu else HOST_COLOUR

@@ -1,0 +1,211 @@
+"""Each rule on constructed traces: a fault, its fix, and healthy code that looks a little alike."""
+
+import numpy as np
+import pytest
+
+from nbprof.model.markers import Compile
+from nbprof.model.state import Device, Snapshot
+from tests.support.traces import Job, launch, samples_of
+
+STEPS = 20
+
+
+def loop(body, steps=STEPS, **trace_fields):
+    job = Job()
+    for index in job.steps(steps):
+        body(job, index)
+    return job.profile(**trace_fields)
+
+
+def rules(profile):
+    return [finding.rule for finding in profile.findings]
+
+
+def assert_leads(profile, rule, planted_us):
+    assert rules(profile)[:1] == [rule]
+    assert profile.findings[0].at_stake_ns == pytest.approx(planted_us * 1000, rel=0.2)
+
+
+def test_dataloader():
+    def step(load_us, workers=False):
+        return lambda job, index: (job.load(load_us(index), workers), job.run(5000), job.item())
+
+    faulty = loop(step(lambda _: 4000))
+    assert_leads(faulty, "dataloader", STEPS * 4000)
+    assert str(faulty).startswith(
+        "The GPU was idle 44% of the time. 43% is waiting for the DataLoader"
+    )
+    assert rules(loop(step(lambda index: 90_000 if index == 0 else 20, workers=True))) == []
+    assert rules(loop(lambda job, _: (job.load(4000), job.run(5000)))) == []  # Hidden by the queue.
+
+
+def test_sync():
+    faulty = loop(lambda job, _: (job.python(3000), job.run(5000), job.item()))
+    assert_leads(faulty, "sync", STEPS * 3000)
+    assert (rules(faulty), "aten::item" in faulty.findings[0].message) == (["sync"], True)
+    assert rules(loop(lambda job, _: (job.python(3000), job.run(5000)))) == []
+    assert rules(loop(lambda job, _: (job.run(50_000), job.item()))) == []  # A long, free wait.
+
+
+def test_pageable_copy():
+    faulty = loop(lambda job, _: (job.upload(3000), job.run(5000)))
+    assert_leads(faulty, "pageable-copy", STEPS * 3000)
+    assert rules(loop(lambda job, _: (job.upload(3000, pinned=True), job.run(5000)))) == []
+    loading_a_model = Job()
+    for _ in range(50):
+        loading_a_model.upload(3000)
+    loading_a_model.run(5000)
+    assert rules(loading_a_model.profile()) == []
+
+
+def test_launch_bound():
+    faulty = loop(lambda job, _: [job.run(3) for _ in range(100)])
+    assert_leads(faulty, "launch-bound", STEPS * 100 * 24)
+    assert "inflates" in faulty.findings[0].message
+    assert rules(loop(lambda job, _: job.run(300))) == []
+    assert rules(loop(lambda job, _: [job.run(us) for us in [9000] + [3] * 100])) == []
+
+
+def test_python_bound():
+    assert_leads(
+        loop(lambda job, _: (job.run(100), job.item(), job.python(6000))),
+        "python-bound",
+        STEPS * 6000,
+    )
+    assert rules(loop(lambda job, _: (job.run(1000), job.python(100)))) == []
+    assert rules(loop(lambda job, _: (job.run(7000), job.python(6000)))) == []
+
+
+def test_fp32_matmul():
+    def products(name, us=5000, capability=(8, 0), **fields):
+        return loop(lambda job, _: job.run(us, "aten::mm", name), capability=capability, **fields)
+
+    assert_leads(products("ampere_sgemm_128x64_nn"), "fp32-matmul", STEPS * 5000)
+    assert "float16" in products("volta_sgemm_64x64", capability=(7, 5)).findings[0].advice
+    assert rules(products("cutlass_80_tensorop_s1688gemm")) == []
+    assert rules(products("ampere_sgemm_128x64_nn", tf32_allowed=True)) == []
+    assert rules(products("maxwell_sgemm_128x64_nn", capability=(6, 1))) == []
+    typed = {"Input type": ["float", "float"], "Input Dims": [[9, 9], [9, 9]]}
+    assert rules(loop(lambda job, _: job.run(5000, "aten::mm", "gemm", **typed))) == ["fp32-matmul"]
+
+
+def test_unfused_attention():
+    def layers(*operators):
+        return loop(lambda job, _: [job.run(1000, f"aten::{name}") for name in operators])
+
+    faulty = layers("addmm", "bmm", "div", "_softmax", "bmm", "addmm")
+    assert_leads(faulty, "unfused-attention", STEPS * 4000)
+    assert rules(layers("addmm", "_scaled_dot_product_flash_attention", "addmm")) == []
+    assert rules(layers("bmm", "addmm", "_softmax", "addmm", "bmm")) == []
+
+
+def test_slow_optimizer():
+    def training(compute_us, operator, count):
+        def step(job, _):
+            job.run(compute_us)
+            with job.range("Optimizer.step#Adam.step"):
+                for _ in range(count):
+                    job.run(3, operator)
+
+        return loop(step)
+
+    faulty = training(100, "aten::add_", 200)
+    assert_leads(faulty, "slow-optimizer", STEPS * 200 * 27)
+    assert "launch-bound" not in rules(faulty)
+    assert rules(training(1000, "aten::_foreach_add_", 30)) == []
+    assert rules(training(90_000, "aten::add_", 200)) == []
+
+
+def test_recompile():
+    def compiling(in_steps):
+        job, compiles = Job(), []
+        for index in job.steps(STEPS):
+            if index in in_steps:
+                start_ns = int(job.now - 1001) * 1000
+                compiles.append(
+                    Compile("f", max(0, start_ns), 50_000_000, index > 0, "size mismatch")
+                )
+                with job.range("torch.compile: f"):
+                    job.python(50_000)
+            job.run(1000)
+        return job.profile(compiles=tuple(compiles))
+
+    faulty = compiling(range(8))
+    assert_leads(faulty, "recompile", 7 * 50_000)
+    assert "size mismatch" in faulty.findings[0].message
+    assert rules(compiling([0])) == rules(compiling([0, 1])) == []
+
+
+def test_allocator_churn():
+    def step(job, index, frees=True, until=STEPS):
+        job.run(5000)
+        job.item()
+        for call in ["cudaFree"] * frees + ["cudaMalloc"] if index < until else []:
+            job.call(call, 800)
+
+    assert_leads(loop(step), "allocator-churn", STEPS * 1600)
+    assert rules(loop(lambda job, index: step(job, index, until=0))) == []
+    assert rules(loop(lambda job, index: step(job, index, frees=False, until=5))) == []
+
+
+def test_throttling():
+    def at(clock_mhz, mask):
+        state = Snapshot(
+            driver="initialised",
+            fork_safe=False,
+            devices=(Device(cuda_index=0, max_sm_clock_mhz=2000),),
+        )
+        samples = samples_of(
+            np.linspace(0, 2, 40), mask, utilization_percent=100, sm_clock_mhz=clock_mhz
+        )
+        return loop(lambda job, _: job.run(100_000), samples=samples, state_after=state)
+
+    assert_leads(at(1000, 0x40), "throttling", STEPS * 50_000)
+    assert rules(at(2000, 0)) == rules(at(1800, 0x4)) == []
+
+
+def test_stray_context():
+    def with_context(is_stray):
+        device = Device(cuda_index=1, primary_context=True, context_is_stray=is_stray)
+        state = Snapshot(driver="initialised", fork_safe=False, devices=(device,))
+        return loop(lambda job, _: job.run(1000), state_after=state)
+
+    assert [(f.rule, f.at_stake_ns) for f in with_context(True).findings] == [("stray-context", 0)]
+    assert rules(with_context(False)) == []
+
+
+def test_step_jitter():
+    def pausing(when):
+        return loop(
+            lambda job, index: (job.python(30_000 * when(index)), job.run(2000), job.item()),
+            steps=40,
+        )
+
+    faulty = pausing(lambda index: index % 10 == 5)
+    assert_leads(faulty, "step-jitter", 4 * 30_000)
+    assert rules(faulty) == ["step-jitter"]
+    assert rules(pausing(lambda index: False)) == rules(pausing(lambda index: index < 2)) == []
+
+
+def test_lost_records_raise_no_finding():
+    job = Job()
+    for index in job.steps(STEPS):
+        job.run(100)
+        job.events.append(launch(10_000 + index, job.now))
+        job.load(5000)
+    profile = job.profile()
+    idle = profile.to_dict()["devices"][0]["idle_by_cause"]
+    assert (rules(profile), idle["dataloader"], idle["unknown"] > 0) == ([], 0, True)
+
+
+def test_the_idle_ends_of_a_file_raise_no_finding():
+    job = Job()
+    for _ in range(2):
+        job.load(50_000)
+    job.run(10_000)
+    with job.inside("aten::empty"):
+        job.wait()
+    job.python(900_000)
+    job.call("cudaDeviceSynchronize", 1)
+    assert rules(job.profile()) == []
+    assert "nothing looks wrong" in str(job.profile())
