@@ -127,10 +127,12 @@ def _run(arguments: argparse.Namespace) -> int:
     recording = Recording(Options.from_arguments(arguments), terminal=sys.stdout)
     sys.argv = [script, *arguments.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+    failure: Exception | None = None
     recording.start(caller=None)
     try:
         runpy.run_path(script, run_name="__main__")
     except Exception as error:
+        failure = error
         # Printed here, so that it starts at the script and is never taken for an error of ours.
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
@@ -138,5 +140,5 @@ def _run(arguments: argparse.Namespace) -> int:
         traceback.print_exception(type(error), error, frames)
         return 1
     finally:
-        recording.finish(at_last_line=True)
+        recording.finish(failure, at_last_line=True)
     return 0

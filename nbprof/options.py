@@ -23,6 +23,7 @@ def _number(default: float | None, kind: type, metavar: str, help: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    memory: bool = _switch("record each allocation, to show which lines made the peak")
     shapes: bool = _switch("record the shapes and types of each operator's inputs")
     stack: bool = _switch("record every Python call, in libraries too (slow and large)")
     threads: bool = _switch("record the operators and lines of all threads")
@@ -47,6 +48,11 @@ class Options:
     force: bool = _switch("start at once, importing PyTorch and initialising CUDA if need be")
 
     def __post_init__(self) -> None:
+        if self.memory and self.threads:
+            raise OptionError(
+                "--memory cannot be combined with --threads: PyTorch records no allocations "
+                "while it traces all threads"
+            )
         if not isinstance(self.skip, int) or self.skip < 0:
             raise OptionError(f"skip must be a whole number, 0 or more, not {self.skip!r}")
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 1):
@@ -56,7 +62,7 @@ class Options:
 
     def flags_with_overhead(self) -> tuple[str, ...]:
         """The flags that are set and that change how much tracing slows the code."""
-        names = ("shapes", "stack", "threads", "no_lines")
+        names = ("memory", "shapes", "stack", "threads", "no_lines")
         return tuple(_flag(name) for name in names if getattr(self, name))
 
     @classmethod

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from nbprof.analysis.idle import Cause, Idle
 from nbprof.analysis.links import Links
+from nbprof.analysis.memory import MemoryHistory, bytes_by, of_interest
 from nbprof.analysis.trees import Forest, lookup, sum_by
 from nbprof.model.events import NONE, Ints
 from nbprof.model.trace import Trace
@@ -29,6 +31,9 @@ class LineRow:
     """GPU idle time that is blamed on this line."""
     idle_cause: str | None
     """The largest part of it."""
+    allocated_bytes: int | None
+    """On GPUs, or on the host if no GPU allocated. None unless allocations were recorded."""
+    live_at_peak_bytes: int | None
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,14 @@ def _idle_by_line(
     return by_cause.sum(axis=0).tolist(), causes
 
 
+def _memory_by_line(
+    memory: list[MemoryHistory], line_of_stack: Ints, size: int
+) -> tuple[list[Any], list[Any]]:
+    lines = [lookup(line_of_stack, history.stack) for history in memory]
+    allocated, at_peak = bytes_by(memory, lines, size)
+    return (allocated.tolist(), at_peak.tolist()) if memory else ([None] * size, [None] * size)
+
+
 class Attribution:
     """Charges each event's own time to the line, operator and module that it links to."""
 
@@ -101,7 +114,7 @@ class Attribution:
         self._cpu_ns = np.zeros(len(events), np.int64)
         self._cpu_ns[links.operators.rows] = links.operators.self_ns()
 
-    def lines(self, idle: Idle | None) -> list[LineRow]:
+    def lines(self, idle: Idle | None, memory: list[MemoryHistory]) -> list[LineRow]:
         """`idle` is None if no GPU worked."""
         log = self._trace.line_log
         if log is None:
@@ -121,6 +134,7 @@ class Attribution:
             by_line.own(backward_cpu_ns),
             by_line.own(backward_gpu_ns),
             *_idle_by_line(idle, stacks.line, len(log.lines)),
+            *_memory_by_line(of_interest(memory), stacks.line, len(log.lines)),
             strict=True,
         )
         return [

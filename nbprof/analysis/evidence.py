@@ -13,6 +13,7 @@ from nbprof.analysis.devices import covered
 from nbprof.analysis.host import Host
 from nbprof.analysis.idle import Idle
 from nbprof.analysis.links import Links
+from nbprof.analysis.memory import MemoryHistory
 from nbprof.analysis.steps import StepRow
 from nbprof.analysis.trees import lookup, sum_by
 from nbprof.analysis.usage import UsageRow
@@ -97,6 +98,7 @@ class Evidence:
     idle: Idle
     """When no device was working. For a profile of the CPU alone, all of the traced time."""
     usage: Sequence[UsageRow]
+    memory: list[MemoryHistory]
 
     @property
     def on_gpu(self) -> bool:

@@ -49,7 +49,7 @@ def link(trace: Trace) -> Links:
         launch=launch,
         operator=operator,
         module=_enclosing(modules, lane, time_ns),
-        stack=_stacks(trace.line_log, lane, time_ns),
+        stack=stacks_at(trace.line_log, lane, time_ns),
         forward=lookup(_forward_rows(events, operators), operator),
     )
 
@@ -76,7 +76,7 @@ def _enclosing(nesting: Nesting, lane: Ints, time_ns: Ints) -> Ints:
     return node
 
 
-def _stacks(log: LineLog | None, lane: Ints, time_ns: Ints) -> Ints:
+def stacks_at(log: LineLog | None, lane: Ints, time_ns: Ints) -> Ints:
     if log is None:
         return np.full(len(lane), NONE)
     runs = log.runs

@@ -6,7 +6,9 @@ import re
 
 import numpy as np
 
-from nbprof.model.events import Kind, Mask
+from nbprof.analysis.nesting import Nesting
+from nbprof.analysis.trees import lookup
+from nbprof.model.events import NONE, Ints, Kind, Mask
 from nbprof.model.trace import Trace
 
 
@@ -18,3 +20,12 @@ def named(trace: Trace, kind: Kind, pattern: re.Pattern[str]) -> Mask:
         matches[name] = pattern.search(trace.strings[name]) is not None
     selected: Mask = of_kind & matches[trace.events.name]
     return selected
+
+
+def written_operators(trace: Trace, operators: Nesting) -> Ints:
+    """For each operator, the name of the one that the user wrote: "aten::item", not its helper."""
+    is_aten = np.array([text.startswith("aten::") for text in trace.strings], np.int8)[
+        operators.name
+    ]
+    is_helper = (is_aten == 1) & (lookup(is_aten, operators.parent) == 1)
+    return operators.inherit(np.where(is_helper, NONE, operators.name))

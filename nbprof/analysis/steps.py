@@ -121,4 +121,5 @@ def _warmup_steps(elapsed_ns: Ints) -> int:
     """The leading steps that are much slower than the later half."""
     half = len(elapsed_ns) // 2
     is_slow = elapsed_ns[:half] > _SLOWER_THAN_STEADY * np.median(elapsed_ns[half:])
+    is_slow[:1] |= is_slow[1:2].any()  # The second step can be the one that tunes or records.
     return int(np.argmin(np.append(is_slow, False)))

@@ -12,6 +12,7 @@ from nbprof.analysis.evidence import Diagnosis, Evidence
 from nbprof.analysis.host import Host
 from nbprof.analysis.idle import Idle, blame_idle
 from nbprof.analysis.links import Links, link
+from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, memory_rows
 from nbprof.analysis.rules import find_all
 from nbprof.analysis.steps import StepRow, find_steps
 from nbprof.analysis.usage import UsageRow, usage_rows
@@ -27,6 +28,7 @@ _TABLES = (
     "lines",
     "steps",
     "device_usage",
+    "memory",
 )
 
 
@@ -43,6 +45,8 @@ class Summary:
     lines: list[LineRow]
     steps: list[StepRow]
     device_usage: list[UsageRow]
+    memory: list[MemoryRow]
+    memory_histories: list[MemoryHistory]
     idle: Idle
     """When no device was working. If `devices` is empty, that is all of the traced time."""
     idle_by_device: list[dict[str, int]]
@@ -96,7 +100,8 @@ def summarise(trace: Trace) -> Summary:
         idle_by_device = [
             blame_idle(trace, host, device == d.index, lost_launches) for d in devices
         ]
-    evidence = Evidence(trace, links, host, coverage, steps, idle, usage)
+    memory = memory_histories(trace, links)
+    evidence = Evidence(trace, links, host, coverage, steps, idle, usage, memory)
     return Summary(
         trace=trace,
         links=links,
@@ -106,9 +111,11 @@ def summarise(trace: Trace) -> Summary:
         operators=attribution.operators(),
         operators_by_shape=attribution.operators_by_shape(),
         modules=attribution.modules(),
-        lines=attribution.lines(idle if devices else None),
+        lines=attribution.lines(idle if devices else None, memory),
         steps=steps,
         device_usage=usage,
+        memory=memory_rows(trace, memory),
+        memory_histories=memory,
         idle=idle,
         idle_by_device=[each.by_cause() for each in idle_by_device],
         idle_ends_ns=trace.traced.total_ns - evidence.active.total_ns,

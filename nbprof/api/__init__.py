@@ -2,18 +2,21 @@
 
 from nbprof.api.comparison import Comparison, compare
 from nbprof.api.device_state import State, state
+from nbprof.api.holders import Memory, memory
 from nbprof.api.recording import last, profile
 from nbprof.api.result import Profile, load
 from nbprof.capture.marks import annotate, signpost, step
 
 __all__ = [
     "Comparison",
+    "Memory",
     "Profile",
     "State",
     "annotate",
     "compare",
     "last",
     "load",
+    "memory",
     "profile",
     "signpost",
     "state",

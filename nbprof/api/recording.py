@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, ParamSpec, TextIO, TypeVar, cast
 
 from nbprof.api.comparison import as_profile, compare
+from nbprof.api.holders import memory_at_failure
 from nbprof.api.result import Profile
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.capture.recorder import Recorder
@@ -54,8 +55,11 @@ class Recording:
         else:
             self.recorder = recorder
 
-    def finish(self, at_last_line: bool = False) -> None:
-        """Fill in `profile` and show it. An interrupt is delivered only after that."""
+    def finish(self, error: BaseException | None = None, at_last_line: bool = False) -> None:
+        """Fill in `profile` and show it. An interrupt is delivered only after that.
+
+        `error` is what ended the code, if anything did.
+        """
         global _newest
         recorder = self.recorder
         if recorder is None:
@@ -68,12 +72,12 @@ class Recording:
                 self.recorder = None
                 try:
                     self.profile._trace = recorder.stop(at_last_line)
-                except Exception as error:
-                    warn(f"could not process the recording: {error!r}")
-                    self._fill_with_wall_time(f"nbprof failed ({error!r})")
+                except Exception as fault:
+                    warn(f"could not process the recording: {fault!r}")
+                    self._fill_with_wall_time(f"nbprof failed ({fault!r})")
                 _newest = self.profile
                 if not self._options.quiet:
-                    self._show()
+                    self._show(error)
 
     def _fill_with_wall_time(self, reason: str) -> None:
         from nbprof.model.trace import Trace
@@ -81,13 +85,15 @@ class Recording:
         wall_ns = max(0, time.time_ns() - self._start_ns)
         self.profile._trace = Trace.untraced(self._start_ns, wall_ns, reason)
 
-    def _show(self) -> None:
+    def _show(self, error: BaseException | None) -> None:
         try:
+            if error is not None and (holders := memory_at_failure(error)):
+                self._display(holders)
             self._display(self.profile)
             if self._baseline:
                 self._display(compare(self._baseline, self.profile))
-        except Exception as error:
-            warn(f"could not show the report: {error!r}. The profile is in nbprof.last().")
+        except Exception as fault:
+            warn(f"could not show the report: {fault!r}. The profile is in nbprof.last().")
 
     def _display(self, result: object) -> None:
         if current_shell() is None:
@@ -116,12 +122,12 @@ class profile:
         self._recordings.append(recording)
         return recording.profile
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         if not self._recordings:
             raise RecordingError("this profile was not started, so it cannot be stopped")
         if recorder := self._recordings[-1].recorder:
             recorder.check_can_stop()
-        self._recordings.pop().finish()
+        self._recordings.pop().finish(error)
 
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

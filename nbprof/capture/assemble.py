@@ -12,6 +12,7 @@ from nbprof.capture.pytorch.session import Session
 from nbprof.capture.span_recorder import SpanRecorder
 from nbprof.capture.window import Window
 from nbprof.formats.kineto import read_kineto
+from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Compile, Signpost
@@ -68,6 +69,7 @@ def assemble(
         options=window.options.flags_with_overhead(),
         tf32_allowed=session.tf32_allowed if session else None,
         line_log=line_log,
+        allocations=_allocations(kineto, start_ns, end_ns),
         truncated=window.cut_reason is not None,
         untraced_reason=window.untraced_reason,
         gpu_unobserved=window.missed_gpu_work or (window.used_a_gpu and not saw_the_runtime),
@@ -96,6 +98,13 @@ def _read_export(session: Session | None) -> Trace:
         return Trace.untraced(0, 0, None)
     with session.export as export:
         return read_kineto(export)
+
+
+def _allocations(kineto: Trace, start_ns: int, end_ns: int) -> Allocations | None:
+    if kineto.allocations is None:
+        return None
+    time_ns = (kineto.allocations.time_ns + kineto.origin_ns).clip(start_ns, end_ns)
+    return replace(kineto.allocations, time_ns=time_ns - start_ns)
 
 
 def _traced_time(

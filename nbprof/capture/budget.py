@@ -16,6 +16,7 @@ from nbprof.options import Options
 
 _EVENT_BYTES = 1500
 _SHAPES_BYTES = 1600
+_ALLOCATIONS_BYTES = 700
 _LAUNCH_BYTES = 1500
 """A launch and its kernel."""
 _LAUNCHES_PER_OPERATOR = 0.4
@@ -38,6 +39,7 @@ class Budget:
         self._first_operator = count_operators() if count_operators else 0
         self._operator_bytes = (
             _EVENT_BYTES
+            + options.memory * _ALLOCATIONS_BYTES
             + options.shapes * _SHAPES_BYTES
             + on_gpu * _LAUNCHES_PER_OPERATOR * _LAUNCH_BYTES
         )

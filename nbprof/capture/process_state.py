@@ -52,7 +52,10 @@ def _with_allocator(device: Device, allocator: Mapping[int, AllocatorCounters] |
     if allocator is None:
         return device
     return dataclasses.replace(
-        device, allocated_bytes=counters.allocated_bytes, reserved_bytes=counters.reserved_bytes
+        device,
+        allocated_bytes=counters.allocated_bytes,
+        reserved_bytes=counters.reserved_bytes,
+        record_allocated_bytes=counters.peak_allocated_bytes,
     )
 
 

@@ -83,6 +83,8 @@ class Device:
     """In this process's tensors, by PyTorch's allocator."""
     reserved_bytes: int | None = None
     """Held by that allocator, in use or cached."""
+    record_allocated_bytes: int | None = None
+    """Its peak since the process began, or since the user last reset that."""
     context_is_stray: bool = False
     """Whether it has a context, but no sign of a tensor or of any work."""
     unavailable: Mapping[str, str] = field(default_factory=dict)

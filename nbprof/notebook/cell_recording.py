@@ -29,14 +29,14 @@ class CellRecording:
         shell.events.register(self._event, self._after_cell)
         self._recording.start(caller=None)
 
-    def finish(self) -> None:
+    def finish(self, error: BaseException | None = None) -> None:
         if self._recording.recorder:
             self._recording.recorder.check_can_stop()
         self.is_finished, self._cell = True, None
         self._shell.events.unregister(self._event, self._after_cell)
         if self._variable:
             self._shell.user_ns[self._variable] = self._recording.profile
-        self._recording.finish(at_last_line=True)
+        self._recording.finish(error, at_last_line=True)
 
     def _after_cell(self, result: Any = None) -> None:
         if self.is_finished or threading.current_thread() is not self._thread:
@@ -44,7 +44,7 @@ class CellRecording:
         if not _is_end_of(self._cell, result):
             return
         try:
-            self.finish()
+            self.finish(result.error_in_exec if result else None)
             if self._reruns and result is not None and result.success:
                 self._compare_with_last_run(self._reruns, result.info)
         except KeyboardInterrupt as interrupt:

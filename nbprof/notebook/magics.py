@@ -138,7 +138,7 @@ class ProfilingMagics(Magics):
         finally:
             if variable:
                 self.shell.user_ns[variable] = recording.profile
-            recording.finish()
+            recording.finish(sys.exception())
 
     def _start_trace(self, options: Options) -> None:
         from nbprof.api.recording import Recording

@@ -1,4 +1,4 @@
-"""The magics that look at the process and change nothing."""
+"""The magics that look at the process as it is now."""
 
 from __future__ import annotations
 
@@ -28,6 +28,25 @@ class StateMagics(Magics):
         if line.partition("#")[0].strip():
             raise UsageError("%gpustate takes no arguments")
         display(nbprof.state())
+
+    @line_magic
+    @no_var_expand
+    def gpumemory(self, line: str) -> None:
+        """%gpumemory [--cpu] [--release]
+
+        Show who holds device memory. The data is nbprof.memory().
+
+        --cpu      list host tensors too
+        --release  first drop the stored tracebacks and outputs that hold tensors, collect
+                   garbage and empty PyTorch's cache; your variables are never touched
+        """
+        from nbprof.api.holders import memory, memory_after_release
+
+        flags = set(line.partition("#")[0].split())
+        if unknown := flags - {"--cpu", "--release"}:
+            raise UsageError(f"%gpumemory takes --cpu and --release, not {' '.join(unknown)}")
+        look = memory_after_release if "--release" in flags else memory
+        display(look(cpu="--cpu" in flags))
 
     def close(self) -> None:
         from nbprof.gpu.monitor import shared_monitor

@@ -11,10 +11,7 @@ from nbprof.model.state import Device, Snapshot
 from nbprof.units import percent, size
 from nbprof.views.state import UNKNOWN, by_whom, known
 
-_COLUMNS = (
-    *("device", "context", "tensors", "PyTorch reserved"),
-    *("device memory", "its peak", "energy", "throttled"),
-)
+_COLUMNS = ("device", "context", "device memory", "its peak", "energy", "throttled")
 
 
 @dataclass(frozen=True)
@@ -74,16 +71,9 @@ def _row(before: Device, after: Device, usage: UsageRow | None) -> tuple[str, ..
     return (
         after.label + " (guess)" * after.cuda_index_is_guess,
         change(lambda device: "active" if device.primary_context else "none"),
-        change(lambda device: _held(device, device.allocated_bytes)),
-        change(lambda device: _held(device, device.reserved_bytes)),
         change(lambda device: known(device.memory_used_bytes, size)),
         *sampled,
     )
-
-
-def _held(device: Device, size_bytes: int | None) -> str:
-    """With no context, this process can hold nothing there."""
-    return known(size_bytes if device.primary_context else 0, size)
 
 
 def _not_throttled(usage: UsageRow, device: Device) -> str:

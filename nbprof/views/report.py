@@ -9,6 +9,7 @@ from nbprof.units import counted, duration
 from nbprof.views.device_changes import DeviceChanges, device_changes
 from nbprof.views.findings import FindingView, compiles_table, finding_views, steps_sentence
 from nbprof.views.headline import all_clear, headline
+from nbprof.views.memory import memory_sentences, peak_table
 from nbprof.views.overview import Overview, build_overview
 from nbprof.views.rankings import ranking_tables
 from nbprof.views.source_table import source_table
@@ -27,6 +28,7 @@ class Report:
     all_clear: str | None
     time_bar: tuple[Segment, ...]
     steps: str | None
+    memory: tuple[str, ...]
     overview: Overview | None
     source: Table | None
     more_source: Table | None
@@ -51,6 +53,9 @@ def build_report(summary: Summary) -> Report:
             "first launch and after the last activity."
         )
     found = " ".join(diagnosis.message for diagnosis in summary.diagnoses)
+    tables = [*ranking_tables(summary), compiles_table(summary)]
+    # Someone who asked for allocations wants them first. In a file they may be incidental.
+    tables.insert(0 if summary.trace.options else len(tables), peak_table(summary))
     return Report(
         headline=headline(summary),
         warnings=tuple(n.text for n in summary.notes if n.warning and n.text not in found),
@@ -61,7 +66,8 @@ def build_report(summary: Summary) -> Report:
         overview=build_overview(summary),
         source=source,
         more_source=source_table(summary, "More lines", _LINES_FOLDED) if is_cut else None,
-        rankings=(*ranking_tables(summary), *filter(None, [compiles_table(summary)])),
+        memory=memory_sentences(summary),
+        rankings=tuple(filter(None, tables)),
         devices=device_changes(summary),
         footnotes=tuple(footnotes),
     )

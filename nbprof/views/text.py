@@ -26,6 +26,7 @@ def render_text(report: Report) -> str:
     split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
     overview = _overview(report.overview) if report.overview else ()
     blocks.append([*overview, *wrapped(split, ""), *wrapped(report.steps or "", "")])
+    blocks.append([line for sentence in report.memory for line in wrapped(sentence, "")])
     if report.source:
         blocks.append(table_lines(report.source, len(report.source.rows)))
     blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]

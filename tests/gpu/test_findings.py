@@ -70,7 +70,8 @@ CASES = [
     (
         "step-jitter",
         5000,
-        "for i in range(40):\n    x.sin().sum().item(); nbprof.step()\n    time.sleep(0.2 * (i % 10 == 5))",
+        "for i in range(40):\n    x.sin().sum().item(); nbprof.step()\n"
+        "    time.sleep(0.2 * (i % 10 == 5))",
         "    pass",
         0.8,
     ),

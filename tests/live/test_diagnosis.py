@@ -109,10 +109,10 @@ def test_signposts_reach_the_profile_and_the_logger(kernel):
         """
     )
     kernel.run(
-        "%%gpuprofile\nnbprof.signpost('mine', 'epoch', {'n': 1, 'loss': x, 'odd': (float('nan'),)})"
+        "%%gpuprofile\nnbprof.signpost('mine', 'epoch', {'n': 1, 'loss': x, 'odd': (1e999,)})"
     )
     (signpost,) = kernel.profile()["signposts"]
-    assert signpost["parameters"] == {"n": 1, "loss": "<Tensor>", "odd": ["nan"]}
+    assert signpost["parameters"] == {"n": 1, "loss": "<Tensor>", "odd": ["inf"]}
     assert kernel.value("heard") == [["mine", "outside"], ["mine", "epoch"]]
     kernel.run("logging.getLogger('nbprof.signpost').removeHandler(handler)")
 

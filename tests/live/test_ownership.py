@@ -119,7 +119,7 @@ def test_a_recording_whose_thread_has_ended_can_be_cleared(new_kernel):
         import threading, torch
         block = nbprof.profile()
         starter = threading.Thread(target=block.__enter__); starter.start(); starter.join()
-        block.__exit__()
+        block.__exit__(None, None, None)
         """
     )
     assert "ended without stopping it" in reply.text

@@ -33,7 +33,7 @@ def test_dataloader():
     faulty = loop(step(lambda _: 4000))
     assert_leads(faulty, "dataloader", STEPS * 4000)
     assert str(faulty).startswith(
-        "The GPU was idle 44% of the time. 43% is waiting for the DataLoader"
+        "The GPU was idle 43% of the time. 43% is waiting for the DataLoader"
     )
     assert rules(loop(step(lambda index: 90_000 if index == 0 else 20, workers=True))) == []
     assert rules(loop(lambda job, _: (job.load(4000), job.run(5000)))) == []  # Hidden by the queue.

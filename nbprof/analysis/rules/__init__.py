@@ -11,6 +11,8 @@ from nbprof.analysis.rules import (
     dataloader,
     fp32_matmul,
     launch_bound,
+    memory_growth,
+    memory_pressure,
     pageable_copy,
     python_bound,
     recompile,
@@ -25,7 +27,8 @@ from nbprof.analysis.rules import (
 # Of two findings with the same time at stake, the earlier and more specific comes first.
 _RULES = (
     *(dataloader, recompile, pageable_copy, sync, allocator_churn, slow_optimizer, throttling),
-    *(unfused_attention, fp32_matmul, step_jitter, python_bound, launch_bound, stray_context),
+    *(unfused_attention, fp32_matmul, step_jitter, python_bound, launch_bound),
+    *(memory_pressure, memory_growth, stray_context),
 )
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from nbprof.analysis.evidence import Diagnosis, Evidence
+from nbprof.analysis.names import written_operators
 from nbprof.analysis.rules.pageable_copy import waits_for_bulk_copies
 from nbprof.analysis.rules.wording import share_of_time
 from nbprof.analysis.trees import lookup, sum_by
@@ -37,11 +38,8 @@ def check(evidence: Evidence) -> Diagnosis | None:
 
 def _costliest_call(evidence: Evidence, pieces: Mask) -> str:
     """The outermost operator, which is the one that the user wrote, or else the runtime call."""
-    trace, operators, wait = evidence.trace, evidence.links.operators, evidence.idle.wait[pieces]
-    is_aten = np.array([text.startswith("aten::") for text in trace.strings], bool)[operators.name]
-    is_outermost = is_aten & (lookup(is_aten.astype(np.int8), operators.parent) != 1)
-    outermost = operators.inherit(np.where(is_outermost, operators.name, NONE))
-    name = lookup(outermost, evidence.links.operator[wait])
+    trace, links, wait = evidence.trace, evidence.links, evidence.idle.wait[pieces]
+    name = lookup(written_operators(trace, links.operators), links.operator[wait])
     name = np.where(name == NONE, trace.events.name[wait], name)
     by_name = sum_by(name, evidence.idle.duration_ns[pieces], len(trace.strings))
     return trace.strings[by_name.argmax()]

@@ -7,7 +7,7 @@ import functools
 import gc
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from types import FrameType
 from typing import Any
 
@@ -186,3 +186,33 @@ def tf32_is_allowed(torch: Any) -> bool | None:
     with suppress(AttributeError, RuntimeError):
         return bool(matmul.allow_tf32)
     return None
+
+
+def tensor_base(torch: Any) -> Any:
+    """The C class, whose methods no subclass has replaced."""
+    return getattr(torch._C, "TensorBase", torch.Tensor)
+
+
+def overrides_disabled(torch: Any) -> AbstractContextManager[Any]:
+    """Without it, a subclass's `__torch_function__` would see our questions."""
+    disable: Callable[[], AbstractContextManager[Any]]
+    disable = getattr(torch._C, "DisableTorchFunction", nullcontext)
+    return disable()
+
+
+def is_wrapper(torch: Any, tensor: object) -> bool:
+    """Whether it is implemented in Python, as DTensor is. Its memory is in its attributes."""
+    if type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter:
+        return False
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
+
+
+def dense_parts(torch: Any, base: Any, tensor: object) -> list[Any]:
+    layout = base.layout.__get__(tensor)
+    if layout is torch.sparse_coo:
+        return [base._indices(tensor), base._values(tensor)]
+    if layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [base.crow_indices(tensor), base.col_indices(tensor), base.values(tensor)]
+    if layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [base.ccol_indices(tensor), base.row_indices(tensor), base.values(tensor)]
+    return [tensor]

@@ -61,6 +61,7 @@ class Session:
                 use_kineto=True,
                 use_device="cuda" if self.on_gpu else None,
                 record_shapes=self._options.shapes,
+                profile_memory=self._options.memory,
                 with_stack=self._options.stack,
                 experimental_config=self._config(),
             )

@@ -1,0 +1,169 @@
+"""How much memory was allocated over time, and who had allocated what was live at the peak."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbprof.analysis.links import Links, stacks_at
+from nbprof.analysis.names import written_operators
+from nbprof.analysis.trees import lookup, sum_by
+from nbprof.model.allocations import Allocations
+from nbprof.model.events import NONE, Ints, Mask
+from nbprof.model.state import Device
+from nbprof.model.trace import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryHistory:
+    """One device's allocator events, with one entry of each array for each."""
+
+    device: int
+    """NONE for the host."""
+    time_ns: Ints
+    size_bytes: Ints
+    allocated_bytes: Ints
+    """After the event."""
+    freed_by: Ints | None
+    """For an allocation, the event that released it, or the number of events if none did.
+
+    None if the trace has no addresses to match them by.
+    """
+    stack: Ints
+    operator: Ints
+    """The name of the outermost operator, as an index into the trace's strings."""
+
+    @property
+    def label(self) -> str:
+        return "cpu" if self.device == NONE else f"cuda:{self.device}"
+
+    @property
+    def peak(self) -> int:
+        return int(self.allocated_bytes.argmax())
+
+    def live_after(self, event: int) -> Mask:
+        """Which allocations had been made and not released by then."""
+        if self.freed_by is None:
+            return np.zeros(len(self.time_ns), bool)
+        made: Mask = (self.size_bytes > 0) & (np.arange(len(self.time_ns)) <= event)
+        return made & (self.freed_by > event)
+
+
+@dataclass(frozen=True)
+class MemoryRow:
+    """PyTorch's allocator on one device. A figure that cannot be known is None."""
+
+    device: str
+    peak_allocated_bytes: int | None
+    peak_ns: int | None = None
+    from_before_trace_bytes: int | None = None
+    """The part of the peak that was allocated before tracing began."""
+    allocated_before_bytes: int | None = None
+    allocated_after_bytes: int | None = None
+    reserved_before_bytes: int | None = None
+    reserved_after_bytes: int | None = None
+
+
+def memory_histories(trace: Trace, links: Links) -> list[MemoryHistory]:
+    """GPUs first."""
+    events = trace.allocations
+    if events is None:
+        return []
+    devices = sorted(np.unique(events.device).tolist(), key=lambda device: (device == NONE, device))
+    return [_history(trace, links, events.take(events.device == device)) for device in devices]
+
+
+def of_interest(histories: list[MemoryHistory]) -> list[MemoryHistory]:
+    """The GPUs', or the host's if no GPU allocated."""
+    return [history for history in histories if history.device != NONE] or histories
+
+
+def bytes_by(histories: list[MemoryHistory], groups: list[Ints], size: int) -> tuple[Ints, Ints]:
+    """For each group: the bytes allocated, and those live at their device's peak."""
+    allocated, at_peak = np.zeros((2, size), np.int64)
+    for history, group in zip(histories, groups, strict=True):
+        allocated += sum_by(group, history.size_bytes.clip(0), size)
+        at_peak += sum_by(group, history.size_bytes * history.live_after(history.peak), size)
+    return allocated, at_peak
+
+
+def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]:
+    rows = {row.device: row for row in _from_counters(trace)}
+    for history in histories:
+        peak, counted = history.peak, rows.get(history.label)
+        first_bytes = int(history.allocated_bytes[0] - history.size_bytes[0])
+        peak_bytes = int(history.allocated_bytes[peak])
+        ours = int(history.size_bytes[history.live_after(peak)].sum())
+        is_host_alone = history.device == NONE and trace.options is not None
+        rows[history.label] = MemoryRow(
+            device=history.label,
+            peak_allocated_bytes=peak_bytes,
+            peak_ns=int(history.time_ns[peak]),
+            from_before_trace_bytes=None
+            if history.freed_by is None or is_host_alone
+            else peak_bytes - ours,
+            allocated_before_bytes=counted.allocated_before_bytes if counted else first_bytes,
+            allocated_after_bytes=counted.allocated_after_bytes
+            if counted
+            else int(history.allocated_bytes[-1]),
+            reserved_before_bytes=counted.reserved_before_bytes if counted else None,
+            reserved_after_bytes=counted.reserved_after_bytes if counted else None,
+        )
+    return list(rows.values())
+
+
+def _from_counters(trace: Trace) -> list[MemoryRow]:
+    """With no events, the peak is known only if it beat the process's record, which is the user's."""
+    if trace.state_before is None or trace.state_after is None:
+        return []
+    earlier = {d.cuda_index: d for d in trace.state_before.devices if d.primary_context}
+    rows = []
+    for after in trace.state_after.devices:
+        before = earlier.get(after.cuda_index, Device(allocated_bytes=0, reserved_bytes=0))
+        record = after.record_allocated_bytes
+        if record:
+            is_ours = record > (before.record_allocated_bytes or 0)
+            is_known = is_ours or record in (before.allocated_bytes, after.allocated_bytes)
+            rows.append(
+                MemoryRow(
+                    device=after.label,
+                    peak_allocated_bytes=record if is_known else None,
+                    allocated_before_bytes=before.allocated_bytes or 0,
+                    allocated_after_bytes=after.allocated_bytes,
+                    reserved_before_bytes=before.reserved_bytes or 0,
+                    reserved_after_bytes=after.reserved_bytes,
+                )
+            )
+    return rows
+
+
+def _history(trace: Trace, links: Links, events: Allocations) -> MemoryHistory:
+    device, count = int(events.device[0]), len(events)
+    freed_by, changes = None, events.size_bytes
+    if (events.address != NONE).all():
+        order = np.argsort(events.address, kind="stable")
+        made, then = order[:-1], order[1:]
+        pairs = (
+            (events.address[made] == events.address[then])
+            & (changes[made] > 0)
+            & (changes[then] < 0)
+        )
+        freed_by = np.full(count, count)
+        freed_by[made[pairs]] = then[pairs]
+        changes = changes.clip(0)
+        changes[then[pairs]] = events.size_bytes[then[pairs]]
+    # The host's total counts only what traces have seen, with leftovers from earlier ones.
+    has_totals = (events.allocated_bytes != NONE).all() and (
+        device != NONE or trace.options is None
+    )
+    operator = links.operators.innermost(events.lane, events.time_ns)
+    return MemoryHistory(
+        device=device,
+        time_ns=events.time_ns,
+        size_bytes=events.size_bytes,
+        allocated_bytes=events.allocated_bytes if has_totals else np.cumsum(changes),
+        freed_by=freed_by,
+        stack=stacks_at(trace.line_log, events.lane, events.time_ns),
+        operator=lookup(written_operators(trace, links.operators), operator),
+    )

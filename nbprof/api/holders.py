@@ -1,0 +1,63 @@
+"""Who holds memory now."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbprof.model.holders import Holder, Inventory, OutOfMemory, Release
+from nbprof.model.plain import plain
+
+
+class Memory:
+    """The holders of memory at one moment. Display or print it for the report."""
+
+    def __init__(self, inventory: Inventory, occasion: Release | OutOfMemory | None = None) -> None:
+        self._inventory, self._occasion = inventory, occasion
+
+    @property
+    def holders(self) -> tuple[Holder, ...]:
+        """Largest first. Each storage is counted once."""
+        return self._inventory.holders
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain data that `json.dumps` accepts."""
+        figures: dict[str, Any] = plain(self._inventory)
+        return figures
+
+    def __str__(self) -> str:
+        from nbprof.views.holders import render_holders_text
+
+        return render_holders_text(self._inventory, self._occasion)
+
+    def __repr__(self) -> str:
+        return f"<nbprof.Memory: {len(self.holders)} holders>"
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
+    def _repr_html_(self) -> str:
+        from nbprof.views.holders import render_holders_html
+
+        return render_holders_html(self._inventory, self._occasion)
+
+
+def memory(cpu: bool = False) -> Memory:
+    """Who holds device memory, and with `cpu` host tensors too. It frees and keeps nothing."""
+    from nbprof.capture.holders.inventory import take_inventory
+
+    return Memory(take_inventory(cpu))
+
+
+def memory_after_release(cpu: bool) -> Memory:
+    from nbprof.capture.holders.inventory import release, take_inventory
+
+    released = release(cpu)
+    return Memory(take_inventory(cpu), released)
+
+
+def memory_at_failure(error: BaseException | None) -> Memory | None:
+    """None unless the error is that memory ran out."""
+    from nbprof.capture.holders.inventory import as_out_of_memory, take_inventory
+
+    failure = as_out_of_memory(error)
+    return failure and Memory(take_inventory("CPUAllocator" in str(error), error), failure)
