@@ -14,6 +14,7 @@ import traceback
 from collections.abc import Sequence
 
 import nbprof
+from nbprof.api.files import check_destination
 from nbprof.api.recording import Recording
 from nbprof.errors import Error, OptionError, warn
 from nbprof.options import Options, Parser, add_options
@@ -49,6 +50,11 @@ def _parser() -> Parser:
     summary.add_argument("file", metavar="FILE")
     summary.add_argument("--json", action="store_true", help="print all the figures as JSON")
     summary.set_defaults(command=_summary)
+
+    convert = commands.add_parser("convert", help="save a trace in another format")
+    convert.add_argument("file", metavar="FILE")
+    convert.add_argument("out", metavar="OUT", help="its suffix picks the format")
+    convert.set_defaults(command=_convert)
 
     run = commands.add_parser("run", help="run a Python script and print its report")
     add_options(run)
@@ -117,6 +123,15 @@ def _doctor(_arguments: argparse.Namespace) -> int:
             print(textwrap.indent(textwrap.fill(check.advice, 95), " " * 5))
     print(f"\n{examination.verdict}")
     return int(has_failed)
+
+
+def _convert(arguments: argparse.Namespace) -> int:
+    destination = check_destination(arguments.out)
+    profile = nbprof.load(arguments.file)
+    if destination.exists() and destination.samefile(os.path.expanduser(arguments.file)):
+        raise OptionError(f"cannot convert {arguments.file} onto itself")
+    profile.save(destination)
+    return 0
 
 
 def _run(arguments: argparse.Namespace) -> int:

@@ -15,6 +15,10 @@ class FormatError(Error):
     """A file cannot be read as a trace."""
 
 
+class SaveError(Error):
+    """A profile cannot be written to the path."""
+
+
 class RecordingError(Error):
     """The request does not fit the state of the recording."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -36,6 +37,10 @@ class Options:
         "MB",
         f"stop tracing before it needs about this much memory (default {DEFAULT_LIMIT_MB}; "
         "inf for no limit)",
+    )
+    save: str | os.PathLike[str] | None = field(
+        default=None,
+        metadata={"type": str, "metavar": "PATH", "help": "save the profile; the suffix picks how"},
     )
     against: Any = field(
         default=None,

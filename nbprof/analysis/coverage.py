@@ -48,6 +48,14 @@ class Coverage:
         return (Note(causes, warning=True),) if causes else ()
 
 
+class _ExplainedCoverage(Coverage):
+    """The trace's own notes give the cause, so a list of likely ones would mislead."""
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        return ()
+
+
 def sort_launches(trace: Trace) -> tuple[Mask, Mask]:
     """The launches that have a record from the device, and those that should have but do not."""
     events = trace.events
@@ -70,7 +78,8 @@ def check_coverage(trace: Trace, links: Links) -> Coverage:
         status = "complete"
     else:
         status = "missing" if trace.gpu_unobserved else "none"
-    return Coverage(status, found + lost, lost, int((on_device & (links.launch == NONE)).sum()))
+    coverage = _ExplainedCoverage if trace.gpu_gap_explained else Coverage
+    return coverage(status, found + lost, lost, int((on_device & (links.launch == NONE)).sum()))
 
 
 def _during_capture(trace: Trace) -> Mask:

@@ -14,11 +14,13 @@ from nbprof.model.trace import Trace
 
 def named(trace: Trace, kind: Kind, pattern: re.Pattern[str]) -> Mask:
     """Which events are of this kind and have the pattern in their name."""
-    of_kind = trace.events.kind == kind
+    rows = trace.events.rows(kind)
+    names = trace.events.name[rows].astype(np.intp)
     matches = np.zeros(len(trace.strings), bool)
-    for name in np.flatnonzero(np.bincount(trace.events.name[of_kind])):
+    for name in np.flatnonzero(np.bincount(names)):
         matches[name] = pattern.search(trace.strings[name]) is not None
-    selected: Mask = of_kind & matches[trace.events.name]
+    selected = np.zeros(len(trace.events), bool)
+    selected[rows[matches[names]]] = True
     return selected
 
 

@@ -61,9 +61,15 @@ def latest_started(span_lane: Ints, span_start_ns: Ints, lane: Ints, time_ns: In
     The spans must be ordered by lane and then by start.
     """
     found = np.full(len(lane), NONE)
-    for one_lane in np.flatnonzero(np.bincount(span_lane)):
-        first, stop = np.searchsorted(span_lane, [one_lane, one_lane + 1])
-        asked = np.flatnonzero(lane == one_lane)
+    if not len(span_lane):
+        return found
+    # Grouped once, since a scan for each lane would be quadratic with thousands of threads.
+    rows = np.flatnonzero(lane != NONE)
+    rows = rows[np.argsort(lane[rows], kind="stable")]
+    lanes = np.flatnonzero(np.bincount(span_lane))
+    bounds = [np.searchsorted(each, [lanes, lanes + 1]).T for each in (span_lane, lane[rows])]
+    for (first, stop), (first_asked, stop_asked) in zip(*bounds, strict=True):
+        asked = rows[first_asked:stop_asked]
         started = np.searchsorted(span_start_ns[first:stop], time_ns[asked], "right")
         found[asked] = np.where(started > 0, first + started - 1, NONE)
     return found

@@ -53,13 +53,22 @@ class Forest:
 
     def outermost(self, group: Ints) -> Mask:
         """Which nodes have no ancestor in their own group. Only these count under recursion."""
+        # In depth-first order a subtree is a range. A node repeats its group if it lies within
+        # the range of an earlier member. Walking up instead would be quadratic in the depth.
+        size = self.subtree_sums(np.ones(len(group), np.int64))
+        first = self._depth_first_positions(size) + group.astype(np.int64) * len(group)
+        order = np.argsort(first)
+        reached = np.maximum.accumulate((first + size)[order])
         outermost = np.ones(len(group), bool)
-        nodes = np.flatnonzero(self.parent != NONE)
-        ancestors = self.parent[nodes]
-        while len(nodes):
-            repeats = group[ancestors] == group[nodes]
-            outermost[nodes[repeats]] = False
-            ancestors = self.parent[ancestors]
-            undecided = ~repeats & (ancestors != NONE)
-            nodes, ancestors = nodes[undecided], ancestors[undecided]
+        outermost[order[1:]] = first[order[1:]] >= reached[:-1]
         return outermost
+
+    def _depth_first_positions(self, size: Ints) -> Ints:
+        by_parent = np.argsort(self.parent, kind="stable")
+        before = np.cumsum(size[by_parent]) - size[by_parent]
+        is_eldest = np.diff(self.parent[by_parent], prepend=NONE - 1) != 0
+        position = np.empty(len(size), np.int64)
+        position[by_parent] = before - np.maximum.accumulate(np.where(is_eldest, before, 0))
+        for nodes in self.levels[1:]:
+            position[nodes] += position[self.parent[nodes]] + 1
+        return position

@@ -11,6 +11,7 @@ from types import FrameType
 from typing import Any, ParamSpec, TextIO, TypeVar, cast
 
 from nbprof.api.comparison import as_profile, compare
+from nbprof.api.files import check_destination, save_or_rescue
 from nbprof.api.holders import memory_at_failure
 from nbprof.api.result import Profile
 from nbprof.capture.interrupts import interrupts_held
@@ -37,6 +38,7 @@ class Recording:
 
     def __init__(self, options: Options, terminal: TextIO | None = None) -> None:
         """Outside IPython the report goes to `terminal`, which by default is stderr."""
+        self._destination = None if options.save is None else check_destination(options.save)
         self.profile = Profile()
         self.recorder: Recorder | None = None
         self._options = options
@@ -64,6 +66,8 @@ class Recording:
         recorder = self.recorder
         if recorder is None:
             self._fill_with_wall_time(self._refusal)
+            if self._destination:
+                warn(f"nothing was recorded, so {self._options.save} was not written.")
         elif recorder.was_inherited:
             self._fill_with_wall_time("the recording stayed with the parent of this forked process")
         else:
@@ -78,6 +82,8 @@ class Recording:
                 _newest = self.profile
                 if not self._options.quiet:
                     self._show(error)
+                if self._destination:
+                    save_or_rescue(self.profile, self._destination)
 
     def _fill_with_wall_time(self, reason: str) -> None:
         from nbprof.model.trace import Trace

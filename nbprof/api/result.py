@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nbprof.api import files
 from nbprof.errors import RecordingError
 
 if TYPE_CHECKING:
@@ -70,6 +70,10 @@ class Profile:
         """All the figures, as plain data that `json.dumps` accepts."""
         return self._summary.to_dict()
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file, by suffix: `.nbprof`, or `.json` or `.json.gz` for Perfetto."""
+        files.save(self, path)
+
     def __str__(self) -> str:
         from nbprof.views.text import render_text
 
@@ -89,13 +93,17 @@ class Profile:
     def __reduce__(self) -> tuple[type[Profile], tuple[Trace | None]]:
         return Profile, (self._trace,)
 
-    @cached_property
-    def _summary(self) -> Summary:
+    @property
+    def _finished_trace(self) -> Trace:
         if self._trace is None:
             raise RecordingError("this profile has no result until its recording has finished")
+        return self._trace
+
+    @cached_property
+    def _summary(self) -> Summary:
         from nbprof.analysis.summary import summarise
 
-        return summarise(self._trace)
+        return summarise(self._finished_trace)
 
     @cached_property
     def _report(self) -> Report:
@@ -110,7 +118,5 @@ class Profile:
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
-    """Read a trace that PyTorch's profiler saved, plain or gzipped."""
-    from nbprof.formats.files import read_file
-
-    return Profile(read_file(Path(path).expanduser()))
+    """Read a trace in any known format, plain or gzipped, or the newest one in a log folder."""
+    return Profile(files.read_trace(path))

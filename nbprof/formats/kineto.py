@@ -3,209 +3,141 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable
-from typing import IO, Any, TypeVar
+from collections.abc import Iterable
+from typing import IO, Any
 
 import msgspec
 import numpy as np
-from msgspec import Raw
 
 from nbprof.errors import FormatError
-from nbprof.formats.microseconds import INVALID, to_nanoseconds
-from nbprof.formats.trace_events import TraceEventReader
-from nbprof.model.allocations import Allocations
-from nbprof.model.events import NONE, Events, Ints, Kind, Lane
-from nbprof.model.intervals import Intervals
-from nbprof.model.notes import Note
+from nbprof.formats import embedding
+from nbprof.formats.builder import TraceBuilder, spans
+from nbprof.formats.columns import GrowingTable, Memo, integers, whole_number
+from nbprof.formats.content import blocks_of
+from nbprof.formats.kineto_events import KINDS, MODULE_PREFIX, NO_ARGS, Args, Event
+from nbprof.formats.kineto_memory import AllocationReader
+from nbprof.formats.source_view import CallStacks, with_source_view
+from nbprof.formats.trace_events import ABSENT, TraceEventReader
+from nbprof.model.events import NONE, Events, Ints, Kind, Mask
 from nbprof.model.trace import Trace
 
-Key = TypeVar("Key", bound=Hashable)
-
-# Spellings changed one at a time, so one file can mix old and new.
-_KINDS = {
-    "cpu_op": Kind.OPERATOR,
-    "operator": Kind.OPERATOR,
-    "user_annotation": Kind.ANNOTATION,
-    "python_function": Kind.PYTHON,
-    "cuda_runtime": Kind.RUNTIME,
-    "cuda_driver": Kind.RUNTIME,
-    "runtime": Kind.RUNTIME,
-    "kernel": Kind.KERNEL,
-    "gpu_memcpy": Kind.MEMCPY,
-    "memcpy": Kind.MEMCPY,
-    "gpu_memset": Kind.MEMSET,
-    "memset": Kind.MEMSET,
-    # The span of the recording itself, and copies of host annotations on the GPU's rows.
-    "trace": NONE,
-    "gpu_user_annotation": NONE,
-}
 _COUNTER_CATEGORY = "cuda_profiler_range"
-_MODULE_PREFIX = "nn.Module: "
-_ALLOCATION = "[memory]"
-_ABSENT = Raw(b"null")
-
-
-class _Args(msgspec.Struct, gc=False):
-    # Typed loosely: the same key holds a number in one category and text in another.
-    correlation: Any = NONE
-    device: Any = None
-    stream: Any = None
-    size_bytes: Any = msgspec.field(default=NONE, name="bytes")
-    sequence: Any = msgspec.field(default=NONE, name="Sequence number")
-    forward_thread: Any = msgspec.field(default=NONE, name="Fwd thread id")
-    dims: Raw = msgspec.field(default=_ABSENT, name="Input Dims")
-    dims_2020: Raw = msgspec.field(default=_ABSENT, name="Input dims")
-    types: Raw = msgspec.field(default=_ABSENT, name="Input type")
-    change_bytes: Any = msgspec.field(default=None, name="Bytes")
-    device_type: Any = msgspec.field(default=0, name="Device Type")
-    device_id: Any = msgspec.field(default=NONE, name="Device Id")
-    address: Any = msgspec.field(default=NONE, name="Addr")
-    allocated_bytes: Any = msgspec.field(default=NONE, name="Total Allocated")
-    reserved_bytes: Any = msgspec.field(default=NONE, name="Total Reserved")
-
-
-class _Event(msgspec.Struct, gc=False):
-    ph: str = ""
-    cat: str = ""
-    name: str = ""
-    pid: int | str = ""
-    tid: int | str = ""
-    ts: Raw = _ABSENT
-    dur: Raw = _ABSENT
-    args: _Args | None = None
-
-
-_NO_ARGS = _Args()
+_VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
 
 
 def read_kineto(stream: IO[bytes]) -> Trace:
-    reader = TraceEventReader(stream, _Event)
-    builder = _ColumnBuilder()
-    events = Events.concatenate([builder.convert(batch) for batch in reader])
-    categories = {category.lower() for category in builder.kinds}
-    if categories.isdisjoint(_KINDS) and "schemaVersion" not in reader.metadata:
-        raise FormatError("it has no events from PyTorch's profiler (Kineto)")
-
-    strings = tuple(builder.strings)
-    events = _recognise_modules(events, strings)
-    events, unstamped = _drop_unstamped_device_work(events)
-    start_ns, end_ns = _extent(events)
-    metadata = reader.metadata
-    devices = _device_properties(metadata)
-    return Trace(
-        events=events.clipped(start_ns, end_ns).shifted(-start_ns),
-        strings=strings,
-        lanes=tuple(Lane(id, device) for _, id, device in builder.lanes),
-        origin_ns=start_ns + (_whole_number(metadata, "baseTimeNanoseconds") or 0),
-        wall_ns=end_ns - start_ns,
-        traced=Intervals.union([0], [end_ns - start_ns]),
-        device_names={i: str(d["name"]) for i, d in devices.items() if d.get("name")},
-        device_capabilities={
-            index: (major, minor)
-            for index, device in devices.items()
-            if (major := _whole_number(device, "computeMajor")) is not None
-            and (minor := _whole_number(device, "computeMinor")) is not None
-        },
-        device_memory_bytes={
-            index: size_bytes
-            for index, device in devices.items()
-            if (size_bytes := _whole_number(device, "totalGlobalMem"))
-        },
-        allocations=_in_time_order(builder.allocations, start_ns, end_ns),
-        rank=_whole_number(metadata.get("distributedInfo"), "rank"),
-        notes=_notes(
-            lost=reader.unreadable_events + builder.untimed + unstamped,
-            cut_off=reader.cut_off,
-            counters=_COUNTER_CATEGORY in categories,
-        ),
-    )
+    """The events alone, for a live recording, which has a line log of its own."""
+    return _KinetoReader(blocks_of(stream)).read()
 
 
-class _Memo(dict[Key, int]):
-    """A dict that fills itself in, which makes the common case one lookup in C."""
-
-    def __init__(self, compute: Callable[[Key], int]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: Key) -> int:
-        value = self[key] = self._compute(key)
-        return value
-
-    def column(self, keys: Iterable[Key]) -> Ints:
-        return np.fromiter(map(self.__getitem__, keys), np.int32)
+def read_saved_kineto(blocks: Iterable[bytes]) -> Trace:
+    reader = _KinetoReader(blocks)
+    trace = reader.read()
+    document = reader.document
+    if embedding.KEY in document.metadata:
+        return embedding.restore(document.metadata[embedding.KEY], trace, document.event_count)
+    return with_source_view(trace, reader.call_stacks(trace))
 
 
-class _ColumnBuilder:
-    """Turns batches of decoded events into columns that share one set of strings and lanes."""
-
-    def __init__(self) -> None:
-        self.kinds = _Memo[str](lambda category: _KINDS.get(category.lower(), Kind.OTHER))
-        self.strings: _Memo[str] = _Memo(lambda _: len(self.strings))
-        self.lanes: _Memo[tuple[str, str, int | None]] = _Memo(lambda _: len(self.lanes))
-        self.allocations: list[Allocations] = []
-        self.untimed = 0
-        # One thread can appear as both a number and a string.
-        self._threads = _Memo[tuple[Any, Any]](
-            lambda key: self.lanes[str(key[0]), str(key[1]), None]
+class _KinetoReader:
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self.document = TraceEventReader(blocks, Event, _VITAL_KEYS)
+        self._builder = TraceBuilder()
+        self._allocations = AllocationReader(self._builder)
+        self._kinds = Memo[str](lambda category: KINDS.get(category.lower(), Kind.OTHER))
+        self._streams = Memo[tuple[Any, Any]](
+            lambda key: self._builder.stream_lane(key[0], str(key[1]).removeprefix("stream "))
         )
-        self._shapes = _Memo[tuple[bytes, bytes]](self._describe_inputs)
+        self._shapes = Memo[tuple[bytes, bytes]](self._describe_inputs)
+        self._stack_texts = Memo[str]()
+        self._stacked_operators = GrowingTable(Events.of([]))
+        self._base_ns = 0
 
-    def convert(self, batch: list[_Event]) -> Events:
-        kinds = self.kinds
-        if instants := [event for event in batch if event.name == _ALLOCATION]:
-            self._add_allocations(instants)
-        spans = [event for event in batch if event.ph == "X" and kinds[event.cat] != NONE]
-        args = [event.args or _NO_ARGS for event in spans]
-        kind = kinds.column([event.cat for event in spans])
-        start_ns = to_nanoseconds([event.ts for event in spans])
-        duration_ns = to_nanoseconds([event.dur for event in spans])
-        events = Events.of(
-            start_ns,
-            end_ns=start_ns + duration_ns,
+    def read(self) -> Trace:
+        builder, document = self._builder, self.document
+        for timed, others in document:
+            self._add_spans(timed)
+            self._allocations.add(others)
+        metadata = document.metadata
+        categories = {category.lower() for category in self._kinds}
+        if categories.isdisjoint(KINDS) and "schemaVersion" not in metadata:
+            raise FormatError(
+                "it was cut off before its first event"
+                if document.cut_off and not document.event_count
+                else "it has no events from PyTorch, JAX or TensorFlow"
+            )
+        if _COUNTER_CATEGORY in categories:
+            builder.gpu_gap = (
+                "This trace was taken in hardware-counter mode, which records no kernels."
+            )
+        builder.lost_events += document.unreadable_events
+        builder.cut_off = document.cut_off
+        self._base_ns = whole_number(metadata, "baseTimeNanoseconds") or 0
+        trace = builder.build(
+            _recognise_modules(builder.take_events(), builder.strings),
+            self._base_ns,
+            rank=whole_number(metadata.get("distributedInfo"), "rank"),
+            # Kineto writes the GPU's events last, so they are the first that a cut loses.
+            gpu_unobserved=document.cut_off and bool(metadata.get("deviceProperties")),
+            **_device_fields(metadata.get("deviceProperties")),
+        )
+        allocations = self._allocations.finish(trace.origin_ns - self._base_ns, trace.wall_ns)
+        return dataclasses.replace(trace, allocations=allocations)
+
+    def call_stacks(self, trace: Trace) -> CallStacks:
+        """Before Python frames were events, each operator carried its call stack as text."""
+        start_ns = trace.origin_ns - self._base_ns
+        operators = self._stacked_operators.finish().clipped(start_ns, start_ns + trace.wall_ns)
+        return CallStacks(operators.shifted(-start_ns), tuple(self._stack_texts))
+
+    def _add_spans(self, batch: list[Event]) -> None:
+        kind = self._kinds.column([event.cat for event in batch])
+        if (kind == NONE).any():
+            batch = [batch[row] for row in np.flatnonzero(kind != NONE).tolist()]
+            kind = kind[kind != NONE]
+        args = [event.args or NO_ARGS for event in batch]
+        # Kineto writes each category in long stretches, so most batches need only one set.
+        columns: dict[str, Ints] = {}
+        is_framework_call = (kind == Kind.OPERATOR) | (kind == Kind.ANNOTATION)
+        if has_framework_calls := is_framework_call.any():
+            columns["sequence"] = integers([a.sequence for a in args])
+            columns["forward_thread"] = integers([a.forward_thread for a in args])
+            columns["shapes"] = self._shape_column(args)
+        if not is_framework_call.all():
+            columns["correlation"] = integers([a.correlation for a in args])
+        if ((kind == Kind.MEMCPY) | (kind == Kind.MEMSET)).any():
+            columns["size_bytes"] = integers([a.size_bytes for a in args])
+        events = spans(
+            [event.ts for event in batch],
+            [event.dur for event in batch],
             kind=kind,
-            name=self.strings.column([event.name for event in spans]),
-            lane=self._lane_column(spans, kind),
-            correlation=_integers([a.correlation for a in args]),
-            size_bytes=_integers([a.size_bytes for a in args]),
-            sequence=_integers([a.sequence for a in args]),
-            forward_thread=_integers([a.forward_thread for a in args]),
-            shapes=self._shape_column(args),
+            name=self._builder.strings.column([event.name for event in batch]),
+            lane=self._lane_column(batch, args, kind >= Kind.KERNEL),
+            **columns,
         )
-        timed = (start_ns != INVALID) & (duration_ns >= 0)
-        self.untimed += int((~timed).sum())
-        return events if timed.all() else events.take(timed)
+        self._builder.add(events)
+        if has_framework_calls and any(stacks := [a.call_stack for a in args]):
+            rows = np.flatnonzero(
+                is_framework_call & list(map(bool, stacks)) & (events.start_ns > 0)
+            )
+            texts = self._stack_texts.column(str(stacks[row]) for row in rows.tolist())
+            self._stacked_operators.append(dataclasses.replace(events.take(rows), name=texts))
 
-    def _add_allocations(self, instants: list[_Event]) -> None:
-        args = [event.args or _NO_ARGS for event in instants]
-        sized = np.array(
-            [type(a.change_bytes) is int and abs(a.change_bytes) < 2**63 for a in args]
+    def _lane_column(self, batch: list[Event], args: list[Args], on_device: Mask) -> Ints:
+        lane = self._builder.threads.pairs([e.pid for e in batch], [e.tid for e in batch])
+        rows = np.flatnonzero(on_device).tolist()
+        work = [(batch[row], args[row]) for row in rows]
+        lane[rows] = self._streams.pairs(
+            [a.device if type(a.device) is int else event.pid for event, a in work],
+            [a.stream if type(a.stream) in (int, str) else event.tid for event, a in work],
         )
-        allocations = Allocations(
-            time_ns=to_nanoseconds([event.ts for event in instants]),
-            lane=self._threads.column([(event.pid, event.tid) for event in instants]),
-            device=_integers([a.device_id if a.device_type else NONE for a in args]),
-            size_bytes=_integers(
-                [a.change_bytes if ok else 0 for a, ok in zip(args, sized, strict=True)]
-            ),
-            address=_integers([a.address for a in args]),
-            allocated_bytes=_integers([a.allocated_bytes for a in args]),
-            reserved_bytes=_integers([a.reserved_bytes for a in args]),
-        )
-        usable = sized & (allocations.time_ns != INVALID)
-        self.untimed += int((~usable).sum())
-        self.allocations.append(allocations.take(usable))
-
-    def _lane_column(self, spans: list[_Event], kind: Ints) -> Ints:
-        lane = self._threads.column([(event.pid, event.tid) for event in spans])
-        rows = np.flatnonzero(kind >= Kind.KERNEL)
-        lane[rows] = self.lanes.column([_stream_of(spans[row]) for row in rows.tolist()])
         return lane
 
-    def _shape_column(self, args: list[_Args]) -> Ints:
+    def _shape_column(self, args: list[Args]) -> Ints:
         shapes = np.full(len(args), NONE)
-        rows = [row for row, a in enumerate(args) if a.types is not _ABSENT]
+        rows = [row for row, a in enumerate(args) if a.types is not ABSENT]
         shapes[rows] = self._shapes.column(
-            (bytes(a.types), bytes(a.dims_2020 if a.dims is _ABSENT else a.dims))
+            (bytes(a.types), bytes(a.dims_2020 if a.dims is ABSENT else a.dims))
             for a in map(args.__getitem__, rows)
         )
         return shapes
@@ -214,80 +146,43 @@ class _ColumnBuilder:
         """Intern a text such as "float[32, 64], float[64]". Inputs with no shape are left out."""
         try:
             types, dims = (msgspec.json.decode(part, type=list) for part in raw)
-        except ValueError:
+            inputs = [f"{kind}{shape}" for kind, shape in zip(types, dims, strict=False) if shape]
+        except (ValueError, RecursionError):
             return NONE
-        inputs = [f"{kind}{shape}" for kind, shape in zip(types, dims, strict=False) if shape]
-        return self.strings[", ".join(inputs)] if inputs else NONE
+        return self._builder.strings[", ".join(inputs)] if inputs else NONE
 
 
-def _stream_of(event: _Event) -> tuple[str, str, int]:
-    args = event.args or _NO_ARGS
-    device = args.device if type(args.device) is int else event.pid
-    stream = str(event.tid if args.stream is None else args.stream).removeprefix("stream ")
-    return "", stream, device if isinstance(device, int) and 0 <= device < 2**31 else 0
-
-
-def _integers(values: list[Any]) -> Ints:
-    try:
-        return np.fromiter(values, np.int64, len(values))
-    except (TypeError, ValueError, OverflowError):
-        return np.array([v if type(v) is int and 0 <= v < 2**63 else NONE for v in values])
-
-
-def _recognise_modules(events: Events, strings: tuple[str, ...]) -> Events:
+def _recognise_modules(events: Events, strings: Iterable[str]) -> Events:
     """Traces with stacks record each module call as a Python frame with a special name."""
-    names_module = np.array([text.startswith(_MODULE_PREFIX) for text in strings], bool)
+    names_module = np.array([text.startswith(MODULE_PREFIX) for text in strings], bool)
+    if not names_module.any():
+        return events
     kind = events.kind.copy()
     kind[(kind == Kind.PYTHON) & names_module[events.name]] = Kind.MODULE
     return dataclasses.replace(events, kind=kind)
 
 
-def _drop_unstamped_device_work(events: Events) -> tuple[Events, int]:
-    """CUPTI gives work that it could not time a stamp of zero, years before everything else."""
-    unstamped = events.on_device & (events.start_ns <= 0) & (events.start_ns == events.end_ns)
-    count = int(unstamped.sum())
-    return (events.take(~unstamped) if count else events), count
-
-
-def _extent(events: Events) -> tuple[int, int]:
-    """From the first event to the last. Annotations can stay open far beyond the work."""
-    if not len(events):
-        return 0, 0
-    counts = events.kind != Kind.ANNOTATION
-    if not counts.any():
-        counts = ~counts
-    return int(events.start_ns[counts].min()), int(events.end_ns[counts].max())
-
-
-def _whole_number(owner: object, key: str) -> int | None:
-    value = owner.get(key) if isinstance(owner, dict) else None
-    return value if type(value) is int else None
-
-
-def _in_time_order(parts: list[Allocations], start_ns: int, end_ns: int) -> Allocations | None:
-    if not any(parts):
-        return None
-    allocations = Allocations.concatenate(parts)
-    allocations = allocations.take(np.argsort(allocations.time_ns, kind="stable"))
-    time_ns = allocations.time_ns.clip(start_ns, end_ns) - start_ns
-    return dataclasses.replace(allocations, time_ns=time_ns)
-
-
-def _device_properties(metadata: dict[str, Any]) -> dict[int, dict[str, Any]]:
-    devices = metadata.get("deviceProperties")
-    return {
+def _device_fields(properties: object) -> dict[str, Any]:
+    devices = {
         index: device
-        for device in (devices if isinstance(devices, list) else [])
-        if (index := _whole_number(device, "id")) is not None
+        for device in (properties if isinstance(properties, list) else [])
+        if (index := whole_number(device, "id")) is not None
     }
-
-
-def _notes(lost: int, cut_off: bool, counters: bool) -> tuple[Note, ...]:
-    texts = []
-    if cut_off:
-        texts.append("The file was cut off; the events before the cut are shown.")
-    if lost:
-        texts.append(f"Events left out because they are unreadable or have no time: {lost:,}.")
-    if counters:
-        texts.append("This trace was taken in hardware-counter mode, which records no kernels.")
-    return tuple(Note(text, warning=True) for text in texts)
+    return {
+        "device_names": {
+            index: str(device["name"]).encode(errors="replace").decode()
+            for index, device in devices.items()
+            if device.get("name")
+        },
+        "device_capabilities": {
+            index: (major, minor)
+            for index, device in devices.items()
+            if (major := whole_number(device, "computeMajor")) is not None
+            and (minor := whole_number(device, "computeMinor")) is not None
+        },
+        "device_memory_bytes": {
+            index: size_bytes
+            for index, device in devices.items()
+            if (size_bytes := whole_number(device, "totalGlobalMem"))
+        },
+    }

@@ -102,10 +102,11 @@ class Events(Columns):
     @property
     def on_device(self) -> Mask:
         """Which rows are device work: kernels, copies and memsets."""
-        return self.kind >= Kind.KERNEL
+        return self.kind >= Kind.KERNEL.value
 
     def rows(self, kind: Kind) -> Ints:
-        return np.flatnonzero(self.kind == kind)
+        # Against an enum rather than a plain int, numpy would widen the column first.
+        return np.flatnonzero(self.kind == kind.value)
 
     def shifted(self, offset_ns: int) -> Events:
         return dataclasses.replace(

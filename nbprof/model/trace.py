@@ -49,6 +49,8 @@ class Trace:
     """Why there are no operators at all, as a clause that follows "because"."""
     gpu_unobserved: bool = False
     """Whether a GPU was in use while the profiler could not see it."""
+    gpu_gap_explained: bool = False
+    """Whether the notes already say why records from the GPU are missing."""
     notes: tuple[Note, ...] = ()
 
     @classmethod

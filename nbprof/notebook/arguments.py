@@ -18,7 +18,7 @@ from nbprof.errors import Error, OptionError
 from nbprof.options import Options, Parser, add_options, takes_value
 
 _FLAG = re.compile(r"\s*(--[\w=.+-]*)(?!\S)")
-_VALUE = re.compile(r"\s*\S*")
+_VALUE = re.compile(r"""\s*(?:"[^"]*"|'[^']*'|\S)*""")
 
 
 @contextmanager

@@ -117,7 +117,8 @@ class ProfilingMagics(Magics):
     def _record_rest_of_cell(self, options: Options, variable: str | None) -> None:
         from nbprof.notebook.cell_recording import CellRecording
 
-        recording = CellRecording(self.shell, options, variable, self._reruns)
+        with arguments.usage_errors():
+            recording = CellRecording(self.shell, options, variable, self._reruns)
         if self._cell is None or self._cell.is_finished:
             self._cell = recording
 
@@ -131,7 +132,8 @@ class ProfilingMagics(Magics):
         from nbprof.api.recording import Recording
 
         __tracebackhide__ = True
-        recording = Recording(options)
+        with arguments.usage_errors():
+            recording = Recording(options)
         recording.start(caller=sys._getframe())
         try:
             return statements.run(local_ns)

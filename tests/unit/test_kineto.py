@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from msgspec import Raw
 
 import nbprof
-from nbprof.formats import trace_events
-from nbprof.formats.microseconds import INVALID, to_nanoseconds
+from nbprof.formats import content
+from nbprof.formats.microseconds import INVALID, durations_to_nanoseconds, to_nanoseconds
 from tests.support.traces import document, kernel, launch, operator, profile_of, read, span
 
 STEP = [operator("aten::mm", 10, 10), launch(1, 12), kernel("gemm", 1, 30, 5)]
@@ -25,6 +25,12 @@ def test_microseconds_convert_exactly(values):
     for form in ("{:f}".format, lambda value: f"{value.normalize():f}", "{:e}".format):
         converted = to_nanoseconds([Raw(form(value)) for value in values])
         assert converted.tolist() == [round(value * 1000) for value in values]
+
+
+@given(st.lists(st.decimals(0, 10**10, places=4) | st.decimals(0, 10**12, places=3)))
+def test_durations_convert_exactly(values):
+    converted = durations_to_nanoseconds([*map(float, values), None, "2"])
+    assert converted.tolist() == [*(round(value * 1000) for value in values), INVALID, 2000]
 
 
 @pytest.mark.parametrize("text", ["null", '"soon"', "1e400", "9" * 30, "[1]"])
@@ -50,7 +56,10 @@ def test_metadata_after_the_events():
 
 
 def test_device_properties():
-    devices = [{"id": 2, "computeMajor": 8, "computeMinor": 0, "totalGlobalMem": 2**35}, {"id": 3}]
+    devices = [
+        {"id": "2", "computeMajor": 8.0, "computeMinor": 0, "totalGlobalMem": 2**35},
+        {"id": 3},
+    ]
     trace = read(document(STEP, deviceProperties=devices))
     assert (trace.device_capabilities, trace.device_memory_bytes) == ({2: (8, 0)}, {2: 2**35})
 
@@ -101,7 +110,7 @@ def test_only_work_counts_as_busy_and_annotations_are_clipped():
 @pytest.mark.parametrize("block_bytes", [1, 7, 100, 333])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_any_cut_between_blocks_gives_the_same_events(monkeypatch, block_bytes, indent):
-    monkeypatch.setattr(trace_events, "_BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(content, "BLOCK_BYTES", block_bytes)
     tricky = ['}, {"ph": "X"}]', "é漢", "plain"] * 4
     events = [
         span("cpu_op", name, i, 1, nested=[{"a": 1}, {"ph": 2}]) for i, name in enumerate(tricky)
@@ -144,19 +153,3 @@ def test_a_file_that_was_cut_off():
 def test_gzip_is_recognised_by_content(tmp_path):
     (tmp_path / "trace").write_bytes(gzip.compress(document(STEP)))
     assert nbprof.load(tmp_path / "trace").to_dict() == profile_of(*STEP).to_dict()
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"", "empty"),
-        (b"hello", "not JSON"),
-        (b'{"cells": []}', "traceEvents"),
-        (b"[1, 2]", "no events"),
-        (b"\x1f\x8bjunk-junk-junk", "compression"),
-    ],
-)
-def test_other_files_are_refused_with_the_cause(tmp_path, content, cause):
-    (tmp_path / "file").write_bytes(content)
-    with pytest.raises(nbprof.Error, match=cause):
-        nbprof.load(tmp_path / "file")

@@ -1,0 +1,127 @@
+"""Loading and saving profiles. A path can be checked without importing numpy."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, TypeAlias
+
+from nbprof.api.progress import progress_bar
+from nbprof.errors import OptionError, SaveError, warn
+from nbprof.formats.atomic import check_replaceable, replacing
+
+if TYPE_CHECKING:
+    from nbprof.api.result import Profile
+    from nbprof.model.trace import Trace
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Writer: TypeAlias = Callable[["Profile", IO[bytes]], None]
+
+_GZIP_LEVEL = 4
+_SPARE_FOLDERS = ("/var/tmp", "/dev/shm")
+
+
+def _write_archive(profile: Profile, file: IO[bytes]) -> None:
+    from nbprof.formats.archive import write_archive
+
+    write_archive(profile._finished_trace, file)
+
+
+def _write_perfetto(profile: Profile, file: IO[bytes]) -> None:
+    from nbprof.formats.perfetto import write_perfetto
+
+    write_perfetto(profile._finished_trace, file)
+
+
+def _write_gzipped_perfetto(profile: Profile, file: IO[bytes]) -> None:
+    from gzip import GzipFile
+
+    with GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as compressed:
+        _write_perfetto(profile, compressed)  # type: ignore[arg-type]
+
+
+WRITERS: dict[str, Writer] = {
+    ".nbprof": _write_archive,
+    ".json": _write_perfetto,
+    ".json.gz": _write_gzipped_perfetto,
+}
+
+
+def read_trace(path: AnyPath) -> Trace:
+    from nbprof.formats.files import read_path
+
+    source = _as_path(path)
+    with progress_bar("Reading the trace") as progress:
+        return read_path(source, progress)
+
+
+def check_destination(path: AnyPath) -> Path:
+    """Raise now if saving there would fail. The result outlasts a change of working folder."""
+    _writer_for(_as_path(path))
+    with _failures_explained(path):
+        destination = _as_path(path).absolute()
+        check_replaceable(_real(destination))
+    return destination
+
+
+def save(profile: Profile, path: AnyPath) -> None:
+    destination = _as_path(path)
+    write = _writer_for(destination)
+    with _failures_explained(path), replacing(_real(destination)) as file:
+        write(profile, file)
+
+
+def save_or_rescue(profile: Profile, path: Path) -> None:
+    """For the end of a recording, where a failure must cost neither the profile nor the run."""
+    try:
+        save(profile, path)
+    except Exception as error:
+        problem = str(error) if isinstance(error, SaveError) else f"cannot save {path}: {error!r}"
+        rescued = _rescue(profile, path.name)
+        outcome = f"It was saved as {rescued} instead" if rescued else "No other folder took it"
+        warn(f"{problem}. {outcome}, and the profile is still in nbprof.last().")
+
+
+def _rescue(profile: Profile, name: str) -> Path | None:
+    """The temporary folder is often on the same full disk, so others are tried after it."""
+    for parent in (None, *_SPARE_FOLDERS):
+        with suppress(OSError):
+            folder = Path(tempfile.mkdtemp(prefix="nbprof-", dir=parent))
+            # The second name is for a fault in the writer rather than in the disk.
+            for path in (folder / name, folder / "profile.nbprof"):
+                with suppress(Exception):
+                    save(profile, path)
+                    return path
+            folder.rmdir()
+    return None
+
+
+def _as_path(path: AnyPath) -> Path:
+    text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise OptionError(f"{path!r:.80} is not a path")
+    return Path(os.path.expanduser(text))
+
+
+def _real(path: Path) -> Path:
+    """Saving through a link replaces its target, not the link."""
+    return Path(os.path.realpath(path))
+
+
+def _writer_for(path: Path) -> Writer:
+    for suffix, writer in WRITERS.items():
+        if path.name.lower().endswith(suffix):
+            return writer
+    *others, last = WRITERS
+    raise SaveError(f"cannot save {path}: its name must end in {', '.join(others)} or {last}")
+
+
+@contextmanager
+def _failures_explained(path: AnyPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SaveError(f"cannot save {os.fspath(path)}: {error.strerror or error}") from error

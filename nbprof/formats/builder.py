@@ -1,0 +1,119 @@
+"""What every reader shares: gathering spans, and turning them into a Trace."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Raw
+
+from nbprof.formats import limits
+from nbprof.formats.columns import GrowingTable, Memo
+from nbprof.formats.microseconds import INVALID, durations_to_nanoseconds, to_nanoseconds
+from nbprof.model.events import Events, Ints, Kind, Lane, Mask
+from nbprof.model.intervals import Intervals
+from nbprof.model.notes import Note
+from nbprof.model.trace import Trace
+
+_HOUR_NS = 3600 * 10**9
+_MOST_DEVICES = 2**31
+
+
+class TraceBuilder:
+    def __init__(self) -> None:
+        self.strings = Memo[str]()
+        self.threads = Memo[tuple[Hashable, Hashable]](self._thread_lane)
+        """The lane of each (process, thread)."""
+        self.lost_events = 0
+        self.cut_off = False
+        self.warnings: list[str] = []
+        self.gpu_gap: str | None = None
+        """Why the file lacks records from the GPU, if its reader knows."""
+        self._lanes = Memo[tuple[str, str, int | None]]()
+        self._events = GrowingTable(Events.of([]))
+        self._count = 0
+
+    def stream_lane(self, device: object, stream: object) -> int:
+        index = device if isinstance(device, int) and 0 <= device < _MOST_DEVICES else 0
+        return self._lanes["", str(stream), index]
+
+    def add(self, events: Events) -> None:
+        """Those without a usable time are left out and counted."""
+        timed = (events.start_ns != INVALID) & (events.end_ns >= events.start_ns)
+        self._events.append(self._keep(events, timed))
+        self._count += len(events)
+        limits.check_event_count(self._count)
+
+    def take_events(self) -> Events:
+        """Everything added so far, on the file's own clock."""
+        events = self._events.finish()
+        return self._keep(events, ~_unstamped(events))
+
+    def build(self, events: Events, base_ns: int = 0, **fields: Any) -> Trace:
+        """`base_ns` is time 0 of the file's clock, and `fields` are further fields of Trace."""
+        start_ns, end_ns = _extent(events)
+        return Trace(
+            events=events.clipped(start_ns, end_ns).shifted(-start_ns),
+            strings=tuple(self.strings),
+            lanes=tuple(Lane(id, device) for _, id, device in self._lanes),
+            origin_ns=base_ns + start_ns,
+            wall_ns=end_ns - start_ns,
+            traced=Intervals.union([0], [end_ns - start_ns]),
+            truncated=self.cut_off,
+            gpu_gap_explained=self.cut_off or self.gpu_gap is not None,
+            notes=self._notes(),
+            **fields,
+        )
+
+    def _thread_lane(self, key: tuple[Hashable, Hashable]) -> int:
+        # One thread can appear as both a number and a string.
+        return self._lanes[str(key[0]), str(key[1]), None]
+
+    def _keep(self, events: Events, kept: Mask) -> Events:
+        lost = len(events) - int(np.count_nonzero(kept))
+        self.lost_events += lost
+        return events.take(kept) if lost else events
+
+    def _notes(self) -> tuple[Note, ...]:
+        texts = []
+        if self.cut_off:
+            texts.append(
+                "The file was cut off; the events before the cut are shown. Files are not in time "
+                "order, so work may be missing from any part of the recording."
+            )
+        if self.gpu_gap:
+            texts.append(self.gpu_gap)
+        if self.lost_events:
+            lost = f"{self.lost_events:,}"
+            texts.append(f"Events left out because they are unreadable or have no time: {lost}.")
+        return tuple(Note(text, warning=True) for text in texts + self.warnings)
+
+
+def spans(starts_us: Sequence[Raw], durations_us: Sequence[Any], **columns: Ints | int) -> Events:
+    """Events from JSON times, for `TraceBuilder.add`."""
+    start_ns, duration_ns = to_nanoseconds(starts_us), durations_to_nanoseconds(durations_us)
+    start_ns[duration_ns < 0] = INVALID
+    return Events.of(start_ns, end_ns=start_ns + duration_ns, **columns)
+
+
+def _unstamped(events: Events) -> Mask:
+    """Profilers give what they could not time a stamp of zero, long before everything else."""
+    early = events.start_ns <= 0
+    if not early.any():
+        return early
+    later_ns = events.start_ns[~early]
+    if len(later_ns) and later_ns.min() > _HOUR_NS:
+        return early
+    instant_work: Mask = events.on_device & (events.start_ns == events.end_ns)
+    return early & instant_work
+
+
+def _extent(events: Events) -> tuple[int, int]:
+    """From the first event to the last. Annotations can stay open far beyond the work."""
+    if not len(events):
+        return 0, 0
+    counts = events.kind != Kind.ANNOTATION
+    if not counts.any():
+        counts = ~counts
+    return int(events.start_ns[counts].min()), int(events.end_ns[counts].max())

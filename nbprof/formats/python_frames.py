@@ -1,0 +1,76 @@
+"""Reading the names that profilers give to Python frames."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from nbprof.formats.privacy import without_home
+
+_KINETO_FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.*)", re.DOTALL)
+_XLA_FRAME = re.compile(r"\$(?P<file>.+):(?P<line>\d{1,9}) (?P<function>.*)", re.DOTALL)
+_LONGEST_NAME = 2000
+# Written unescaped, "torch\nn\functional.py" is valid JSON for a newline and a form feed.
+_WINDOWS_SEPARATORS = str.maketrans(
+    {"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"}
+)
+_LIBRARY_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python[\d.]+)/")
+_FRAMEWORKS = {"torch", "functorch", "triton", "jax", "jaxlib", "tensorflow", "numpy", "nbprof"}
+_HOSTS = {"IPython", "ipykernel", "ipykernel_launcher", "traitlets", "tornado", "zmq", "debugpy"}
+_NOT_THE_USERS = {*_FRAMEWORKS, *_HOSTS, *sys.stdlib_module_names, "tqdm", "typing_extensions"}
+# XLA records only the last part of a path, so JAX's own files have to be known by name.
+_JAX_FILES = re.compile(
+    r"\$(?:api|api_util|array|array_methods|compiler|config|core|dispatch|dtypes|lax|lax_numpy"
+    r"|linear_util|mesh|mlir|named_sharding|partial_eval|pjit|profiler|pxla|sharding|sharding_impls"
+    r"|source_info_util|traceback_util|tree_util|util|xla|xla_bridge|xla_client)\.py:"
+)
+
+
+@dataclass(frozen=True, order=True)
+class Frame:
+    file: str
+    """Never absolute."""
+    line: int
+    function: str
+
+    @property
+    def is_the_users(self) -> bool:
+        """A file does not say whose code it is, so only what is surely not theirs is left out."""
+        package = self.file.partition("/")[0].removesuffix(".py")
+        is_generated = self.file.startswith("<") and not self.file.startswith("<ipython-input")
+        return not (is_generated or package in _NOT_THE_USERS)
+
+
+def users_frames(names: Iterable[str]) -> tuple[Frame, ...]:
+    frames = (_parse(name) for name in names if not _JAX_FILES.match(name))
+    return tuple(frame for frame in frames if frame and frame.is_the_users)
+
+
+def _parse(name: str) -> Frame | None:
+    """None for what is not a function in a file, such as a built-in."""
+    found = len(name) <= _LONGEST_NAME and (
+        _XLA_FRAME.fullmatch(name) or _KINETO_FRAME.fullmatch(name)
+    )
+    return (
+        Frame(_short_path(found["file"]), int(found["line"]), found["function"]) if found else None
+    )
+
+
+def shortened(name: str) -> str:
+    """A frame's name, with nothing in its path that identifies a person or a machine."""
+    frame = _parse(name)
+    return f"{frame.file}({frame.line}): {frame.function}" if frame else without_home(name)
+
+
+def _short_path(path: str) -> str:
+    path = path.translate(_WINDOWS_SEPARATORS)
+    if library := _LIBRARY_FOLDER.match(path):
+        return path[library.end() :]
+    if not (path.startswith(("/", "~/")) or path[1:3] == ":/"):
+        return path
+    parts = [part for part in without_home(path).split("/")[1:] if part]
+    # A framework that was built from source lives outside site-packages.
+    roots = [index for index, part in enumerate(parts[:-1]) if part in _FRAMEWORKS]
+    return "/".join(parts[roots[-1] if roots else -2 :])

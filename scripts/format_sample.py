@@ -1,0 +1,76 @@
+"""Record what .nbprof stores: python -m scripts.format_sample [--sample]
+
+It rewrites tests/data/stored-schema.txt. With --sample it also makes this format version's sample,
+from a real recording on the CPU plus constructed GPU events. Never remake a released sample.
+"""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import nbprof
+from nbprof.formats.archive import VERSION
+from nbprof.model.events import Events, Kind, Lane
+from tests.support.stored_schema import stored_schema
+
+DATA = Path(__file__).parents[1] / "tests" / "data"
+TABLES = ("devices", "kernels", "operators", "modules", "lines")
+
+
+def record():
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with nbprof.profile(shapes=True, quiet=True) as profile:
+        for _ in range(3):
+            with nbprof.annotate("forward"):
+                loss = model(torch.ones(4, 8)).sum()
+            loss.backward()
+            optimizer.step()
+    return profile._trace
+
+
+def with_gpu_work(trace):
+    """Each matrix product gets a launch, and a kernel in its last quarter."""
+    products = trace.events.take(trace.events.name == trace.strings.index("aten::addmm"))
+    quarter_ns, ids = products.duration_ns // 4, np.arange(len(products)) + 1
+    launches = Events.of(
+        products.start_ns + quarter_ns,
+        end_ns=products.start_ns + 2 * quarter_ns,
+        kind=Kind.RUNTIME,
+        name=len(trace.strings),
+        lane=products.lane,
+        correlation=ids,
+    )
+    kernels = Events.of(
+        products.end_ns - quarter_ns,
+        end_ns=products.end_ns,
+        kind=Kind.KERNEL,
+        name=len(trace.strings) + 1,
+        lane=len(trace.lanes),
+        correlation=ids,
+    )
+    return dataclasses.replace(
+        trace,
+        events=Events.concatenate([trace.events, launches, kernels]),
+        strings=(*trace.strings, "cudaLaunchKernel", "constructed_gemm"),
+        lanes=(*trace.lanes, Lane("7", device=0)),
+        device_names={0: "Constructed GPU"},
+    )
+
+
+def main():
+    (DATA / "stored-schema.txt").write_text(stored_schema())
+    if "--sample" in sys.argv:
+        profile = nbprof.Profile(with_gpu_work(record()))
+        profile.save(DATA / f"version-{VERSION}.nbprof")
+        figures = profile.to_dict()
+        kept = {key: figures[key] for key in ("wall_ns", "traced_ns", *TABLES)}
+        (DATA / f"version-{VERSION}.figures.json").write_text(json.dumps(kept) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,35 @@
+"""A listing of every field that an .nbprof file stores."""
+
+import dataclasses
+from enum import Enum
+from typing import get_args
+
+from nbprof.formats.schema import column_kind, field_types
+from nbprof.model.events import Columns, Kind
+from nbprof.model.trace import Trace
+
+
+def stored_schema():
+    lines = {f"Kind.{kind.name}" for kind in Kind}
+
+    def visit(annotation):
+        if dataclasses.is_dataclass(annotation):
+            for field in dataclasses.fields(annotation):
+                name, hint = (
+                    f"{annotation.__name__}.{field.name}",
+                    field_types(annotation)[field.name],
+                )
+                if issubclass(annotation, Columns):
+                    lines.add(f"{name}: column of {column_kind(hint)}")
+                else:
+                    is_required = field.default is field.default_factory is dataclasses.MISSING
+                    written = getattr(field.type, "__name__", field.type)
+                    lines.add(f"{name}: {written}{' (required)' * is_required}")
+                    visit(hint)
+        elif isinstance(annotation, type) and issubclass(annotation, Enum):
+            lines.update(f"{annotation.__name__}.{name}" for name in annotation.__members__)
+        for argument in get_args(annotation):
+            visit(argument)
+
+    visit(Trace)
+    return "".join(f"{line}\n" for line in sorted(lines))

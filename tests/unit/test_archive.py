@@ -1,0 +1,138 @@
+"""The .nbprof format."""
+
+import dataclasses
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+import nbprof
+from nbprof.formats.archive import VERSION
+from nbprof.formats.packing import pack, unpack
+from nbprof.model.events import Kind
+from nbprof.model.state import Device, Origin, Snapshot
+from tests.support.files import contents, load_bytes, reloaded
+from tests.support.stored_schema import stored_schema
+
+DATA = Path(__file__).parents[1] / "data"
+SAMPLE = DATA / f"version-{VERSION}.nbprof"
+
+
+def edited(edit, member="trace.json"):
+    """The sample, after `edit` has changed one of its JSON members in place."""
+    output = io.BytesIO()
+    with zipfile.ZipFile(SAMPLE) as source, zipfile.ZipFile(output, "w") as target:
+        for name in source.namelist():
+            data = source.read(name)
+            if name == member:
+                edit(value := json.loads(data))
+                data = json.dumps(value)
+            target.writestr(name, data)
+    return output.getvalue()
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_every_released_version_still_opens(version):
+    figures = nbprof.load(DATA / f"version-{version}.nbprof").to_dict()
+    for key, then in json.loads((DATA / f"version-{version}.figures.json").read_text()).items():
+        if isinstance(then, list):
+            assert then
+            pairs = zip(figures[key], then, strict=True)
+            assert [{name: now[name] for name in row} for now, row in pairs] == then
+        else:
+            assert figures[key] == then
+
+
+def test_the_stored_schema_changes_only_on_purpose():
+    assert stored_schema() == (DATA / "stored-schema.txt").read_text(), (
+        "Old files must still open. Give a new field a default; for any other change raise VERSION "
+        "and convert on load. Then run: python -m scripts.format_sample"
+    )
+
+
+@pytest.mark.parametrize("name", ["p.nbprof", "p.json", "P.JSON.GZ"])
+def test_everything_survives_saving(tmp_path, name):
+    device = Device(power_watts=1.5, context_created_by=Origin(3, "é"), unavailable={"a": "b"})
+    trace = dataclasses.replace(
+        nbprof.load(SAMPLE)._trace,
+        state_after=Snapshot(driver="loaded", fork_safe=True, devices=(device,)),
+        device_capabilities={0: (9, 0)},
+        rank=2,
+    )
+    assert contents(reloaded(nbprof.Profile(trace), tmp_path / name)) == contents(trace)
+
+
+@given(
+    st.sampled_from(["?", "i1", "i2", "i4", "i8", "f4", "f8"]).flatmap(
+        lambda dtype: arrays(dtype, st.integers(0, 300))
+    ),
+    st.booleans(),
+)
+def test_packing_is_lossless(column, ordered):
+    column = np.sort(column) if ordered else column
+    assert contents(unpack(*pack(column))) == contents(column)
+
+
+def test_a_newer_file_says_so():
+    with pytest.raises(nbprof.Error, match="newer nbprof"):
+        load_bytes(edited(lambda marker: marker.update(version=VERSION + 1), "nbprof.json"))
+
+
+def test_absent_fields_take_defaults_and_unknown_ones_are_ignored():
+    def edit(manifest):
+        del manifest["trace"]["notes"], manifest["trace"]["events"]["shapes"]
+        manifest["trace"]["from_the_future"] = 1
+
+    trace = load_bytes(edited(edit))._trace
+    assert (trace.notes, set(trace.events.shapes)) == ((), {-1})
+
+
+def test_kinds_are_stored_by_name():
+    def swap(manifest):
+        names = {"KERNEL": "MEMSET", "MEMSET": "KERNEL"}
+        manifest["kinds"] = [[n, names.get(name, name)] for n, name in manifest["kinds"]]
+
+    assert len(load_bytes(edited(swap))._trace.events.rows(Kind.MEMSET)) == 3
+
+
+@given(st.data())
+def test_an_inconsistent_manifest_is_refused_or_usable(data):
+    def edit(value):
+        key = "trace"
+        while value[key] and isinstance(value[key], dict | list):
+            value = value[key]
+            key = data.draw(
+                st.sampled_from(list(value if type(value) is dict else range(len(value))))
+            )
+            if data.draw(st.integers(0, 3)) == 3:
+                break
+        value[key] = data.draw(st.sampled_from([None, -1, 0, 5, 2**63, 1.5, "x", [], [[]], {}]))
+
+    try:
+        profile = load_bytes(edited(edit))
+    except nbprof.Error as error:
+        assert "damaged" in str(error)  # noqa: PT017
+    else:
+        assert str(profile) and profile._repr_html_() and len(profile.events)  # noqa: PT018
+
+
+@given(st.data())
+def test_a_damaged_file_is_refused_or_unchanged(data):
+    damaged = bytearray(SAMPLE.read_bytes())
+    damaged[data.draw(st.integers(0, len(damaged) - 1))] ^= data.draw(st.integers(1, 255))
+    try:
+        profile = load_bytes(damaged)
+    except nbprof.Error:
+        return
+    assert contents(profile) == contents(nbprof.load(SAMPLE))
+
+
+def test_a_cut_file_is_refused():
+    with pytest.raises(nbprof.Error, match="cut off"):
+        load_bytes(SAMPLE.read_bytes()[:-100])

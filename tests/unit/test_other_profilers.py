@@ -1,0 +1,126 @@
+"""Made-up files from Nsight Systems, XLA and the legacy profiler, and traces with stacks."""
+
+import gzip
+import json
+import os
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nbprof
+from tests.support.files import load_bytes, notes
+from tests.support.traces import document, kernel, launch, span
+
+FIRST, SECOND = 1 << 24, 2 << 24
+
+
+def nsight_export(*more):
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(f"""
+            CREATE TABLE StringIds (id INTEGER PRIMARY KEY, value);
+            INSERT INTO StringIds VALUES
+                (1, 'gemm'), (2, 'cudaLaunchKernel_v7000'), (3, 'cudaLaunchKernel'), (4, 'open');
+            CREATE TABLE CUPTI_ACTIVITY_KIND_RUNTIME (start, end, globalTid, correlationId, nameId);
+            INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES
+                (10, 20, {FIRST + 5}, 1, 2), (11, 19, {FIRST + 5}, 1, 3), (30, 40, {SECOND}, 1, 2);
+            CREATE TABLE NVTX_EVENTS (start, end, eventType, text, textId, globalTid);
+            INSERT INTO NVTX_EVENTS VALUES (10, 25, 59, 'step', NULL, {FIRST + 5}),
+                (12, NULL, 59, NULL, 4, {FIRST + 5}), (13, NULL, 34, 'mark', NULL, {FIRST + 5});
+            CREATE TABLE TARGET_INFO_GPU (id, cuDevice, name);
+            INSERT INTO TARGET_INFO_GPU VALUES (0, 1, 'other'), (1, 0, 'used');
+            CREATE TABLE CUPTI_ACTIVITY_KIND_KERNEL
+                (start, end, deviceId, streamId, correlationId, globalPid, demangledName);
+            INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL VALUES (50, 60, 0, 7, 1, {FIRST}, 1);
+            {";".join(more)}
+        """)
+        return database.serialize()
+
+
+def test_nsight(tmp_path):
+    (path := tmp_path / "odd ?#% name").write_bytes(nsight_export())
+    profile = nbprof.load(path)
+    figures, events = profile.to_dict(), profile.events
+    assert (figures["devices"][0]["name"], figures["devices"][0]["busy_ns"]) == ("used", 10)
+    coverage = figures["gpu_trace"]
+    assert (coverage["launches"], coverage["launches_without_activity"]) == (2, 1)
+    ranges = events[events.kind == "annotation"]
+    assert dict(zip(ranges.name, ranges.end_ns, strict=True)) == {"step": 15, "open": 50}
+    assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], nsight_export())
+    assert load_bytes(gzip.compress(nsight_export())).to_dict() == figures
+
+
+def test_a_cut_nsight_export_keeps_what_is_readable():
+    double = "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL SELECT * FROM CUPTI_ACTIVITY_KIND_KERNEL"
+    profile = load_bytes(nsight_export(*[double] * 10)[:-4096])
+    assert (0 < profile.kernels["count"][0] < 1024, "cut off" in notes(profile)) == (True, True)
+
+
+def test_another_database_is_refused():
+    with pytest.raises(nbprof.Error, match="not an export from Nsight"):
+        load_bytes(nsight_export("DROP TABLE StringIds"))
+
+
+@given(st.integers(0, 5), st.integers(-300, 120), st.binary(min_size=1, max_size=4))
+def test_a_damaged_database_is_refused_or_usable(page, offset, noise):
+    data = bytearray(nsight_export())
+    position = (page * 4096 + offset) % (len(data) - 4)
+    data[position : position + len(noise)] = noise
+    try:
+        profile = load_bytes(data)
+    except nbprof.Error:
+        return
+    assert str(profile)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_xla(order):
+    def event(name, pid, tid, ts, **args):
+        return {"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": 2, "args": args}
+
+    def label(kind, pid, tid, name):
+        return {"ph": "M", "name": kind, "pid": pid, "tid": tid, "args": {"name": name}}
+
+    events = [
+        label("process_name", 3, 0, "/device:GPU:2"),
+        label("process_name", 701, 0, "/host:CPU"),
+        label("thread_name", 3, 1, "Stream #14(Compute)"),
+        label("thread_name", 3, 2, "XLA Ops"),
+        event("$train.py:7 step", 701, 9, 1),
+        event("fusion", 701, 9, 1, correlation_id="5"),
+        event("fusion", 3, 1, 5, correlation_id="5"),
+        event("fusion", 3, 2, 5),
+        event("MemcpyH2D", 3, 1, 9, memcpy_details="kind:x size:64 dest:0"),
+        {},
+    ]
+    figures = load_bytes(json.dumps({"traceEvents": events[::order]}).encode()).to_dict()
+    (device,) = figures["devices"]
+    assert (device["index"], device["busy_ns"], device["memcpy_bytes"]) == (2, 4000, 64)
+    assert [(row["name"], row["count"]) for row in figures["kernels"]] == [("fusion", 1)]
+    assert [(row["file"], row["gpu_ns"]) for row in figures["lines"]] == [("train.py", 2000)]
+
+
+def test_the_legacy_profilers_gpu_spans_are_not_kernels():
+    event = {"name": "mm", "ph": "X", "ts": 1, "dur": 26.700000000000003, "tid": 1}
+    events = [event | {"pid": "CPU functions"}, event | {"pid": "CUDA functions"}]
+    profile = load_bytes(json.dumps(events).encode())
+    figures = profile.to_dict()
+    assert (figures["operators"][0]["cpu_ns"], figures["gpu_trace"]["status"]) == (
+        26_700,
+        "missing",
+    )
+    assert ("legacy" in notes(profile), "CUPTI" in notes(profile)) == (True, False)
+
+
+@pytest.mark.parametrize("as_events", [True, False])
+def test_stacks_give_a_source_view(as_events):
+    frames = ["/home/ann/a.py(1): main", "torch\nn\\x.py(2): call", "net/b.py(3): forward"]
+    events = [span("python_function", name, 1 + i, 20 - 2 * i) for i, name in enumerate(frames)]
+    if not as_events:
+        events = [span("Operator", "mm", 3, 16, **{"Call stack": ";".join(frames[::-1])})]
+    profile = load_bytes(document([*events, launch(1, 5), kernel("gemm", 1, 30, 4)]))
+    rows = profile.lines[["file", "line", "source", "gpu_ns", "self_gpu_ns"]].values.tolist()
+    assert rows == [["a.py", 1, "main", 4000, 0], ["net/b.py", 3, "forward", 4000, 4000]]
+    assert "ann" not in "".join(profile.events.name)
