@@ -8,7 +8,12 @@ BIN := $(NBPROF_CACHE)/cpu/bin
 GPU := $(NBPROF_CACHE)/gpu
 ON_GPU := $(if $(NBPROF_SIMGPU),"$(NBPROF_SIMGPU)/run" "$(GPU)/lib")
 
-.PHONY: demo test test-traces test-gpu lint benchmarks environment gpu-environment
+NPM := PATH="$(BIN):$$PATH" npm --prefix labextension --silent
+NODE_MODULES := labextension/node_modules/.package-lock.json
+ASSETS := nbprof/views/static labextension/prebuilt
+
+.PHONY: demo test test-traces test-gpu test-browser lint check-frontend assets benchmarks
+.PHONY: environment browser-environment gpu-environment
 
 demo: environment
 	"$(BIN)/python" -m scripts.demo build/demo.html
@@ -23,17 +28,35 @@ test-traces: environment
 test-gpu: gpu-environment
 	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "" tests/gpu tests/live
 
+test-browser: browser-environment
+	"$(BIN)/python" -m pytest -q -m browser tests/browser
+
 lint: environment
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
 
-benchmarks: environment
+check-frontend: assets
+	$(NPM) run lint
+	$(NPM) test
+	@test -z "$$(git status --porcelain $(ASSETS) | tee /dev/stderr)" \
+		|| { echo "The built assets differ from the committed ones: commit them." >&2; exit 1; }
+
+assets: browser-environment $(NODE_MODULES)
+	$(NPM) run build
+
+$(NODE_MODULES): labextension/package-lock.json
+	$(NPM) ci --ignore-scripts
+
+benchmarks: browser-environment
 	"$(BIN)/python" -m benchmarks
 
 environment:
 	@PYTHON="$(PYTHON)" scripts/environment "$(NBPROF_CACHE)/cpu" torch==2.13.0 -e ".[test,lint]"
+
+browser-environment: environment
+	@STAMP=browser scripts/environment "$(NBPROF_CACHE)/cpu" -e ".[browser]"
 
 gpu-environment:
 	@$(if $(NBPROF_SIMGPU),PYTHON="$(GPU_PYTHON)" "$(NBPROF_SIMGPU)/setup" "$(GPU)")

@@ -49,6 +49,7 @@ class Options:
             "help": "compare with the Profile in VAR (on the command line, a file)",
         },
     )
+    widget: bool = _switch("show the report as an ipywidget")
     quiet: bool = _switch("do not show the report")
     force: bool = _switch("start at once, importing PyTorch and initialising CUDA if need be")
 

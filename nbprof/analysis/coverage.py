@@ -16,7 +16,7 @@ from nbprof.model.trace import Trace
 
 Status: TypeAlias = Literal["complete", "partial", "missing", "none"]
 
-_LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
+LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
 _BEGIN_CAPTURE = re.compile("StreamBeginCapture")
 _END_CAPTURE = re.compile("StreamEndCapture")
 
@@ -61,7 +61,7 @@ def sort_launches(trace: Trace) -> tuple[Mask, Mask]:
     events = trace.events
     answered = np.isin(events.correlation, events.correlation[events.on_device])
     answered &= events.correlation != NONE
-    launches = named(trace, Kind.RUNTIME, _LAUNCH)
+    launches = named(trace, Kind.RUNTIME, LAUNCH)
     unanswered = launches & ~answered & ~_during_capture(trace)
     unanswered &= ~_repeats_a_launch(trace, launches, answered)
     return launches & answered, unanswered

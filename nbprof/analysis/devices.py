@@ -13,7 +13,7 @@ from nbprof.model.events import NONE, Events, Ints, Kind, Mask
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 
-_COLLECTIVE = re.compile("[nr]ccl", re.IGNORECASE)
+COLLECTIVE = re.compile("[nr]ccl", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ def covered(events: Events, rows: Mask | Ints) -> Intervals:
 
 def device_rows(trace: Trace) -> list[DeviceRow]:
     device = device_column(trace)
-    collective = named(trace, Kind.KERNEL, _COLLECTIVE)
+    collective = named(trace, Kind.KERNEL, COLLECTIVE)
     rows = []
     for index in np.unique(device[device != NONE]).tolist():
         here = device == index

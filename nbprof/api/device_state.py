@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbprof.capture.process_state import current_state
 from nbprof.gpu.history import HISTORY
+from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.plain import plain
 from nbprof.model.state import Device, DriverState, Origin, Snapshot
+
+if TYPE_CHECKING:
+    from nbprof.views.widgets.devices import DevicesWidget
 
 
 class State:
@@ -32,6 +36,12 @@ class State:
     @property
     def devices(self) -> tuple[Device, ...]:
         return self._snapshot.devices
+
+    def widget(self) -> DevicesWidget:
+        """A live view of the devices, as an ipywidget."""
+        from nbprof.views.widgets.devices import DevicesWidget
+
+        return DevicesWidget(self._snapshot, read_snapshot)
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain data that `json.dumps` accepts."""

@@ -95,7 +95,8 @@ class Recording:
         try:
             if error is not None and (holders := memory_at_failure(error)):
                 self._display(holders)
-            self._display(self.profile)
+            as_widget = self._options.widget and current_shell() is not None
+            self._display(self.profile.widget() if as_widget else self.profile)
             if self._baseline:
                 self._display(compare(self._baseline, self.profile))
         except Exception as fault:

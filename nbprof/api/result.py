@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from nbprof.analysis.evidence import Finding
     from nbprof.analysis.summary import Summary
     from nbprof.model.trace import Trace
+    from nbprof.views.plots import Plots
     from nbprof.views.report import Report
+    from nbprof.views.widgets.profile import ProfileWidget
 
 
 class Profile:
@@ -66,6 +68,25 @@ class Profile:
         """Every recorded span in time order, with the operator, module and line behind it."""
         return self._table("events")
 
+    @property
+    def plot(self) -> Plots:
+        """Plotly figures: `.timeline()`, `.kernels()`, `.steps()` and `.devices()`."""
+        from nbprof.views.plots import Plots
+
+        return Plots(self._summary)
+
+    def between(self, start_ns: float, end_ns: float) -> Profile:
+        """The Profile of a range of this one's time. Its own times count from `start_ns`."""
+        from nbprof.analysis.cut import between
+
+        return Profile(between(self._summary.trace, start_ns, end_ns))
+
+    def widget(self) -> ProfileWidget:
+        """The report as an ipywidget, whose `selection` is the range that is dragged in it."""
+        from nbprof.views.widgets.profile import ProfileWidget
+
+        return ProfileWidget(self._summary, self._report)
+
     def to_dict(self) -> dict[str, Any]:
         """All the figures, as plain data that `json.dumps` accepts."""
         return self._summary.to_dict()
@@ -86,9 +107,9 @@ class Profile:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        from nbprof.views.html import render_html
+        from nbprof.views.interactive import render_output
 
-        return render_html(self._report)
+        return render_output(self._summary, self._report)
 
     def __reduce__(self) -> tuple[type[Profile], tuple[Trace | None]]:
         return Profile, (self._trace,)

@@ -12,6 +12,7 @@ from nbprof.analysis.summary import Summary
 from nbprof.units import counted, duration
 from nbprof.views.kernel_names import elided
 from nbprof.views.table import Row, Table
+from nbprof.views.targets import Target, line_key
 
 _MOST_COMPILES = 15
 
@@ -21,6 +22,7 @@ class FindingView:
     finding: Finding
     title: str
     place: str
+    target: Target
 
 
 def finding_views(summary: Summary) -> tuple[FindingView, ...]:
@@ -55,4 +57,7 @@ def compiles_table(summary: Summary) -> Table | None:
 def _view(finding: Finding) -> FindingView:
     stake = f": up to {duration(finding.at_stake_ns)}" if finding.at_stake_ns else ""
     place = f"{finding.file} line {finding.line}" if finding.line else ""
-    return FindingView(finding, finding.rule + stake, place)
+    key = line_key(finding.file, finding.line) if finding.file and finding.line else ""
+    start_ns, end_ns = finding.start_ns, finding.end_ns
+    worst_ns = None if start_ns is None or end_ns is None else (start_ns, end_ns)
+    return FindingView(finding, finding.rule + stake, place, Target(key, worst_ns))

@@ -8,7 +8,9 @@ from nbprof.analysis.attribution import ModuleRow, OperatorRow, ShapeRow
 from nbprof.analysis.summary import Summary
 from nbprof.units import duration, percent
 from nbprof.views.kernel_names import LONGEST, elided, short_kernel_name
+from nbprof.views.paths import without_folders
 from nbprof.views.table import Row, Table, time_cell
+from nbprof.views.targets import Target, key_of
 
 _MOST_ROWS = 15
 _LONGEST_DETAIL = 6000
@@ -38,7 +40,8 @@ def _kernels(summary: Summary) -> Table:
                 duration(kernel.total_ns // kernel.count),
             ),
             share=kernel.total_ns / (summary.gpu_ns or 1),
-            detail=elided(kernel.name, _LONGEST_DETAIL),
+            detail=elided(without_folders(kernel.name), _LONGEST_DETAIL),
+            target=Target(key_of("kernel", kernel.name)),
         )
         for kernel in summary.kernels[:_MOST_ROWS]
     ]
@@ -56,7 +59,8 @@ def _operators(title: str, operators: Sequence[OperatorRow | ShapeRow], on_gpu: 
         name = f"{operator.name} {getattr(operator, 'shapes', '')}".rstrip()
         gpu = (time_cell(operator.self_gpu_ns),) * on_gpu
         figures = (*gpu, time_cell(operator.self_cpu_ns), f"{operator.count:,}")
-        rows.append(_named_row(name, figures, own_ns(operator) / whole_ns))
+        key = key_of("operator", operator.name)
+        rows.append(_named_row(name, figures, own_ns(operator) / whole_ns, key))
     columns = ("own GPU",) * on_gpu + ("own host", "count")
     place = ".operators" if title == "Operators" else ".to_dict()"
     return Table(title, columns, tuple(rows), on_gpu, _rest(len(operators), place))
@@ -74,6 +78,7 @@ def _modules(modules: Sequence[ModuleRow], on_gpu: bool) -> Table:
             module.name.removeprefix("nn.Module: "),
             (*map(time_cell, times_ns(module) + (module.cpu_ns,) * on_gpu), f"{module.count:,}"),
             sum(times_ns(module)) / whole_ns,
+            key_of("module", module.name),
         )
         for module in modules[:_MOST_ROWS]
     ]
@@ -81,8 +86,9 @@ def _modules(modules: Sequence[ModuleRow], on_gpu: bool) -> Table:
     return Table("Modules", columns, tuple(rows), on_gpu, _rest(len(modules), ".modules"))
 
 
-def _named_row(name: str, figures: tuple[str, ...], share: float) -> Row:
-    return Row(elided(name, LONGEST), figures, share, detail=elided(name, _LONGEST_DETAIL))
+def _named_row(name: str, figures: tuple[str, ...], share: float, key: str) -> Row:
+    detail = elided(name, _LONGEST_DETAIL)
+    return Row(elided(name, LONGEST), figures, share, detail=detail, target=Target(key))
 
 
 def _rest(count: int, place: str) -> str:

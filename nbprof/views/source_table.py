@@ -10,6 +10,7 @@ from nbprof.analysis.summary import Summary
 from nbprof.units import counted
 from nbprof.views.kernel_names import elided
 from nbprof.views.table import IDLE_COLUMN, Row, Table, time_cell
+from nbprof.views.targets import Target, line_key
 
 _LONGEST_SOURCE = 160
 
@@ -60,6 +61,7 @@ def source_table(summary: Summary, title: str, most_rows: int) -> Table | None:
             nested_share=(all_ns - own_ns) / whole_ns,
             number=str(line.line),
             idle_cause=line.idle_cause,
+            target=Target(line_key(line.file, line.line)),
         )
 
     rows = []

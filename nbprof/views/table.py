@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nbprof.units import duration
+from nbprof.views.targets import Target
 
 IDLE_COLUMN = "GPU idle"
 
@@ -23,6 +24,7 @@ class Row:
     idle_cause: str | None = None
     """What to say beside the figure in IDLE_COLUMN."""
     is_heading: bool = False
+    target: Target | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,23 @@
+/** The parts of nbprof/model/state.py that the device view shows. */
+
+export interface Device {
+  nvml_index: number | null;
+  cuda_index: number | null;
+  name: string | null;
+  primary_context: boolean;
+  memory_used_bytes: number | null;
+  memory_total_bytes: number | null;
+  utilization_percent: number | null;
+  power_watts: number | null;
+  power_limit_watts: number | null;
+  temperature_c: number | null;
+  throttle_reasons: string[] | null;
+  processes: { pid: number; memory_bytes: number | null; is_this_process: boolean }[] | null;
+  /** Why each null field is null. */
+  unavailable: Partial<Record<string, string>>;
+}
+
+export interface Reading {
+  devices: Device[];
+  notes: string[];
+}

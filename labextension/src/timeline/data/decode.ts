@@ -1,0 +1,92 @@
+/** Reads the bytes that nbprof/views/timeline/codec.py writes and describes. */
+
+import { Spans } from "./spans";
+import type { Category, CounterLane, Lane, Row, SliceLane, Timeline } from "./types";
+
+type Column = [offset: number, bytesPerValue: number, lowest: number];
+type Table<Name extends string> = { length: number } & Record<
+  Name | "waitNs" | "durationNs",
+  Column
+>;
+type StoredRow = Table<Exclude<keyof Row, "spans"> | "gapsNs">;
+type StoredLane =
+  | (Omit<SliceLane, "rows"> & { rows: StoredRow[] })
+  | (Omit<CounterLane, "spans" | "value"> & { readings: Table<"value"> });
+
+interface Header extends Omit<Timeline, "labels" | "lanes"> {
+  categories: Category[];
+  labels: [category: number, name: string, detail: string, key: string][];
+  lanes: StoredLane[];
+}
+
+export function fromBase64(text: string): Uint8Array {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
+  return bytes;
+}
+
+export async function decode(compressed: ArrayBufferView): Promise<Timeline> {
+  const stream = new Blob([compressed as BlobPart]).stream();
+  const inflated = new Response(stream.pipeThrough(new DecompressionStream("deflate")));
+  const buffer = await inflated.arrayBuffer();
+  const headerBytes = new DataView(buffer).getUint32(0, true);
+  const json = new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes));
+  const { categories, labels, lanes, ...rest } = JSON.parse(json) as Header;
+  const body = new Uint8Array(buffer, 4 + headerBytes);
+  return {
+    ...rest,
+    labels: labels.map(([i, name, detail, key]) => ({
+      category: categories[i],
+      name,
+      detail,
+      key,
+    })),
+    lanes: lanes.map((lane) => readLane(body, lane)),
+  };
+}
+
+function readLane(body: Uint8Array, lane: StoredLane): Lane {
+  if (lane.kind !== "counter") return { ...lane, rows: lane.rows.map((row) => readRow(body, row)) };
+  const { readings, ...rest } = lane;
+  const value = readColumn(body, readings.value, readings.length);
+  return { ...rest, value, spans: new Spans(...readTimes(body, readings), value) };
+}
+
+function readRow(body: Uint8Array, row: StoredRow): Row {
+  const numbers = (column: Column) => readColumn(body, column, row.length);
+  const indices = (column: Column) => new Int32Array(numbers(column));
+  const [startNs, endNs, busyNs] = readTimes(body, row);
+  const gapsNs = numbers(row.gapsNs);
+  for (let i = 0; i < row.length; i++) busyNs[i] -= gapsNs[i];
+  return {
+    spans: new Spans(startNs, endNs, busyNs),
+    label: indices(row.label),
+    origin: indices(row.origin),
+    flowOut: indices(row.flowOut),
+    flowIn: indices(row.flowIn),
+    sizeBytes: numbers(row.sizeBytes),
+    merged: indices(row.merged),
+  };
+}
+
+function readTimes(body: Uint8Array, table: Table<never>) {
+  const startNs = readColumn(body, table.waitNs, table.length);
+  const durationNs = readColumn(body, table.durationNs, table.length);
+  const endNs = new Float64Array(table.length);
+  for (let i = 0, nowNs = 0; i < table.length; i++) {
+    startNs[i] += nowNs;
+    nowNs = endNs[i] = startNs[i] + durationNs[i];
+  }
+  return [startNs, endNs, durationNs] as const;
+}
+
+/** Doubles hold every integer up to 2^53, which as nanoseconds is 104 days. */
+function readColumn(body: Uint8Array, [offset, width, lowest]: Column, length: number) {
+  const values = new Float64Array(length).fill(lowest);
+  for (let plane = 0, scale = 1; plane < width; plane++, scale *= 256) {
+    const first = offset + plane * length;
+    for (let i = 0; i < length; i++) values[i] += body[first + i] * scale;
+  }
+  return values;
+}

@@ -1,0 +1,18 @@
+"""The Jupyter server extension behind the GPU side panel."""
+
+from __future__ import annotations
+
+from jupyter_server.serverapp import ServerApp
+from jupyter_server.utils import url_path_join
+
+from nbprof.server.route import DevicesHandler, SharedReading
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": __name__}]
+
+
+def _load_jupyter_server_extension(server: ServerApp) -> None:
+    """Only adds the route. NVML's worker starts with the first request."""
+    url = url_path_join(server.base_url, "nbprof", "devices")
+    server.web_app.add_handlers(".*$", [(url, DevicesHandler, {"reading": SharedReading()})])

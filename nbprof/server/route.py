@@ -1,0 +1,51 @@
+"""GET nbprof/devices: the GPUs of the server's host, with no kernel involved to stall it."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import socket
+import time
+from typing import Any
+
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import APIHandler
+from tornado.web import authenticated
+
+from nbprof.gpu.snapshot import read_snapshot
+from nbprof.model.plain import plain
+
+_FRESH_SECONDS = 0.5
+_RETRY_SECONDS = 10
+"""Without a GPU, or with a failing driver, each try can cost a new worker process."""
+
+
+class SharedReading:
+    """However many clients ask, there is one read at a time, and it is off the event loop."""
+
+    def __init__(self) -> None:
+        self._lock = asyncio.Lock()
+        self._reply: dict[str, Any] = {}
+        self._stale_at = -math.inf
+
+    async def get(self) -> dict[str, Any]:
+        async with self._lock:
+            if time.monotonic() >= self._stale_at:
+                snapshot = await asyncio.to_thread(read_snapshot)
+                devices, notes = plain(snapshot.devices), plain(snapshot.notes)
+                self._reply = {"host": socket.gethostname(), "devices": devices, "notes": notes}
+                self._stale_at = time.monotonic() + (_FRESH_SECONDS if devices else _RETRY_SECONDS)
+            return self._reply
+
+
+class DevicesHandler(APIHandler):
+    auth_resource = "nbprof"
+    _track_activity = False  # An open panel must not keep an idle server from being culled.
+
+    def initialize(self, reading: SharedReading) -> None:
+        self._reading = reading
+
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        await self.finish(await self._reading.get())

@@ -1,0 +1,9 @@
+"""The scripts that `make assets` builds from labextension/src."""
+
+from functools import cache
+from importlib.resources import files
+
+
+@cache
+def script(name: str) -> str:
+    return (files("nbprof.views") / "static" / f"{name}.js").read_text(encoding="utf-8")

@@ -1,0 +1,32 @@
+"""Plain plotly figures, aggregated so that their size does not grow with the trace."""
+
+from __future__ import annotations
+
+from plotly.graph_objects import Figure
+
+from nbprof.analysis.summary import Summary
+from nbprof.views.plots.bars import kernels_figure, steps_figure
+from nbprof.views.plots.over_time import devices_figure, timeline_figure
+
+
+class Plots:
+    """Each method returns a new `plotly.graph_objects.Figure` that is yours to restyle."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+
+    def timeline(self) -> Figure:
+        """How busy each thread and stream was, over time."""
+        return timeline_figure(self._summary)
+
+    def kernels(self, top: int = 15) -> Figure:
+        """The total time of the longest kernels, and of all the others together."""
+        return kernels_figure(self._summary, top)
+
+    def steps(self) -> Figure:
+        """Each step's elapsed time and the GPU work that it launched, with warm-up set apart."""
+        return steps_figure(self._summary)
+
+    def devices(self) -> Figure:
+        """Each GPU's busy share over time, with utilisation, power and memory if sampled."""
+        return devices_figure(self._summary)

@@ -1,0 +1,1 @@
+var o=Symbol.for("nbprof.links"),r="nbprof-link-opened";function e(){let n=globalThis;return n[o]??=new Map}function t(n,i){return e().set(n,i),dispatchEvent(new Event(r)),()=>e().delete(n)}var l={initialize:({model:n})=>t(n.get("link_id"),n)};export{l as default};

@@ -1,0 +1,37 @@
+"""Which lanes a timeline has, and in what order."""
+
+from __future__ import annotations
+
+from nbprof.analysis.summary import Summary
+from nbprof.views.timeline.counter_lanes import counter_lanes
+from nbprof.views.timeline.diagnosis_lanes import idle_lanes, signpost_lanes, step_lanes
+from nbprof.views.timeline.event_lanes import EventLanes
+from nbprof.views.timeline.labels import Labels
+from nbprof.views.timeline.origins import Origins
+from nbprof.views.timeline.shapes import Lane, Timeline
+from nbprof.views.timeline.source_lanes import source_lanes
+
+# The main thread and autograd's. Any others go below the GPU, which must stay in sight.
+_THREADS_ON_TOP = 2
+
+
+def build_timeline(summary: Summary) -> Timeline:
+    trace = summary.trace
+    labels = Labels(trace)
+    origins = Origins(summary, labels)
+    events = EventLanes(summary, labels.of_event, origins.of_event)
+    source, threads = source_lanes(trace, labels.of_line), events.threads()
+    lanes: tuple[Lane, ...] = (
+        *step_lanes(summary, labels),
+        *signpost_lanes(summary, labels),
+        *events.annotations(),
+        *source[:1],
+        *sorted(threads[:_THREADS_ON_TOP], key=lambda lane: int(lane.rows[0].start_ns[0])),
+        *events.streams(),
+        *idle_lanes(summary, labels, origins),
+        *counter_lanes(summary),
+        *source[1:],
+        *threads[_THREADS_ON_TOP:],
+        *events.python_calls(),
+    )
+    return Timeline(trace.wall_ns, trace.traced, lanes, labels.all, origins.all)

@@ -1,0 +1,73 @@
+"""A smaller timeline that looks the same from afar: runs of short slices become one."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from dataclasses import replace
+
+import numpy as np
+
+from nbprof.model.events import NONE, Ints
+from nbprof.views.timeline.shapes import CounterLane, Lane, Readings, Slices, Timeline
+
+
+def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
+    """Small lanes stay whole, and the others share what is left of `most_slices` equally."""
+    lanes, coarsest_ns, left = list(timeline.lanes), 0, most_slices
+    smallest_first = sorted(range(len(lanes)), key=lambda index: len(lanes[index]))
+    for position, index in enumerate(smallest_first):
+        share = max(left, 0) // (len(lanes) - position)
+        if len(lanes[index]) > share:
+            resolution_ns = _finest_resolution(lanes[index], share, timeline.wall_ns)
+            lanes[index] = _merged_lane(lanes[index], resolution_ns)
+            coarsest_ns = max(coarsest_ns, resolution_ns)
+        left -= len(lanes[index])
+    return replace(timeline, lanes=tuple(lanes), resolution_ns=coarsest_ns)
+
+
+def _finest_resolution(lane: Lane, most_slices: int, wall_ns: int) -> int:
+    rows = (lane.readings,) if isinstance(lane, CounterLane) else lane.rows
+
+    def fits(power: int) -> bool:
+        return sum(len(_firsts(row, 1 << power)) for row in rows) <= most_slices
+
+    return 1 << bisect_left(range(wall_ns.bit_length()), True, key=fits)
+
+
+def _merged_lane(lane: Lane, resolution_ns: int) -> Lane:
+    if isinstance(lane, CounterLane):
+        return replace(lane, readings=_merged_readings(lane.readings, resolution_ns))
+    return replace(lane, rows=tuple(_merged_slices(row, resolution_ns) for row in lane.rows))
+
+
+def _firsts(row: Slices | Readings, resolution_ns: int) -> Ints:
+    """Where each group begins. A group is one long slice, or the short ones of one bucket."""
+    bucket = row.start_ns >> (resolution_ns.bit_length() - 1)
+    opens = row.end_ns - row.start_ns >= resolution_ns
+    opens[:1] = True
+    opens[1:] |= bucket[1:] != bucket[:-1]
+    return np.flatnonzero(opens)
+
+
+def _merged_slices(row: Slices, resolution_ns: int) -> Slices:
+    first = _firsts(row, resolution_ns)
+    merged = np.diff(first, append=len(row))
+    duration_ns = row.end_ns - row.start_ns
+    is_longest = duration_ns == np.repeat(np.maximum.reduceat(duration_ns, first), merged)
+    longest = row.take(np.maximum.reduceat(np.where(is_longest, np.arange(len(row)), 0), first))
+    start_ns, end_ns = row.start_ns[first], row.end_ns[first + merged - 1]
+    return replace(
+        longest,
+        start_ns=start_ns,
+        end_ns=end_ns,
+        size_bytes=np.where(merged == 1, longest.size_bytes, NONE),
+        merged=merged,
+        gaps_ns=end_ns - start_ns - np.add.reduceat(duration_ns, first),
+    )
+
+
+def _merged_readings(readings: Readings, resolution_ns: int) -> Readings:
+    """The highest of each group is kept, so that no peak is lost."""
+    first = _firsts(readings, resolution_ns)
+    end_ns, value = (np.maximum.reduceat(c, first) for c in (readings.end_ns, readings.value))
+    return Readings(readings.start_ns[first], end_ns, value)

@@ -1,0 +1,141 @@
+"""A timeline as bytes. labextension/src/timeline/data/decode.ts reads them.
+
+They are one zlib stream: the length of a JSON header (4 bytes, little-endian), the header, and
+then the columns. A column is stored less its lowest value, one byte position after another,
+which puts the bytes that compress well side by side.
+"""
+
+from __future__ import annotations
+
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+
+from nbprof.analysis.trees import lookup
+from nbprof.model.events import NONE, Ints
+from nbprof.views.timeline.coarsen import coarsened
+from nbprof.views.timeline.shapes import CounterLane, Lane, Readings, SliceLane, Slices, Timeline
+
+_BYTES_PER_SLICE = 6  # A first guess, at the low end of real traces.
+_FEWEST_SLICES = 100
+
+
+def encode(timeline: Timeline) -> bytes:
+    """At full detail. It may be large, so it is compressed quickly rather than well."""
+    return zlib.compress(serialise(timeline), 1)
+
+
+def encode_within(timeline: Timeline, most_bytes: int) -> tuple[bytes, bool]:
+    """The most detail that fits, and whether that is all of it."""
+    most_slices = most_bytes // _BYTES_PER_SLICE
+    while True:
+        fitted = coarsened(timeline, most_slices)
+        data = zlib.compress(serialise(fitted), 4)
+        if len(data) <= most_bytes or most_slices <= _FEWEST_SLICES:
+            return data, not fitted.resolution_ns
+        most_slices = int(min(most_slices, len(fitted)) * 0.9 * most_bytes / len(data))
+
+
+def serialise(timeline: Timeline) -> bytes:
+    writer = _Writer(timeline)
+    header = json.dumps(writer.header(), separators=(",", ":")).encode()
+    return b"".join([len(header).to_bytes(4, "little"), header, *writer.planes])
+
+
+class _Writer:
+    """Leaves out the labels and origins that no slice uses, and renumbers the rest."""
+
+    def __init__(self, timeline: Timeline) -> None:
+        self.planes: list[bytes] = []
+        self._written = 0
+        self._timeline = timeline
+        rows = [row for lane in timeline.lanes if isinstance(lane, SliceLane) for row in lane.rows]
+        origins, self._new_origin = _used([row.origin for row in rows], len(timeline.origins))
+        self._origins = [timeline.origins[index] for index in origins]
+        in_origins = np.array([label for origin in self._origins for label in origin], np.int32)
+        labels, self._new_label = _used(
+            [in_origins, *(row.label for row in rows)], len(timeline.labels)
+        )
+        self._labels = [timeline.labels[index] for index in labels]
+
+    def header(self) -> dict[str, Any]:
+        timeline, new_label = self._timeline, self._new_label.tolist()
+        categories = list(dict.fromkeys(label.category for label in self._labels))
+        return {
+            "wallNs": timeline.wall_ns,
+            "resolutionNs": timeline.resolution_ns,
+            "traced": np.stack([timeline.traced.start_ns, timeline.traced.end_ns], 1).tolist(),
+            "categories": [
+                {"name": c.name, "colour": c.colour, "inLegend": c.in_legend} for c in categories
+            ],
+            "labels": [
+                (categories.index(label.category), label.name, label.detail, label.key)
+                for label in self._labels
+            ],
+            "origins": [[new_label[label] for label in origin] for origin in self._origins],
+            "lanes": [self._lane(lane) for lane in timeline.lanes],
+        }
+
+    def _lane(self, lane: Lane) -> dict[str, Any]:
+        named = {"title": lane.title, "caption": lane.caption}
+        if isinstance(lane, CounterLane):
+            mark = lane.mark
+            return named | {
+                "kind": "counter",
+                "unit": lane.unit,
+                "colour": lane.colour,
+                "top": lane.top,
+                "mark": mark and {"timeNs": mark.time_ns, "value": mark.value, "text": mark.text},
+                "readings": self._table(lane.readings, value=lane.readings.value),
+            }
+        return named | {
+            "kind": "markers" if lane.markers else "slices",
+            "group": lane.group,
+            "incomplete": lane.incomplete,
+            "inOverview": lane.in_overview,
+            "size": lane.size,
+            "lightsUp": lane.lights_up,
+            "rows": [self._row(row) for row in lane.rows],
+        }
+
+    def _row(self, row: Slices) -> dict[str, Any]:
+        return self._table(
+            row,
+            label=self._new_label[row.label],
+            origin=lookup(self._new_origin, row.origin),
+            flowOut=row.flow_out,
+            flowIn=row.flow_in,
+            sizeBytes=row.size_bytes,
+            merged=row.merged,
+            gapsNs=row.gaps_ns,
+        )
+
+    def _table(self, spans: Slices | Readings, **columns: Ints) -> dict[str, Any]:
+        times = {
+            "waitNs": spans.start_ns - np.append(0, spans.end_ns)[:-1],
+            "durationNs": spans.end_ns - spans.start_ns,
+        }
+        stored = {name: self._column(values) for name, values in (times | columns).items()}
+        return {"length": len(spans), **stored}
+
+    def _column(self, values: Ints) -> tuple[int, int, int]:
+        """Returns its offset after the header, its bytes per value and its lowest value."""
+        lowest, highest = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+        width = ((highest - lowest).bit_length() + 7) // 8
+        offset = self._written
+        if width:
+            planes = (values.astype("<i8") - lowest).view(np.uint8).reshape(-1, 8)[:, :width]
+            self.planes.append(planes.T.tobytes())
+            self._written += len(self.planes[-1])
+        return offset, width, lowest
+
+
+def _used(columns: list[Ints], size: int) -> tuple[list[int], Ints]:
+    """The indices that occur in the columns, and for each old index its place among those."""
+    occurs = np.zeros(size + 1, bool)
+    for column in columns:
+        occurs[column] = True
+    occurs[NONE] = False
+    return np.flatnonzero(occurs).tolist(), np.cumsum(occurs) - 1

@@ -1,0 +1,62 @@
+"""One label for each distinct name, shared by all the slices that bear it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nbprof.analysis.devices import COLLECTIVE
+from nbprof.model.events import Ints, Kind
+from nbprof.model.lines import SourceLine
+from nbprof.model.trace import Trace
+from nbprof.views.kernel_names import elided, short_kernel_name
+from nbprof.views.paths import without_folders
+from nbprof.views.targets import key_of, line_key
+from nbprof.views.timeline import palette
+from nbprof.views.timeline.shapes import Label
+
+_LONGEST_NAME = 160
+_LONGEST_DETAIL = 6000
+
+
+class Labels:
+    def __init__(self, trace: Trace) -> None:
+        self.all: list[Label] = []
+        events, kinds = trace.events, len(Kind)
+        pair = events.name.astype(np.int64) * kinds + events.kind
+        pairs = np.flatnonzero(np.bincount(pair))
+        label_of_pair = np.zeros(len(trace.strings) * kinds, np.int32)
+        label_of_pair[pairs] = self.add(
+            _event_label(Kind(each % kinds), trace.strings[each // kinds])
+            for each in pairs.tolist()
+        )
+        self.of_event = label_of_pair[pair]
+        self.of_line = self.add(map(_line_label, trace.line_log.lines if trace.line_log else ()))
+
+    def add(self, labels: Iterable[Label]) -> Ints:
+        """Returns their indices."""
+        first = len(self.all)
+        self.all.extend(labels)
+        return np.arange(first, len(self.all), dtype=np.int32)
+
+
+def _event_label(kind: Kind, recorded: str) -> Label:
+    category, full = palette.OF_KIND[kind], without_folders(recorded)
+    name, key = full, ""
+    if kind == Kind.KERNEL:
+        name, key = short_kernel_name(full), key_of("kernel", recorded)
+        category = palette.COLLECTIVE if COLLECTIVE.search(recorded) else category
+    elif kind == Kind.OPERATOR:
+        key = key_of("operator", recorded)
+    elif kind == Kind.MODULE:
+        full = name = full.removeprefix("nn.Module: ")
+        key = key_of("module", recorded)
+    name = elided(name, _LONGEST_NAME)
+    return Label(category, name, elided(full, _LONGEST_DETAIL) if full != name else "", key)
+
+
+def _line_label(line: SourceLine) -> Label:
+    name = elided(line.source.strip(), _LONGEST_NAME)
+    place = f"{line.file} line {line.line}"
+    return Label(palette.LINE, name or place, place, line_key(line.file, line.line))

@@ -1,0 +1,99 @@
+"""What caused each event, as lists of labels. Loops repeat their causes, so the lists are few."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nbprof.analysis.nesting import Nesting
+from nbprof.analysis.summary import Summary
+from nbprof.analysis.trees import lookup
+from nbprof.model.events import NONE, Ints
+from nbprof.views.kernel_names import elided
+from nbprof.views.timeline import palette
+from nbprof.views.timeline.labels import Labels
+from nbprof.views.timeline.shapes import Label
+
+_DEEPEST = 24
+_LONGEST_INPUTS = 300
+
+
+class Origins:
+    """Each list names the innermost cause of each kind first."""
+
+    def __init__(self, summary: Summary, labels: Labels) -> None:
+        events, links = summary.trace.events, summary.links
+        self._line_paths = _line_paths(summary, labels)
+        operator_row = lookup(links.operators.rows, links.operator)
+        module_path, module_paths = _module_paths(links.modules, labels)
+        parts = (
+            lookup(labels.of_event, links.launch),
+            lookup(labels.of_event, operator_row),
+            lookup(_input_labels(summary, labels), lookup(events.shapes, operator_row)),
+            lookup(module_path, links.module),
+            links.stack,
+        )
+        self.of_event, examples = _distinct_rows(parts)
+        self.all = [
+            (*(x for x in single if x != NONE), *module_paths[module], *self._line_paths[stack])
+            for *single, module, stack in zip(*(p[examples].tolist() for p in parts), strict=True)
+        ]
+
+    def of_stacks(self, stacks: Ints) -> Ints:
+        """For things whose only cause is a call stack in the line log."""
+        number, examples = _distinct_rows((stacks,))
+        first = len(self.all)
+        self.all += [self._line_paths[stack] for stack in stacks[examples].tolist()]
+        return number + first
+
+
+def _distinct_rows(columns: tuple[Ints, ...]) -> tuple[Ints, Ints]:
+    """Numbers the distinct rows. Returns each row's number, and one row with each number."""
+    combined = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        base = int(column.max(initial=0)) + 2
+        if int(combined.max(initial=0)) * base >= 2**62:
+            combined = np.unique(combined, return_inverse=True)[1]
+        combined = combined * base + column + 1
+    distinct, number = np.unique(combined, return_inverse=True)
+    examples = np.empty(len(distinct), np.int64)
+    examples[number] = np.arange(len(number))
+    return number.astype(np.int32), examples
+
+
+def _module_paths(modules: Nesting, labels: Labels) -> tuple[Ints, dict[int, tuple[int, ...]]]:
+    """For each call the number of its path, and each path as labels."""
+    label = labels.of_event[modules.rows]
+    path = np.full(len(modules), NONE)
+    paths: dict[int, tuple[int, ...]] = {NONE: ()}
+    for calls in modules.levels:
+        outer = lookup(path, modules.parent[calls])
+        number, examples = _distinct_rows((label[calls], outer))
+        path[calls] = number + len(paths)
+        for own, parent in zip(label[calls][examples], outer[examples], strict=True):
+            paths[len(paths)] = (int(own), *paths[parent][:_DEEPEST])
+    return path, paths
+
+
+def _line_paths(summary: Summary, labels: Labels) -> dict[int, tuple[int, ...]]:
+    paths: dict[int, tuple[int, ...]] = {NONE: ()}
+    if log := summary.trace.line_log:
+        label, parent = labels.of_line[log.stacks.line].tolist(), log.stacks.parent.tolist()
+        for stack in range(len(log.stacks)):
+            path: list[int] = []
+            at = stack
+            while at != NONE and len(path) <= _DEEPEST:
+                path.append(label[at])
+                at = parent[at]
+            paths[stack] = tuple(dict.fromkeys(path))  # Recursion repeats lines.
+    return paths
+
+
+def _input_labels(summary: Summary, labels: Labels) -> Ints:
+    """For each string that describes an operator's inputs, its label."""
+    strings, shapes = summary.trace.strings, summary.trace.events.shapes
+    used = np.unique(shapes[shapes != NONE])
+    label = np.full(len(strings), NONE)
+    label[used] = labels.add(
+        Label(palette.INPUTS, elided(strings[index], _LONGEST_INPUTS)) for index in used
+    )
+    return label

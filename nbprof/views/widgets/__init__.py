@@ -1,0 +1,1 @@
+"""The views that talk to a running kernel. Nothing else imports ipywidgets."""

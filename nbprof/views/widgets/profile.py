@@ -1,0 +1,53 @@
+"""The report and its timeline as an ipywidget."""
+
+from __future__ import annotations
+
+from numbers import Real
+from typing import Any
+
+import traitlets
+
+from nbprof.analysis.summary import Summary
+from nbprof.errors import OptionError
+from nbprof.views.assets import script
+from nbprof.views.interactive import fitted_content
+from nbprof.views.report import Report
+from nbprof.views.timeline.build import build_timeline
+from nbprof.views.widgets.detail import DetailWidget
+
+
+class ProfileWidget(DetailWidget):
+    """`selection` is the dragged range as (start_ns, end_ns), or else the whole recording.
+
+    Observe it to follow the user, or set it to select a range and bring that into view.
+    """
+
+    _esm = script("widget")
+    _content = traitlets.Unicode().tag(sync=True)
+    selection = traitlets.Any().tag(sync=True)
+
+    def __init__(self, summary: Summary, report: Report) -> None:
+        timeline = build_timeline(summary)
+        content, is_whole = fitted_content(timeline, report)
+        self._wall_ns, self._headline = timeline.wall_ns, report.headline
+        super().__init__(
+            None if is_whole else timeline,
+            _content=content,
+            selection=None,
+            layout={"width": "100%", "min_width": "0"},
+        )
+
+    def __repr__(self) -> str:
+        return f"<nbprof widget: {self._headline}>"
+
+    @traitlets.validate("selection")
+    def _within_the_recording(self, proposal: Any) -> tuple[int, int]:
+        match proposal.value:
+            case None:
+                return 0, self._wall_ns
+            case [Real() as start, Real() as end] if start <= end:
+                return self._clamped(float(start)), self._clamped(float(end))
+        raise OptionError(f"selection must be (start_ns, end_ns) or None, not {proposal.value!r}")
+
+    def _clamped(self, time_ns: float) -> int:
+        return round(min(max(time_ns, 0), self._wall_ns))

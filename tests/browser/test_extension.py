@@ -1,0 +1,69 @@
+"""The side panel, its route and "Profile this cell", as `pip install` leaves them."""
+
+import socket
+
+import pytest
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.browser
+
+
+def test_the_route_needs_the_token(server, open_page):
+    client, url = open_page().request, f"{server.url}nbprof/devices"
+    assert client.get(url).status == 403
+    assert client.get(url, headers={"Authorization": "token wrong"}).status == 403
+    reply = client.get(url, headers={"Authorization": f"token {server.token}"}).json()
+    assert [device["power_watts"] for device in reply["devices"]] == [75.5, 75.5]
+
+
+def test_the_panel_moves_while_a_cell_runs_and_polls_only_while_shown(new_notebook, driver):
+    driver.set_faults()
+    notebook = new_notebook("import ctypes; ctypes.PyDLL(None).sleep(600)  # Holds the GIL.")
+    page, polls = notebook.page, []
+    page.on("request", lambda request: "nbprof/devices" in request.url and polls.append(request))
+    notebook.start(0)
+    tab, panel = page.locator('.lm-TabBar-tab[title="GPUs"]'), page.locator("#nbprof-gpus")
+    page.wait_for_timeout(1500)
+    assert polls == []
+
+    tab.click()
+    expect(panel.locator("h2")).to_have_text(f"GPUs on {socket.gethostname()}")
+    expect(panel.locator("section").first).to_contain_text("Memory100 MiB of")
+    expect(panel.locator("section").first).to_contain_text("Throttlingnone")
+    driver.set_faults("hot", "no_power")
+    expect(panel.locator("section").first).to_contain_text("too hot")
+    expect(panel.locator("section").first).to_contain_text("Powerunknown: not supported")
+
+    tab.click()
+    expect(panel).to_be_hidden()
+    page.wait_for_timeout(500)
+    polls.clear()
+    page.wait_for_timeout(2500)
+    assert polls == []
+
+    driver.set_faults("no_gpu")
+    tab.click()
+    expect(panel.get_by_text("No NVIDIA GPU was found.")).to_be_visible()
+
+
+@pytest.mark.parametrize("app", ["lab", "notebook"])
+def test_profile_this_cell(new_notebook, app):
+    notebook = new_notebook("a = 1", "b = 2", "c = 3", app=app)
+    page = notebook.page
+    notebook.wait_for_kernel()
+
+    notebook.cell(0).locator(".cm-content").click()
+    notebook.cell(0).locator('[data-command="nbprof:profile-cell"]').click()
+    expect(notebook.output(0).locator(".nbprof-report")).to_contain_text("a = 1")
+
+    notebook.cell(1).locator(".cm-content").click()
+    for count in (2, 3):
+        page.keyboard.press("ControlOrMeta+Alt+Enter")
+        expect(notebook.output(1).locator(".nbprof-report")).to_contain_text(f"In[{count}]")
+    assert notebook.source(1) == "%%gpuprofile\nb = 2"
+
+    notebook.activate(2)
+    notebook.command("apputils:activate-command-palette")
+    page.locator(".lm-CommandPalette-input").fill("Profile this")
+    page.locator('.lm-CommandPalette-item[data-command="nbprof:profile-cell"]').click()
+    expect(notebook.output(2).locator(".nbprof-report")).to_contain_text("c = 3")

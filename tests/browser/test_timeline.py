@@ -1,0 +1,164 @@
+"""The timeline's gestures and picture, in the saved page."""
+
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect
+
+from nbprof import Profile
+from nbprof.model.intervals import Intervals
+from nbprof.views.page import render_page
+from tests.support.browser import Timeline
+from tests.support.made_up import HOSTILE, large_profile, marked_trace, small_profile, small_trace
+from tests.support.traces import Job
+
+pytestmark = pytest.mark.browser
+
+
+@pytest.fixture
+def show(open_page, tmp_path):
+    def open_profile(profile, **settings):
+        path = tmp_path / "profile.html"
+        path.write_text(render_page(profile._summary, profile._report), encoding="utf-8")
+        page = open_page(**settings)
+        page.goto(path.as_uri())
+        return Timeline(page)
+
+    return open_profile
+
+
+def test_a_kernel_shows_its_causes(show):
+    timeline = show(small_profile())
+    timeline.hover("gemm")
+    expect(timeline.node.locator(".tooltip")).to_contain_text("300 µs at 200 µsIn[1] line 2")
+    timeline.click("gemm")
+    expect(timeline.details.locator("dd")).to_have_text(
+        ["cudaLaunchKernel 100 µs earlier", "aten::mm", "Linear_0", "y = model(x) In[1] line 2"]
+    )
+    arrows = """({ scene }) => scene.picked.arrows.map((ends) =>
+        ends.map(({ row, index }) => scene.timeline.labels[row.label[index]].name))"""
+    assert timeline.ask(arrows) == [
+        ["y = model(x)", "cudaLaunchKernel"],
+        ["cudaLaunchKernel", "gemm"],
+    ]
+
+
+def test_names_stay_text(show):
+    timeline = show(small_profile())
+    timeline.hover(HOSTILE)
+    expect(timeline.node.locator(".tooltip")).to_contain_text(HOSTILE)
+    timeline.click(HOSTILE)
+    expect(timeline.details).to_contain_text(HOSTILE)
+    timeline.drag(0.1, 0.9)
+    expect(timeline.details.locator(".groups")).to_contain_text(HOSTILE)
+    expect(timeline.page.locator("img")).to_have_count(0)
+
+
+def test_zooming_and_panning_leave_plain_scrolling_to_the_page(show):
+    timeline = show(small_profile(), viewport={"width": 1000, "height": 300})
+    page = timeline.page
+    timeline.plot.hover(position={"x": 1, "y": 5})
+    page.keyboard.down("Control")
+    page.mouse.wheel(0, -100)
+    page.keyboard.up("Control")
+    expect(timeline.node.locator(".window")).not_to_have_css("width", "778px")
+    start, end = timeline.shown_ns
+    assert (start, end) == pytest.approx((0, 670_000), abs=2000)
+    page.mouse.wheel(0, 40)
+    page.wait_for_function("scrollY > 0")
+    assert timeline.shown_ns == [start, end]
+    timeline.plot.press("d")
+    assert timeline.shown_ns[0] == pytest.approx(start + 0.15 * (end - start))
+    timeline.node.get_by_text("Reset").click()
+    assert timeline.shown_ns == [0, 1_000_000]
+
+
+def test_a_dragged_range_is_added_up(show):
+    timeline = show(small_profile())
+    timeline.drag(0.1, 0.55)
+    cells = timeline.details.locator(".group", has_text="GPU 0").locator("> *")
+    expect(cells).to_contain_text(["GPU 0", "300 µs (67%)", "gemm", "1", "300 µs"])
+
+
+def test_a_line_lights_up_its_work(show):
+    timeline = show(small_profile())
+    for click in (
+        timeline.page.locator("td", has_text="y = model(x)").click,
+        lambda: timeline.click("y = model(x)"),
+    ):
+        click()
+        assert timeline.pixel(0.45, "gemm")[3] == 255
+        assert timeline.pixel(0.606, "gemm")[3] < 100
+        timeline.plot.press("Escape")
+        assert timeline.pixel(0.606, "gemm")[3] == 255
+
+
+def test_a_finding_shows_its_worst_instance(show):
+    job = Job()
+    for step in job.steps(20):
+        job.load(6000 if step == 12 else 4000)
+        job.run(5000)
+        job.item()
+    timeline = show(job.profile())
+    timeline.page.get_by_text("dataloader: up to").click()
+    start, end = timeline.shown_ns
+    assert end - start == pytest.approx(1.2 * 6e6, rel=0.01)
+    expect(timeline.details.locator(".group", has_text="GPU idle")).to_contain_text("DataLoader")
+
+
+def test_steps_and_signposts(show):
+    timeline = show(Profile(marked_trace()))
+    timeline.click("Step 1")
+    expect(timeline.details).to_contain_text("500 µs at 500 µs")
+    assert timeline.pixel(0.752, "data: loaded")[3] == 255
+    timeline.click("data: loaded")
+    expect(timeline.details).to_contain_text('{"from": "~/a.bin"}')
+
+
+def test_search_steps_through_its_matches(show):
+    timeline = show(small_profile())
+    search = timeline.node.get_by_placeholder("Search")
+    search.press_sequentially("ATEN")
+    expect(timeline.node.locator(".found")).to_have_text("2 found")
+    for key, name in [("Enter", "mm"), ("Enter", "relu"), ("Enter", "mm"), ("Shift+Enter", "relu")]:
+        search.press(key)
+        expect(timeline.details.locator("b")).to_have_text(f"aten::{name}")
+
+
+def test_lanes_collapse_and_tables_sort(show):
+    timeline = show(small_profile())
+    height = timeline.plot.bounding_box()["height"]
+    timeline.node.get_by_role("button", name="Host").click()
+    assert timeline.plot.bounding_box()["height"] < height
+    timeline.page.get_by_text("Kernels", exact=True).click()
+    table = timeline.page.locator('[data-nbprof-table="Kernels"]')
+    for first in ("gemm", HOSTILE, "gemm"):
+        table.get_by_text("mean").click()
+        expect(table.locator("tr").nth(1)).to_contain_text(first)
+
+
+def test_from_afar_idle_time_stays_empty_and_busy_time_is_shaded(show):
+    timeline = show(large_profile())
+    expect(timeline.status).to_be_empty()
+    assert timeline.pixel(0.5, "kernel_0")[3] < 60  # At most a grid line.
+    assert 215 < timeline.pixel(0.31, "kernel_0")[3] < 245  # Kernels fill 87% of the time.
+
+
+def test_untraced_time_is_hatched(show):
+    traced = Intervals.union([0, 800_000], [710_000, 1_000_000])
+    timeline = show(Profile(replace(small_trace(), traced=traced)))
+    expect(timeline.node.locator(".legend")).to_contain_text("Not traced")
+    untraced, idle = (
+        [timeline.pixel(s + i / 800, "gemm")[3] for i in range(8)] for s in (0.73, 0.53)
+    )
+    assert (any(untraced), any(idle)) == (True, False)
+
+
+def test_it_follows_the_theme_the_size_and_the_screen(show):
+    timeline = show(small_profile(), device_scale_factor=2)
+    timeline.page.emulate_media(color_scheme="dark")
+    expect(timeline.node.locator(".frame")).to_have_css("color-scheme", "dark")
+    timeline.page.set_viewport_size({"width": 500, "height": 900})
+    width = timeline.plot.bounding_box()["width"]
+    assert width < 400
+    expect(timeline.plot).to_have_attribute("width", str(round(2 * width)))

@@ -1,0 +1,169 @@
+"""The timeline's data, and the output that carries it."""
+
+import base64
+import json
+import os
+import re
+import zlib
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nbprof import Profile
+from nbprof.model.events import NONE
+from nbprof.views.assets import script
+from nbprof.views.interactive import MOST_OUTPUT_BYTES
+from nbprof.views.page import render_page
+from nbprof.views.paths import without_folders
+from nbprof.views.timeline.build import build_timeline
+from nbprof.views.timeline.coarsen import coarsened
+from nbprof.views.timeline.codec import serialise
+from nbprof.views.timeline.rows import stacked
+from nbprof.views.timeline.shapes import (
+    Category,
+    CounterLane,
+    Label,
+    Mark,
+    Readings,
+    SliceLane,
+    Slices,
+)
+from tests.support.made_up import large_profile, line_log, small_profile, small_trace
+from tests.support.traces import kernel, launch, operator, profile_of, samples_of, span
+
+FIXTURE = Path(__file__).parents[2] / "labextension/test/fixture/timeline.bin"
+
+spans = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), min_size=1, max_size=60)
+
+
+def slices_of(spans):
+    start, length = np.array(spans).T
+    return Slices.of(start, start + length, np.arange(len(spans)))
+
+
+def header_of(html):
+    data = zlib.decompress(base64.b64decode(re.search('data-nbprof-data="([^"]*)', html)[1]))
+    return json.loads(data[4 : 4 + int.from_bytes(data[:4], "little")])
+
+
+def lanes_of(trace):
+    timeline = build_timeline(Profile(trace)._summary)
+    return {lane.title: lane for lane in timeline.lanes}, timeline
+
+
+def test_the_encoder_writes_what_the_decoder_is_tested_on():
+    """After a change of format, run this once with NBPROF_UPDATE_FIXTURE=1."""
+    timeline = build_timeline(small_profile()._summary)
+    lanes = tuple(lane for lane in timeline.lanes if lane.group in ("Your code", "Host", "GPU 0"))
+    label = len(timeline.labels)
+    merged = Slices.of([0], [1000], [label], merged=np.array([3]), gaps_ns=np.array([250]))
+    readings = Readings(np.array([0, 2**40]), np.array([10, 2**40 + 1]), np.array([5, 2**45]))
+    lanes += (
+        SliceLane("Merged", (merged,)),
+        CounterLane("Memory", readings, "bytes", "#000000", 2**45, mark=Mark(2**40, 2**45, "peak")),
+    )
+    labels = [*timeline.labels, Label(Category("Idle", "#ffffff"), "µ 😀")]
+    data = serialise(replace(timeline, lanes=lanes, labels=labels))
+    if os.environ.get("NBPROF_UPDATE_FIXTURE"):
+        FIXTURE.write_bytes(zlib.compress(data))
+    assert zlib.decompress(FIXTURE.read_bytes()) == data
+
+
+@given(spans)
+def test_no_slice_hides_another(spans):
+    rows = stacked(slices_of(spans))
+    assert sorted(np.concatenate([row.label for row in rows])) == list(range(len(spans)))
+    assert all((row.start_ns[1:] >= row.end_ns[:-1]).all() for row in rows)
+
+
+def test_calls_nest_and_a_chain_of_overlaps_takes_two_rows():
+    nested = stacked(slices_of([(0, 100), (0, 50), (10, 5), (50, 50), (100, 5)]))
+    assert [row.label.tolist() for row in nested] == [[0, 4], [1, 3], [2]]
+    chain = stacked(slices_of([(10 * i, 12) for i in range(6)]))
+    assert [row.label.tolist() for row in chain] == [[0, 2, 4], [1, 3, 5]]
+
+
+@given(spans, st.integers(1, 40))
+def test_coarsening_keeps_counts_and_busy_time(spans, most):
+    lane = SliceLane("", stacked(slices_of(spans)))
+    whole = replace(build_timeline(small_profile()._summary), wall_ns=240, lanes=(lane,))
+    (coarse,) = coarsened(whole, most).lanes
+    assert len(coarse) <= max(most, len(lane.rows))
+    for before, after in zip(lane.rows, coarse.rows, strict=True):
+        assert after.merged.sum() == len(before)
+        busy_ns = after.end_ns - after.start_ns - after.gaps_ns
+        assert busy_ns.sum() == (before.end_ns - before.start_ns).sum()
+        assert max(spans[i][1] for i in after.label) == max(spans[i][1] for i in before.label)
+
+
+def test_a_line_lasts_through_its_calls_and_each_hit_is_a_slice():
+    runs = [(0, 0, 10, 1), (1, 10, 20, 1), (1, 20, 30, 1), (0, 30, 40, 0), (0, 40, 50, 1)]
+    lanes, _ = lanes_of(replace(small_trace(), line_log=line_log(["f()", "g"], [NONE, 0], runs)))
+    ends = [(row.end_ns // 1000).tolist() for row in lanes["Your code"].rows]
+    assert ends == [[40, 50], [20, 30]]
+
+
+def test_counters_have_gaps_where_samples_failed_or_came_late():
+    seconds, watts = [0, 1, 2, 3, 4, 20, 21], [1, 2, np.nan, 4, 5, 6, 7]
+    samples = samples_of(seconds, power_watts=np.array(watts))
+    lanes, _ = lanes_of(replace(small_trace(), samples=samples, wall_ns=21 * 10**9))
+    readings = lanes["Power"].readings
+    assert (readings.start_ns // 10**9).tolist() == [0, 1, 3, 4, 20, 21]
+    assert (readings.end_ns // 10**9).tolist() == [1, 2, 4, 5, 21, 21]
+    assert "Utilisation" not in lanes
+
+
+def test_the_idle_lane_holds_all_idle_time_with_its_lines():
+    lanes, timeline = lanes_of(small_trace())
+    (row,) = lanes["GPU idle"].rows
+    assert (row.end_ns - row.start_ns).sum() == 500_000
+    (line,) = timeline.origins[row.origin[0]]
+    assert timeline.labels[line].name == "y = model(x)"
+
+
+def test_lost_gpu_records_are_not_drawn_as_idle():
+    lanes, _ = lanes_of(profile_of(operator("aten::mm", 0, 10), launch(1, 2))._trace)
+    assert (lanes["GPU"].incomplete, lanes["GPU"].caption) == (True, "not captured")
+
+
+def test_a_large_output_is_coarsened_to_fit_and_the_page_is_not():
+    profile = large_profile()
+    output = profile._repr_html_()
+    assert MOST_OUTPUT_BYTES / 2 < len(output.encode()) < MOST_OUTPUT_BYTES * 1.01
+    assert header_of(output)["resolutionNs"] > 0
+    page = header_of(render_page(profile._summary, profile._report))
+    assert page["resolutionNs"] == 0
+    assert page["lanes"][0]["rows"][0]["length"] == 200_000
+
+
+def test_many_long_names_fit_too():
+    random = np.random.default_rng(0)
+    profile = profile_of(*(kernel(random.bytes(1000).hex(), i, i, 1) for i in range(2000)))
+    assert len(profile._repr_html_().encode()) < MOST_OUTPUT_BYTES * 1.01
+
+
+def test_the_script_cannot_end_its_own_tag():
+    assert not re.search("</script|<!--", script("output"), re.IGNORECASE)
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("/home/ann/x/train.py(3): main", "train.py(3): main"),
+        ("/opt/ann/lib/python3.11/site-packages/torch/nn/a.py(1): f", "torch/nn/a.py(1): f"),
+        (r"C:\Users\Ann Lee\train.py(3): main", "train.py(3): main"),
+        ("load /home/ann/data/a.bin twice", "load a.bin twice"),
+        ("in /home/ann", "in ~"),
+        ("k<(lambda at /scratch/ann/k.cu:3:1)>", "k<(lambda at k.cu:3:1)>"),
+        ("jit(f)/root/conv/add", "jit(f)/root/conv/add"),
+        ("torch/nn/a.py(1): f", "torch/nn/a.py(1): f"),
+    ],
+)
+def test_folders_are_left_out(name, shown):
+    assert without_folders(name) == shown
+    header = header_of(profile_of(span("python_function", name, 0, 1))._repr_html_())
+    assert [label[1:3] for label in header["labels"]] == [[shown, ""]]
