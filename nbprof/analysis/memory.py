@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class MemoryHistory:
     size_bytes: Ints
     allocated_bytes: Ints
     """After the event."""
+    has_totals: bool
+    """Whether `allocated_bytes` includes memory from before the trace."""
     freed_by: Ints | None
     """For an allocation, the event that released it, or the number of events if none did.
 
@@ -49,6 +51,15 @@ class MemoryHistory:
         made: Mask = (self.size_bytes > 0) & (np.arange(len(self.time_ns)) <= event)
         return made & (self.freed_by > event)
 
+    def live_bytes(self, allocations: Mask) -> Ints:
+        """After each event, how much of these allocations was still live."""
+        changes = np.zeros(len(self.time_ns) + 1, np.int64)
+        if self.freed_by is not None:
+            made = np.flatnonzero(allocations & (self.size_bytes > 0))
+            changes[made] = self.size_bytes[made]
+            changes[self.freed_by[made]] = -self.size_bytes[made]
+        return np.cumsum(changes[:-1])
+
 
 @dataclass(frozen=True)
 class MemoryRow:
@@ -56,6 +67,7 @@ class MemoryRow:
 
     device: str
     peak_allocated_bytes: int | None
+    """If `allocated_before_bytes` is unknown, it counts only what the trace saw allocated."""
     peak_ns: int | None = None
     from_before_trace_bytes: int | None = None
     """The part of the peak that was allocated before tracing began."""
@@ -95,26 +107,26 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
         first_bytes = int(history.allocated_bytes[0] - history.size_bytes[0])
         peak_bytes = int(history.allocated_bytes[peak])
         ours = int(history.size_bytes[history.live_after(peak)].sum())
-        is_host_alone = history.device == NONE and trace.options is not None
-        rows[history.label] = MemoryRow(
-            device=history.label,
+        knows_older = history.has_totals and history.freed_by is not None
+        if counted is None:
+            counted = MemoryRow(history.label, None)
+            if history.has_totals:
+                counted = replace(
+                    counted,
+                    allocated_before_bytes=first_bytes,
+                    allocated_after_bytes=int(history.allocated_bytes[-1]),
+                )
+        rows[history.label] = replace(
+            counted,
             peak_allocated_bytes=peak_bytes,
             peak_ns=int(history.time_ns[peak]),
-            from_before_trace_bytes=None
-            if history.freed_by is None or is_host_alone
-            else peak_bytes - ours,
-            allocated_before_bytes=counted.allocated_before_bytes if counted else first_bytes,
-            allocated_after_bytes=counted.allocated_after_bytes
-            if counted
-            else int(history.allocated_bytes[-1]),
-            reserved_before_bytes=counted.reserved_before_bytes if counted else None,
-            reserved_after_bytes=counted.reserved_after_bytes if counted else None,
+            from_before_trace_bytes=peak_bytes - ours if knows_older else None,
         )
     return list(rows.values())
 
 
 def _from_counters(trace: Trace) -> list[MemoryRow]:
-    """With no events, the peak is known only if it beat the process's record, which is the user's."""
+    """With no events, the peak is known only if it beat the record, which is never reset here."""
     if trace.state_before is None or trace.state_after is None:
         return []
     earlier = {d.cuda_index: d for d in trace.state_before.devices if d.primary_context}
@@ -154,7 +166,7 @@ def _history(trace: Trace, links: Links, events: Allocations) -> MemoryHistory:
         changes = changes.clip(0)
         changes[then[pairs]] = events.size_bytes[then[pairs]]
     # The host's total counts only what traces have seen, with leftovers from earlier ones.
-    has_totals = (events.allocated_bytes != NONE).all() and (
+    has_totals = bool((events.allocated_bytes != NONE).all()) and (
         device != NONE or trace.options is None
     )
     operator = links.operators.innermost(events.lane, events.time_ns)
@@ -163,6 +175,7 @@ def _history(trace: Trace, links: Links, events: Allocations) -> MemoryHistory:
         time_ns=events.time_ns,
         size_bytes=events.size_bytes,
         allocated_bytes=events.allocated_bytes if has_totals else np.cumsum(changes),
+        has_totals=has_totals,
         freed_by=freed_by,
         stack=stacks_at(trace.line_log, events.lane, events.time_ns),
         operator=lookup(written_operators(trace, links.operators), operator),

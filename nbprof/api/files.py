@@ -43,8 +43,15 @@ def _write_gzipped_perfetto(profile: Profile, file: IO[bytes]) -> None:
         _write_perfetto(profile, compressed)  # type: ignore[arg-type]
 
 
+def _write_page(profile: Profile, file: IO[bytes]) -> None:
+    from nbprof.views.page import render_page
+
+    file.write(render_page(profile._summary, profile._report).encode(errors="replace"))
+
+
 WRITERS: dict[str, Writer] = {
     ".nbprof": _write_archive,
+    ".html": _write_page,
     ".json": _write_perfetto,
     ".json.gz": _write_gzipped_perfetto,
 }

@@ -60,4 +60,6 @@ def memory_at_failure(error: BaseException | None) -> Memory | None:
     from nbprof.capture.holders.inventory import as_out_of_memory, take_inventory
 
     failure = as_out_of_memory(error)
-    return failure and Memory(take_inventory("CPUAllocator" in str(error), error), failure)
+    if failure is None:
+        return None
+    return Memory(take_inventory("CPUAllocator" in str(error), error), failure)

@@ -70,7 +70,7 @@ class Profile:
 
     @property
     def plot(self) -> Plots:
-        """Plotly figures: `.timeline()`, `.kernels()`, `.steps()` and `.devices()`."""
+        """Plotly figures: `.timeline()`, `.kernels()`, `.steps()`, `.devices()`, `.memory()`."""
         from nbprof.views.plots import Plots
 
         return Plots(self._summary)
@@ -92,7 +92,7 @@ class Profile:
         return self._summary.to_dict()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file, by suffix: `.nbprof`, or `.json` or `.json.gz` for Perfetto."""
+        """Write a file, by suffix: `.nbprof`, `.html`, or `.json` or `.json.gz` for Perfetto."""
         files.save(self, path)
 
     def __str__(self) -> str:

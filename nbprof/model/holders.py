@@ -37,7 +37,7 @@ class DeviceAccount:
     device: str
     named_bytes: int
     unnamed_bytes: int | None = None
-    """Allocated, but in no Python tensor: autograd graphs, workspaces and rounding."""
+    """Allocated, but reached from no name: autograd graphs, workspaces and rounding."""
     cached_bytes: int | None = None
     context_bytes: int | None = None
     """This process's memory outside PyTorch's allocator."""

@@ -17,8 +17,8 @@ _MOST_HOLDERS = 12
 _MOST_DETAILS = 10
 _ACCOUNT_COLUMNS = ("device", "named", "unnamed", "cached", "context", "other processes", "used")
 _EXPLANATION = (
-    "Unnamed memory is allocated but in no Python tensor: autograd graphs and workspaces. Cached "
-    "memory is free for PyTorch's own reuse."
+    "Unnamed memory is allocated but reached from no name: autograd graphs and workspaces. "
+    "Cached memory is free for PyTorch's own reuse."
 )
 
 

@@ -57,8 +57,8 @@ def _sentence(row: MemoryRow) -> str:
     peak = "unknown (below an earlier one; --memory finds it)"
     if row.peak_allocated_bytes is not None:
         peak = size(row.peak_allocated_bytes)
-    if row.device == "cpu":
-        return f"Host tensors made while tracing peaked at {peak}."
+    if row.allocated_before_bytes is None:
+        return f"Tensors made on {row.device} while tracing peaked at {peak}."
     reserved = ""
     if row.reserved_after_bytes is not None:
         reserved = f", reserved {_change(row.reserved_before_bytes, row.reserved_after_bytes)}"

@@ -5,6 +5,7 @@ They come from the palettes of Okabe and Ito and of Tol, which stay distinct wit
 
 GPU_COLOUR = "#3d9bd9"
 HOST_COLOUR = "#e69f00"
+SERIES_COLOURS = ("#3d9bd9", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#0072b2", "#7b5fc9")
 
 CAUSE_LABELS = {
     "dataloader": "DataLoader",

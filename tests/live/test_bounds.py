@@ -97,7 +97,9 @@ def test_a_long_python_loop_keeps_exact_hits_in_a_small_log(kernel):
     lines = lines_of(kernel.profile(), reply.cell)
     assert (lines[3]["hits"], lines[4]["hits"]) == (1_100_000, 1)
     assert kernel.value("len(nbprof.last()._trace.line_log.runs)") < 1_100_000
-    assert kernel.value("nbprof.last().events.line.unique().tolist()") == [4]
+    assert kernel.value(
+        "list(set(nbprof.last().events.query('kind == \"operator\"').line.tolist()))"
+    ) == [4]
 
 
 def test_only_the_newest_profile_is_kept(kernel):

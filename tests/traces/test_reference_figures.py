@@ -52,3 +52,11 @@ def test_the_rest_are_named_whatever_they_are_called(path, reference, tmp_path):
     cause = "XPlane" if reference["format"] == "xplane-protobuf" else "memory snapshot"
     with pytest.raises(nbprof.Error, match=cause):
         nbprof.load(tmp_path / "file")
+
+
+@pytest.mark.parametrize(("path", "reference"), recordings("kineto"))
+def test_peak_memory(path, reference):
+    rows = nbprof.load(path).to_dict()["memory"]
+    whole = [row for row in rows if row["allocated_before_bytes"] is not None]
+    peaks = [row["peak_allocated_bytes"] for row in whole if row["device"] != "cpu"]
+    assert max(peaks, default=None) == reference["peak_gpu_allocated_bytes"]

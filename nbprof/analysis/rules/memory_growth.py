@@ -47,8 +47,9 @@ def _check(evidence: Evidence, history: MemoryHistory) -> Diagnosis | None:
         Stake(line=line, example_ns=(int(ends_ns[0]), int(ends_ns[-1]))),
         f"Memory on {history.label} grew by {size(grown)}, {pace}."
         + " This line allocated most of what stayed." * bool(line),
-        "If tensors are collected in a list or a running sum, store loss.item() or .detach().cpu(): "
-        "a tensor keeps its whole autograd graph alive. %gpumemory shows who holds them.",
+        "If tensors are collected in a list or a running sum, store loss.item() or "
+        ".detach().cpu(): a tensor keeps its whole autograd graph alive. %gpumemory shows who "
+        "holds them.",
     )
 
 
@@ -59,5 +60,5 @@ def _loop_ends_ns(evidence: Evidence, history: MemoryHistory) -> Ints:
     if log is None or not kept.any():
         return history.time_ns[:0]
     stack = np.bincount(history.stack[kept], history.size_bytes[kept]).argmax()
-    hits_ns = log.runs.start_ns[(log.runs.stack == stack) & log.runs.is_hit][1:]
+    hits_ns: Ints = log.runs.start_ns[(log.runs.stack == stack) & log.runs.is_hit][1:]
     return hits_ns[:: max(1, len(hits_ns) // _SLICES)]

@@ -16,7 +16,7 @@ from nbprof.capture.holders.walk import Walk
 from nbprof.capture.pytorch.storages import storages_of
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
 
-ELSEWHERE = "elsewhere in Python"
+_NO_NAME = "no variable (autograd graphs, libraries)"
 _MOST_OTHER_HOLDERS = 8
 
 
@@ -46,7 +46,7 @@ def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> C
         walk.run(roots)
         claims = _claims(torch, walk, {root: rank for rank, root in enumerate(roots)})
         for _, _, storage in storages_of(torch, _unreached_tensors(torch, walk)):
-            unnamed = _Claim(len(roots), ELSEWHERE, "other", ELSEWHERE, storage.size_bytes)
+            unnamed = _Claim(len(roots), _NO_NAME, "other", _NO_NAME, storage.size_bytes)
             claims.setdefault(storage[:2], unnamed)
     holding = {name for claim in claims.values() for name in claim.reached_by}
     return Census(_grouped(claims), holding, walk.was_cut_short)
@@ -83,7 +83,7 @@ def _claims(torch: Any, walk: Walk, ranks: dict[Root, int]) -> dict[tuple[str, i
 
 
 def _unreached_tensors(torch: Any, walk: Walk) -> list[object]:
-    """In libraries' caches, running functions and garbage that awaits collection."""
+    """In autograd graphs, libraries' caches, running functions and uncollected garbage."""
     reached = set(map(id, walk.tensors))
     kinds = set(map(id, _with_subclasses(torch.Tensor)))
     return [o for o in gc.get_objects() if id(type(o)) in kinds and id(o) not in reached]
@@ -91,7 +91,8 @@ def _unreached_tensors(torch: Any, walk: Walk) -> list[object]:
 
 def _with_subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for subclass in type.__subclasses__(kind):
+    subclasses: list[type] = type.__subclasses__(kind)
+    for subclass in subclasses:
         yield from _with_subclasses(subclass)
 
 

@@ -37,7 +37,7 @@ def take_inventory(cpu: bool, error: BaseException | None = None) -> Inventory:
         if len(holders) < len(census.holders):
             notes.append(Note("Host tensors are left out; --cpu lists them."))
     if is_cut:
-        text = "The search ran out of time, so some tensors are listed as held elsewhere."
+        text = "The search ran out of time, so some tensors are listed without their holder."
         notes.append(Note(text, warning=True))
 
     readings: dict[str, Device] = {}
@@ -101,7 +101,7 @@ def _account(
     counters: AllocatorCounters | None,
     reading: Device | None,
 ) -> DeviceAccount:
-    named = sum(holder.bytes for holder in holders if holder.device == device)
+    named = sum(h.bytes for h in holders if h.device == device and h.kind != "other")
     if counters is None and reading is None:
         return DeviceAccount(device, named)
     counters, reading = counters or AllocatorCounters(named, named), reading or Device()

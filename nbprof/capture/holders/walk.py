@@ -42,6 +42,7 @@ class Walk:
             else:
                 turns.popleft()
         self.was_cut_short = bool(turns)
+        self._expanders.clear()  # They refer to the walk, and a cycle would keep the tensors alive.
 
     def chain(self, found: object) -> list[object]:
         """The objects from the root's value to this one."""

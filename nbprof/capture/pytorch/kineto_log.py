@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager, suppress
 _STDERR = 2
 _KINETO_LINE = re.compile(
     rb"^(?:(?:VERBOSE|INFO|WARNING|ERROR|STAGE|USDT):\d{4}-\d\d-\d\d "
-    rb"|\[W.*(?:kineto|profiler|collection)\w*\.cpp"
+    rb"|\[W.*(?:kineto|profiler|collection|CPUAllocator)\w*\.cpp"
     rb"|ERROR: External init callback).*\n?",
     re.MULTILINE,
 )

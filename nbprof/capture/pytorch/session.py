@@ -66,11 +66,15 @@ class Session:
                 experimental_config=self._config(),
             )
             self._profile_hook = sys.getprofile()
+            # PyTorch warns at the first of every thousand releases of memory from before the
+            # trace. Make that one happen here, where the log is captured.
+            older_memory = torch.UntypedStorage(1, device="cpu")
             try:
                 profiler.__enter__()
             except Exception:
                 private.forget_profiler(torch, profiler)
                 raise
+            del older_memory
         self._profiler = profiler
         self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
         self.start_ns = time.time_ns()

@@ -6,6 +6,7 @@ from plotly.graph_objects import Figure
 
 from nbprof.analysis.summary import Summary
 from nbprof.views.plots.bars import kernels_figure, steps_figure
+from nbprof.views.plots.memory import memory_figure
 from nbprof.views.plots.over_time import devices_figure, timeline_figure
 
 
@@ -30,3 +31,7 @@ class Plots:
     def devices(self) -> Figure:
         """Each GPU's busy share over time, with utilisation, power and memory if sampled."""
         return devices_figure(self._summary)
+
+    def memory(self) -> Figure:
+        """Allocated memory over time, stacked by the line or operator that allocated it."""
+        return memory_figure(self._summary)

@@ -14,6 +14,7 @@ from nbprof.analysis.summary import Summary
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
+from nbprof.views.palette import SERIES_COLOURS, colour
 from nbprof.views.plots.style import (
     NS_PER_MS,
     as_text,
@@ -22,14 +23,12 @@ from nbprof.views.plots.style import (
     styled,
     why_no_gpu_work,
 )
-from nbprof.views.templating import colour
 from nbprof.views.timeline.counter_lanes import counter_lanes
 from nbprof.views.timeline.shapes import Readings
 
 _BINS = 500
 _MOST_LANES = 24
 _UNITS = {"percent": ("%", 1), "milliwatts": ("W", 1000), "bytes": ("GiB", 2**30)}
-_DEVICE_COLOURS = ("#3d9bd9", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#0072b2", "#999999")
 
 
 class _Bins:
@@ -109,7 +108,7 @@ def devices_figure(summary: Summary) -> Figure:
             if is_new := name not in names:
                 names.append(name)
             line = {
-                "color": _DEVICE_COLOURS[names.index(name) % len(_DEVICE_COLOURS)],
+                "color": SERIES_COLOURS[names.index(name) % len(SERIES_COLOURS)],
                 "width": 1.5,
             }
             legend = {"name": name, "legendgroup": name, "showlegend": is_new}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nbprof.analysis.summary import Summary
-from nbprof.views.timeline.counter_lanes import counter_lanes
+from nbprof.views.timeline.counter_lanes import allocator_lanes, counter_lanes
 from nbprof.views.timeline.diagnosis_lanes import idle_lanes, signpost_lanes, step_lanes
 from nbprof.views.timeline.event_lanes import EventLanes
 from nbprof.views.timeline.labels import Labels
@@ -29,6 +29,7 @@ def build_timeline(summary: Summary) -> Timeline:
         *sorted(threads[:_THREADS_ON_TOP], key=lambda lane: int(lane.rows[0].start_ns[0])),
         *events.streams(),
         *idle_lanes(summary, labels, origins),
+        *allocator_lanes(summary),
         *counter_lanes(summary),
         *source[1:],
         *threads[_THREADS_ON_TOP:],

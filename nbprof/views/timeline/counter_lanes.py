@@ -1,4 +1,4 @@
-"""The lanes of whole-device samples: utilisation, power and memory."""
+"""The lanes of readings: the allocator's total, and whole-device samples."""
 
 from __future__ import annotations
 
@@ -6,14 +6,27 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nbprof.analysis.memory import of_interest
 from nbprof.analysis.summary import Summary
 from nbprof.model.events import Ints
 from nbprof.model.samples import Floats, Samples
 from nbprof.model.state import Device
+from nbprof.units import size
 from nbprof.views.timeline import palette
-from nbprof.views.timeline.shapes import CounterLane, Readings
+from nbprof.views.timeline.shapes import CounterLane, Mark, Readings
 
 _LONGEST_WAIT_PERIODS = 3
+
+
+def allocator_lanes(summary: Summary) -> Iterator[CounterLane]:
+    traced_until_ns = int(summary.trace.traced.end_ns.max(initial=0))
+    for history in of_interest(summary.memory_histories):
+        time_ns, total = history.time_ns, history.allocated_bytes
+        end_ns = np.append(time_ns[1:], max(traced_until_ns, time_ns[-1]))
+        peak_bytes = int(total[history.peak])
+        peak = Mark(int(time_ns[history.peak]), peak_bytes, f"peak {size(peak_bytes)}")
+        readings, top = Readings(time_ns, end_ns, total.clip(0)), max(peak_bytes, 1)
+        yield CounterLane("Allocated", readings, "bytes", palette.MEMORY, top, history.label, peak)
 
 
 def counter_lanes(summary: Summary) -> list[CounterLane]:

@@ -1,0 +1,83 @@
+"""Allocated memory over time, by who allocated it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from plotly.graph_objects import Figure
+from plotly.subplots import make_subplots
+
+from nbprof.analysis.memory import MemoryHistory, of_interest
+from nbprof.analysis.summary import Summary
+from nbprof.analysis.trees import lookup, sum_by
+from nbprof.model.events import Ints
+from nbprof.units import size
+from nbprof.views.kernel_names import LONGEST, elided
+from nbprof.views.palette import SERIES_COLOURS
+from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, styled
+
+_MOST_POINTS = 500
+_MIB = 2**20
+_GREYS = {"from before the trace": "#c4c4c4", "the rest": "#8a8a8a"}
+
+
+def memory_figure(summary: Summary) -> Figure:
+    title, histories = "Allocated memory", of_interest(summary.memory_histories)
+    if not histories:
+        return empty_figure(title, "No allocations were recorded. Profile with --memory.")
+    figure = make_subplots(len(histories), shared_xaxes=True)
+    colours: dict[str, str] = {}
+    for panel, history in enumerate(histories, 1):
+        shown = _highest_events(history)
+        time_ms = history.time_ns[shown] / NS_PER_MS
+        for name, live_bytes in _layers(summary, history):
+            if is_new := name not in colours:
+                colours[name] = _GREYS.get(name, SERIES_COLOURS[len(colours) % len(SERIES_COLOURS)])
+            figure.add_scatter(
+                x=time_ms,
+                y=(live_bytes[shown] / _MIB).astype(np.float32),
+                name=as_text(elided(name, LONGEST)),
+                legendgroup=name,
+                showlegend=is_new,
+                stackgroup=history.label,
+                line={"shape": "hv", "width": 0.5, "color": colours[name]},
+                row=panel,
+                col=1,
+            )
+        peak_bytes = int(history.allocated_bytes[history.peak])
+        peak = {"x": history.time_ns[history.peak] / NS_PER_MS, "y": peak_bytes / _MIB}
+        figure.add_annotation(text=f"peak {size(peak_bytes)}", row=panel, col=1, **peak)
+        figure.update_yaxes(title=f"{history.label}, MiB", row=panel)
+    figure.update_xaxes(title="ms", row=len(histories))
+    return styled(figure, title, 140 + 240 * len(histories))
+
+
+def _highest_events(history: MemoryHistory) -> Ints:
+    """One for each stretch of events, so that thinning loses no peak."""
+    count = len(history.time_ns)
+    stretches = np.array_split(np.arange(count), min(count, _MOST_POINTS))
+    return np.array([events[history.allocated_bytes[events].argmax()] for events in stretches])
+
+
+def _layers(summary: Summary, history: MemoryHistory) -> Iterator[tuple[str, Ints]]:
+    """From the bottom up. They add up to the allocator's total."""
+    owner, names = _owners(summary, history)
+    at_peak = sum_by(owner, history.size_bytes * history.live_after(history.peak), len(names))
+    largest = np.argsort(-at_peak, kind="stable")[: min(5, np.count_nonzero(at_peak))]
+    traced = history.live_bytes(history.size_bytes > 0)
+    older = history.allocated_bytes - traced
+    if older.any():
+        yield "from before the trace" if traced.any() else "allocated", older
+    for index in largest:
+        yield names[index], history.live_bytes(owner == index)
+    if (rest := history.live_bytes(~np.isin(owner, largest))).any():
+        yield "the rest", rest
+
+
+def _owners(summary: Summary, history: MemoryHistory) -> tuple[Ints, Sequence[str]]:
+    log = summary.trace.line_log
+    if log is None:
+        return history.operator, summary.trace.strings
+    names = [f"{line.file}:{line.line} {line.source.strip()}" for line in log.lines]
+    return lookup(log.stacks.line, history.stack), names

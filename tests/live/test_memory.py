@@ -1,0 +1,99 @@
+"""Allocations by line, and the holders of memory, with host tensors."""
+
+import pytest
+
+from tests.support.kernel import by_name, lines_of
+from tests.support.memory import HOLDERS, LEAK, MIB, plant_holders
+
+
+@pytest.fixture
+def fresh(new_kernel):
+    kernel = new_kernel()
+    kernel.run("import gc, torch, weakref\ndevice = 'cpu'")
+    return kernel
+
+
+def holders(kernel):
+    return by_name(kernel.value("nbprof.memory(cpu=True).to_dict()['holders']"))
+
+
+def test_lines_have_what_they_allocated_and_what_was_live_at_the_peak(kernel):
+    kernel.run("older = torch.ones(1000)")
+    reply = kernel.run(
+        """
+        %%gpuprofile --memory
+        del older
+        torch.empty(1 << 18)
+        kept = torch.empty(2 << 18)
+        torch.empty(3 << 18);
+        """
+    )
+    profile = kernel.profile()
+    rows = [lines_of(profile, reply.cell)[line] for line in (3, 4, 5)]
+    assert [row["allocated_bytes"] / MIB for row in rows] == [1, 2, 3]
+    assert [row["live_at_peak_bytes"] / MIB for row in rows] == [0, 2, 3]
+    assert [row["peak_allocated_bytes"] for row in profile["memory"]] == [5 * MIB]
+    assert reply.stderr == ""
+    kernel.run("figure = nbprof.last().plot.memory()")
+    assert kernel.value("float(sum(layer.y for layer in figure.data).max())") == 5
+    assert "kept = " in kernel.value("figure.data[1].name")
+
+
+def test_a_leak_is_found_on_its_line_and_its_fixed_twin_is_clear(kernel):
+    kernel.run("device = 'cpu'")
+    kernel.run(LEAK.format("output"))
+    found = {finding["rule"]: finding for finding in kernel.profile()["findings"]}
+    assert "output = " in found["memory-growth"]["source"]
+    kernel.run(LEAK.format("output.sum().item()"))
+    assert "memory-growth" not in [finding["rule"] for finding in kernel.profile()["findings"]]
+
+
+def test_each_holder_is_named_to_the_byte_and_release_spares_variables(fresh):
+    output = plant_holders(fresh)
+    expected = {**HOLDERS, output: ("output", 4 * MIB)}
+    found = holders(fresh)
+    assert {name: (row["kind"], row["bytes"]) for name, row in found.items()} == expected
+    assert found["weight"]["storages"][0]["also_held_by"] == ["optimizer"]
+
+    assert "freeing 9.00 MiB" in fresh.run("%gpumemory --cpu --release").text
+    assert set(holders(fresh)) == {"plain", "views", "weight", "optimizer"}
+
+
+def test_the_search_runs_no_user_code_and_keeps_nothing(fresh):
+    fresh.run(
+        """
+        calls = []
+        class Loud(list):
+            def __getattribute__(self, name): calls.append(name); raise AttributeError(name)
+            def __iter__(self): calls.append("iter"); return iter(())
+            def __repr__(self): calls.append("repr"); return ""
+        class Watched(torch.Tensor):
+            @classmethod
+            def __torch_function__(cls, *_args, **_kwargs): calls.append("torch")
+        box = Loud([torch.empty(256).as_subclass(Watched)])
+        alive = weakref.ref(box[0])
+        gc.disable(); calls.clear()
+        """
+    )
+    fresh.run("found = nbprof.memory(cpu=True)\n%gpumemory --cpu")
+    assert fresh.value("[found.holders[0].storages[0].path, calls]") == ["box[0]", []]
+    fresh.run("del box")
+    assert fresh.value("alive() is None")
+
+
+def test_a_profile_keeps_no_tensor_of_a_failed_cell(fresh):
+    fresh.run(
+        """
+        def fail():
+            global alive
+            local = torch.ones(256)
+            alive = weakref.ref(local)
+            torch.empty(1 << 60, dtype=torch.uint8)
+        """
+    )
+    reply = fresh.run("%%gpuprofile p\nfail()", expect_error=True)
+    assert reply.error["ename"] == "RuntimeError"
+    assert "Out of memory at In[3] line 5" in reply.text
+    assert "in fail(): local" in reply.text
+    fresh.run("%gpumemory --release --cpu")
+    assert fresh.value("alive() is None")
