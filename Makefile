@@ -53,7 +53,7 @@ benchmarks: browser-environment
 	"$(BIN)/python" -m benchmarks
 
 environment:
-	@PYTHON="$(PYTHON)" scripts/environment "$(NBPROF_CACHE)/cpu" torch==2.13.0 -e ".[test,lint]"
+	@PYTHON="$(PYTHON)" scripts/environment "$(NBPROF_CACHE)/cpu" torch==2.13.0 -e ".[test,engines,lint]"
 
 browser-environment: environment
 	@STAMP=browser scripts/environment "$(NBPROF_CACHE)/cpu" -e ".[browser]"

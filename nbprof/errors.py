@@ -29,4 +29,4 @@ class MonitorError(Error):
 
 def warn(message: str) -> None:
     # Not warnings.warn: the user's filters could hide it or turn it into an exception.
-    print(f"nbprof: {message}", file=sys.stderr)
+    print(f"nbprof: {message}\n", end="", file=sys.stderr, flush=True)  # One write: ranks share it.

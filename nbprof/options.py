@@ -40,7 +40,7 @@ class Options:
     )
     save: str | os.PathLike[str] | None = field(
         default=None,
-        metadata={"type": str, "metavar": "PATH", "help": "save the profile; the suffix picks how"},
+        metadata={"metavar": "PATH", "help": "save the profile by suffix, or by rank in a folder/"},
     )
     against: Any = field(
         default=None,
@@ -51,7 +51,11 @@ class Options:
     )
     widget: bool = _switch("show the report as an ipywidget")
     quiet: bool = _switch("do not show the report")
-    force: bool = _switch("start at once, importing PyTorch and initialising CUDA if need be")
+    framework: str = field(
+        default="auto",
+        metadata={"metavar": "{auto,torch,jax}", "help": "the framework to trace (default auto)"},
+    )
+    force: bool = _switch("start at once, importing the framework and initialising CUDA if need be")
 
     def __post_init__(self) -> None:
         if self.memory and self.threads:
@@ -59,6 +63,8 @@ class Options:
                 "--memory cannot be combined with --threads: PyTorch records no allocations "
                 "while it traces all threads"
             )
+        if self.framework not in ("auto", "torch", "jax"):
+            raise OptionError(f"framework must be auto, torch or jax, not {self.framework!r}")
         if not isinstance(self.skip, int) or self.skip < 0:
             raise OptionError(f"skip must be a whole number, 0 or more, not {self.skip!r}")
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 1):

@@ -1,5 +1,7 @@
 """Numbers as people read them."""
 
+from collections.abc import Iterable
+
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"))
 _SIZE_UNITS = ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
 
@@ -22,6 +24,18 @@ def percent(part: float, whole: float) -> str:
 
 def counted(count: int, singular: str, plural: str | None = None) -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def named_ranks(ranks: Iterable[int | range]) -> str:
+    """For example "ranks 0-3, 7"."""
+    runs: list[range] = []
+    for run in sorted(
+        (r if isinstance(r, range) else range(r, r + 1) for r in ranks), key=lambda run: run.start
+    ):
+        is_adjacent = bool(runs) and runs[-1].stop == run.start
+        runs.append(range(runs.pop().start, run.stop) if is_adjacent else run)
+    texts = (f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    return f"rank{'s' * bool(runs[1:] or (runs and runs[0][1:]))} {', '.join(texts)}"
 
 
 def _scaled(value: int, units: tuple[tuple[int, str], ...], base_unit: str) -> str:

@@ -45,6 +45,10 @@ class OperatorRow:
     gpu_ns: int
     self_gpu_ns: int
 
+    @property
+    def order(self) -> tuple[int, int, str]:
+        return -self.self_gpu_ns, -self.self_cpu_ns, self.name
+
 
 @dataclass(frozen=True)
 class ShapeRow:
@@ -53,6 +57,10 @@ class ShapeRow:
     count: int
     self_cpu_ns: int
     self_gpu_ns: int
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        return -self.self_gpu_ns, -self.self_cpu_ns, self.name
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,10 @@ class ModuleRow:
     gpu_ns: int
     backward_cpu_ns: int
     backward_gpu_ns: int
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return -self.gpu_ns - self.backward_gpu_ns, -self.cpu_ns - self.backward_cpu_ns
 
 
 class _Groups:
@@ -157,7 +169,7 @@ class Attribution:
             strict=True,
         )
         rows = [OperatorRow(*row) for row in figures if row[1]]
-        return sorted(rows, key=lambda row: (-row.self_gpu_ns, -row.self_cpu_ns, row.name))
+        return sorted(rows, key=lambda row: row.order)
 
     def operators_by_shape(self) -> list[ShapeRow]:
         operators, events, texts = self._links.operators, self._trace.events, self._trace.strings
@@ -171,7 +183,7 @@ class Attribution:
             ShapeRow(texts[key // len(texts)], texts[key % len(texts)], *row)
             for key, *row in zip(pairs.tolist(), *sums, strict=True)
         ]
-        return sorted(shapes, key=lambda row: (-row.self_gpu_ns, -row.self_cpu_ns, row.name))
+        return sorted(shapes, key=lambda row: row.order)
 
     def modules(self) -> list[ModuleRow]:
         modules, names = self._links.modules, self._trace.strings
@@ -187,9 +199,7 @@ class Attribution:
             strict=True,
         )
         rows = [ModuleRow(*row) for row in figures if row[1]]
-        return sorted(
-            rows, key=lambda r: (-r.gpu_ns - r.backward_gpu_ns, -r.cpu_ns - r.backward_cpu_ns)
-        )
+        return sorted(rows, key=lambda row: row.order)
 
     def _backward(self, owner: Ints, size: int) -> tuple[Ints, Ints]:
         """Backward CPU and GPU time, charged to the owner of the forward operator."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -11,8 +12,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from nbprof.analysis.attribution import LineRow
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.analysis.steps import steady_paces_ns
-from nbprof.analysis.summary import Summary
 from nbprof.model.events import Ints
 
 Verdict: TypeAlias = Literal["faster", "slower", "unclear"]
@@ -47,20 +48,25 @@ class Run:
     options: tuple[str, ...] | None
 
     @classmethod
-    def of(cls, summary: Summary) -> Run:
-        clocks = [row.mean_sm_clock_mhz for row in summary.device_usage if row.mean_sm_clock_mhz]
+    def of(cls, summary: AnySummary) -> Run:
+        parts = summary.parts
+        usage = (row for part in parts for row in part.device_usage)
+        clocks = [row.mean_sm_clock_mhz for row in usage if row.mean_sm_clock_mhz]
+        idle_ns = Counter[str]()
+        for part in (part for part in parts if part.devices):
+            idle_ns.update(part.idle.by_cause())
         return cls(
-            traced_ns=summary.trace.traced.total_ns,
-            truncated=summary.trace.truncated,
+            traced_ns=summary.traced.total_ns,
+            truncated=any(part.trace.truncated for part in parts),
             status=summary.coverage.status,
             steps_ns=np.array([step.elapsed_ns for step in summary.steps], np.int64),
             steady_ns=steady_paces_ns(summary.steps),
             lines=summary.lines,
             kernels_ns={kernel.name: kernel.total_ns for kernel in summary.kernels},
-            idle_ns=summary.idle.by_cause() if summary.devices else {},
+            idle_ns=idle_ns,
             devices=tuple(device.name or "an unnamed GPU" for device in summary.devices),
             clock_mhz=max(clocks, default=None),
-            options=summary.trace.options,
+            options=parts[0].trace.options,
         )
 
 

@@ -14,6 +14,7 @@ from nbprof.errors import OptionError
 from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Ints, Kind, Mask
 from nbprof.model.intervals import Intervals
+from nbprof.model.job import Job
 from nbprof.model.lines import LineLog, Runs
 from nbprof.model.markers import Compile
 from nbprof.model.notes import Note
@@ -24,8 +25,14 @@ Spans = TypeVar("Spans", Events, Runs, Intervals)
 Points = TypeVar("Points", Allocations, Samples)
 
 
-def between(trace: Trace, start_ns: float, end_ns: float) -> Trace:
+def between(recorded: Trace | Job, start_ns: float, end_ns: float) -> Trace | Job:
     """Spans that cross an edge are cut there, and times count from the start of the range."""
+    if isinstance(recorded, Job):
+        return replace(recorded, ranks=tuple(_cut(t, start_ns, end_ns) for t in recorded.ranks))
+    return _cut(recorded, start_ns, end_ns)
+
+
+def _cut(trace: Trace, start_ns: float, end_ns: float) -> Trace:
     if not start_ns <= end_ns:
         raise OptionError(f"a range cannot run from {start_ns} ns to {end_ns} ns")
     start, end = (round(min(max(time_ns, 0), trace.wall_ns)) for time_ns in (start_ns, end_ns))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +10,8 @@ from nbprof.analysis.names import named
 from nbprof.analysis.trees import sum_by
 from nbprof.model.events import NONE, Events, Ints, Kind, Mask
 from nbprof.model.intervals import Intervals
+from nbprof.model.markers import COLLECTIVE_KERNEL
 from nbprof.model.trace import Trace
-
-COLLECTIVE = re.compile("[nr]ccl", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -42,6 +40,10 @@ class KernelRow:
     count: int
     total_ns: int
 
+    @property
+    def order(self) -> tuple[int, str]:
+        return -self.total_ns, self.name
+
 
 def device_column(trace: Trace) -> Ints:
     """For each event, its device, or NONE on the host."""
@@ -55,7 +57,7 @@ def covered(events: Events, rows: Mask | Ints) -> Intervals:
 
 def device_rows(trace: Trace) -> list[DeviceRow]:
     device = device_column(trace)
-    collective = named(trace, Kind.KERNEL, COLLECTIVE)
+    collective = named(trace, Kind.KERNEL, COLLECTIVE_KERNEL)
     rows = []
     for index in np.unique(device[device != NONE]).tolist():
         here = device == index
@@ -96,4 +98,4 @@ def kernel_rows(trace: Trace) -> list[KernelRow]:
     kernels = [
         KernelRow(trace.strings[i], int(count[i]), int(total_ns[i])) for i in np.flatnonzero(count)
     ]
-    return sorted(kernels, key=lambda kernel: (-kernel.total_ns, kernel.name))
+    return sorted(kernels, key=lambda kernel: kernel.order)

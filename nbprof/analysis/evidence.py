@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nbprof.analysis.communication import Communication, communication
 from nbprof.analysis.coverage import Coverage
 from nbprof.analysis.devices import covered
 from nbprof.analysis.host import Host
@@ -111,6 +112,10 @@ class Evidence:
         if coverage.status == "missing":
             return False
         return coverage.launches_without_activity <= _MOST_LAUNCHES_LOST * coverage.launches
+
+    @cached_property
+    def communication(self) -> Communication:
+        return communication(self.trace, self.host.dispatching)
 
     @cached_property
     def steady_steps(self) -> list[StepRow]:

@@ -13,14 +13,16 @@ from nbprof.analysis.names import named
 from nbprof.analysis.trees import lookup, sum_by
 from nbprof.model.events import NONE, Ints, Kind, Mask
 from nbprof.model.intervals import Intervals
-from nbprof.model.markers import COMPILE_SPAN_PREFIX, GC_SPAN
+from nbprof.model.markers import COMPILE_SPAN_PREFIX, GC_SPAN, GLOO_SPAN, JAX_COMPILE_SPAN_PREFIX
 from nbprof.model.trace import Trace
 
 LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)")
 OPTIMIZER_STEP = re.compile(r"^Optimizer\.step#")
 PROFILER_STEP = re.compile(r"^ProfilerStep#\d+$")
-_ANY_RANGE = re.compile(r"^(ProfilerStep#|Optimizer\.|enumerate\()")
-_COMPILE = re.compile(rf"^{re.escape(COMPILE_SPAN_PREFIX)}|\(dynamo_timed\)$")
+_ANY_RANGE = re.compile(r"^(ProfilerStep#|Optimizer\.|enumerate\(|gloo:)")
+_COMPILE = re.compile(
+    rf"^({re.escape(COMPILE_SPAN_PREFIX)}|{re.escape(JAX_COMPILE_SPAN_PREFIX)})|\(dynamo_timed\)$"
+)
 _GC = re.compile(rf"^{GC_SPAN}$")
 _SYNCHRONIZE = re.compile(r"Synchronize|Memcpy(WithStream|[DH]to[DH])?(_v\d+)?$")
 _BLOCKING_COPY = re.compile("Pageable")
@@ -59,7 +61,8 @@ class Host:
     @cached_property
     def is_driving(self) -> Mask:
         events = self._events
-        lanes = np.zeros(len(self._trace.lanes) + 1, bool)
+        # XLA hands all its work to threads of its own.
+        lanes = np.full(len(self._trace.lanes) + 1, self._trace.framework == "XLA")
         lanes[self.main_lane] = True
         lanes[events.lane[self._links.launch[self._links.launch != NONE]]] = True
         lanes[events.lane[events.forward_thread > 0]] = True
@@ -74,6 +77,11 @@ class Host:
     @cached_property
     def loading(self) -> Mask:
         return self.ranges(LOADER) & self.is_driving
+
+    @cached_property
+    def communicating(self) -> Mask:
+        """gloo's collectives, which run on threads of their own."""
+        return self.ranges(GLOO_SPAN)
 
     @cached_property
     def optimizing(self) -> Intervals:

@@ -66,6 +66,7 @@ def blame_idle(trace: Trace, host: Host, work: Mask, lost_launches: Mask) -> Idl
     loading, compiling = covered(events, host.loading), covered(events, host.compiling)
     # Later layers win. The refill is settled apart, because it replaces only launch and python.
     layers = [
+        (Cause.OTHER, covered(events, host.communicating)),
         (Cause.LAUNCH, dispatching),
         (Cause.OTHER, covered(events, host.busy_otherwise)),
         (Cause.SYNC, covered(events, host.waiting)),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from nbprof.analysis.attribution import Attribution, LineRow, ModuleRow, OperatorRow, ShapeRow
+from nbprof.analysis.communication import Communication
 from nbprof.analysis.coverage import Coverage, check_coverage, sort_launches
 from nbprof.analysis.devices import DeviceRow, KernelRow, device_column, device_rows, kernel_rows
 from nbprof.analysis.evidence import Diagnosis, Evidence
@@ -16,26 +18,18 @@ from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, m
 from nbprof.analysis.rules import find_all
 from nbprof.analysis.steps import StepRow, find_steps
 from nbprof.analysis.usage import UsageRow, usage_rows
+from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.plain import plain
 from nbprof.model.trace import Trace
 
-_TABLES = (
-    "kernels",
-    "operators",
-    "operators_by_shape",
-    "modules",
-    "lines",
-    "steps",
-    "device_usage",
-    "memory",
-)
+_TABLES = ("kernels", "operators", "operators_by_shape", "modules", "lines", "steps")
 
 
 @dataclass(frozen=True, eq=False)
-class Summary:
-    trace: Trace
-    links: Links
+class Tables:
+    """The figures that one process and a whole job have in common."""
+
     coverage: Coverage
     devices: list[DeviceRow]
     kernels: list[KernelRow]
@@ -44,6 +38,28 @@ class Summary:
     modules: list[ModuleRow]
     lines: list[LineRow]
     steps: list[StepRow]
+    diagnoses: list[Diagnosis]
+    cells: Mapping[str, tuple[str, ...]]
+    """The text of each cell in `lines`."""
+
+    @property
+    def gpu_ns(self) -> int:
+        """The sum of all device work, which exceeds busy time where work overlaps."""
+        return sum(d.kernel_ns + d.memcpy_ns + d.memset_ns for d in self.devices)
+
+    def tables_dict(self) -> dict[str, Any]:
+        return {
+            "gpu_trace": plain(self.coverage),
+            **{name: plain(getattr(self, name)) for name in _TABLES},
+            "findings": [plain(diagnosis.finding) for diagnosis in self.diagnoses],
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Tables):
+    trace: Trace
+    links: Links
+    communication: Communication
     device_usage: list[UsageRow]
     memory: list[MemoryRow]
     memory_histories: list[MemoryHistory]
@@ -52,8 +68,18 @@ class Summary:
     idle_by_device: list[dict[str, int]]
     idle_ends_ns: int
     """In a file, the idle time before the first launch and after the last activity."""
+    judged: Intervals
+    """The time on which findings rest."""
     steady_busy_share: float
-    diagnoses: list[Diagnosis]
+
+    @property
+    def parts(self) -> list[Summary]:
+        """For code that treats one process as a job of one."""
+        return [self]
+
+    @property
+    def traced(self) -> Intervals:
+        return self.trace.traced
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -61,27 +87,34 @@ class Summary:
         return self.coverage.notes + self.trace.notes + (state.notes if state else ())
 
     @property
-    def gpu_ns(self) -> int:
-        """The sum of all device work, which exceeds busy time where work overlaps."""
-        return sum(d.kernel_ns + d.memcpy_ns + d.memset_ns for d in self.devices)
+    def untraced_notes(self) -> tuple[Note, ...]:
+        reason = self.trace.untraced_reason
+        return (Note(f"Nothing was traced, because {reason}.", warning=True),) if reason else ()
+
+    @property
+    def peak_bytes(self) -> int:
+        return max((row.peak_allocated_bytes or 0 for row in self.memory), default=0)
+
+    def device_dicts(self) -> list[dict[str, Any]]:
+        return [
+            plain(device) | {"idle_by_cause": dict(idle)}
+            for device, idle in zip(self.devices, self.idle_by_device, strict=True)
+        ]
 
     def to_dict(self) -> dict[str, Any]:
-        trace, reason = self.trace, self.trace.untraced_reason
-        untraced = [f"Nothing was traced, because {reason}."] if reason else []
+        trace = self.trace
         return {
             "wall_ns": trace.wall_ns,
             "traced_ns": trace.traced.total_ns,
             "truncated": trace.truncated,
-            "notes": untraced + [note.text for note in self.notes],
-            "gpu_trace": plain(self.coverage),
-            "devices": [
-                plain(device) | {"idle_by_cause": dict(idle)}
-                for device, idle in zip(self.devices, self.idle_by_device, strict=True)
-            ],
-            **{name: plain(getattr(self, name)) for name in _TABLES},
-            "findings": [plain(diagnosis.finding) for diagnosis in self.diagnoses],
+            "notes": plain(self.untraced_notes + self.notes),
+            "devices": self.device_dicts(),
+            "ranks": [],
+            **self.tables_dict(),
             "compiles": plain(trace.compiles),
             "signposts": plain(trace.signposts),
+            "memory": plain(self.memory),
+            "device_usage": plain(self.device_usage),
             "state_before": plain(trace.state_before),
             "state_after": plain(trace.state_after),
         }
@@ -105,6 +138,9 @@ def summarise(trace: Trace) -> Summary:
     return Summary(
         trace=trace,
         links=links,
+        communication=evidence.communication,
+        cells=trace.line_log.cells if trace.line_log else {},
+        judged=evidence.judged,
         coverage=coverage,
         devices=devices,
         kernels=kernel_rows(trace),

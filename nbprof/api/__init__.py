@@ -3,6 +3,7 @@
 from nbprof.api.comparison import Comparison, compare
 from nbprof.api.device_state import State, state
 from nbprof.api.holders import Memory, memory
+from nbprof.api.merging import merge
 from nbprof.api.recording import last, profile
 from nbprof.api.result import Profile, load
 from nbprof.capture.marks import annotate, signpost, step
@@ -17,6 +18,7 @@ __all__ = [
     "last",
     "load",
     "memory",
+    "merge",
     "profile",
     "signpost",
     "state",

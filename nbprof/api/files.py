@@ -15,6 +15,7 @@ from nbprof.formats.atomic import check_replaceable, replacing
 
 if TYPE_CHECKING:
     from nbprof.api.result import Profile
+    from nbprof.model.job import Job
     from nbprof.model.trace import Trace
 
 AnyPath: TypeAlias = str | os.PathLike[str]
@@ -57,25 +58,40 @@ WRITERS: dict[str, Writer] = {
 }
 
 
-def read_trace(path: AnyPath) -> Trace:
+def read_trace(path: AnyPath) -> Trace | Job:
+    from nbprof.analysis.job.clocks import aligned
     from nbprof.formats.files import read_path
+    from nbprof.model.job import Job
 
     source = _as_path(path)
     with progress_bar("Reading the trace") as progress:
-        return read_path(source, progress)
+        recorded = read_path(source, progress)
+    return aligned(recorded) if isinstance(recorded, Job) else recorded
 
 
 def check_destination(path: AnyPath) -> Path:
-    """Raise now if saving there would fail. The result outlasts a change of working folder."""
-    _writer_for(_as_path(path))
+    """Raise now if saving there would fail. The result outlasts a change of working folder.
+
+    A folder is created.
+    """
+    destination = _as_path(path).absolute()
     with _failures_explained(path):
-        destination = _as_path(path).absolute()
-        check_replaceable(_real(destination))
+        if _names_a_folder(path):
+            destination.mkdir(parents=True, exist_ok=True)
+            check_replaceable(destination / _file_name(None))
+        else:
+            _writer_for(_as_path(path))
+            check_replaceable(_real(destination))
     return destination
 
 
 def save(profile: Profile, path: AnyPath) -> None:
     destination = _as_path(path)
+    if _names_a_folder(path):
+        folder = check_destination(path)
+        for trace in profile._traces:
+            save(type(profile)(trace), folder / _file_name(trace.rank))
+        return
     write = _writer_for(destination)
     with _failures_explained(path), replacing(_real(destination)) as file:
         write(profile, file)
@@ -87,7 +103,8 @@ def save_or_rescue(profile: Profile, path: Path) -> None:
         save(profile, path)
     except Exception as error:
         problem = str(error) if isinstance(error, SaveError) else f"cannot save {path}: {error!r}"
-        rescued = _rescue(profile, path.name)
+        name = _file_name(profile._traces[0].rank) if _names_a_folder(path) else path.name
+        rescued = _rescue(profile, name)
         outcome = f"It was saved as {rescued} instead" if rescued else "No other folder took it"
         warn(f"{problem}. {outcome}, and the profile is still in nbprof.last().")
 
@@ -104,6 +121,17 @@ def _rescue(profile: Profile, name: str) -> Path | None:
                     return path
             folder.rmdir()
     return None
+
+
+def _names_a_folder(path: AnyPath) -> bool:
+    if os.fspath(path).endswith(("/", os.sep)):
+        return True
+    return os.path.isdir(_as_path(path)) and not os.fspath(path).lower().endswith(tuple(WRITERS))
+
+
+def _file_name(rank: int | None) -> str:
+    """Processes that are not ranks must not overwrite one another either."""
+    return f"process-{os.getpid()}.nbprof" if rank is None else f"rank-{rank}.nbprof"
 
 
 def _as_path(path: AnyPath) -> Path:
@@ -123,7 +151,8 @@ def _writer_for(path: Path) -> Writer:
         if path.name.lower().endswith(suffix):
             return writer
     *others, last = WRITERS
-    raise SaveError(f"cannot save {path}: its name must end in {', '.join(others)} or {last}")
+    suffixes = f"{', '.join(others)} or {last}"
+    raise SaveError(f"cannot save {path}: its name must end in {suffixes}, or in / for a folder")
 
 
 @contextmanager

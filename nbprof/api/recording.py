@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from nbprof.api.comparison import as_profile, compare
 from nbprof.api.files import check_destination, save_or_rescue
 from nbprof.api.holders import memory_at_failure
 from nbprof.api.result import Profile
+from nbprof.api.termination import LastWords
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.capture.recorder import Recorder
 from nbprof.capture.user_code import current_shell
@@ -46,6 +48,8 @@ class Recording:
         self._terminal = terminal
         self._start_ns = time.time_ns()
         self._refusal = ""
+        self._last_words = LastWords(self.finish)
+        self._saves_by_rank = self._destination is not None and self._destination.is_dir()
 
     def start(self, caller: FrameType | None) -> None:
         recorder = Recorder(self._options)
@@ -56,6 +60,8 @@ class Recording:
             warn(f"running this code without a profile of its own: {self._refusal}.")
         else:
             self.recorder = recorder
+            if self._saves_by_rank:
+                self._last_words.install()
 
     def finish(self, error: BaseException | None = None, at_last_line: bool = False) -> None:
         """Fill in `profile` and show it. An interrupt is delivered only after that.
@@ -72,7 +78,7 @@ class Recording:
             self._fill_with_wall_time("the recording stayed with the parent of this forked process")
         else:
             recorder.check_can_stop()
-            with interrupts_held():
+            with self._last_words.finishing(), interrupts_held():
                 self.recorder = None
                 try:
                     self.profile._trace = recorder.stop(at_last_line)
@@ -80,10 +86,10 @@ class Recording:
                     warn(f"could not process the recording: {fault!r}")
                     self._fill_with_wall_time(f"nbprof failed ({fault!r})")
                 _newest = self.profile
-                if not self._options.quiet:
-                    self._show(error)
                 if self._destination:
                     save_or_rescue(self.profile, self._destination)
+                if not self._options.quiet:
+                    self._show(error)
 
     def _fill_with_wall_time(self, reason: str) -> None:
         from nbprof.model.trace import Trace
@@ -95,7 +101,12 @@ class Recording:
         try:
             if error is not None and (holders := memory_at_failure(error)):
                 self._display(holders)
-            as_widget = self._options.widget and current_shell() is not None
+            (trace,) = self.profile._traces
+            if self._saves_by_rank and (trace.world_size or 1) > 1:  # Reports would interleave.
+                folder = os.fspath(self._options.save or "")
+                warn(f"rank {trace.rank} is done; nbprof.load({folder!r}) shows the job.")
+                return
+            as_widget = self._options.widget and _can_display()
             self._display(self.profile.widget() if as_widget else self.profile)
             if self._baseline:
                 self._display(compare(self._baseline, self.profile))
@@ -103,12 +114,19 @@ class Recording:
             warn(f"could not show the report: {fault!r}. The profile is in nbprof.last().")
 
     def _display(self, result: object) -> None:
-        if current_shell() is None:
+        if not _can_display():
             print(result, file=self._terminal or sys.stderr)
         else:
             from IPython.display import display
 
             display(result)
+
+
+def _can_display() -> bool:
+    """A forked child has its parent's shell, but must not write to the parent's sockets."""
+    shell = current_shell()
+    session = getattr(getattr(shell, "kernel", None), "session", None)
+    return shell is not None and getattr(session, "pid", os.getpid()) == os.getpid()
 
 
 class profile:

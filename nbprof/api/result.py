@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
     from nbprof.analysis.evidence import Finding
-    from nbprof.analysis.summary import Summary
+    from nbprof.analysis.job.summary import AnySummary
+    from nbprof.model.job import Job
     from nbprof.model.trace import Trace
     from nbprof.views.plots import Plots
     from nbprof.views.report import Report
@@ -30,7 +31,7 @@ class Profile:
     Display or print it for the report. Each table is a new DataFrame that is yours to change.
     """
 
-    def __init__(self, trace: Trace | None = None) -> None:
+    def __init__(self, trace: Trace | Job | None = None) -> None:
         self._trace = trace
 
     @property
@@ -59,6 +60,11 @@ class Profile:
         return self._table("steps")
 
     @property
+    def ranks(self) -> DataFrame:
+        """For a job: each rank's computing, its communication, and its clock."""
+        return self._table("ranks")
+
+    @property
     def findings(self) -> list[Finding]:
         """What is slow and what to do about it, with the most time at stake first."""
         return [diagnosis.finding for diagnosis in self._summary.diagnoses]
@@ -79,7 +85,7 @@ class Profile:
         """The Profile of a range of this one's time. Its own times count from `start_ns`."""
         from nbprof.analysis.cut import between
 
-        return Profile(between(self._summary.trace, start_ns, end_ns))
+        return Profile(between(self._finished_trace, start_ns, end_ns))
 
     def widget(self) -> ProfileWidget:
         """The report as an ipywidget, whose `selection` is the range that is dragged in it."""
@@ -92,7 +98,10 @@ class Profile:
         return self._summary.to_dict()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file, by suffix: `.nbprof`, `.html`, or `.json` or `.json.gz` for Perfetto."""
+        """Write a file, by suffix: `.nbprof`, `.html`, or `.json` or `.json.gz` for Perfetto.
+
+        A folder, as in "run/", gets a file for each rank.
+        """
         files.save(self, path)
 
     def __str__(self) -> str:
@@ -111,26 +120,38 @@ class Profile:
 
         return render_output(self._summary, self._report)
 
-    def __reduce__(self) -> tuple[type[Profile], tuple[Trace | None]]:
+    def __reduce__(self) -> tuple[type[Profile], tuple[Trace | Job | None]]:
         return Profile, (self._trace,)
 
     @property
-    def _finished_trace(self) -> Trace:
+    def _finished_trace(self) -> Trace | Job:
         if self._trace is None:
             raise RecordingError("this profile has no result until its recording has finished")
         return self._trace
 
-    @cached_property
-    def _summary(self) -> Summary:
-        from nbprof.analysis.summary import summarise
+    @property
+    def _traces(self) -> tuple[Trace, ...]:
+        from nbprof.model.job import traces_of
 
-        return summarise(self._finished_trace)
+        return traces_of(self._finished_trace)
+
+    @cached_property
+    def _summary(self) -> AnySummary:
+        from nbprof.analysis.job.summary import summarise_job
+        from nbprof.analysis.summary import summarise
+        from nbprof.model.job import Job
+
+        recorded = self._finished_trace
+        return summarise_job(recorded) if isinstance(recorded, Job) else summarise(recorded)
 
     @cached_property
     def _report(self) -> Report:
+        from nbprof.analysis.summary import Summary
+        from nbprof.views.job_report import build_job_report
         from nbprof.views.report import build_report
 
-        return build_report(self._summary)
+        summary = self._summary
+        return build_report(summary) if isinstance(summary, Summary) else build_job_report(summary)
 
     def _table(self, name: str) -> DataFrame:
         from nbprof.views.frames import build_frame
@@ -139,5 +160,5 @@ class Profile:
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
-    """Read a trace in any known format, plain or gzipped, or the newest one in a log folder."""
+    """Read a trace in any known format, plain or gzipped, or the newest run in a folder."""
     return Profile(files.read_trace(path))

@@ -1,4 +1,4 @@
-"""Joining Kineto's export and nbprof's own logs into one trace."""
+"""Joining the framework's trace and nbprof's own logs into one trace."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from nbprof.capture.line_log import build_line_log
-from nbprof.capture.pytorch.session import Session
 from nbprof.capture.span_recorder import SpanRecorder
 from nbprof.capture.window import Window
-from nbprof.formats.kineto import read_kineto
 from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
@@ -29,8 +27,9 @@ def assemble(
 ) -> Trace:
     """All arguments are in Unix time. The recording lasts until the GPU has finished too."""
     session, tracker = window.session, window.tracker
-    kineto = _read_export(session)
-    events = kineto.events.shifted(kineto.origin_ns)
+    exported = session.read() if session else None
+    recorded = exported or Trace.untraced(0, 0, None)
+    events = recorded.events.shifted(recorded.origin_ns)
     saw_the_runtime = bool((events.kind == Kind.RUNTIME).any())
     if session:
         is_our_stop = ~events.on_device & (events.start_ns >= session.stop_ns)
@@ -39,12 +38,12 @@ def assemble(
     end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, end_ns)))
 
     traced = Intervals.union([], [])
-    if session and session.export:
+    if session and exported:
         first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
         events = events.clipped(first_ns, end_ns)
         traced = _traced_time(events.shifted(-start_ns), [first_ns, last_ns], pauses, start_ns)
 
-    strings, lanes = list(kineto.strings), list(kineto.lanes)
+    strings, lanes = list(recorded.strings), list(recorded.lanes)
     if len(tracker.modules):  # With --stack, Kineto has recorded the same calls under worse names.
         events = events.take(events.kind != Kind.MODULE)
     modules = _span_events(tracker.modules, Kind.MODULE, strings, lanes)
@@ -62,18 +61,18 @@ def assemble(
         origin_ns=start_ns,
         wall_ns=end_ns - start_ns,
         traced=traced,
-        device_names=kineto.device_names,
-        device_capabilities=kineto.device_capabilities,
-        device_memory_bytes=kineto.device_memory_bytes,
-        rank=kineto.rank,
+        device_names=recorded.device_names,
+        device_capabilities=recorded.device_capabilities,
+        device_memory_bytes=recorded.device_memory_bytes,
+        framework=recorded.framework,
         options=window.options.flags_with_overhead(),
-        tf32_allowed=session.tf32_allowed if session else None,
+        tf32_allowed=recorded.tf32_allowed,
         line_log=line_log,
-        allocations=_allocations(kineto, start_ns, end_ns),
-        truncated=window.cut_reason is not None,
+        allocations=_allocations(recorded, start_ns, end_ns),
+        truncated=recorded.truncated or window.cut_reason is not None,
         untraced_reason=window.untraced_reason,
         gpu_unobserved=window.missed_gpu_work or (window.used_a_gpu and not saw_the_runtime),
-        notes=(*_window_notes(window, start_ns), *kineto.notes, *tracker.notes, *notes),
+        notes=(*_window_notes(window, start_ns), *recorded.notes, *tracker.notes, *notes),
     )
 
 
@@ -85,6 +84,7 @@ def with_markers(
     def since_start(time_ns: int) -> int:
         return min(max(0, time_ns - trace.origin_ns), trace.wall_ns)
 
+    compiles = [*compiles, *(window.session.compiles if window.session else ())]
     return replace(
         trace,
         step_marks_ns=tuple(map(since_start, window.steps.marks_ns)),
@@ -93,18 +93,11 @@ def with_markers(
     )
 
 
-def _read_export(session: Session | None) -> Trace:
-    if session is None or session.export is None:
-        return Trace.untraced(0, 0, None)
-    with session.export as export:
-        return read_kineto(export)
-
-
-def _allocations(kineto: Trace, start_ns: int, end_ns: int) -> Allocations | None:
-    if kineto.allocations is None:
+def _allocations(recorded: Trace, start_ns: int, end_ns: int) -> Allocations | None:
+    if recorded.allocations is None:
         return None
-    time_ns = (kineto.allocations.time_ns + kineto.origin_ns).clip(start_ns, end_ns)
-    return replace(kineto.allocations, time_ns=time_ns - start_ns)
+    time_ns = (recorded.allocations.time_ns + recorded.origin_ns).clip(start_ns, end_ns)
+    return replace(recorded.allocations, time_ns=time_ns - start_ns)
 
 
 def _traced_time(
@@ -144,7 +137,7 @@ def _window_notes(window: Window, start_ns: int) -> list[Note]:
     session = window.session
     if session is None:
         return []
-    notes = list(session.notes)
+    notes = [*window.framework_notes, *session.notes]
     began, ended = ((t - start_ns) / 1e9 for t in (session.start_ns, session.stop_ns))
     if window.cut_reason:
         text = f"Only {max(began, 0):.2f} s to {ended:.2f} s was traced, and the code ran on: "
@@ -154,8 +147,6 @@ def _window_notes(window: Window, start_ns: int) -> list[Note]:
     if window.missed_gpu_work:
         text = "Another library or thread began using the GPU first; that work was not traced."
         notes.append(Note(f"{text} Run the code again, or use --force.", warning=True))
-    if session.cupti_errors:
-        notes.append(Note(f"CUPTI reported {', '.join(sorted(session.cupti_errors))}.", True))
     lasting = ", and GPU launches can stay slower until the process restarts" * session.on_gpu
     notes.append(Note(f"Tracing slows the host, most of all for small operators{lasting}."))
     return notes

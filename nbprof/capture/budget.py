@@ -29,31 +29,44 @@ _FASTEST_EVENT_NS = 1500
 _STATM = Path("/proc/self/statm")
 
 
+def kineto_budget(
+    options: Options, on_gpu: bool, count_operators: Callable[[], int] | None
+) -> Budget:
+    # Nothing counts Python frames, and some builds of PyTorch do not count operators.
+    first = count_operators() if count_operators else 0
+    uncounted = _UncountedEvents() if options.stack or not count_operators else None
+
+    def count() -> int:
+        counted = count_operators() - first if count_operators else 0
+        return max(counted, uncounted.at_most()) if uncounted else counted
+
+    operator_bytes = (
+        _EVENT_BYTES
+        + options.memory * _ALLOCATIONS_BYTES
+        + options.shapes * _SHAPES_BYTES
+        + on_gpu * _LAUNCHES_PER_OPERATOR * _LAUNCH_BYTES
+    )
+    return Budget(options, on_gpu, count, operator_bytes)
+
+
 class Budget:
     def __init__(
-        self, options: Options, on_gpu: bool, count_operators: Callable[[], int] | None
+        self,
+        options: Options,
+        on_gpu: bool,
+        count_operators: Callable[[], int],
+        operator_bytes: float,
     ) -> None:
         self._limit_bytes = options.limit * 1e6
         self._on_gpu = on_gpu
-        self._count_operators = count_operators
-        self._first_operator = count_operators() if count_operators else 0
-        self._operator_bytes = (
-            _EVENT_BYTES
-            + options.memory * _ALLOCATIONS_BYTES
-            + options.shapes * _SHAPES_BYTES
-            + on_gpu * _LAUNCHES_PER_OPERATOR * _LAUNCH_BYTES
-        )
-        # Nothing counts Python frames, and some builds of PyTorch do not count operators.
-        self._uncounted = _UncountedEvents() if options.stack or not count_operators else None
+        self._count_operators, self._operator_bytes = count_operators, operator_bytes
         self._slow_boundaries = 0
         self._last_check: tuple[int, int] | None = None
 
     def is_spent(self, boundaries: int, graph_replays: int) -> bool:
         """`boundaries` is the number of lines and watched calls so far."""
         self._count_slow_boundaries(boundaries)
-        operators = self._count_operators() - self._first_operator if self._count_operators else 0
-        if self._uncounted:
-            operators = max(operators, self._uncounted.at_most())
+        operators = self._count_operators()
         # Other libraries launch kernels with no operator, at least one for each line that does.
         bare_launches = self._on_gpu * max(0, self._slow_boundaries - operators)
         needed = (
@@ -89,6 +102,31 @@ class _UncountedEvents:
             grown = resident - self._least_resident
             self._events = min(self._events, grown // _RUNNING_EVENT_BYTES)
         return self._events
+
+
+class ResidentEvents:
+    """The same for XLA, which works on many threads, and whose compiles and arrays take memory."""
+
+    BYTES_EACH = 1500
+
+    def __init__(self, count_compiles: Callable[[], int]) -> None:
+        self._count_compiles = count_compiles
+        self._events = 0.0
+        self._last = self._reading()
+
+    def at_most(self) -> int:
+        last, self._last = self._last, self._reading()
+        compiles, cpu_ns, grown = (now - then for now, then in zip(self._last, last, strict=True))
+        if not compiles:
+            # Arrays come and go, and trace buffers only come: a fall cancels an earlier rise.
+            most = cpu_ns / _FASTEST_EVENT_NS
+            self._events = max(
+                0, self._events + max(-most, min(most, grown / _RUNNING_EVENT_BYTES))
+            )
+        return int(self._events)
+
+    def _reading(self) -> tuple[int, int, int]:
+        return self._count_compiles(), time.process_time_ns(), _resident_bytes() or 0
 
 
 def _resident_bytes() -> int | None:

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
+
+from nbprof.errors import warn
+
+_POLL_SECONDS = 0.05
 
 
 @contextmanager
@@ -23,3 +27,20 @@ def interrupts_held() -> Iterator[list[int]]:
         signal.signal(signal.SIGINT, previous)
         if held:
             signal.raise_signal(signal.SIGINT)
+
+
+def wait_in_background(wait: Callable[[], bool], interrupts: Sized, patience: int) -> bool:
+    """What `wait` returns, or False if it is still running after `patience` held interrupts."""
+    results: list[bool] = []
+    # A wait inside the driver cannot be interrupted, and a kernel may never end.
+    waiter = threading.Thread(
+        target=lambda: results.append(wait()), name="nbprof-device-wait", daemon=True
+    )
+    waiter.start()
+    has_explained = False
+    while waiter.is_alive() and len(interrupts) <= patience:
+        if interrupts and not has_explained:
+            warn("waiting for the GPU to finish its work; interrupt again to give up on that.")
+            has_explained = True
+        waiter.join(_POLL_SECONDS)
+    return any(results)

@@ -44,7 +44,6 @@ class Recorder:
         self._process = os.getpid()
         self._paused_at_ns: int | None = None
         self._devices: DeviceWatch | None = None
-        self._forks = 0
         self._dropped_annotations = 0
 
     @property
@@ -123,6 +122,7 @@ class Recorder:
             trace = with_markers(
                 trace, self.window, self._compiles.compiles, self.signposts.signposts
             )
+            trace = self.window.ranks.added_to(trace)
             return self._devices.added_to(trace) if self._devices else trace
 
     def _release(self) -> None:
@@ -140,11 +140,6 @@ class Recorder:
 
     def _notes(self) -> list[Note]:
         texts = []
-        if self._forks:
-            texts.append(
-                f"The code forked ({self._forks:,}x). What child processes did, DataLoader "
-                "workers included, is not in this profile."
-            )
         if self._dropped_annotations:
             texts.append(f"{self._dropped_annotations:,} annotations outside the trace were cut.")
         if self.signposts.dropped:
@@ -154,7 +149,7 @@ class Recorder:
 
 def _count_fork() -> None:
     if _active:
-        _active._forks += 1
+        _active.window.ranks.forks += 1
 
 
 def _disown_in_child() -> None:

@@ -56,11 +56,11 @@ class Tracker:
         self._thread = _PerThread()
         self._thread.recorder = self.main
         self._is_user_file: dict[str, bool] = {}
-        self._watches: Mapping[str, dict[str, Watch]] = {}
+        self._watches: Mapping[tuple[str, str], Watch] = {}
         self._watches_by_file: dict[str, dict[str, Watch]] = {}
 
-    def start(self, watches: Mapping[str, dict[str, Watch]], caller: FrameType | None) -> None:
-        """`watches` is keyed by the end of a path. `caller`, if given, is on a line that counts."""
+    def start(self, watches: Mapping[tuple[str, str], Watch], caller: FrameType | None) -> None:
+        """`watches` is keyed by (end of path, name). `caller`, if any, is on a line that counts."""
         self._watches = watches
         if caller is not None and caller.f_globals.get("__name__") == "__main__":
             self._is_user_file[caller.f_code.co_filename] = True  # Even under `python -c`.
@@ -132,8 +132,9 @@ class Tracker:
         watches = self._watches_by_file.get(filename)
         if watches is None:
             path = filename.replace("\\", "/")
-            found = (watches for end, watches in self._watches.items() if path.endswith(end))
-            watches = self._watches_by_file[filename] = next(found, {})
+            watches = self._watches_by_file[filename] = {
+                name: watch for (end, name), watch in self._watches.items() if path.endswith(end)
+            }
         return watches
 
     def enter(self, code: CodeType, resumed_line: int | None) -> None:

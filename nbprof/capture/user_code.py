@@ -51,8 +51,8 @@ def is_user_file(filename: str) -> bool:
     if any(f in _LIBRARY_FOLDERS or f.startswith(_GENERATED_FOLDERS) for f in folders):
         return False
     # A framework built from source lives outside site-packages.
-    framework = getattr(sys.modules.get("torch"), "__file__", None)
-    return not (framework and filename.startswith(os.path.join(os.path.dirname(framework), "")))
+    paths = filter(None, (getattr(sys.modules.get(n), "__file__", None) for n in ("torch", "jax")))
+    return not filename.startswith(tuple(os.path.join(os.path.dirname(p), "") for p in paths))
 
 
 def describe(filename: str) -> UserFile:

@@ -1,27 +1,29 @@
-"""The traced part of a recording: when PyTorch's profiler starts, and when it ends."""
+"""The traced part of a recording: when the framework's profiler starts, and when it ends."""
 
 from __future__ import annotations
 
-import importlib
 import threading
 import time
 from enum import Enum, auto
 from types import FrameType
 from typing import Any
 
+from nbprof.capture.backend import Backend, Obstacle, Session
 from nbprof.capture.budget import Budget
 from nbprof.capture.doorbell import Doorbell
+from nbprof.capture.frameworks import Frameworks
 from nbprof.capture.gc_log import GcLog
+from nbprof.capture.hooks.listener import Watch
 from nbprof.capture.interrupts import interrupts_held
+from nbprof.capture.jax import private as jax_private
 from nbprof.capture.pytorch import private
 from nbprof.capture.pytorch.device_wait import devices_in_use
-from nbprof.capture.pytorch.readiness import Obstacle, find_obstacle, imported_torch
-from nbprof.capture.pytorch.session import Session, can_switch_now
 from nbprof.capture.pytorch.watches import Watches
+from nbprof.capture.ranks import RankWatch
 from nbprof.capture.steps import StepCounter
 from nbprof.capture.tracker import Tracker
 from nbprof.errors import RecordingError
-from nbprof.gpu import driver
+from nbprof.model.notes import Note
 from nbprof.options import Options
 
 _CHECK_NS_PER_MB = 20_000
@@ -43,6 +45,7 @@ class Window:
     def __init__(self, options: Options) -> None:
         self.tracker = Tracker(options, self.checkpoint)
         self.steps = StepCounter()
+        self.ranks = RankWatch()
         self.session: Session | None = None
         self.untraced_reason: str | None = None
         self.start_reason = "as soon as that was safe"
@@ -55,13 +58,15 @@ class Window:
         self.options = options
         self._owner = threading.get_ident()
         self._phase = _Phase.WAITING
-        self._torch: Any = None
+        self._frameworks = Frameworks(options)
+        self._backend: Backend = self._frameworks.pytorch
         self._budget: Budget | None = None
         self._watches = Watches(self.tracker, self.steps, self._found_torch)
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
         self._gc_log = GcLog(self.tracker.annotations)
         self._doorbell = Doorbell()
         self._is_deciding = False
+        self._is_hidden = False
         self._end_requested: str | None = None
         self._released = threading.Event()
 
@@ -80,17 +85,21 @@ class Window:
     @property
     def used_a_gpu(self) -> bool:
         """Whether any device has a context, and so may have done work."""
-        return bool(devices_in_use(self._torch) if self._torch else driver.devices_with_context())
+        return bool(devices_in_use(self._frameworks.pytorch.torch))
+
+    @property
+    def framework_notes(self) -> list[Note]:
+        return self._frameworks.notes(self._backend)
 
     def open(self, caller: FrameType | None) -> None:
         if self.options.force:
             try:
-                importlib.import_module("torch")
-            except ImportError as error:
-                self._give_up(f"PyTorch cannot be imported ({error.name or 'torch'} is missing)")
+                self._frameworks.import_one()
+            except RecordingError as error:
+                self._give_up(str(error))
         self.checkpoint()
         self._had_a_context = self.used_a_gpu
-        self.tracker.start(self._watches.by_file(), caller)
+        self.tracker.start(self._all_watches(), caller)
         self._hide_hook()
 
     def close(self) -> None:
@@ -130,7 +139,7 @@ class Window:
             pause_ns = self._begin_if_ready()
         elif self._phase is _Phase.TRACING:
             reason = self._reason_to_end()
-            if reason and can_switch_now(self._torch):
+            if reason and self._backend.can_switch_now():
                 self._end(reason)
         self.tracker.checkpoint_due_ns = time.time_ns() + pause_ns
 
@@ -143,13 +152,12 @@ class Window:
 
     def _begin_if_ready(self) -> int:
         """Returns how long the next look can wait."""
-        if self._torch is None:
-            self._found_torch(imported_torch())
-        obstacle = None if self.options.force else find_obstacle(self._torch)
-        if obstacle:
-            self.untraced_reason, self.start_reason = obstacle.value
-            is_imminent = obstacle is Obstacle.DRIVER and driver.loaded_driver() is not None
-            return 0 if is_imminent else _LOADING_TAKES_NS
+        choice = self._frameworks.choose()
+        self._hide_hook()
+        if isinstance(choice, Obstacle):
+            self.untraced_reason, self.start_reason = choice.reason, choice.moment
+            return 0 if choice.is_imminent else _LOADING_TAKES_NS
+        self._backend = choice
         if self.steps.count < self.options.skip:
             self.untraced_reason = (
                 f"--skip {self.options.skip} was not reached: the code took {self.steps.count} "
@@ -157,24 +165,21 @@ class Window:
             )
             self.start_reason = f"after --skip {self.options.skip}"
             return self._budget_check_ns
-        if can_switch_now(self._torch):
+        if choice.can_switch_now():
             self._begin()
         return 0
 
     def _begin(self) -> None:
         if self.options.skip:
             self.tracker.clear()  # So that lines and operators cover the same steps.
-        elif not self._had_a_context and self.used_a_gpu:
-            self.missed_gpu_work = True
-        session = Session(self._torch, self.options)
+        elif not (self._had_a_context or self._backend.starts_with_contexts):
+            self.missed_gpu_work = self.used_a_gpu
+        session = self._backend.new_session(self.options, self.tracker.annotations)
         with interrupts_held() as interrupts, self.tracker.off_the_clock():
-            session.start(self._step_aside, interrupts)
+            self._budget = session.start(self._step_aside, interrupts)
             self.session, self._phase, self.untraced_reason = session, _Phase.TRACING, None
             self.tracker.traced_from_ns, self._watches.graph_replays = session.start_ns, 0
-            counter = private.operator_counter(self._torch)
-            self._budget = Budget(self.options, session.on_gpu, counter)
             self._doorbell.connect(self.checkpoint)
-            private.hide_from_dynamo(self._torch, [self._gc_log.on_collection])
             self._gc_log.start()
 
     def _reason_to_end(self) -> str | None:
@@ -208,7 +213,7 @@ class Window:
 
     def _step_aside(self) -> None:
         """Called just before the user's own profiler starts, on whichever thread."""
-        self._end_requested = "the code started its own PyTorch profiler"
+        self._end_requested = f"the code started its own {self._backend.name} profiler"
         if threading.get_ident() == self._owner:
             self.checkpoint()
         else:
@@ -217,8 +222,8 @@ class Window:
             self._released.wait(_HANDOVER_SECONDS)
         if self._phase is _Phase.TRACING:
             raise RecordingError(
-                "nbprof is using PyTorch's profiler and cannot release it at this point; "
-                "starting a second one would crash the process"
+                f"nbprof is using {self._backend.name}'s profiler and cannot release it at this "
+                "point; starting a second one would crash the process"
             )
         self._released.wait()
 
@@ -232,13 +237,35 @@ class Window:
         """Lines are still recorded."""
         self._phase, self.untraced_reason = _Phase.OVER, reason
 
+    def _all_watches(self) -> dict[tuple[str, str], Watch]:
+        return {
+            **self._watches.by_function(),
+            **self.ranks.by_function(),
+            jax_private.BACKEND_INIT: Watch(leave=self._after_jax_starts),
+            jax_private.START_TRACE: Watch(enter=self._before_jax_traces),
+        }
+
+    def _after_jax_starts(self, _frame: FrameType) -> None:
+        if self._phase is _Phase.WAITING:
+            self.tracker.boundary(at_once=True)
+
+    def _before_jax_traces(self, _frame: FrameType) -> None:
+        """With either back end, because both need CUPTI. It cannot crash, so it is not refused."""
+        if self._phase is _Phase.TRACING:
+            self._end_requested = "the code started its own JAX profiler"
+            self.checkpoint()
+        elif self._phase is _Phase.WAITING and not self._is_deciding:
+            self._give_up("the code started its own JAX profiler")
+
     def _found_torch(self, torch: Any) -> None:
-        self._torch = torch
+        self._frameworks.pytorch.torch = torch
         self._hide_hook()
 
     def _hide_hook(self) -> None:
-        if self._torch is not None and self.tracker.hook:
-            private.hide_from_dynamo(self._torch, self.tracker.hook.callbacks)
+        torch, hook = self._frameworks.pytorch.torch, self.tracker.hook
+        if torch is not None and hook and not self._is_hidden:
+            self._is_hidden = True
+            private.hide_from_dynamo(torch, [*hook.callbacks, self._gc_log.on_collection])
 
 
 def _as_reason(error: Exception) -> str:

@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from nbprof.errors import FormatError
 from nbprof.formats import limits
-from nbprof.formats.consistency import check_consistency
+from nbprof.formats.consistency import check_consistency, check_job
 from nbprof.formats.content import Progress
 from nbprof.formats.packing import Layout, pack, unpack
 from nbprof.formats.schema import SchemaError, from_data, to_data
 from nbprof.model.events import NONE, Events, Kind
+from nbprof.model.job import Job
 from nbprof.model.trace import Trace
 
 VERSION = 1
@@ -46,13 +47,14 @@ class _Manifest:
     """The name of each number in `events.kind`, so that the numbering is free to change."""
     columns: tuple[Layout, ...]
     trace: Any
+    is_job: bool = False
 
 
 def is_archive(head: bytes) -> bool:
     return head.startswith(_ZIP_MAGIC) and head.startswith(_MARKER.encode(), _FIRST_NAME_OFFSET)
 
 
-def write_archive(trace: Trace, file: IO[bytes]) -> None:
+def write_archive(trace: Trace | Job, file: IO[bytes]) -> None:
     layouts: list[Layout] = []
     with ZipFile(file, "w") as archive:
 
@@ -68,11 +70,12 @@ def write_archive(trace: Trace, file: IO[bytes]) -> None:
 
         add(_MARKER, json.dumps(dataclasses.asdict(_Marker(VERSION))))
         data = to_data(trace, store)
-        manifest = _Manifest({kind.value: kind.name for kind in Kind}, tuple(layouts), None)
+        kinds = {kind.value: kind.name for kind in Kind}
+        manifest = _Manifest(kinds, tuple(layouts), None, isinstance(trace, Job))
         add(_MANIFEST, json.dumps({**to_data(manifest, store), "trace": data}))
 
 
-def read_archive(file: IO[bytes], progress: Progress) -> Trace:
+def read_archive(file: IO[bytes], progress: Progress) -> Trace | Job:
     try:
         with ZipFile(file) as archive:
             version = from_data(_Marker, _read_json(archive, _MARKER)).version
@@ -82,13 +85,21 @@ def read_archive(file: IO[bytes], progress: Progress) -> Trace:
                     f"to format {VERSION}; run: pip install --upgrade nbprof"
                 )
             manifest = from_data(_Manifest, _read_json(archive, _MANIFEST))
-            trace = from_data(Trace, manifest.trace, _Columns(archive, manifest, progress).fetch)
-        trace = dataclasses.replace(trace, events=_current_events(trace.events, manifest.kinds))
-        check_consistency(trace)
+            fetch = _Columns(archive, manifest, progress).fetch
+            if not manifest.is_job:
+                return _checked(from_data(Trace, manifest.trace, fetch), manifest)
+            job = from_data(Job, manifest.trace, fetch)
+        check_job(job)
+        return dataclasses.replace(job, ranks=tuple(_checked(t, manifest) for t in job.ranks))
     except SchemaError as error:
         raise FormatError(f"it is a damaged .nbprof file: {error}") from None
     except _DAMAGE:
         raise FormatError("it is an .nbprof file that was damaged or cut off") from None
+
+
+def _checked(trace: Trace, manifest: _Manifest) -> Trace:
+    trace = dataclasses.replace(trace, events=_current_events(trace.events, manifest.kinds))
+    check_consistency(trace)
     return trace
 
 

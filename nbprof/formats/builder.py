@@ -50,7 +50,9 @@ class TraceBuilder:
         events = self._events.finish()
         return self._keep(events, ~_unstamped(events))
 
-    def build(self, events: Events, base_ns: int = 0, **fields: Any) -> Trace:
+    def build(
+        self, events: Events, base_ns: int = 0, truncated: bool = False, **fields: Any
+    ) -> Trace:
         """`base_ns` is time 0 of the file's clock, and `fields` are further fields of Trace."""
         start_ns, end_ns = _extent(events)
         return Trace(
@@ -60,7 +62,7 @@ class TraceBuilder:
             origin_ns=base_ns + start_ns,
             wall_ns=end_ns - start_ns,
             traced=Intervals.union([0], [end_ns - start_ns]),
-            truncated=self.cut_off,
+            truncated=truncated or self.cut_off,
             gpu_gap_explained=self.cut_off or self.gpu_gap is not None,
             notes=self._notes(),
             **fields,

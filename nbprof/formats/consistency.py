@@ -6,6 +6,7 @@ import numpy as np
 
 from nbprof.formats.schema import SchemaError
 from nbprof.model.events import NONE, Columns, Ints
+from nbprof.model.job import Job
 from nbprof.model.lines import LineLog
 from nbprof.model.trace import Trace
 
@@ -38,6 +39,13 @@ def check_consistency(trace: Trace) -> None:
                 _require(_within(getattr(table, column), NONE, sizes[column]), f"its {name}")
     if trace.line_log:
         _check_line_log(trace.line_log, len(trace.lanes))
+
+
+def check_job(job: Job) -> None:
+    ranks = [trace.rank for trace in job.ranks if trace.rank is not None]
+    _require(ranks and ranks == sorted(set(ranks)) and len(ranks) == len(job.ranks), "its ranks")
+    spans = {(trace.origin_ns, trace.wall_ns) for trace in job.ranks}
+    _require(len(job.clocks) == len(ranks) and len(spans) == 1, "its clocks")
 
 
 def _check_line_log(log: LineLog, lanes: int) -> None:

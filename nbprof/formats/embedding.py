@@ -14,13 +14,14 @@ from typing import Any
 
 from nbprof.errors import FormatError
 from nbprof.formats.archive import read_archive, write_archive
+from nbprof.model.job import Job, traces_of
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
 
 KEY = "nbprof"
 
 
-def embed(trace: Trace, event_count: int) -> str:
+def embed(trace: Trace | Job, event_count: int) -> str:
     """The JSON value for KEY, in a document that has this many trace events."""
     archive = io.BytesIO()
     write_archive(trace, archive)
@@ -28,14 +29,14 @@ def embed(trace: Trace, event_count: int) -> str:
     return json.dumps({"eventCount": event_count, "profile": encoded})
 
 
-def restore(value: Any, visible: Trace, event_count: int) -> Trace:
+def restore(value: Any, visible: Trace, event_count: int) -> Trace | Job:
     """The embedded profile, unless it no longer matches `visible`, which the events alone gave."""
     cause = "its events have been edited"
     try:
         if value["eventCount"] == event_count:
             archive = io.BytesIO(base64.b64decode(value["profile"]))
             trace = read_archive(archive, lambda done, total: None)
-            if _device_ns(trace) == _device_ns(visible):
+            if sum(map(_device_ns, traces_of(trace))) == _device_ns(visible):
                 return trace
     except (FormatError, KeyError, TypeError, ValueError) as error:
         cause = str(error) if isinstance(error, FormatError) else "it is damaged"

@@ -19,6 +19,7 @@ from nbprof.formats.kineto_memory import AllocationReader
 from nbprof.formats.source_view import CallStacks, with_source_view
 from nbprof.formats.trace_events import ABSENT, TraceEventReader
 from nbprof.model.events import NONE, Events, Ints, Kind, Mask
+from nbprof.model.job import Job
 from nbprof.model.trace import Trace
 
 _COUNTER_CATEGORY = "cuda_profiler_range"
@@ -30,7 +31,7 @@ def read_kineto(stream: IO[bytes]) -> Trace:
     return _KinetoReader(blocks_of(stream)).read()
 
 
-def read_saved_kineto(blocks: Iterable[bytes]) -> Trace:
+def read_saved_kineto(blocks: Iterable[bytes]) -> Trace | Job:
     reader = _KinetoReader(blocks)
     trace = reader.read()
     document = reader.document
@@ -77,6 +78,7 @@ class _KinetoReader:
             _recognise_modules(builder.take_events(), builder.strings),
             self._base_ns,
             rank=whole_number(metadata.get("distributedInfo"), "rank"),
+            world_size=whole_number(metadata.get("distributedInfo"), "world_size"),
             # Kineto writes the GPU's events last, so they are the first that a cut loses.
             gpu_unobserved=document.cut_off and bool(metadata.get("deviceProperties")),
             **_device_fields(metadata.get("deviceProperties")),

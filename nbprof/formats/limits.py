@@ -5,6 +5,7 @@ from nbprof.errors import FormatError
 LARGEST_CONTENT_BYTES = 64 << 30
 LARGEST_JSON_VALUE_BYTES = 256 << 20
 """One event, or the metadata on either side of the events."""
+LARGEST_PROTOBUF_BYTES = 2 << 30
 LARGEST_MANIFEST_BYTES = 1 << 30
 LARGEST_COLUMNS_BYTES = 16 << 30
 MOST_EVENTS = 100_000_000

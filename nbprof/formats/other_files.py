@@ -6,10 +6,6 @@ import re
 import shlex
 from pathlib import Path
 
-_XPLANE = (
-    "it is an XPlane protobuf from JAX or TensorFlow; load the .trace.json.gz beside it, or "
-    "record with jax.profiler.trace(..., create_perfetto_trace=True)"
-)
 _CAUSES = {
     rb"\s*\Z": "it is empty",
     rb"\0+\Z": "it holds only zero bytes, as if it was never written",
@@ -29,7 +25,6 @@ _CAUSES = {
     rb".{0,64}brain\.Event": (
         "it is a TensorBoard event file, which holds no trace; load its log folder"
     ),
-    rb"\n(?=.{0,64}[\x00-\x08\x12]).*(?:/device:|/host:|Task Environment)": _XPLANE,
     rb"NVR\0": "it is a report from Nsight Compute, which has counters but no timeline",
     rb"PK\x03\x04|.{257}ustar|7z\xbc\xaf|Rar!": "it is an archive of other files; unpack it first",
     rb"\x28\xb5\x2f\xfd|BZh\d|\xfd7zXZ": "it is compressed, but not with gzip; decompress it first",
@@ -52,9 +47,7 @@ def describe(head: bytes, path: Path) -> str:
         return cause
     if any(suffix in _NSIGHT_SUFFIXES for suffix in path.suffixes):
         return _export_advice(path)
-    if ".xplane" in path.suffixes:
-        return _XPLANE
-    return "it is not JSON, an Nsight Systems SQLite export or an .nbprof file"
+    return "it is not JSON, an Nsight Systems SQLite export, an XPlane or an .nbprof file"
 
 
 def _export_advice(path: Path) -> str:

@@ -5,6 +5,7 @@ Events take Kineto's categories and arguments, so tools that read PyTorch's trac
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -17,9 +18,10 @@ from nbprof.errors import SaveError
 from nbprof.formats import embedding, limits
 from nbprof.formats.kineto_events import MODULE_PREFIX
 from nbprof.formats.perfetto_counters import Counter, counters
-from nbprof.formats.perfetto_tracks import HOST_PID, Tracks, pid_of
+from nbprof.formats.perfetto_tracks import Tracks
 from nbprof.formats.privacy import without_home
 from nbprof.model.events import NONE, Ints, Kind
+from nbprof.model.job import Job, traces_of
 from nbprof.model.lines import LineLog
 from nbprof.model.trace import Trace
 
@@ -37,42 +39,51 @@ _NUMBERED_ARGUMENTS = ("correlation", "bytes", "Sequence number", "Fwd thread id
 _BATCH_ROWS = 1 << 13
 
 
-def write_perfetto(trace: Trace, file: IO[bytes]) -> None:
-    header = json.dumps(_header(trace)).removesuffix("}")
+def write_perfetto(recorded: Trace | Job, file: IO[bytes]) -> None:
+    traces, is_job, flow_ids = traces_of(recorded), isinstance(recorded, Job), itertools.count(1)
+    header = json.dumps(_header(traces[0], is_job)).removesuffix("}")
     file.write(f'{header},\n"traceEvents": [\n'.encode())
-    events, count = _events(trace), 0
+    count, events = (
+        0,
+        chain.from_iterable(
+            _events(trace, Tracks(trace, position if is_job else None), flow_ids)
+            for position, trace in enumerate(traces)
+        ),
+    )
     while batch := list(islice(events, _BATCH_ROWS)):
         file.write((",\n" * bool(count) + ",\n".join(batch)).encode())
         count += len(batch)
-    embedded = embedding.embed(trace, count)
+    embedded = embedding.embed(recorded, count)
     if len(embedded) >= limits.LARGEST_JSON_VALUE_BYTES:
         raise SaveError("the profile is too large for JSON; save it as .nbprof")
     # Last, because older versions of Perfetto stop at the first key that they do not know.
     file.write(f'\n],\n"{embedding.KEY}": {embedded}\n}}\n'.encode())
 
 
-def _header(trace: Trace) -> dict[str, Any]:
+def _header(trace: Trace, is_job: bool) -> dict[str, Any]:
     header = {
         "schemaVersion": 1,
         "displayTimeUnit": "ns",
         "baseTimeNanoseconds": trace.origin_ns,
         "deviceProperties": [{"id": id, "name": name} for id, name in trace.device_names.items()],
     }
-    return header if trace.rank is None else {**header, "distributedInfo": {"rank": trace.rank}}
+    if is_job or trace.rank is None:
+        return header
+    return {**header, "distributedInfo": {"rank": trace.rank}}
 
 
-def _events(trace: Trace) -> Iterator[str]:
-    events, tracks, readings = trace.events, Tracks(trace), list(counters(trace))
+def _events(trace: Trace, tracks: Tracks, flow_ids: Iterator[int]) -> Iterator[str]:
+    events, readings = trace.events, list(counters(trace))
     lines = _line_spans(trace.line_log, tracks) if trace.line_log else iter(())
     tid = tracks.place("thread", events.lane, events.start_ns, events.end_ns)
-    pid = np.array([pid_of(lane.device) for lane in trace.lanes], np.int64)[events.lane]
+    pid = np.array([tracks.pid(lane.device) for lane in trace.lanes], np.int64)[events.lane]
     labels = tracks.labels({counter.device for counter in readings if counter.device is not None})
     return chain(
         map(json.dumps, labels),
         lines,
         _spans(trace, pid, tid),
-        _flows(trace, pid, tid),
-        *map(_counter_events, readings),
+        _flows(trace, pid, tid, flow_ids),
+        *(_counter_events(counter, tracks.pid(counter.device)) for counter in readings),
     )
 
 
@@ -110,15 +121,16 @@ def _line_spans(log: LineLog, tracks: Tracks) -> Iterator[str]:
     runs = log.runs
     tid = tracks.place("lines of thread", runs.lane, runs.start_ns, runs.end_ns)
     labels = [_quoted(f"{line.file}:{line.line} {line.source.strip()}") for line in log.lines]
+    pid = tracks.pid(None)
     columns = (log.stacks.line[runs.stack], tid, runs.start_ns, runs.end_ns - runs.start_ns)
     return (
-        f'{{"ph":"X","cat":"source_line","name":{labels[line]},"pid":{HOST_PID},"tid":{thread},'
+        f'{{"ph":"X","cat":"source_line","name":{labels[line]},"pid":{pid},"tid":{thread},'
         f'"ts":{_us(start_ns)},"dur":{_us(duration_ns)}}}'
         for line, thread, start_ns, duration_ns in _rows(np.arange(len(runs)), *columns)
     )
 
 
-def _flows(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
+def _flows(trace: Trace, pid: Ints, tid: Ints, flow_ids: Iterator[int]) -> Iterator[str]:
     """An arrow from each launch to each piece of its work."""
     events = trace.events
     calls = np.flatnonzero((events.kind == Kind.RUNTIME) & (events.correlation != NONE))
@@ -127,16 +139,19 @@ def _flows(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
     launch = calls[
         np.searchsorted(events.correlation[calls], events.correlation[work], "right") - 1
     ]
+    ids = list(islice(flow_ids, len(work)))
     for phase, rows in (('"s"', launch), ('"f","bp":"e"', work)):
-        for id, (process, thread, time_ns) in enumerate(_rows(rows, pid, tid, events.start_ns), 1):
+        for id, (process, thread, time_ns) in zip(
+            ids, _rows(rows, pid, tid, events.start_ns), strict=True
+        ):
             yield (
                 f'{{"ph":{phase},"cat":"ac2g","name":"launch","id":{id},'
                 f'"pid":{process},"tid":{thread},"ts":{_us(time_ns)}}}'
             )
 
 
-def _counter_events(counter: Counter) -> Iterator[str]:
-    start = f'{{"ph":"C","name":"{counter.name}","pid":{pid_of(counter.device)},"tid":0'
+def _counter_events(counter: Counter, pid: int) -> Iterator[str]:
+    start = f'{{"ph":"C","name":"{counter.name}","pid":{pid},"tid":0'
     for time_ns, value in _rows(np.arange(len(counter.values)), counter.time_ns, counter.values):
         yield f'{start},"ts":{_us(time_ns)},"args":{{"{counter.unit}":{value}}}}}'
 

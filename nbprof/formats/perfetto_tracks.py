@@ -11,19 +11,22 @@ import numpy as np
 from nbprof.model.events import Ints
 from nbprof.model.trace import Trace
 
-HOST_PID = 1
+_HOST_PID = 1
 _FIRST_GPU_PID = 1000
-
-
-def pid_of(device: int | None) -> int:
-    return HOST_PID if device is None else _FIRST_GPU_PID + device
+_IDS_A_RANK = 100_000
 
 
 class Tracks:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, position: int | None) -> None:
+        """`position` is the trace's among the ranks of a job."""
         self._trace = trace
-        self._tids = count(HOST_PID + 1)  # Perfetto takes tid == pid for a process's main thread.
+        self._prefix = "" if position is None else f"Rank {trace.rank} "
+        self._first_id = (position or 0) * _IDS_A_RANK
+        self._tids = count(self.pid(None) + 1)  # Perfetto takes tid == pid for a main thread.
         self._threads: list[tuple[int | None, int, str]] = []
+
+    def pid(self, device: int | None) -> int:
+        return self._first_id + (_HOST_PID if device is None else _FIRST_GPU_PID + device)
 
     def place(self, title: str, lane: Ints, start_ns: Ints, end_ns: Ints) -> Ints:
         """A tid for each span. `title` names the host's tracks."""
@@ -43,15 +46,15 @@ class Tracks:
         """Metadata events for the tracks so far, and for further devices that have none."""
         devices = devices | {device for device, _, _ in self._threads if device is not None}
         for device in (None, *sorted(devices)):
-            pid = pid_of(device)
+            pid = self.pid(device)
             name = "Host"
             if device is not None:
                 name = f"GPU {device} {self._trace.device_names.get(device, '')}".strip()
-            yield _label("process_name", pid, 0, name=name)
+            yield _label("process_name", pid, 0, name=self._prefix + name)
             yield _label("process_sort_index", pid, 0, sort_index=pid)
         for device, tid, name in self._threads:
-            yield _label("thread_name", pid_of(device), tid, name=name)
-            yield _label("thread_sort_index", pid_of(device), tid, sort_index=tid)
+            yield _label("thread_name", self.pid(device), tid, name=name)
+            yield _label("thread_sort_index", self.pid(device), tid, sort_index=tid)
 
     def _new_thread(self, device: int | None, name: str) -> int:
         tid = next(self._tids)

@@ -11,12 +11,13 @@ from nbprof.formats.kineto_events import KINDS
 from nbprof.formats.legacy_autograd import HOST_PROCESS, read_legacy_autograd
 from nbprof.formats.trace_events import BaseEvent, TraceEventReader
 from nbprof.formats.xla import read_xla
+from nbprof.model.job import Job
 from nbprof.model.trace import Trace
 
 _SAMPLE_SPANS = 100
 
 
-def read_trace_json(content: Content) -> Trace:
+def read_trace_json(content: Content) -> Trace | Job:
     return _reader_for(_first_spans(content))(content.text_blocks())
 
 
@@ -32,7 +33,7 @@ def _first_spans(content: Content) -> list[BaseEvent]:
     return sample
 
 
-def _reader_for(spans: list[BaseEvent]) -> Callable[[Iterable[bytes]], Trace]:
+def _reader_for(spans: list[BaseEvent]) -> Callable[[Iterable[bytes]], Trace | Job]:
     if any(span.cat.lower() in KINDS for span in spans):
         return read_saved_kineto
     if any(span.pid == HOST_PROCESS for span in spans):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Lane
@@ -31,7 +32,10 @@ class Trace:
     device_capabilities: Mapping[int, tuple[int, int]] = field(default_factory=dict)
     """Compute capability, as (major, minor). AMD devices report their gfx version here."""
     device_memory_bytes: Mapping[int, int] = field(default_factory=dict)
+    framework: Literal["PyTorch", "XLA"] = "PyTorch"
+    """XLA stands for JAX and TensorFlow. Traces of other tools are read like PyTorch's."""
     rank: int | None = None
+    world_size: int | None = None
     line_log: LineLog | None = None
     allocations: Allocations | None = None
     samples: Samples | None = None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbprof.analysis.evidence import Finding
 from nbprof.analysis.steps import steady_paces_ns
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.summary import Tables
+from nbprof.model.markers import Compile
 from nbprof.units import counted, duration
 from nbprof.views.kernel_names import elided
 from nbprof.views.table import Row, Table
@@ -25,11 +27,11 @@ class FindingView:
     target: Target
 
 
-def finding_views(summary: Summary) -> tuple[FindingView, ...]:
+def finding_views(summary: Tables) -> tuple[FindingView, ...]:
     return tuple(_view(diagnosis.finding) for diagnosis in summary.diagnoses)
 
 
-def steps_sentence(summary: Summary) -> str | None:
+def steps_sentence(summary: Tables) -> str | None:
     steady_ns = steady_paces_ns(summary.steps)
     if sum(step.steady or step.warmup for step in summary.steps) < 2:
         return None
@@ -39,8 +41,8 @@ def steps_sentence(summary: Summary) -> str | None:
     return f"{counted(len(steady_ns), 'step')} of {median} (median){warmup}."
 
 
-def compiles_table(summary: Summary) -> Table | None:
-    compiles = sorted(summary.trace.compiles, key=lambda each: -each.duration_ns)
+def compiles_table(recorded: Iterable[Compile]) -> Table | None:
+    compiles = sorted(recorded, key=lambda each: -each.duration_ns)
     if not compiles:
         return None
     rows = []

@@ -11,6 +11,7 @@ import pandas as pd
 
 from nbprof.analysis.attribution import LineRow, ModuleRow, OperatorRow
 from nbprof.analysis.devices import KernelRow, device_column
+from nbprof.analysis.job.summary import AnySummary, RankRow
 from nbprof.analysis.steps import StepRow
 from nbprof.analysis.summary import Summary
 from nbprof.analysis.trees import lookup
@@ -22,14 +23,16 @@ _ROW_TYPES: dict[str, Any] = {
     "operators": OperatorRow,
     "modules": ModuleRow,
     "steps": StepRow,
+    "ranks": RankRow,
 }
 
 
-def build_frame(summary: Summary, name: str) -> pd.DataFrame:
+def build_frame(summary: AnySummary, name: str) -> pd.DataFrame:
     if name == "events":
-        return _events(summary)
+        events = pd.concat(map(_events, summary.parts))
+        return events.sort_values("start_ns", kind="stable", ignore_index=True)
     fields = dataclasses.fields(_ROW_TYPES[name])
-    frame = pd.DataFrame(map(vars, getattr(summary, name)), columns=[f.name for f in fields])
+    frame = pd.DataFrame(map(vars, getattr(summary, name, ())), columns=[f.name for f in fields])
     return frame.astype({f.name: "int64" for f in fields if f.type == "int"})  # Even when empty.
 
 
@@ -55,8 +58,9 @@ def _events(summary: Summary) -> pd.DataFrame:
         "file": _text([each.file for each in lines], line),
         "line": _optional(lookup(np.array([each.line for each in lines], np.int64), line)),
         "source": _text([each.source for each in lines], line),
+        "rank": _optional(np.full(len(events), NONE if trace.rank is None else trace.rank)),
     }
-    return pd.DataFrame(columns).sort_values("start_ns", kind="stable", ignore_index=True)
+    return pd.DataFrame(columns)
 
 
 def _text(texts: Sequence[str], index: Ints) -> Any:

@@ -35,7 +35,10 @@ def headline(summary: Summary) -> str:
     if top and coverage.status != "partial":
         return _lead_with(top, summary)
     if coverage.status == "none":
-        return f"No GPU work ran in {traced}{_most_host_time(summary)}."
+        # Lines are recorded from the start, even if tracing had to wait for an import.
+        span_ns = min(trace.wall_ns, sum(line.self_cpu_ns for line in summary.lines))
+        span = duration(max(trace.traced.total_ns, span_ns))
+        return f"No GPU work ran in {span}{_most_host_time(summary)}."
 
     subject = "The GPU was" if len(summary.devices) == 1 else "At least one GPU was"
     idle = summary.idle.by_cause()
@@ -62,10 +65,14 @@ def all_clear(summary: Summary) -> str | None:
     )
 
 
-def _lead_with(top: Diagnosis, summary: Summary) -> str:
-    line, traced_ns = top.stake.line, summary.trace.traced.total_ns
+def cause_clause(top: Diagnosis) -> str:
+    line = top.stake.line
     place = f" at {line.file} line {line.line}" if line else ""
-    cause = f"{percent(top.stake.share, 1)} is {top.brief}{place}; {top.hint}."
+    return f"{percent(top.stake.share, 1)} is {top.brief}{place}; {top.hint}."
+
+
+def _lead_with(top: Diagnosis, summary: Summary) -> str:
+    cause, traced_ns = cause_clause(top), summary.trace.traced.total_ns
     warmups = 0 if top.stake.is_of_all_time else sum(step.warmup for step in summary.steps)
     after_warmup = f" after {counted(warmups, 'warm-up step')}" * bool(warmups)
     if not summary.devices:

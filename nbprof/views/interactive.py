@@ -10,7 +10,7 @@ import base64
 import sys
 import zlib
 
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.views.assets import script
 from nbprof.views.html import render_html
 from nbprof.views.report import Report
@@ -22,7 +22,7 @@ MOST_OUTPUT_BYTES = 500_000
 _LEAST_DATA_BYTES = 50_000
 
 
-def render_output(summary: Summary, report: Report) -> str:
+def render_output(summary: AnySummary, report: Report) -> str:
     """For a notebook. From a kernel, detail that does not fit is offered over a link."""
     timeline = build_timeline(summary)
     if not timeline.lanes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,28 +41,51 @@ def build_overview(summary: Summary) -> Overview | None:
     traced_ns = trace.traced.total_ns
     if not traced_ns:
         return None
-    # From the first traced moment to the last: a short window in a long run stays readable.
-    start_ns, end_ns = int(trace.traced.start_ns[0]), int(trace.traced.end_ns[-1])
-    edges_ns = np.linspace(start_ns, end_ns, _SLICES + 1).astype(np.int64)
-
-    def levels(busy: Intervals) -> tuple[float, ...]:
-        shares = np.diff(busy.covered_before(edges_ns)) / np.diff(edges_ns).clip(1)
-        return tuple(shares.tolist())
-
+    slices = _Slices(trace.traced)
     host = covered(events, (events.kind == Kind.OPERATOR) | (events.kind == Kind.RUNTIME))
     operators = counted(len(summary.links.operators), "operator call")
-    in_operators = f"{percent(min(host.total_ns, traced_ns), traced_ns)} in PyTorch"
-    strips = [Strip("Host", in_operators, operators, False, levels(host))]
+    in_operators = f"{percent(min(host.total_ns, traced_ns), traced_ns)} in {trace.framework}"
+    strips = [Strip("Host", in_operators, operators, False, slices.levels(host))]
     device = device_column(trace)
     at_least = "≥ " * (summary.coverage.status != "complete")
     for row in summary.devices[:_MOST_DEVICES]:
         busy = f"{at_least}{percent(row.busy_ns, traced_ns)} busy"
         work = covered(events, device == row.index)
-        strips.append(Strip(f"GPU {row.index}", busy, _caption(row), True, levels(work)))
-    traced = tuple(level > 0 for level in levels(trace.traced))
-    return Overview(
-        tuple(strips), traced, duration(start_ns) if start_ns else "0", duration(end_ns)
-    )
+        strips.append(Strip(f"GPU {row.index}", busy, _caption(row), True, slices.levels(work)))
+    return slices.overview(strips)
+
+
+def build_job_overview(ranks: Sequence[Summary], traced: Intervals) -> Overview | None:
+    if not traced.total_ns:
+        return None
+    slices, strips = _Slices(traced), []
+    for rank in ranks:
+        computing = rank.communication.computing
+        share = f"{percent(computing.total_ns, rank.traced.total_ns)} computing"
+        if rank.trace.untraced_reason or rank.coverage.status == "missing":
+            share = "not captured"
+        name = f"Rank {rank.trace.rank}"
+        strips.append(Strip(name, share, "", bool(rank.devices), slices.levels(computing)))
+    return slices.overview(strips)
+
+
+class _Slices:
+    """From the first traced moment to the last: a short window in a long run stays readable."""
+
+    def __init__(self, traced: Intervals) -> None:
+        self._traced = traced
+        edges_ns = np.linspace(traced.start_ns[0], traced.end_ns[-1], _SLICES + 1)
+        self._edges_ns = edges_ns.astype(np.int64)
+
+    def levels(self, busy: Intervals) -> tuple[float, ...]:
+        shares = np.diff(busy.covered_before(self._edges_ns)) / np.diff(self._edges_ns).clip(1)
+        return tuple(shares.tolist())
+
+    def overview(self, strips: list[Strip]) -> Overview:
+        start_ns, end_ns = self._edges_ns[[0, -1]].tolist()
+        traced = tuple(level > 0 for level in self.levels(self._traced))
+        start = duration(start_ns) if start_ns else "0"
+        return Overview(tuple(strips), traced, start, duration(end_ns))
 
 
 def _caption(device: DeviceRow) -> str:

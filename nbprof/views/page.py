@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.views.html import render_html
 from nbprof.views.interactive import with_data, with_script
 from nbprof.views.report import Report
@@ -23,6 +23,6 @@ body { margin: 16px 24px; font-family: system-ui, sans-serif; --nbprof-lanes-hei
 """
 
 
-def render_page(summary: Summary, report: Report) -> str:
+def render_page(summary: AnySummary, report: Report) -> str:
     timeline, static = build_timeline(summary), render_html(report)
     return _HEAD + (with_script(with_data(static, encode(timeline))) if timeline.lanes else static)

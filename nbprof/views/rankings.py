@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nbprof.analysis.attribution import ModuleRow, OperatorRow, ShapeRow
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.summary import Tables
 from nbprof.units import duration, percent
 from nbprof.views.kernel_names import LONGEST, elided, short_kernel_name
 from nbprof.views.paths import without_folders
@@ -16,7 +16,7 @@ _MOST_ROWS = 15
 _LONGEST_DETAIL = 6000
 
 
-def ranking_tables(summary: Summary) -> list[Table]:
+def ranking_tables(summary: Tables) -> list[Table]:
     """The most telling table comes first."""
     on_gpu = summary.gpu_ns > 0
     kernels = _kernels(summary)
@@ -29,7 +29,7 @@ def ranking_tables(summary: Summary) -> list[Table]:
     return [table for table in (*tables, by_shape) if table.rows]
 
 
-def _kernels(summary: Summary) -> Table:
+def _kernels(summary: Tables) -> Table:
     rows = [
         Row(
             label=short_kernel_name(kernel.name),

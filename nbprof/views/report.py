@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.summary import Summary, Tables
 from nbprof.units import counted, duration
 from nbprof.views.device_changes import DeviceChanges, device_changes
 from nbprof.views.findings import FindingView, compiles_table, finding_views, steps_sentence
@@ -20,13 +20,14 @@ _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 200
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Report:
     headline: str
     warnings: tuple[str, ...]
     findings: tuple[FindingView, ...]
     all_clear: str | None
-    time_bar: tuple[Segment, ...]
+    time_bar: tuple[Segment, ...] = ()
+    ranks: Table | None = None
     steps: str | None
     memory: tuple[str, ...]
     overview: Overview | None
@@ -34,13 +35,18 @@ class Report:
     more_source: Table | None
     """A longer `source`, if that one leaves lines out."""
     rankings: tuple[Table, ...]
-    devices: DeviceChanges | None
+    devices: DeviceChanges | None = None
     footnotes: tuple[str, ...]
 
 
-def build_report(summary: Summary) -> Report:
-    source = source_table(summary, "Your code", _LINES_ON_SCREEN)
+def source_tables(tables: Tables, title: str) -> tuple[Table | None, Table | None]:
+    source = source_table(tables, title, _LINES_ON_SCREEN)
     is_cut = source is not None and source.left_out
+    return source, source_table(tables, "More lines", _LINES_FOLDED) if is_cut else None
+
+
+def build_report(summary: Summary) -> Report:
+    source, more_source = source_tables(summary, "Your code")
     footnotes = [note.text for note in summary.notes if not note.warning]
     if orphans := summary.coverage.activities_without_launch:
         footnotes.append(
@@ -53,7 +59,7 @@ def build_report(summary: Summary) -> Report:
             "first launch and after the last activity."
         )
     found = " ".join(diagnosis.message for diagnosis in summary.diagnoses)
-    tables = [*ranking_tables(summary), compiles_table(summary)]
+    tables = [*ranking_tables(summary), compiles_table(summary.trace.compiles)]
     # Someone who asked for allocations wants them first. In a file they may be incidental.
     tables.insert(0 if summary.trace.options else len(tables), peak_table(summary))
     return Report(
@@ -65,7 +71,7 @@ def build_report(summary: Summary) -> Report:
         steps=steps_sentence(summary),
         overview=build_overview(summary),
         source=source,
-        more_source=source_table(summary, "More lines", _LINES_FOLDED) if is_cut else None,
+        more_source=more_source,
         memory=memory_sentences(summary),
         rankings=tuple(filter(None, tables)),
         devices=device_changes(summary),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from nbprof.analysis.attribution import LineRow
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.summary import Tables
 from nbprof.units import counted
 from nbprof.views.kernel_names import elided
 from nbprof.views.table import IDLE_COLUMN, Row, Table, time_cell
@@ -15,10 +15,10 @@ from nbprof.views.targets import Target, line_key
 _LONGEST_SOURCE = 160
 
 
-def source_table(summary: Summary, title: str, most_rows: int) -> Table | None:
+def source_table(summary: Tables, title: str, most_rows: int) -> Table | None:
     """The lines that matter most, in reading order, with their context if there is room."""
-    log, lines = summary.trace.line_log, summary.lines
-    if log is None or not lines:
+    lines = summary.lines
+    if not lines:
         return None
     on_gpu = any(line.gpu_ns for line in lines)
     cpu_ns = sum(line.self_cpu_ns for line in lines) or 1
@@ -31,7 +31,7 @@ def source_table(summary: Summary, title: str, most_rows: int) -> Table | None:
 
     chosen = set(sorted(lines, key=weight, reverse=True)[:most_rows])
     shown = [line for line in lines if line in chosen]
-    context = _context(shown, log.cells)
+    context = _context(shown, summary.cells)
     if len(shown) + sum(map(len, context.values())) > most_rows:
         context = {}
 

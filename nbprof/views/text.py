@@ -27,8 +27,7 @@ def render_text(report: Report) -> str:
     overview = _overview(report.overview) if report.overview else ()
     blocks.append([*overview, *wrapped(split, ""), *wrapped(report.steps or "", "")])
     blocks.append([line for sentence in report.memory for line in wrapped(sentence, "")])
-    if report.source:
-        blocks.append(table_lines(report.source, len(report.source.rows)))
+    blocks += [table_lines(t, len(t.rows)) for t in (report.ranks, report.source) if t]
     blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
     if devices := report.devices:
         grid = grid_lines(devices.columns, devices.rows)
@@ -78,8 +77,8 @@ def _overview(overview: Overview) -> Iterator[str]:
             else _UNTRACED
             for i in range(0, len(strip.levels), step)
         )
-        yield f"{strip.label:7}|{picture}| {strip.busy}"
-        if strip.on_gpu:
+        yield f"{strip.label + ' ':7}|{picture}| {strip.busy}"
+        if strip.on_gpu and strip.caption:
             yield f"{'':8}{strip.caption}"
 
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from nbprof.formats.schema import column_kind, field_types
 from nbprof.model.events import Columns, Kind
-from nbprof.model.trace import Trace
+from nbprof.model.job import Job
 
 
 def stored_schema():
@@ -31,5 +31,5 @@ def stored_schema():
         for argument in get_args(annotation):
             visit(argument)
 
-    visit(Trace)
+    visit(Job)
     return "".join(f"{line}\n" for line in sorted(lines))

@@ -89,6 +89,9 @@ class Job:
     def range(self, name):
         return self.inside(name, "user_annotation")
 
+    def add_range(self, name, start):
+        self.events.append(span("user_annotation", name, start, self.now - start))
+
     def steps(self, count):
         for index in range(count):
             with self.range(f"ProfilerStep#{index}"):

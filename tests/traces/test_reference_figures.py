@@ -1,3 +1,6 @@
+import json
+from dataclasses import replace
+
 import pytest
 
 import nbprof
@@ -44,14 +47,43 @@ def test_figures_are_exact_and_survive_saving(path, reference, tmp_path):
         assert reloaded(profile, tmp_path / name).to_dict() == figures
 
 
-@pytest.mark.parametrize(
-    ("path", "reference"), recordings("xplane-protobuf", "cuda-memory-snapshot")
-)
-def test_the_rest_are_named_whatever_they_are_called(path, reference, tmp_path):
+@pytest.mark.parametrize(("path", "reference"), recordings("cuda-memory-snapshot"))
+def test_a_memory_snapshot_is_named_whatever_it_is_called(path, reference, tmp_path):
     (tmp_path / "file").write_bytes(path.read_bytes())
-    cause = "XPlane" if reference["format"] == "xplane-protobuf" else "memory snapshot"
-    with pytest.raises(nbprof.Error, match=cause):
+    with pytest.raises(nbprof.Error, match="memory snapshot"):
         nbprof.load(tmp_path / "file")
+
+
+def test_an_xplane_agrees_with_its_json_twin(folder):
+    ours, twin = (
+        nbprof.load(folder / f"jax-mi300x-eight-gpus.{suffix}.gz").to_dict()
+        for suffix in ("xplane.pb", "converted.trace.json")
+    )
+    for key in ("kernels", "gpu_trace", "devices"):
+        assert ours[key] == twin[key]
+
+
+def test_a_folder_of_ranks_is_one_job(folder, tmp_path):
+    name = "rtx4090-llama-two-ranks"
+    job = nbprof.load(folder / name)
+    figures = job.to_dict()
+    files = json.loads((folder / "expected.json").read_text())["files"]
+    for rank, (device, row) in enumerate(zip(figures["devices"], figures["ranks"], strict=True)):
+        (expected,) = files[f"{name}/rank-{rank}.json.gz"]["reference"]["devices"].values()
+        assert {key: device[key] for key in SAME_NAME} == {key: expected[key] for key in SAME_NAME}
+        assert (device["rank"], row["comm_ns"]) == (rank, expected["nccl_busy_ns"])
+        assert device["busy_ns"] + device["idle_ns"] == figures["traced_ns"]
+    assert [finding.rule for finding in job.findings] == ["exposed-communication"]
+    assert reloaded(job, tmp_path / "job.nbprof").to_dict() == figures
+
+
+def test_a_planted_clock_offset_is_recovered_in_a_real_job(folder):
+    first, second = (
+        nbprof.load(folder / f"rtx4090-llama-two-ranks/rank-{rank}.json.gz") for rank in (0, 1)
+    )
+    ahead = nbprof.Profile(replace(second._trace, origin_ns=second._trace.origin_ns + 5_000_000))
+    offset_ns = nbprof.merge([first, ahead]).ranks.clock_offset_ns[1]
+    assert offset_ns == pytest.approx(5_000_000, abs=100_000)
 
 
 @pytest.mark.parametrize(("path", "reference"), recordings("kineto"))

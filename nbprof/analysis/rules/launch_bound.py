@@ -13,6 +13,13 @@ from nbprof.units import duration
 _LEAST_SHARE = 0.20
 _LONGEST_MEDIAN_KERNEL_NS = 25_000
 _FEWEST_KERNELS = 50
+_COMPILING = {
+    "PyTorch": (
+        'use torch.compile(mode="reduce-overhead"), which replays CUDA graphs',
+        "torch.compile",
+    ),
+    "XLA": ("put the whole step under one jax.jit, with jax.lax.scan for its loops", "jax.jit"),
+}
 
 
 def check(evidence: Evidence) -> Diagnosis | None:
@@ -34,7 +41,7 @@ def check(evidence: Evidence) -> Diagnosis | None:
         f"The median of {len(kernel_ns):,} kernels ran for {duration(median_ns)}, and the GPU "
         f"waited for the next launch for {share_of_time(evidence, stake)}. {INFLATED}",
         "Give each launch more work: use larger batches, replace loops over tensors with batched "
-        'operators, or use torch.compile(mode="reduce-overhead"), which replays CUDA graphs.',
+        f"operators, or {_COMPILING[evidence.trace.framework][0]}.",
         brief="launching small kernels",
-        hint="try larger batches or torch.compile",
+        hint=f"try larger batches or {_COMPILING[evidence.trace.framework][1]}",
     )

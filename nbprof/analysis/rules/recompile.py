@@ -1,4 +1,4 @@
-"""`torch.compile` keeps compiling the same function again."""
+"""`torch.compile` or `jax.jit` keeps compiling the same function again."""
 
 from collections import Counter
 
@@ -9,6 +9,20 @@ from nbprof.model.markers import Compile
 from nbprof.units import counted, duration
 
 _LEAST_SHARE = 0.05
+_WORDS = {
+    "PyTorch": (
+        "torch.compile",
+        "Pad inputs to a few fixed shapes or compile with dynamic=True, and pass numbers that "
+        "change as tensors.",
+        "try fixed shapes or dynamic=True",
+    ),
+    "XLA": (
+        "jax.jit",
+        "Pad inputs to a few fixed shapes, keep values that change out of static_argnums, and "
+        "call jax.jit once, outside the loop.",
+        "try fixed shapes",
+    ),
+}
 
 
 def check(evidence: Evidence) -> Diagnosis | None:
@@ -31,16 +45,16 @@ def check(evidence: Evidence) -> Diagnosis | None:
     if not stake.reaches(_LEAST_SHARE):
         return None
     function = Counter(each.function for each in recompiles).most_common(1)[0][0]
-    reason = next((r.reason for r in recompiles if r.function == function and r.reason), None)
+    reason = next((r.reason for r in recompiles[::-1] if r.function == function and r.reason), None)
+    compiler, advice, hint = _WORDS[evidence.trace.framework]
     return Diagnosis(
         "recompile",
         stake,
-        f"torch.compile recompiled {counted(len(recompiles), 'time')}, for "
+        f"{compiler} recompiled {counted(len(recompiles), 'time')}, for "
         f"{duration(stake.total_ns)}, most often {function}." + f" Why: {reason}" * bool(reason),
-        "Pad inputs to a few fixed shapes or compile with dynamic=True, and pass numbers that "
-        "change as tensors.",
+        advice,
         brief="recompiling",
-        hint="try fixed shapes or dynamic=True",
+        hint=hint,
     )
 
 

@@ -7,11 +7,15 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
 
+def _ignore(_frame: FrameType) -> None:
+    pass
+
+
 class Watch(NamedTuple):
     """Callbacks for the calls of one library function. `leave` runs on an exception too."""
 
-    enter: Callable[[FrameType], None]
-    leave: Callable[[FrameType], None]
+    enter: Callable[[FrameType], None] = _ignore
+    leave: Callable[[FrameType], None] = _ignore
 
 
 class Listener(Protocol):

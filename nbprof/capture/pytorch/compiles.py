@@ -14,9 +14,7 @@ from typing import Any
 from nbprof.capture.pytorch import private
 from nbprof.capture.signposts import SignpostLog, log_signpost, without_folders
 from nbprof.capture.span_recorder import SpanRecorder
-from nbprof.model.markers import COMPILE_SPAN_PREFIX, Compile
-
-_MOST_COMPILES = 10_000
+from nbprof.model.markers import COMPILE_SPAN_PREFIX, MOST_COMPILES, Compile
 
 
 class CompileLog:
@@ -58,7 +56,7 @@ class CompileLog:
             }
             self._signposts.add(category, name, public)
             log_signpost(category, name, parameters)
-        elif (metrics := private.logged_compile(record)) and len(self.compiles) < _MOST_COMPILES:
+        elif (metrics := private.logged_compile(record)) and len(self.compiles) < MOST_COMPILES:
             self._add(metrics)
 
     def _add(self, metrics: dict[str, Any]) -> None:

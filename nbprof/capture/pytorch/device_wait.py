@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sized
 from typing import Any
 
+from nbprof.capture.interrupts import wait_in_background
 from nbprof.capture.pytorch import private
-from nbprof.errors import warn
 from nbprof.gpu import driver
-
-_POLL_SECONDS = 0.05
 
 
 def devices_in_use(torch: Any) -> list[int]:
-    if torch.version.hip:
+    if torch is not None and torch.version.hip:
         return private.rocm_devices_with_context(torch) if torch.cuda.is_initialized() else []
     return driver.devices_with_context()
 
@@ -25,18 +22,11 @@ def wait_for_devices(torch: Any, devices: list[int], interrupts: Sized, patience
         return []
     finished: list[int] = []
 
-    def wait_for_each() -> None:
+    def wait_for_each() -> bool:
         finished.extend(device for device in devices if _wait_for(torch, device))
+        return True
 
-    # A wait inside the driver cannot be interrupted, and a kernel may never end.
-    waiter = threading.Thread(target=wait_for_each, name="nbprof-device-wait", daemon=True)
-    waiter.start()
-    has_explained = False
-    while waiter.is_alive() and len(interrupts) <= patience:
-        if interrupts and not has_explained:
-            warn("waiting for the GPU to finish its work; interrupt again to give up on that.")
-            has_explained = True
-        waiter.join(_POLL_SECONDS)
+    wait_in_background(wait_for_each, interrupts, patience)
     return [device for device in devices if device not in finished]
 
 

@@ -18,6 +18,9 @@ CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"  # The same.
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
 GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
+JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"  # A rank that leaves its
+# group before the recording ends is known only by its environment.
+SPAWN = "/torch/multiprocessing/spawn.py", "start_processes"  # No advice on profiling ranks.
 
 COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
 

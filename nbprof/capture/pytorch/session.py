@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 import tempfile
@@ -9,49 +10,40 @@ import time
 import warnings
 from collections.abc import Callable, Sized
 from contextlib import suppress
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
+from nbprof.capture.backend import Session
+from nbprof.capture.budget import Budget, kineto_budget
 from nbprof.capture.pytorch import private
 from nbprof.capture.pytorch.device_wait import devices_in_use, wait_for_devices
 from nbprof.capture.pytorch.kineto_log import kineto_log_captured
 from nbprof.capture.pytorch.readiness import gpu_is_initialised
 from nbprof.errors import RecordingError
-from nbprof.model.notes import Note
 from nbprof.options import Options
 
-
-def can_switch_now(torch: Any) -> bool:
-    """Whether the profiler may start or stop on this thread at this moment."""
-    if private.is_inside_backward(torch):
-        return False
-    # Waiting for the device would invalidate a CUDA graph that is being captured.
-    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
 
 
-class Session:
+class TorchSession(Session):
     def __init__(self, torch: Any, options: Options) -> None:
+        super().__init__(options)
         self.torch = torch
-        self.on_gpu = False
-        self.tf32_allowed: bool | None = None
-        self.start_ns = 0
-        self.stop_ns = 0
-        """When the stop began. Runtime calls after this are nbprof's own."""
-        self.export: IO[bytes] | None = None
-        self.notes: list[Note] = []
-        self.cupti_errors: set[str] = set()
-        self._options = options
+        self._tf32_allowed: bool | None = None
+        self._export: IO[bytes] | None = None
+        self._cupti_errors: set[str] = set()
         self._all_threads = False
         self._profiler: Any = None
         self._profile_hook: Any = None
         self._unguard: Callable[[], None] = lambda: None
 
-    def start(self, before_another_starts: Callable[[], None], interrupts: Sized) -> None:
+    def start(self, before_another_starts: Callable[[], None], interrupts: Sized) -> Budget:
         torch = self.torch
         if private.another_profiler_is_on(torch):
             raise RecordingError(
                 "another PyTorch profiler was running, and a second would destroy its trace"
             )
-        with kineto_log_captured(self.cupti_errors), warnings.catch_warnings():
+        with kineto_log_captured(self._cupti_errors), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self.on_gpu = self._should_trace_gpu()
             # Work queued earlier would leave no record, and so would look like idle time.
@@ -60,9 +52,9 @@ class Session:
             profiler = torch.autograd.profiler.profile(
                 use_kineto=True,
                 use_device="cuda" if self.on_gpu else None,
-                record_shapes=self._options.shapes,
-                profile_memory=self._options.memory,
-                with_stack=self._options.stack,
+                record_shapes=self.options.shapes,
+                profile_memory=self.options.memory,
+                with_stack=self.options.stack,
                 experimental_config=self._config(),
             )
             self._profile_hook = sys.getprofile()
@@ -77,10 +69,11 @@ class Session:
             del older_memory
         self._profiler = profiler
         self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
+        budget = kineto_budget(self.options, self.on_gpu, private.operator_counter(torch))
         self.start_ns = time.time_ns()
+        return budget
 
     def stop(self, interrupts: Sized) -> None:
-        """Stop and export. Only the thread that started may call this."""
         torch, profiler = self.torch, self._profiler
         self.stop_ns = time.time_ns()
         self._unguard()
@@ -90,13 +83,23 @@ class Session:
             raise RecordingError("other code had already stopped PyTorch's profiler")
         try:
             self._wait(interrupts)
-            self.tf32_allowed = private.tf32_is_allowed(torch) if self.on_gpu else None
+            self._tf32_allowed = private.tf32_is_allowed(torch) if self.on_gpu else None
         finally:
-            with kineto_log_captured(self.cupti_errors):
+            with kineto_log_captured(self._cupti_errors):
                 result = private.stop_profiler(torch, profiler)
-                if self._options.stack and callable(self._profile_hook):
+                if self.options.stack and callable(self._profile_hook):
                     sys.setprofile(self._profile_hook)  # Stack recording displaced it.
-                self.export = _export(result)
+                self._export = _export(result)
+            if self._cupti_errors:
+                self.warn(f"CUPTI reported {', '.join(sorted(self._cupti_errors))}.")
+
+    def read(self) -> Trace | None:
+        from nbprof.formats.kineto import read_kineto
+
+        if self._export is None:
+            return None
+        with self._export as export:
+            return dataclasses.replace(read_kineto(export), tf32_allowed=self._tf32_allowed)
 
     def abandon(self, in_forked_child: bool) -> None:
         """Let go without stopping, which would crash anywhere but on the starting thread."""
@@ -110,39 +113,36 @@ class Session:
         # The process's first trace decides for good whether GPUs are traced, so always ask for
         # them where there are any.
         torch = self.torch
-        if not (self._options.force or gpu_is_initialised(torch)) or not torch.cuda.is_available():
+        if not (self.options.force or gpu_is_initialised(torch)) or not torch.cuda.is_available():
             if torch.backends.mps.is_built() or getattr(torch.version, "xpu", None):
-                self._warn("Only NVIDIA and AMD GPUs can be traced; this profile covers the CPU.")
+                self.warn("Only NVIDIA and AMD GPUs can be traced; this profile covers the CPU.")
             return False
         if not private.can_trace_gpu(torch):
-            self._warn("This build of PyTorch can use the GPU but cannot trace it.")
+            self.warn("This build of PyTorch can use the GPU but cannot trace it.")
             return False
         return True
 
     def _config(self) -> Any:
         config, unknown = private.experimental_config(
             self.torch,
-            profile_all_threads=self._options.threads,
-            trace_only=not self._options.stack,  # Skips building an event list that we never read.
+            profile_all_threads=self.options.threads,
+            trace_only=not self.options.stack,  # Skips building an event list that we never read.
         )
         if "profile_all_threads" in unknown:
-            self._warn("This PyTorch is too old to record the operators of other threads.")
-        self._all_threads = self._options.threads and "profile_all_threads" not in unknown
+            self.warn("This PyTorch is too old to record the operators of other threads.")
+        self._all_threads = self.options.threads and "profile_all_threads" not in unknown
         return config
 
     def _wait(self, interrupts: Sized) -> None:
         devices = devices_in_use(self.torch)
         unfinished = wait_for_devices(self.torch, devices, interrupts, patience=1)
         for device in unfinished:
-            self._warn(f"GPU {device} failed or did not finish, so its last work may be missing.")
+            self.warn(f"GPU {device} failed or did not finish, so its last work may be missing.")
         idle = [device for device in devices if device not in unfinished]
         if idle and self.torch.cuda.is_initialized():
             # A runtime call that must show in the trace: it tells an idle GPU from an unseen one.
             with suppress(RuntimeError):
                 self.torch.cuda.synchronize(idle[0])
-
-    def _warn(self, text: str) -> None:
-        self.notes.append(Note(text, warning=True))
 
 
 def _export(result: Any) -> IO[bytes]:

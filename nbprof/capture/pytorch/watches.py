@@ -23,15 +23,14 @@ class Watches:
         self._tracker, self._steps, self._on_import = tracker, steps, on_import
         self._module_names = ModuleNames()
 
-    def by_file(self) -> dict[str, dict[str, Watch]]:
-        watches = {
-            private.TORCH_IMPORT: Watch(_ignore, self._after_import),
-            private.CUDA_INIT: Watch(_ignore, self._after_cuda_init),
+    def by_function(self) -> dict[tuple[str, str], Watch]:
+        return {
+            private.TORCH_IMPORT: Watch(leave=self._after_import),
+            private.CUDA_INIT: Watch(leave=self._after_cuda_init),
             private.MODULE_CALL: Watch(self._enter_module, self._leave_module),
             private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
-            private.GRAPH_REPLAY: Watch(_ignore, self._after_graph_replay),
+            private.GRAPH_REPLAY: Watch(leave=self._after_graph_replay),
         }
-        return {path: {function: watch} for (path, function), watch in watches.items()}
 
     def _after_import(self, _frame: FrameType) -> None:
         torch = sys.modules.get("torch")
@@ -64,7 +63,3 @@ class Watches:
     def _after_graph_replay(self, _frame: FrameType) -> None:
         self.graph_replays += 1
         self._tracker.boundary()
-
-
-def _ignore(_frame: FrameType) -> None:
-    pass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plotly.graph_objects import Figure
 
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.views.plots.bars import kernels_figure, steps_figure
 from nbprof.views.plots.memory import memory_figure
 from nbprof.views.plots.over_time import devices_figure, timeline_figure
@@ -13,7 +13,7 @@ from nbprof.views.plots.over_time import devices_figure, timeline_figure
 class Plots:
     """Each method returns a new `plotly.graph_objects.Figure` that is yours to restyle."""
 
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: AnySummary) -> None:
         self._summary = summary
 
     def timeline(self) -> Figure:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from plotly.graph_objects import Bar, Figure
 
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.errors import OptionError
 from nbprof.units import counted
 from nbprof.views.kernel_names import short_kernel_name
@@ -23,7 +23,7 @@ from nbprof.views.plots.style import (
 _MOST_STEP_BARS = 300
 
 
-def kernels_figure(summary: Summary, top: int) -> Figure:
+def kernels_figure(summary: AnySummary, top: int) -> Figure:
     if top < 1:
         raise OptionError(f"top must be 1 or more, not {top!r}")
     title = "GPU time by kernel"
@@ -54,7 +54,7 @@ def kernels_figure(summary: Summary, top: int) -> Figure:
     return styled(figure, qualified(title, summary), 120 + 22 * len(bars))
 
 
-def steps_figure(summary: Summary) -> Figure:
+def steps_figure(summary: AnySummary) -> Figure:
     title, steps = "Time by step", summary.steps
     if not steps:
         return empty_figure(title, "No steps were found. Mark them with nbprof.step().")

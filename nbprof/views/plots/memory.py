@@ -8,6 +8,7 @@ import numpy as np
 from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.analysis.memory import MemoryHistory, of_interest
 from nbprof.analysis.summary import Summary
 from nbprof.analysis.trees import lookup, sum_by
@@ -15,15 +16,17 @@ from nbprof.model.events import Ints
 from nbprof.units import size
 from nbprof.views.kernel_names import LONGEST, elided
 from nbprof.views.palette import SERIES_COLOURS
-from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, styled
+from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, rank_prefix, styled
 
 _MOST_POINTS = 500
 _MIB = 2**20
 _GREYS = {"from before the trace": "#c4c4c4", "the rest": "#8a8a8a"}
 
 
-def memory_figure(summary: Summary) -> Figure:
-    title, histories = "Allocated memory", of_interest(summary.memory_histories)
+def memory_figure(whole: AnySummary) -> Figure:
+    summary = max(whole.parts, key=lambda part: part.peak_bytes)
+    title = f"{rank_prefix(summary, whole)}allocated memory".capitalize()
+    histories = of_interest(summary.memory_histories)
     if not histories:
         return empty_figure(title, "No allocations were recorded. Profile with --memory.")
     figure = make_subplots(len(histories), shared_xaxes=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from plotly.graph_objects import Figure, Scatter
 from plotly.subplots import make_subplots
 
 from nbprof.analysis.devices import covered, device_column
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
@@ -20,6 +21,7 @@ from nbprof.views.plots.style import (
     as_text,
     empty_figure,
     qualified,
+    rank_prefix,
     styled,
     why_no_gpu_work,
 )
@@ -32,10 +34,10 @@ _UNITS = {"percent": ("%", 1), "milliwatts": ("W", 1000), "bytes": ("GiB", 2**30
 
 
 class _Bins:
-    def __init__(self, trace: Trace) -> None:
-        first_ns, last_ns = trace.traced.start_ns[0], trace.traced.end_ns[-1]
+    def __init__(self, traced: Intervals) -> None:
+        first_ns, last_ns = traced.start_ns[0], traced.end_ns[-1]
         self._edges_ns = np.linspace(first_ns, last_ns, _BINS + 1).astype(np.int64)
-        self._traced_ns = np.diff(trace.traced.covered_before(self._edges_ns))
+        self._traced_ns = np.diff(traced.covered_before(self._edges_ns))
         step_ms = float(last_ns - first_ns) / _BINS / NS_PER_MS
         self.axis = {"x0": float(first_ns) / NS_PER_MS + step_ms / 2, "dx": step_ms}
 
@@ -50,28 +52,36 @@ class _Bins:
         return np.array([group.max() if len(group) else np.nan for group in groups], np.float32)
 
 
-def timeline_figure(summary: Summary) -> Figure:
-    title, trace, events = "Busy share over time", summary.trace, summary.trace.events
-    is_work = events.on_device | (events.kind == Kind.OPERATOR) | (events.kind == Kind.RUNTIME)
-    if not trace.traced.total_ns or not is_work.any():
+class _BusyLane(NamedTuple):
+    name: str
+    device: int | None
+    busy: Intervals
+    event_count: int
+
+
+def timeline_figure(summary: AnySummary) -> Figure:
+    title = "Busy share over time"
+    lanes = [
+        lane
+        for part in summary.parts
+        for lane in _busy_lanes(part.trace, rank_prefix(part, summary))
+    ]
+    if not summary.traced.total_ns or not lanes:
         return empty_figure(title, "No operator or kernel was traced.")
-    counts = np.bincount(events.lane[is_work])
-    fullest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
-    shown = fullest[:_MOST_LANES]
-    if len(shown) < len(fullest):
-        title += f", in the fullest {len(shown)} of {len(fullest)} lanes"
-    bins, figure = _Bins(trace), Figure()
-    shown.sort(
-        key=lambda lane: (trace.lanes[lane].device is not None, trace.lanes[lane].device or 0)
-    )
+    fullest = sorted(range(len(lanes)), key=lambda index: -lanes[index].event_count)[:_MOST_LANES]
+    shown = [lanes[index] for index in sorted(fullest)]
+    if len(shown) < len(lanes):
+        title += f", in the fullest {len(shown)} of {len(lanes)} lanes"
+
+    bins, figure = _Bins(summary.traced), Figure()
     for position, lane in enumerate(shown):
         figure.add_heatmap(
-            name=_lane_name(trace, lane),
-            z=bins.percent_busy(covered(events, is_work & (events.lane == lane)))[np.newaxis],
+            name=as_text(lane.name),
+            z=bins.percent_busy(lane.busy)[np.newaxis],
             y=[position - 0.42, position + 0.42],
             zmin=0,
             zmax=100,
-            colorscale=["#eef0f3", colour(trace.lanes[lane].device is not None)],
+            colorscale=["#eef0f3", colour(lane.device is not None)],
             showscale=False,
             hoverongaps=False,
             hovertemplate="%{z:.0f}% busy at %{x:,.3f} ms",
@@ -83,24 +93,34 @@ def timeline_figure(summary: Summary) -> Figure:
     return styled(figure, qualified(title, summary), 120 + 30 * len(shown))
 
 
-def _lane_name(trace: Trace, index: int) -> str:
-    lane = trace.lanes[index]
-    owner = "Host thread" if lane.device is None else f"GPU {lane.device} stream"
-    return as_text(f"{owner} {lane.id}")
+def _busy_lanes(trace: Trace, prefix: str) -> list[_BusyLane]:
+    """Threads and then streams, each with the fullest first."""
+    events, lanes = trace.events, []
+    is_work = events.on_device | (events.kind == Kind.OPERATOR) | (events.kind == Kind.RUNTIME)
+    counts = np.bincount(events.lane[is_work])
+    for index in np.flatnonzero(counts).tolist():
+        lane, busy = trace.lanes[index], covered(events, is_work & (events.lane == index))
+        owner = "Host thread" if lane.device is None else f"GPU {lane.device} stream"
+        lanes.append(_BusyLane(f"{prefix}{owner} {lane.id}", lane.device, busy, counts[index]))
+    return sorted(lanes, key=lambda x: (x.device is not None, x.device or 0, -x.event_count))
 
 
-def devices_figure(summary: Summary) -> Figure:
-    title, trace, counters = "GPUs over time", summary.trace, counter_lanes(summary)
-    if not trace.traced.total_ns or not (summary.devices or counters):
-        return empty_figure(title, why_no_gpu_work(summary))
-    bins, device = _Bins(trace), device_column(trace)
+def devices_figure(summary: AnySummary) -> Figure:
+    title = "GPUs over time"
     panels: dict[str, dict[str, NDArray[np.float32]]] = defaultdict(dict)
-    for row in summary.devices:
-        busy = covered(trace.events, device == row.index)
-        panels["Busy, %"][f"GPU {row.index}"] = bins.percent_busy(busy)
-    for lane in counters:
-        unit, scale = _UNITS[lane.unit]
-        panels[f"{lane.title}, {unit}"][lane.caption] = bins.highest(lane.readings, scale)
+    for part in summary.parts if summary.traced.total_ns else ():
+        bins, prefix = _Bins(summary.traced), rank_prefix(part, summary)
+        device = device_column(part.trace)
+        for row in part.devices:
+            busy = covered(part.trace.events, device == row.index)
+            panels["Busy, %"][f"{prefix}GPU {row.index}"] = bins.percent_busy(busy)
+        for lane in counter_lanes(part):
+            unit, scale = _UNITS[lane.unit]
+            panels[f"{lane.title}, {unit}"][prefix + lane.caption] = bins.highest(
+                lane.readings, scale
+            )
+    if not panels:
+        return empty_figure(title, why_no_gpu_work(summary))
 
     figure, names = make_subplots(len(panels), shared_xaxes=True), []
     for position, (axis_title, series) in enumerate(panels.items(), 1):

@@ -6,6 +6,7 @@ import html
 
 from plotly.graph_objects import Figure
 
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.analysis.summary import Summary
 
 NS_PER_MS = 1e6
@@ -14,6 +15,10 @@ NS_PER_MS = 1e6
 def as_text(name: str) -> str:
     """plotly reads some HTML tags in its labels, and C++ names are full of angle brackets."""
     return html.escape(name, quote=False)
+
+
+def rank_prefix(part: Summary, whole: AnySummary) -> str:
+    return "" if part is whole else f"Rank {part.trace.rank} "
 
 
 def styled(figure: Figure, title: str, height: int) -> Figure:
@@ -28,13 +33,13 @@ def empty_figure(title: str, reason: str) -> Figure:
     return styled(figure, title, 180)
 
 
-def why_no_gpu_work(summary: Summary) -> str:
-    if summary.trace.untraced_reason:
+def why_no_gpu_work(summary: AnySummary) -> str:
+    if not summary.traced.total_ns:
         return "Nothing was traced."
     is_missing = summary.coverage.status == "missing"
     return "GPU activity was not captured." if is_missing else "No kernel ran."
 
 
-def qualified(title: str, summary: Summary) -> str:
+def qualified(title: str, summary: AnySummary) -> str:
     is_whole = summary.coverage.status in ("complete", "none")
     return title if is_whole else f"{title} (GPU records are missing: lower bounds)"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.analysis.summary import Summary
 from nbprof.views.timeline.counter_lanes import allocator_lanes, counter_lanes
 from nbprof.views.timeline.diagnosis_lanes import idle_lanes, signpost_lanes, step_lanes
 from nbprof.views.timeline.event_lanes import EventLanes
+from nbprof.views.timeline.job import joined
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.origins import Origins
 from nbprof.views.timeline.shapes import Lane, Timeline
@@ -15,7 +17,13 @@ from nbprof.views.timeline.source_lanes import source_lanes
 _THREADS_ON_TOP = 2
 
 
-def build_timeline(summary: Summary) -> Timeline:
+def build_timeline(summary: AnySummary) -> Timeline:
+    if isinstance(summary, Summary):
+        return _of_process(summary)
+    return joined(summary, map(_of_process, summary.parts))
+
+
+def _of_process(summary: Summary) -> Timeline:
     trace = summary.trace
     labels = Labels(trace)
     origins = Origins(summary, labels)

@@ -13,7 +13,7 @@ from nbprof.views.timeline.shapes import CounterLane, Lane, Readings, Slices, Ti
 
 def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
     """Small lanes stay whole, and the others share what is left of `most_slices` equally."""
-    lanes, coarsest_ns, left = list(timeline.lanes), 0, most_slices
+    lanes, coarsest_ns, left = list(timeline.lanes), timeline.resolution_ns, most_slices
     smallest_first = sorted(range(len(lanes)), key=lambda index: len(lanes[index]))
     for position, index in enumerate(smallest_first):
         share = max(left, 0) // (len(lanes) - position)
@@ -51,18 +51,19 @@ def _firsts(row: Slices | Readings, resolution_ns: int) -> Ints:
 
 def _merged_slices(row: Slices, resolution_ns: int) -> Slices:
     first = _firsts(row, resolution_ns)
-    merged = np.diff(first, append=len(row))
+    members = np.diff(first, append=len(row))
+    merged = np.add.reduceat(row.merged, first)
     duration_ns = row.end_ns - row.start_ns
-    is_longest = duration_ns == np.repeat(np.maximum.reduceat(duration_ns, first), merged)
+    is_longest = duration_ns == np.repeat(np.maximum.reduceat(duration_ns, first), members)
     longest = row.take(np.maximum.reduceat(np.where(is_longest, np.arange(len(row)), 0), first))
-    start_ns, end_ns = row.start_ns[first], row.end_ns[first + merged - 1]
+    start_ns, end_ns = row.start_ns[first], row.end_ns[first + members - 1]
     return replace(
         longest,
         start_ns=start_ns,
         end_ns=end_ns,
         size_bytes=np.where(merged == 1, longest.size_bytes, NONE),
         merged=merged,
-        gaps_ns=end_ns - start_ns - np.add.reduceat(duration_ns, first),
+        gaps_ns=end_ns - start_ns - np.add.reduceat(duration_ns - row.gaps_ns, first),
     )
 
 

@@ -34,7 +34,7 @@ def encode_within(timeline: Timeline, most_bytes: int) -> tuple[bytes, bool]:
         fitted = coarsened(timeline, most_slices)
         data = zlib.compress(serialise(fitted), 4)
         if len(data) <= most_bytes or most_slices <= _FEWEST_SLICES:
-            return data, not fitted.resolution_ns
+            return data, len(fitted) == len(timeline)
         most_slices = int(min(most_slices, len(fitted)) * 0.9 * most_bytes / len(data))
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nbprof.analysis.devices import COLLECTIVE
 from nbprof.model.events import Ints, Kind
 from nbprof.model.lines import SourceLine
+from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
 from nbprof.model.trace import Trace
 from nbprof.views.kernel_names import elided, short_kernel_name
 from nbprof.views.paths import without_folders
@@ -46,7 +46,9 @@ def _event_label(kind: Kind, recorded: str) -> Label:
     name, key = full, ""
     if kind == Kind.KERNEL:
         name, key = short_kernel_name(full), key_of("kernel", recorded)
-        category = palette.COLLECTIVE if COLLECTIVE.search(recorded) else category
+        category = palette.COLLECTIVE if COLLECTIVE_KERNEL.search(recorded) else category
+    elif GLOO_SPAN.match(recorded):
+        category = palette.COLLECTIVE
     elif kind == Kind.OPERATOR:
         key = key_of("operator", recorded)
     elif kind == Kind.MODULE:

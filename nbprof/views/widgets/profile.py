@@ -7,7 +7,7 @@ from typing import Any
 
 import traitlets
 
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.job.summary import AnySummary
 from nbprof.errors import OptionError
 from nbprof.views.assets import script
 from nbprof.views.interactive import fitted_content
@@ -26,7 +26,7 @@ class ProfileWidget(DetailWidget):
     _content = traitlets.Unicode().tag(sync=True)
     selection = traitlets.Any().tag(sync=True)
 
-    def __init__(self, summary: Summary, report: Report) -> None:
+    def __init__(self, summary: AnySummary, report: Report) -> None:
         timeline = build_timeline(summary)
         content, is_whole = fitted_content(timeline, report)
         self._wall_ns, self._headline = timeline.wall_ns, report.headline

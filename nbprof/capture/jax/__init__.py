@@ -1,0 +1,1 @@
+"""The JAX back end. It uses the `jax` that the user has imported, and imports none."""

@@ -1,0 +1,64 @@
+"""Hearing of every compilation, through `jax.monitoring`."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+import time
+from contextlib import suppress
+from typing import Any
+
+from nbprof.capture import user_code
+from nbprof.capture.jax import private
+from nbprof.capture.span_recorder import SpanRecorder
+from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, MOST_COMPILES, Compile
+
+_STAGE = "/jax/core/compile/"
+_LAST_STAGE = f"{_STAGE}backend_compile_duration"
+_SAME_COMPILE_NS = 50_000_000
+"""A stage that ended longer before the next began belonged to something else."""
+
+
+class CompileListener:
+    """Tracing, lowering and XLA's work count as one compile. Times are Unix nanoseconds."""
+
+    def __init__(self, compiles: list[Compile], spans: SpanRecorder) -> None:
+        self.stage_count = 0
+        self._compiles, self._spans = compiles, spans
+        self._stages_ns: dict[int, tuple[str, int, int]] = {}
+        """For each thread: the function, and the start and end of its stages so far."""
+        self._last_inputs: dict[object, tuple[str, ...]] = {}
+
+    def __call__(self, event: str, seconds: float, **details: Any) -> None:
+        with suppress(Exception):  # It would surface as a failure of the user's call.
+            if event.startswith(_STAGE):
+                self._add_stage(event, seconds, str(details.get("fun_name", "a function")))
+
+    def _add_stage(self, event: str, seconds: float, name: str) -> None:
+        self.stage_count += 1
+        thread, end_ns = threading.get_native_id(), time.time_ns()
+        start_ns = end_ns - int(seconds * 1e9)
+        name = name.removeprefix("jit(").removesuffix(")")
+        earlier_name, began_ns, paused_ns = self._stages_ns.pop(thread, ("", 0, 0))
+        if earlier_name == name and start_ns - paused_ns < _SAME_COMPILE_NS:
+            start_ns = min(start_ns, began_ns)
+        if event != _LAST_STAGE:
+            self._stages_ns[thread] = name, start_ns, end_ns
+        elif len(self._compiles) < MOST_COMPILES:
+            reason = self._why_again(private.jit_call_in_progress())
+            self._compiles.append(Compile(name, start_ns, end_ns - start_ns, bool(reason), reason))
+            self._spans.add(thread, JAX_COMPILE_SPAN_PREFIX + name, start_ns, end_ns)
+
+    def _why_again(self, call: private.JitCall | None) -> str | None:
+        """Only for the user's functions: JAX's own are meant to compile for each new shape."""
+        code = call and getattr(inspect.unwrap(call.function), "__code__", None)
+        if not call or not code or not user_code.is_user_file(code.co_filename):
+            return None
+        key = code, getattr(call.function, "__code__", None)  # A function and its gradient differ.
+        earlier, self._last_inputs[key] = self._last_inputs.get(key), call.inputs
+        if earlier is None:
+            return "its arguments differ from an earlier call's" if call.ran_before else None
+        for old, new in zip(earlier, call.inputs, strict=False):
+            if old != new:
+                return f"an input changed from {old} to {new}"
+        return "a static argument or the inputs' structure changed, or the function was made anew"

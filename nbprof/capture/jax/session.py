@@ -1,0 +1,96 @@
+"""One run of JAX's profiler, from its start to its XPlane."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sized
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nbprof.capture.backend import Session
+from nbprof.capture.budget import Budget, ResidentEvents
+from nbprof.capture.interrupts import wait_in_background
+from nbprof.capture.jax import private
+from nbprof.capture.jax.compiles import CompileListener
+from nbprof.capture.jax.waiting import wait_for_work
+from nbprof.capture.span_recorder import SpanRecorder
+from nbprof.errors import RecordingError
+from nbprof.model.markers import THREAD_MARK_PREFIX
+from nbprof.model.notes import Note
+from nbprof.options import Options
+
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
+
+_ASYNCHRONOUS = (
+    "JAX dispatches asynchronously. Work that its own threads run or launch is charged to the "
+    "line that the code had reached by then, which may be a later one, and a line that reads a "
+    "result also waits for what came before."
+)
+
+
+class JaxSession(Session):
+    def __init__(self, jax: Any, options: Options, spans: SpanRecorder) -> None:
+        super().__init__(options)
+        self._jax = jax
+        self._listener = CompileListener(self.compiles, spans)
+        self._thread_id = threading.get_native_id()
+        self._xspace: bytes | None = None
+
+    def start(self, before_another_starts: Callable[[], None], interrupts: Sized) -> Budget:
+        jax = self._jax
+        if not hasattr(jax.profiler, "ProfileOptions") or not hasattr(jax.profiler, "ProfileData"):
+            raise RecordingError(f"JAX {jax.__version__} is too old: it cannot read its own traces")
+        if private.profiler_is_on():
+            raise RecordingError("another JAX trace was running, and there can be only one")
+        self.on_gpu = jax.default_backend() == "gpu"
+        settings = jax.profiler.ProfileOptions()
+        settings.python_tracer_level = 0  # It is slow, fills the trace, and displaces other hooks.
+        settings.enable_hlo_proto = False
+        wait_in_background(lambda: wait_for_work(jax), interrupts, patience=0)
+        self._folder = tempfile.TemporaryDirectory(prefix="nbprof-", ignore_cleanup_errors=True)
+        jax.profiler.start_trace(self._folder.name, profiler_options=settings)
+        jax.monitoring.register_event_duration_secs_listener(self._listener)
+        self._mark_this_thread()
+        self.start_ns = time.time_ns()
+        self._explain()
+        events = ResidentEvents(lambda: self._listener.stage_count)
+        return Budget(self.options, self.on_gpu, events.at_most, events.BYTES_EACH)
+
+    def stop(self, interrupts: Sized) -> None:
+        private.remove_listener(self._jax, self._listener)
+        if not wait_in_background(lambda: wait_for_work(self._jax), interrupts, patience=1):
+            self.warn("JAX was still working when tracing stopped, so its last work is missing.")
+        self.stop_ns = time.time_ns()
+        with self._folder as folder:
+            try:
+                self._jax.profiler.stop_trace()
+            except Exception as error:
+                private.forget_profiler()
+                raise RecordingError(f"JAX could not stop its trace ({error})") from None
+            self._xspace = b"".join(path.read_bytes() for path in Path(folder).rglob("*.xplane.pb"))
+
+    def abandon(self, in_forked_child: bool) -> None:
+        """A child must not touch the profiler, whose threads stayed with the parent."""
+        if in_forked_child:
+            private.remove_listener(self._jax, self._listener)
+        else:
+            self.stop(())
+
+    def read(self) -> Trace | None:
+        from nbprof.formats.xplane import read_xspace
+
+        xspace, self._xspace = self._xspace, None
+        return None if xspace is None else read_xspace(xspace)
+
+    def _mark_this_thread(self) -> None:
+        with self._jax.profiler.TraceAnnotation(f"{THREAD_MARK_PREFIX}{self._thread_id}"):
+            pass
+
+    def _explain(self) -> None:
+        self.notes.append(Note(_ASYNCHRONOUS))
+        for option in ("memory", "shapes", "stack"):
+            if getattr(self.options, option):
+                self.warn(f"--{option} works only with PyTorch, and was ignored.")

@@ -1,0 +1,85 @@
+"""The timelines of a job's ranks, one below the other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from nbprof.analysis.job.summary import JobSummary
+from nbprof.analysis.trees import lookup
+from nbprof.model.events import NONE
+from nbprof.views.timeline.coarsen import coarsened
+from nbprof.views.timeline.shapes import CounterLane, Label, Lane, SliceLane, Slices, Timeline
+
+_MOST_SLICES = 2_000_000
+_RANKS_WITH_EVERY_LANE = 8
+
+
+def joined(job: JobSummary, timelines: Iterator[Timeline]) -> Timeline:
+    """Each rank is thinned to its share before the next is built, which bounds the memory."""
+    joiner, resolution_ns = _Joiner(), 0
+    for index, (row, timeline) in enumerate(zip(job.ranks, timelines, strict=True)):
+        if index >= _RANKS_WITH_EVERY_LANE and index != job.straggler:
+            timeline = replace(timeline, lanes=_main_lane(timeline))
+        timeline = coarsened(timeline, _MOST_SLICES // len(job.ranks))
+        resolution_ns = max(resolution_ns, timeline.resolution_ns)
+        joiner.add(timeline, f"Rank {row.rank}", is_on_gpu=bool(job.parts[index].devices))
+    wall_ns, lanes = job.job.ranks[0].wall_ns, tuple(joiner.lanes)
+    return Timeline(
+        wall_ns, job.traced, lanes, list(joiner.labels), list(joiner.origins), resolution_ns
+    )
+
+
+def _main_lane(timeline: Timeline) -> tuple[Lane, ...]:
+    """The GPU's streams, or with none the host's threads."""
+    return tuple(
+        lane for lane in timeline.lanes if isinstance(lane, SliceLane) and lane.in_overview
+    )
+
+
+class _Joiner:
+    """Ranks run the same code, so they share nearly all their labels and origins."""
+
+    def __init__(self) -> None:
+        self.lanes: list[Lane] = []
+        self.labels: dict[Label, int] = {}
+        self.origins: dict[tuple[int, ...], int] = {}
+        self._flows = 0
+
+    def add(self, timeline: Timeline, rank: str, is_on_gpu: bool) -> None:
+        labels = [self.labels.setdefault(each, len(self.labels)) for each in timeline.labels]
+        origins = [
+            self.origins.setdefault(tuple(labels[label] for label in origin), len(self.origins))
+            for origin in timeline.origins
+        ]
+        label, origin, first_flow = (
+            np.array(labels, np.int32),
+            np.array(origins, np.int32),
+            self._flows,
+        )
+
+        def renumbered(row: Slices) -> Slices:
+            last_flow = int(max(row.flow_out.max(), row.flow_in.max()))
+            self._flows = max(self._flows, first_flow + last_flow + 1)
+            return replace(
+                row,
+                label=label[row.label],
+                origin=lookup(origin, row.origin),
+                flow_out=np.where(row.flow_out == NONE, NONE, row.flow_out + first_flow),
+                flow_in=np.where(row.flow_in == NONE, NONE, row.flow_in + first_flow),
+            )
+
+        for lane in timeline.lanes:
+            lane = replace(lane, title=f"{rank} · {lane.title}")
+            if not isinstance(lane, CounterLane):
+                # All the ranks' main lanes should be in sight at once.
+                is_detail = lane.group == "Host" and (is_on_gpu or len(lane.rows) > 2)
+                lane = replace(
+                    lane,
+                    rows=tuple(map(renumbered, lane.rows)),
+                    group=lane.group and f"{rank} · {lane.group}",
+                    size="collapsed" if is_detail else lane.size,
+                )
+            self.lanes.append(lane)

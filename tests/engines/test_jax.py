@@ -1,0 +1,107 @@
+import pytest
+
+from tests.support.kernel import by_name, lines_of, notes_of
+
+TRAINING = """
+import jax, jax.numpy as jnp
+@jax.jit
+def train(w, x):
+    return w - 0.01 * jax.grad(lambda w: jnp.tanh(x @ w).sum())(w)
+w, x = jnp.ones((256, 256)), jnp.ones((256, 256))
+train(w, x).block_until_ready();
+"""
+
+
+@pytest.fixture
+def kernel(new_kernel):
+    kernel = new_kernel()
+    kernel.run(TRAINING)
+    return kernel
+
+
+def calls_of(profile, prefix):
+    return sum(row["count"] for row in profile["operators"] if row["name"].startswith(prefix))
+
+
+def test_nothing_starts_until_the_code_does_and_its_first_compile_is_caught(new_kernel):
+    kernel = new_kernel()
+    assert "neither PyTorch nor JAX" in kernel.run("%%gpuprofile\nimport sys").text
+    assert "did not start JAX's back ends" in kernel.run("%%gpuprofile\nimport jax").text
+    assert not kernel.value("jax._src.xla_bridge.backends_are_initialized()")
+    kernel.run("%%gpuprofile\njax.jit(lambda a: a + 1)(1.0);")
+    assert [each["function"] for each in kernel.profile()["compiles"]] == ["<lambda>"]
+    assert not kernel.value("'torch' in sys.modules")
+
+
+def test_a_training_loop_has_lines_steps_and_a_timeline(kernel, tmp_path):
+    reply = kernel.run(
+        """
+        %%gpuprofile p --save p.nbprof
+        for _ in range(20):
+            w = train(w, x).block_until_ready()
+            nbprof.step()
+        """
+    )
+    profile = kernel.profile()
+    assert lines_of(profile, reply.cell)[3]["hits"] == len(profile["steps"]) == 20
+    dispatches = "p.events[p.events.name == 'PjitFunction(train)']"
+    assert kernel.value(f"{dispatches}.line.unique().tolist()") == [3]
+    assert "asynchronously" in reply.text
+    assert "data-nbprof-data" in reply.html
+    assert (reply.stderr, profile["compiles"]) == ("", [])
+    assert kernel.value("nbprof.load('p.nbprof').to_dict()") == profile
+    assert [path.name for path in tmp_path.iterdir()] == ["p.nbprof"]
+
+
+def test_work_is_waited_for_even_if_its_results_were_dropped(kernel):
+    kernel.run("big = jnp.ones((700, 700))\nwave = jax.jit(lambda a: jnp.sin(a @ a))\nwave(big);")
+    kernel.run("%%gpuprofile\nwave(big).block_until_ready();")
+    once = max(kernel.profile()["operators"], key=lambda row: "sin" in row["name"])
+    kernel.run("%%gpuprofile\nfor _ in range(15): wave(big)")
+    assert by_name(kernel.profile()["operators"])[once["name"]]["count"] == 15 * once["count"]
+
+
+def test_a_planted_recompile_is_found_with_its_reason(kernel):
+    kernel.run("batches = [jnp.ones((rows, 256)) for rows in (3, 4, 5)]")
+    reply = kernel.run("%%gpuprofile\nfor batch in batches:\n    train(w, batch)")
+    profile = kernel.profile()
+    assert [(c["function"], c["recompile"]) for c in profile["compiles"]] == [("train", True)] * 3
+    assert "float32[4,256] to float32[5,256]" in profile["compiles"][-1]["reason"]
+    finding = profile["findings"][0]
+    assert (finding["rule"], finding["file"], finding["line"]) == ("recompile", reply.cell, 3)
+    assert "torch" not in reply.text
+
+
+def test_an_error_is_reported_and_the_next_trace_is_good(kernel):
+    reply = kernel.run("%%gpuprofile\ntrain(w, x)\n1 / 0", expect_error=True)
+    assert reply.error["ename"] == "ZeroDivisionError"
+    once = calls_of(kernel.profile(), "PjitFunction(train)")
+    kernel.run("%%gpuprofile\ntrain(w, x); train(w, x);")
+    assert calls_of(kernel.profile(), "PjitFunction(train)") == 2 * once > 0
+
+
+def test_the_users_own_trace_is_whole_and_loads(kernel):
+    reply = kernel.run("%%gpuprofile\nwith jax.profiler.trace('inside'):\n    train(w, x)")
+    assert "its own JAX profiler" in reply.text
+    kernel.run("jax.profiler.start_trace('around')")
+    assert "another JAX trace" in kernel.run("%%gpuprofile\ntrain(w, x);").text
+    kernel.run("jax.profiler.stop_trace()\nimport glob")
+    for folder in ("inside", "around"):
+        path = f"glob.glob('{folder}/**/*.xplane.pb', recursive=True)[0]"
+        assert calls_of(kernel.value(f"nbprof.load({path}).to_dict()"), "PjitFunction(train)")
+
+
+def test_the_limit_ends_the_trace_and_says_so(kernel):
+    kernel.run("add = jax.jit(lambda a: a + 1)\nn = add(0)")
+    kernel.run("%%gpuprofile --limit 20\nfor _ in range(100_000): n = add(n)")
+    assert kernel.profile()["truncated"]
+    assert kernel.value("int(n)") == 100_001
+
+
+def test_with_both_frameworks_the_report_says_which(kernel):
+    kernel.run("import torch")
+    kernel.run("%%gpuprofile\ntorch.ones(2); train(w, x);")
+    assert "JAX was traced, and not PyTorch" in notes_of(kernel.profile())
+    kernel.run("%%gpuprofile --framework torch\ntorch.ones(2); train(w, x);")
+    assert "PyTorch was traced, and not JAX" in notes_of(kernel.profile())
+    assert calls_of(kernel.profile(), "aten::ones") == 1
