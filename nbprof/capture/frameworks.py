@@ -15,7 +15,7 @@ from nbprof.options import Options
 _NEITHER = Obstacle(
     "neither PyTorch nor JAX was imported; with a CUDA build of PyTorch (--force imports it), the "
     "kernels of CuPy, Numba and other libraries are traced too",
-    "when a framework was imported",
+    "when the code had imported PyTorch or started JAX",
 )
 
 

@@ -108,6 +108,10 @@ class Window:
         self.tracker.stop(is_final=True)
         if self._phase is _Phase.TRACING:
             self._end(None)
+        elif self._phase is _Phase.WAITING and isinstance(
+            last := self._frameworks.choose(), Obstacle
+        ):
+            self.untraced_reason = last.reason  # The last line may have imported a framework.
         self._phase = _Phase.OVER
 
     def abandon(self, in_forked_child: bool) -> None:

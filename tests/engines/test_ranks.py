@@ -94,7 +94,9 @@ def test_ipyparallel(new_kernel, tmp_path):
     kernel = new_kernel(IPYTHONDIR=str(tmp_path / "ipython"))
     kernel.run("import ipyparallel\ncluster = ipyparallel.Cluster(n=2)")
     try:
-        kernel.run("view = cluster.start_and_connect_sync()[:]\nview.activate();")
+        kernel.run(
+            "view = cluster.start_and_connect_sync()[:]\nview.block = True\nview.activate();"
+        )
         kernel.run(f"%%px\n%load_ext nbprof\n{TRAINING}")
         kernel.run(
             f"%%px\ndist.init_process_group('gloo', 'file://{tmp_path}/store', world_size=2, "

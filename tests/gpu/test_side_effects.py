@@ -98,3 +98,23 @@ def test_their_profiler_can_be_the_first_to_touch_cuda(gpu_kernel):
     )
     assert reply.result == "1"
     assert "PyTorch profiler" in notes_of(kernel.profile())
+
+
+def test_ranks_forked_from_a_profiled_cell_use_and_profile_their_own_gpus(gpu_kernel):
+    kernel = gpu_kernel(gpus=2)
+    kernel.run(
+        """
+        import os, torch
+        def work(rank):
+            os.environ.update(RANK=str(rank), WORLD_SIZE="2")
+            with nbprof.profile(save="run/"):
+                torch.ones(8, device=f"cuda:{rank}").sin()
+        """
+    )
+    reply = kernel.run(
+        "%%gpuprofile\ntorch.multiprocessing.start_processes(work, nprocs=2, start_method='fork')"
+    )
+    assert "To profile ranks" in reply.text
+    devices = kernel.value("nbprof.load('run/').to_dict()['devices']")
+    assert [(d["rank"], d["index"], d["kernel_count"]) for d in devices] == [(0, 0, 2), (1, 1, 2)]
+    assert kernel.value("driver_state()") is None

@@ -12,7 +12,7 @@ def test_without_a_framework_there_are_line_times(new_kernel):
     assert kernel.value(HEAVY) == []
     reply = kernel.run(f"%%gpuprofile\nimport time\ntime.sleep(0.05)\n{HEAVY}")
     assert reply.result == "[]"
-    assert "PyTorch was not imported" in reply.text
+    assert "neither PyTorch nor JAX was imported" in reply.text
     profile = kernel.profile()
     assert lines_of(profile, reply.cell)[3]["cpu_ns"] >= 50e6
     assert (profile["traced_ns"], profile["gpu_trace"]["status"]) == (0, "none")
@@ -24,7 +24,7 @@ def test_pytorch_imported_inside_the_cell(new_kernel, separator):
     reply = kernel.run(f"%%gpuprofile\nimport torch{separator}torch.ones(2);")
     profile = kernel.profile()
     assert "aten::ones" in by_name(profile["operators"])
-    assert "when PyTorch was imported" in notes_of(profile)
+    assert "when the code had imported PyTorch" in notes_of(profile)
     assert profile["traced_ns"] < profile["wall_ns"]
     assert reply.stderr + kernel.run("import time; time.sleep(0.3)").stderr == ""
     assert kernel.value("'torch._dynamo' in __import__('sys').modules") is False
@@ -38,7 +38,7 @@ def test_force_imports_pytorch(new_kernel):
 
 def test_force_without_pytorch_still_runs_the_cell(new_kernel):
     kernel = new_kernel()
-    kernel.run("import sys; sys.modules['torch'] = None")
+    kernel.run("import sys; sys.modules['torch'] = sys.modules['jax'] = None")
     reply = kernel.run("%%gpuprofile --force\n6 * 7")
     assert (reply.result, "PyTorch cannot be imported" in reply.text) == ("42", True)
 

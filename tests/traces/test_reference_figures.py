@@ -82,8 +82,8 @@ def test_a_planted_clock_offset_is_recovered_in_a_real_job(folder):
         nbprof.load(folder / f"rtx4090-llama-two-ranks/rank-{rank}.json.gz") for rank in (0, 1)
     )
     ahead = nbprof.Profile(replace(second._trace, origin_ns=second._trace.origin_ns + 5_000_000))
-    offset_ns = nbprof.merge([first, ahead]).ranks.clock_offset_ns[1]
-    assert offset_ns == pytest.approx(5_000_000, abs=100_000)
+    usual, planted = (nbprof.merge([first, p]).ranks.clock_offset_ns[1] for p in (second, ahead))
+    assert planted - usual == pytest.approx(5_000_000, abs=100_000)
 
 
 @pytest.mark.parametrize(("path", "reference"), recordings("kineto"))

@@ -76,7 +76,11 @@ def test_clocks_that_cannot_be_aligned_say_so():
 def test_a_job_survives_saving(tmp_path, name):
     job = job_of(ranks=3, late_us=lambda rank, step: 5000 * (rank == 1))
     again = reloaded(job, f"{tmp_path}/{name}")
-    assert again.to_dict() == job.to_dict() == pickle.loads(pickle.dumps(job)).to_dict()
+    figures = job.to_dict()
+    assert pickle.loads(pickle.dumps(job)).to_dict() == figures
+    if name == "ranks/":  # Their clocks are saved as corrected.
+        figures["ranks"] = [row | {"clock_offset_ns": 0} for row in figures["ranks"]]
+    assert again.to_dict() == figures
 
 
 def test_perfetto_gets_a_process_for_each_rank_and_flows_of_their_own(tmp_path):

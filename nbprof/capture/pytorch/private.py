@@ -18,8 +18,8 @@ CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"  # The same.
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
 GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
-JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"  # A rank that leaves its
-# group before the recording ends is known only by its environment.
+# Without it: a rank that leaves its group before the end is known only by its environment.
+JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"
 SPAWN = "/torch/multiprocessing/spawn.py", "start_processes"  # No advice on profiling ranks.
 
 COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
@@ -104,10 +104,10 @@ def forget_profiler(torch: Any, profiler: Any) -> None:
         torch.autograd.profiler._run_on_profiler_stop()
 
 
-def stop_recording_on_this_thread(torch: Any) -> None:
+def record_on_this_thread(torch: Any, enabled: bool) -> None:
     """Without it, a forked child keeps storing events that nobody will read."""
     with suppress(AttributeError):
-        torch.autograd._enable_record_function(False)
+        torch.autograd._enable_record_function(enabled)
 
 
 def this_thread_is_profiled(torch: Any) -> bool:

@@ -10,7 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Sized
 from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 from nbprof.capture.backend import Session
 from nbprof.capture.budget import Budget, kineto_budget
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 
 class TorchSession(Session):
+    _inherited: ClassVar[TorchSession | None] = None
+    """In a forked child, the parent's, which must be stopped before the child can have its own."""
+
     def __init__(self, torch: Any, options: Options) -> None:
         super().__init__(options)
         self.torch = torch
@@ -39,6 +42,8 @@ class TorchSession(Session):
 
     def start(self, before_another_starts: Callable[[], None], interrupts: Sized) -> Budget:
         torch = self.torch
+        if TorchSession._inherited:
+            TorchSession._inherited._discard()
         if private.another_profiler_is_on(torch):
             raise RecordingError(
                 "another PyTorch profiler was running, and a second would destroy its trace"
@@ -105,9 +110,18 @@ class TorchSession(Session):
         """Let go without stopping, which would crash anywhere but on the starting thread."""
         self._unguard()
         if in_forked_child:
-            private.stop_recording_on_this_thread(self.torch)
+            private.record_on_this_thread(self.torch, False)
+            # CUPTI's threads stayed with the parent, and stopping would wait for them.
+            TorchSession._inherited = None if self.on_gpu else self
         else:
             private.forget_profiler(self.torch, self._profiler)
+
+    def _discard(self) -> None:
+        TorchSession._inherited = None
+        private.record_on_this_thread(self.torch, True)
+        if self._all_threads or private.this_thread_is_profiled(self.torch):
+            with kineto_log_captured(set()):
+                private.stop_profiler(self.torch, self._profiler)
 
     def _should_trace_gpu(self) -> bool:
         # The process's first trace decides for good whether GPUs are traced, so always ask for
