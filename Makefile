@@ -12,11 +12,17 @@ NPM := PATH="$(BIN):$$PATH" npm --prefix labextension --silent
 NODE_MODULES := labextension/node_modules/.package-lock.json
 ASSETS := nbprof/views/static labextension/prebuilt
 
-.PHONY: demo test test-traces test-gpu test-browser lint check-frontend assets benchmarks
+.PHONY: demo lab tutorials test-package test test-traces test-gpu test-browser lint check-frontend assets benchmarks
 .PHONY: environment browser-environment gpu-environment
 
 demo: environment
 	"$(BIN)/python" -m scripts.demo build/demo.html
+
+lab: browser-environment
+	"$(BIN)/jupyter" lab notebooks
+
+tutorials: browser-environment
+	"$(BIN)/python" -m scripts.tutorials
 
 test: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS)
@@ -30,6 +36,9 @@ test-gpu: gpu-environment
 
 test-browser: browser-environment
 	"$(BIN)/python" -m pytest -q -m browser tests/browser
+
+test-package: browser-environment
+	"$(BIN)/python" -m pytest -q -m package tests/package
 
 lint: environment
 	"$(BIN)/ruff" check .

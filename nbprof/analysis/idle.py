@@ -50,6 +50,11 @@ class Idle(Columns):
     def duration_ns(self) -> Ints:
         return self.end_ns - self.start_ns
 
+    @property
+    def middle_ns(self) -> Ints:
+        """For looking a piece up in spans that it was not cut at."""
+        return (self.start_ns + self.end_ns) // 2
+
     def by_cause(self) -> dict[str, int]:
         sums = sum_by(self.cause, self.duration_ns, len(Cause))
         return {cause.name.lower(): int(sums[cause]) for cause in Cause}

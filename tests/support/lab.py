@@ -20,7 +20,8 @@ _NO_NEWS = {"fetchNews": "false", "checkForUpdates": False}
 
 
 class Server:
-    def __init__(self, folder, **environment):
+    def __init__(self, folder, python=sys.executable, **environment):
+        self._python = python
         self.folder, self.token = folder / "notebooks", secrets.token_hex()
         self.folder.mkdir()
         settings = folder / "settings/@jupyterlab/apputils-extension"
@@ -48,7 +49,7 @@ class Server:
         )
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "jupyterlab", *options],
+                [self._python, "-m", "jupyterlab", *options],
                 cwd=self.folder,
                 env=self.environment,
                 stdout=log,

@@ -21,7 +21,7 @@ def check(evidence: Evidence) -> Diagnosis | None:
     if evidence.trace.line_log:
         pieces &= idle.stack != NONE  # The rest is IPython's, between the cell's statements.
     # It must be a problem even without the time that is a sync's or an odd step's fault.
-    usual = (idle.cause == Cause.PYTHON) & (slow_steps(evidence).index_at(idle.start_ns) == NONE)
+    usual = (idle.cause == Cause.PYTHON) & (slow_steps(evidence).index_at(idle.middle_ns) == NONE)
     own = evidence.idle_stake(pieces & usual)
     if not own.reaches(_LEAST_SHARE) or own.total_ns < _SMALLEST_STAKE_NS:
         return None

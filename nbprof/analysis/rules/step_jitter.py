@@ -26,7 +26,7 @@ def check(evidence: Evidence) -> Diagnosis | None:
     median_ns = int(np.median(paces_ns))
     slow_ns = paces_ns[_is_slow(paces_ns)]
     excess_ns = int((slow_ns - median_ns).sum())
-    inside = slow.index_at(idle.start_ns) != NONE
+    inside = slow.index_at(idle.middle_ns) != NONE
     by_cause = sum_by(idle.cause[inside], idle.duration_ns[inside], len(Cause))
     if by_cause[[Cause.DATALOADER, Cause.COMPILE]].sum() > excess_ns / 2:
         return None  # Those have findings of their own.

@@ -18,6 +18,7 @@ from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, OutOfMemory, Release
 from nbprof.model.notes import Note
 from nbprof.model.state import Device
+from nbprof.units import size
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory")
 _ASKED_FOR = re.compile(r"ried to allocate ([\d.]+ ?\w+)")
@@ -74,6 +75,8 @@ def as_out_of_memory(error: BaseException | None) -> OutOfMemory | None:
     if error is None or not isinstance(message, str) or not _OUT_OF_MEMORY.search(message):
         return None
     asked_for = match[1] if (match := _ASKED_FOR.search(message)) else None
+    if asked_for and asked_for.endswith(" bytes"):
+        asked_for = size(int(asked_for.split()[0]))
     places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
     for filename, line in reversed(places):
         if user_code.is_user_file(filename):

@@ -1,0 +1,86 @@
+"""500 profiled cells in one kernel, with errors and interrupts: python -m benchmarks.soak"""
+
+import random
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from benchmarks.harness import Scorecard
+from tests.support.kernel import TIMEOUT_SECONDS, Kernel
+
+CELLS = 500
+SETUP = """
+import gc, logging, os, signal, sys, threading, time, psutil, torch
+model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
+optimizer = torch.optim.Adam(model.parameters())
+def train(steps):
+    for _ in range(steps):
+        model(torch.ones(8, 64)).sum().backward()
+        optimizer.step()
+train(1)
+
+def traces_of_us():
+    shell, process, monitoring = get_ipython(), psutil.Process(), getattr(sys, "monitoring", None)
+    logger = logging.getLogger("torch._utils_internal")
+    return {
+        "threads": sorted(thread.name for thread in threading.enumerate()),
+        "processes": len(process.children()),
+        "open files": process.num_fds(),
+        "hooks": repr([sys.gettrace(), sys.getprofile(), gc.callbacks, logger.filters, logger.level]),
+        "monitoring": monitoring and [monitoring.get_tool(tool) for tool in range(6)],
+        "signals": repr([signal.getsignal(signal.SIGURG), signal.getsignal(signal.SIGTERM)]),
+        "cell hooks": {event: len(hooks) for event, hooks in shell.events.callbacks.items()},
+        "transformers": len(shell.input_transformers_cleanup),
+        "magics": [name for names in shell.magics_manager.magics.values() for name in names if "gpu" in name],
+        "profiler": [torch.autograd._profiler_enabled(), repr(torch.autograd.profiler._enable_profiler)],
+    }
+"""
+OPTIONS = ("", "", "p", "--memory", "--shapes", "--no-lines", "--threads", "--skip 1 --steps 2")
+RESIDENT_MB = "[gc.collect(), psutil.Process().memory_info().rss / 1e6][1]"
+
+
+def run_cell(kernel, code, interrupt_after):
+    """Returns whether a report came. An interrupt can cost a reply, but never the idle message."""
+    request, has_report = kernel.client.execute(code, stop_on_error=False), False
+    if interrupt_after is not None:
+        time.sleep(interrupt_after)
+        kernel.manager.interrupt_kernel()
+    while True:
+        message = kernel.client.get_iopub_msg(timeout=TIMEOUT_SECONDS)
+        if message["parent_header"].get("msg_id") == request:
+            has_report |= message["msg_type"] == "display_data"
+            if message["content"].get("execution_state") == "idle":
+                return has_report
+
+
+def main():
+    card, chance, resident_mb, unreported = Scorecard(), random.Random(0), [], 0
+    with tempfile.TemporaryDirectory() as folder, Kernel(folder, TMPDIR=folder) as kernel:
+        kernel.run(SETUP)
+        before, files = kernel.value("traces_of_us()"), set(Path(folder).iterdir())
+        kernel.run("%load_ext nbprof")
+        for count in range(CELLS):
+            body = f"train({chance.randint(5, 40)})" + "\n1 / 0" * (chance.random() < 0.2)
+            interrupt_after = chance.uniform(0, 0.15) if chance.random() < 0.4 else None
+            code = f"%%gpuprofile {chance.choice(OPTIONS)}\n{body}"
+            unreported += not run_cell(kernel, code, interrupt_after) and interrupt_after is None
+            if count % 10 == 0:
+                resident_mb.append(kernel.value(RESIDENT_MB))
+        kernel.run("%unload_ext nbprof")
+        after, new_files = kernel.value("traces_of_us()"), set(Path(folder).iterdir()) - files
+    early, late = median(resident_mb[10:20]), median(resident_mb[-10:])
+    strays = [*(f"{key}: {after[key]}" for key in before if after[key] != before[key]), *new_files]
+    card.add(
+        "memory, last 100 cells / second 100",
+        late / early,
+        f"{late:.0f} MB, {early:.0f} MB",
+        at_most=1.05,
+    )
+    card.add("uninterrupted cells with no report", unreported, at_most=0)
+    card.add("things left after %unload_ext", len(strays), " ".join(map(str, strays)), at_most=0)
+    card.finish()
+
+
+if __name__ == "__main__":
+    main()

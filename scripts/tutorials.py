@@ -1,0 +1,57 @@
+"""Run the tutorials and store their outputs: python -m scripts.tutorials [NOTEBOOK ...]
+
+GitHub runs no scripts, so a report keeps its static part and a chart becomes a picture.
+"""
+
+import base64
+import re
+import sys
+import tempfile
+from importlib.util import find_spec
+
+import nbformat
+from plotly.offline import get_plotlyjs
+
+from tests.support.browser import chromium, new_page
+from tests.support.tutorials import TUTORIALS, executed
+
+PLOTLY = "application/vnd.plotly.v1+json"
+LIVE_REPORT = re.compile(r"<nbprof-output-[^>]*>(.*)<div hidden data-nbprof-data=.*", re.DOTALL)
+LIBRARY_FOLDER = re.compile(r"[~/][^\s\x1b]*/site-packages/")
+
+
+def picture(browser, figure):
+    page = new_page(browser, [], viewport={"width": 900, "height": 900})
+    page.set_content('<div id="plot"></div>')
+    page.add_script_tag(content=get_plotlyjs())
+    page.evaluate("async f => void await Plotly.newPlot('plot', f.data, f.layout)", figure)
+    return base64.b64encode(page.locator("#plot").screenshot()).decode()
+
+
+def make_static(browser, output):
+    data = output.get("data", {})
+    if PLOTLY in data:
+        output.data = {"image/png": picture(browser, data[PLOTLY]), "text/plain": "<Figure>"}
+    elif report := LIVE_REPORT.match(data.get("text/html", "")):
+        data["text/html"] = report[1]
+    data.pop("application/vnd.jupyter.widget-view+json", None)
+    if "traceback" in output:
+        output.traceback = [LIBRARY_FOLDER.sub("", line) for line in output.traceback]
+
+
+def main():
+    if find_spec("simgpu"):
+        sys.exit("A simulated GPU's timings must not be published.")
+    for path in sys.argv[1:] or TUTORIALS:
+        with tempfile.TemporaryDirectory() as folder:
+            notebook = executed(path, folder)
+        with chromium() as browser:
+            for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+                cell.outputs = [o for o in cell.outputs if o.get("name") != "stderr"]
+                for output in cell.outputs:
+                    make_static(browser, output)
+        nbformat.write(notebook, path)
+
+
+if __name__ == "__main__":
+    main()
