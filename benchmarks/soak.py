@@ -19,21 +19,25 @@ def train(steps):
         model(torch.ones(8, 64)).sum().backward()
         optimizer.step()
 train(1)
+display({"text/plain": "x" * 500_000}, raw=True)  # ZeroMQ starts a thread for large messages.
 
 def traces_of_us():
     shell, process, monitoring = get_ipython(), psutil.Process(), getattr(sys, "monitoring", None)
     logger = logging.getLogger("torch._utils_internal")
+    magics = shell.magics_manager.magics
     return {
         "threads": sorted(thread.name for thread in threading.enumerate()),
         "processes": len(process.children()),
         "open files": process.num_fds(),
-        "hooks": repr([sys.gettrace(), sys.getprofile(), gc.callbacks, logger.filters, logger.level]),
+        "hooks": repr([sys.gettrace(), sys.getprofile(), gc.callbacks]),
+        "logger": repr([logger.filters, logger.level]),
         "monitoring": monitoring and [monitoring.get_tool(tool) for tool in range(6)],
         "signals": repr([signal.getsignal(signal.SIGURG), signal.getsignal(signal.SIGTERM)]),
         "cell hooks": {event: len(hooks) for event, hooks in shell.events.callbacks.items()},
         "transformers": len(shell.input_transformers_cleanup),
-        "magics": [name for names in shell.magics_manager.magics.values() for name in names if "gpu" in name],
-        "profiler": [torch.autograd._profiler_enabled(), repr(torch.autograd.profiler._enable_profiler)],
+        "magics": [name for name in (*magics["line"], *magics["cell"]) if "gpu" in name],
+        "profiler": torch.autograd._profiler_enabled(),
+        "guard": repr(torch.autograd.profiler._enable_profiler),
     }
 """
 OPTIONS = ("", "", "p", "--memory", "--shapes", "--no-lines", "--threads", "--skip 1 --steps 2")
@@ -70,7 +74,10 @@ def main():
         kernel.run("%unload_ext nbprof")
         after, new_files = kernel.value("traces_of_us()"), set(Path(folder).iterdir()) - files
     early, late = median(resident_mb[10:20]), median(resident_mb[-10:])
-    strays = [*(f"{key}: {after[key]}" for key in before if after[key] != before[key]), *new_files]
+    strays = [
+        *(f"{key}: {before[key]} -> {after[key]}" for key in before if after[key] != before[key]),
+        *new_files,
+    ]
     card.add(
         "memory, last 100 cells / second 100",
         late / early,

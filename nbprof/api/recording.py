@@ -47,27 +47,41 @@ class Recording:
         self._baseline = None if options.against is None else as_profile(options.against)
         self._terminal = terminal
         self._start_ns = time.time_ns()
-        self._refusal = ""
+        self._refusal = "an interrupt came first"
         self._last_words = LastWords(self.finish)
         self._saves_by_rank = self._destination is not None and self._destination.is_dir()
 
     def start(self, caller: FrameType | None) -> None:
-        recorder = Recorder(self._options)
         try:
-            recorder.start(caller)
+            with interrupts_held():
+                recorder = Recorder(self._options)
+                recorder.start(caller)
+                self.recorder = recorder
+                if self._saves_by_rank:
+                    self._last_words.install()
+        except KeyboardInterrupt:  # The caller will never ask for a finish.
+            if self.recorder:
+                with self._last_words.finishing():
+                    self.recorder.release()
+                self.recorder = None
+            raise
         except Exception as error:
             self._refusal = str(error) if isinstance(error, RecordingError) else repr(error)
             warn(f"running this code without a profile of its own: {self._refusal}.")
-        else:
-            self.recorder = recorder
-            if self._saves_by_rank:
-                self._last_words.install()
 
     def finish(self, error: BaseException | None = None, at_last_line: bool = False) -> None:
         """Fill in `profile` and show it. An interrupt is delivered only after that.
 
         `error` is what ended the code, if anything did.
         """
+        try:
+            self._finish(error, at_last_line)
+        except KeyboardInterrupt:
+            if self.recorder:  # It came before interrupts were held.
+                self._finish(error, at_last_line)
+            raise
+
+    def _finish(self, error: BaseException | None, at_last_line: bool) -> None:
         global _newest
         recorder = self.recorder
         if recorder is None:
@@ -78,7 +92,7 @@ class Recording:
             self._fill_with_wall_time("the recording stayed with the parent of this forked process")
         else:
             recorder.check_can_stop()
-            with self._last_words.finishing(), interrupts_held():
+            with interrupts_held(), self._last_words.finishing():
                 self.recorder = None
                 try:
                     self.profile._trace = recorder.stop(at_last_line)

@@ -68,7 +68,7 @@ class Recorder:
             self._compiles.start()
             self.window.open(caller)
         except BaseException:
-            self._release()
+            self.release()
             raise
         self.start_ns = self.window.tracker.start_ns
 
@@ -112,7 +112,7 @@ class Recorder:
         end_ns = time.time_ns()
         with interrupts_held():
             self.resume()
-            self._release()
+            self.release()
             if at_last_line:
                 end_ns = self.window.tracker.left_user_code_ns or end_ns
 
@@ -125,7 +125,7 @@ class Recorder:
             trace = self.window.ranks.added_to(trace)
             return self._devices.added_to(trace) if self._devices else trace
 
-    def _release(self) -> None:
+    def release(self) -> None:
         global _active
         try:
             if self.is_on_this_thread:
@@ -164,7 +164,7 @@ def _disown_in_child() -> None:
 def _stop_at_exit() -> None:
     """PyTorch can crash or hang if the process ends with its profiler on."""
     if _active and _active.is_on_this_thread:
-        _active._release()
+        _active.release()
 
 
 if hasattr(os, "register_at_fork"):

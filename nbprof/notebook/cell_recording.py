@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
+from traceback import walk_stack
 from typing import Any
 
 from IPython.display import display
 
 from nbprof.api.recording import Recording
+from nbprof.capture.interrupts import interrupts_held
 from nbprof.errors import warn
 from nbprof.notebook.reruns import Reruns
 from nbprof.options import Options
@@ -26,17 +28,28 @@ class CellRecording:
         is_silent = self._cell is not None and self._cell.info.silent
         self._event = "post_execute" if is_silent else "post_run_cell"
         self._recording = Recording(options)
-        shell.events.register(self._event, self._after_cell)
+        with interrupts_held():
+            shell.events.register(self._event, self._after_cell)
+            shell.events.register("pre_execute", self._before_next_cell)
         self._recording.start(caller=None)
 
     def finish(self, error: BaseException | None = None) -> None:
         if self._recording.recorder:
             self._recording.recorder.check_can_stop()
-        self.is_finished, self._cell = True, None
-        self._shell.events.unregister(self._event, self._after_cell)
-        if self._variable:
-            self._shell.user_ns[self._variable] = self._recording.profile
-        self._recording.finish(error, at_last_line=True)
+        with interrupts_held():
+            self.is_finished, self._cell = True, None
+            self._shell.events.unregister(self._event, self._after_cell)
+            self._shell.events.unregister("pre_execute", self._before_next_cell)
+            if self._variable:
+                self._shell.user_ns[self._variable] = self._recording.profile
+            self._recording.finish(error, at_last_line=True)
+
+    def _before_next_cell(self) -> None:
+        """An interrupt can make IPython skip the end of the cell, or cut our part of it short."""
+        is_nested = any(frame.f_code.co_name == "run_code" for frame, _ in walk_stack(None))
+        if not (self.is_finished or is_nested) and threading.current_thread() is self._thread:
+            warn("finishing the profile of the last cell, which an interrupt left running.")
+            self.finish()
 
     def _after_cell(self, result: Any = None) -> None:
         if self.is_finished or threading.current_thread() is not self._thread:
@@ -48,6 +61,8 @@ class CellRecording:
             if self._reruns and result is not None and result.success:
                 self._compare_with_last_run(self._reruns, result.info)
         except KeyboardInterrupt as interrupt:
+            if not self.is_finished:
+                self.finish()
             warn("interrupted, after finishing the profile.")
             if result is not None and result.success:
                 result.error_in_exec = interrupt.with_traceback(None)  # Stops Run All.

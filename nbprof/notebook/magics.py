@@ -18,6 +18,7 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
+from nbprof.capture.interrupts import interrupts_held
 from nbprof.errors import warn
 from nbprof.notebook import arguments
 from nbprof.notebook.reruns import Reruns
@@ -158,8 +159,9 @@ class ProfilingMagics(Magics):
         if self._trace is None:
             raise UsageError("no trace is running; start one with %gputrace start")
         self._trace.recorder.check_can_stop()
-        trace, self._trace = self._trace, None
-        trace.finish(variable)
+        with interrupts_held():
+            trace, self._trace = self._trace, None
+            trace.finish(variable)
 
     def _trace_status(self) -> str:
         from nbprof.capture.recorder import active_recorder

@@ -178,3 +178,33 @@ def test_help_lists_the_options(kernel):
 
 def test_a_terminal_keeps_reading_the_body(kernel):
     assert kernel.value("get_ipython().check_complete('%%gpuprofile\\nx = 1')[0]") == "incomplete"
+
+
+def test_a_cell_whose_end_was_skipped_is_finished_before_the_next(kernel):
+    kernel.run(
+        """
+        %%gpuprofile skipped --quiet
+        x @ x
+        hooks = get_ipython().events.callbacks["post_run_cell"]
+        get_ipython().events.callbacks["post_run_cell"] = []
+        def restore():
+            get_ipython().events.callbacks["post_run_cell"] = hooks
+        get_ipython().events.callbacks["pre_execute"].insert(0, restore)
+        """
+    )
+    assert "an interrupt left running" in kernel.run("x + x").stderr
+    kernel.run("get_ipython().events.unregister('pre_execute', restore)")
+    operators = kernel.value("skipped.operators.name.tolist()")
+    assert ("aten::mm" in operators, "aten::add" in operators) == (True, False)
+
+
+def test_an_interrupt_during_the_start_leaves_nothing_running(kernel):
+    kernel.run(
+        """
+        import signal, unittest.mock
+        def interrupt(*_): signal.raise_signal(signal.SIGINT)
+        patch = unittest.mock.patch("nbprof.capture.window.Window._hide_hook", interrupt)
+        """
+    )
+    reply = kernel.run("with patch, nbprof.profile():\n    print('ran')", expect_error=True)
+    assert (reply.error["ename"], reply.stdout) == ("KeyboardInterrupt", "")
