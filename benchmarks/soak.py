@@ -21,6 +21,11 @@ def train(steps):
 train(1)
 display({"text/plain": "x" * 500_000}, raw=True)  # ZeroMQ starts a thread for large messages.
 
+def resident_mb():
+    getattr(get_ipython().history_manager, "outputs", {}).clear()  # IPython 9 keeps every display.
+    gc.collect()
+    return psutil.Process().memory_info().rss / 1e6
+
 def traces_of_us():
     shell, process, monitoring = get_ipython(), psutil.Process(), getattr(sys, "monitoring", None)
     logger = logging.getLogger("torch._utils_internal")
@@ -41,7 +46,6 @@ def traces_of_us():
     }
 """
 OPTIONS = ("", "", "p", "--memory", "--shapes", "--no-lines", "--threads", "--skip 1 --steps 2")
-RESIDENT_MB = "[gc.collect(), psutil.Process().memory_info().rss / 1e6][1]"
 
 
 def run_cell(kernel, code, interrupt_after):
@@ -70,7 +74,7 @@ def main():
             code = f"%%gpuprofile {chance.choice(OPTIONS)}\n{body}"
             unreported += not run_cell(kernel, code, interrupt_after) and interrupt_after is None
             if count % 10 == 0:
-                resident_mb.append(kernel.value(RESIDENT_MB))
+                resident_mb.append(kernel.value("resident_mb()"))
         kernel.run("%unload_ext nbprof")
         after, new_files = kernel.value("traces_of_us()"), set(Path(folder).iterdir()) - files
     early, late = median(resident_mb[10:20]), median(resident_mb[-10:])

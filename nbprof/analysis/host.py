@@ -84,8 +84,18 @@ class Host:
         return self.ranges(GLOO_SPAN)
 
     @cached_property
+    def backward(self) -> Intervals:
+        return covered(self._events, self._events.forward_thread > 0)
+
+    @cached_property
     def optimizing(self) -> Intervals:
-        return covered(self._events, self.ranges(OPTIMIZER_STEP))
+        """After the closure, in which Lightning runs the forward and backward passes."""
+        steps, backward_ns = (
+            covered(self._events, self.ranges(OPTIMIZER_STEP)),
+            self.backward.end_ns,
+        )
+        latest_ns = lookup(backward_ns, np.searchsorted(backward_ns, steps.end_ns) - 1)
+        return Intervals(np.maximum(steps.start_ns, latest_ns), steps.end_ns)
 
     @cached_property
     def compiling(self) -> Mask:

@@ -15,6 +15,7 @@ from nbprof.analysis.host import Host
 from nbprof.analysis.idle import Idle, blame_idle
 from nbprof.analysis.links import Links, link
 from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, memory_rows
+from nbprof.analysis.phases import time_by_phase
 from nbprof.analysis.rules import find_all
 from nbprof.analysis.steps import StepRow, find_steps
 from nbprof.analysis.usage import UsageRow, usage_rows
@@ -60,6 +61,7 @@ class Summary(Tables):
     trace: Trace
     links: Links
     communication: Communication
+    phases_ns: dict[str, int]
     device_usage: list[UsageRow]
     memory: list[MemoryRow]
     memory_histories: list[MemoryHistory]
@@ -138,6 +140,7 @@ def summarise(trace: Trace) -> Summary:
     return Summary(
         trace=trace,
         links=links,
+        phases_ns=time_by_phase(trace, host),
         communication=evidence.communication,
         cells=trace.line_log.cells if trace.line_log else {},
         judged=evidence.judged,

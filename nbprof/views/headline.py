@@ -8,6 +8,7 @@ from nbprof.units import counted, duration, percent
 from nbprof.views.kernel_names import short_kernel_name
 
 _HEALTHY_BUSY_SHARE = 0.85
+_ONE_CALL_SHARE = 0.7
 _IDLE_WORDS = {
     "dataloader": "waiting for the DataLoader",
     "sync": "refilling the queue after a sync",
@@ -85,9 +86,37 @@ def _lead_with(top: Diagnosis, summary: Summary) -> str:
     return f"{subject} {state} of the time{after_warmup}. {cause}"
 
 
+def phases_sentence(summary: Summary) -> str | None:
+    phases = _is_one_call(summary) and _phases(summary)
+    if not phases or phases in headline(summary):
+        return None
+    return f"Of the {'GPU work' if summary.gpu_ns else 'time'}, {phases}."
+
+
+def _is_one_call(summary: Summary) -> bool:
+    """Whether a single line, such as trainer.train(), hides where the time went."""
+    times_ns = [line.self_gpu_ns if summary.gpu_ns else line.self_cpu_ns for line in summary.lines]
+    is_explained = sum(summary.phases_ns.values()) > (summary.gpu_ns or summary.traced.total_ns) / 4
+    return bool(times_ns) and is_explained and max(times_ns) > _ONE_CALL_SHARE * sum(times_ns)
+
+
+def _is_one_bare_line(summary: Summary) -> bool:
+    return len(summary.lines) == 1 and _is_one_call(summary)
+
+
+def _phases(summary: Summary) -> str:
+    """Empty unless there are several."""
+    whole_ns = summary.gpu_ns or summary.traced.total_ns
+    (name, time_ns), *others = summary.phases_ns.items()
+    rest = "".join(f", {percent(ns, whole_ns)} {n}" for n, ns in others if ns > whole_ns / 100)
+    return rest and f"{percent(time_ns, whole_ns)} was {name}{rest}"
+
+
 def _most_gpu_time(summary: Summary) -> str:
+    if _is_one_call(summary) and (phases := _phases(summary)):
+        return f". Of its work, {phases}"
     line = max(summary.lines, key=lambda line: line.self_gpu_ns, default=None)
-    if line and line.self_gpu_ns:
+    if line and line.self_gpu_ns and not _is_one_bare_line(summary):
         share = percent(line.self_gpu_ns, summary.gpu_ns)
         return f", and {share} of the GPU work came from {line.file} line {line.line}"
     sources = [(operator.self_gpu_ns, operator.name) for operator in summary.operators[:1]]
@@ -99,7 +128,9 @@ def _most_gpu_time(summary: Summary) -> str:
 
 
 def _most_host_time(summary: Summary) -> str:
-    if summary.lines:
+    if _is_one_call(summary) and (phases := _phases(summary)):
+        return f"; {phases}"
+    if summary.lines and not _is_one_bare_line(summary):
         line = max(summary.lines, key=lambda line: line.self_cpu_ns)
         return f"; {line.file} line {line.line} took the longest, {duration(line.self_cpu_ns)}"
     if summary.operators:

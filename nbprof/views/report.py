@@ -8,7 +8,7 @@ from nbprof.analysis.summary import Summary, Tables
 from nbprof.units import counted, duration
 from nbprof.views.device_changes import DeviceChanges, device_changes
 from nbprof.views.findings import FindingView, compiles_table, finding_views, steps_sentence
-from nbprof.views.headline import all_clear, headline
+from nbprof.views.headline import all_clear, headline, phases_sentence
 from nbprof.views.memory import memory_sentences, peak_table
 from nbprof.views.overview import Overview, build_overview
 from nbprof.views.rankings import ranking_tables
@@ -68,7 +68,7 @@ def build_report(summary: Summary) -> Report:
         findings=finding_views(summary),
         all_clear=all_clear(summary),
         time_bar=time_bar(summary),
-        steps=steps_sentence(summary),
+        steps=" ".join(filter(None, (steps_sentence(summary), phases_sentence(summary)))),
         overview=build_overview(summary),
         source=source,
         more_source=more_source,

@@ -1,5 +1,6 @@
 """Work lands on the line, module and thread that did it."""
 
+import re
 import sys
 
 from tests.support.kernel import by_name, lines_of, notes_of
@@ -225,3 +226,28 @@ def test_a_debugger_that_starts_in_the_cell_takes_over(kernel):
     profile = kernel.profile()
     assert profile["wall_ns"] >= 200e6 > lines_of(profile, reply.cell)[2]["cpu_ns"]
     assert ("ended line tracing early" in notes_of(profile)) == (sys.version_info < (3, 12))
+
+
+def test_a_loop_inside_a_library_is_explained_by_phase_and_module(kernel):
+    kernel.run(
+        """
+        library = {"torch": torch, "nn": nn}
+        exec(compile('''
+        class Task(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.encoder = nn.Linear(700, 700)
+            def training_step(self):
+                self.encoder(torch.ones(700, 700)).sum().backward()
+        def fit():
+            task = Task()
+            optimizer = torch.optim.SGD(task.parameters(), lr=0.1)
+            for _ in range(20):
+                optimizer.step(task.training_step)
+        ''', "/site-packages/trainer.py", "exec"), library)
+        library["fit"]()
+        """
+    )
+    reply = kernel.run("%%gpuprofile\nlibrary['fit']()")
+    assert list(by_name(kernel.profile()["modules"])) == ["Task.encoder (Linear)"]
+    assert re.search(r"\d% was (forward, \d+% backward|backward, \d+% forward)", reply.text)

@@ -30,3 +30,7 @@ def test_causes_sum_to_idle_time_and_steps_are_found(path, reference):
     for device in figures["devices"]:
         assert sum(device["idle_by_cause"].values()) == device["idle_ns"]
     assert len(figures["steps"]) == reference["profiler_step_count"]
+
+
+def test_the_activations_of_one_forward_pass_are_not_a_leak(folder):
+    assert "memory-growth" not in rules(folder / "a100-moe-stack-memory-shapes.json.gz")

@@ -4,7 +4,7 @@ import numpy as np
 
 from nbprof.analysis.evidence import Diagnosis, Evidence, Stake
 from nbprof.analysis.memory import MemoryHistory
-from nbprof.model.events import Ints
+from nbprof.model.events import NONE, Ints, Kind
 from nbprof.units import size
 
 _FEWEST_STEPS = 4
@@ -61,4 +61,7 @@ def _loop_ends_ns(evidence: Evidence, history: MemoryHistory) -> Ints:
         return history.time_ns[:0]
     stack = np.bincount(history.stack[kept], history.size_bytes[kept]).argmax()
     hits_ns: Ints = log.runs.start_ns[(log.runs.stack == stack) & log.runs.is_hit][1:]
+    # One forward pass keeps each layer's activations, as it must.
+    calls = evidence.busy_with(evidence.trace.events.kind == Kind.MODULE).index_at(hits_ns)
+    hits_ns = hits_ns[(calls == NONE) | (np.diff(calls, prepend=NONE) != 0)]
     return hits_ns[:: max(1, len(hits_ns) // _SLICES)]

@@ -51,7 +51,7 @@ def check(evidence: Evidence) -> Diagnosis | None:
         "recompile",
         stake,
         f"{compiler} recompiled {counted(len(recompiles), 'time')}, for "
-        f"{duration(stake.total_ns)}, most often {function}." + f" Why: {reason}" * bool(reason),
+        f"{duration(stake.total_ns)}, most often {function}." + f" Why: {reason}." * bool(reason),
         advice,
         brief="recompiling",
         hint=hint,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from types import FrameType
 from typing import Any
 
 from nbprof.capture.pytorch import private
@@ -16,13 +17,20 @@ class ModuleNames:
         self._names: dict[int, tuple[str, weakref.ref[Any]]] = {}
         self._unnamed_roots: dict[str, weakref.ref[Any]] = {}
 
-    def of(self, module: Any) -> str:
+    def of(self, call: FrameType) -> str:
+        module = private.called_module(call)
         if known := self._names.get(id(module)):
             return known[0]
         try:
             self._name_variables()
-            if id(module) not in self._names:
-                self._name_tree(module, self._path_for_unnamed(module))
+            # The caller may own it and never be called itself, as a LightningModule is not.
+            for root in (_calling_module(call), module):
+                if (
+                    root is not None
+                    and id(root) not in self._names
+                    and id(module) not in self._names
+                ):
+                    self._name_tree(root, self._path_for_unnamed(root))
         except Exception:  # This runs inside the user's call, which must not fail for a name.
             return type(module).__name__
         return self._names[id(module)][0]
@@ -60,6 +68,14 @@ class ModuleNames:
     def _forget_when_dead(self, module: Any) -> weakref.ref[Any]:
         names, key = self._names, id(module)  # Another module may be given the same id.
         return weakref.ref(module, lambda _: names.pop(key, None))
+
+
+def _calling_module(call: FrameType) -> Any:
+    caller = call.f_back
+    if caller is None or caller.f_code.co_varnames[:1] != ("self",):
+        return None
+    owner = caller.f_locals.get("self")
+    return owner if issubclass(type(owner), sys.modules["torch"].nn.Module) else None
 
 
 def _descendants(root: Any, root_path: str) -> dict[int, tuple[Any, str]]:

@@ -45,7 +45,7 @@ class Watches:
         tracker = self._tracker
         tracker.boundary()
         if tracker.traced_from_ns is not None and (recorder := tracker.this_thread()):
-            name = self._module_names.of(private.called_module(frame))
+            name = self._module_names.of(frame)
             tracker.modules.open(id(frame), recorder.thread_id, name, time_ns())
 
     def _leave_module(self, frame: FrameType) -> None:
