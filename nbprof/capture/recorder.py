@@ -164,7 +164,7 @@ def _disown_in_child() -> None:
 def _stop_at_exit() -> None:
     """PyTorch can crash or hang if the process ends with its profiler on."""
     if _active and _active.is_on_this_thread:
-        _active.release()
+        _active.window.close()
 
 
 if hasattr(os, "register_at_fork"):
