@@ -36,5 +36,8 @@ async function profileActiveCell({ content, sessionContext }: NotebookPanel): Pr
   const { sharedModel } = cell.model;
   const source = withMagic(sharedModel.getSource());
   if (source !== sharedModel.getSource()) sharedModel.setSource(source);
-  await NotebookActions.runCells(content, [cell], sessionContext);
+  // Not runCells, which JupyterLab 4.0 lacks.
+  content.activeCellIndex = content.widgets.indexOf(cell);
+  content.deselectAll();
+  await NotebookActions.run(content, sessionContext);
 }
