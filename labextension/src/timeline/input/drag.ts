@@ -14,10 +14,10 @@ export function onDrag(
   begin: (x: number, event: PointerEvent) => Drag,
   click: (x: number, y: number) => void,
 ): void {
-  let press: { x: number; event: PointerEvent; drag?: Drag } | undefined;
+  let press: { x: number; y: number; event: PointerEvent; drag?: Drag } | undefined;
   target.onpointerdown = (event) => {
     if (event.button > 1) return;
-    press = { x: event.offsetX, event };
+    press = { x: event.offsetX, y: event.offsetY, event };
     target.setPointerCapture(event.pointerId);
   };
   target.addEventListener("pointermove", ({ offsetX }) => {
@@ -25,9 +25,10 @@ export function onDrag(
     press.drag ??= begin(press.x, press.event);
     press.drag.move(offsetX);
   });
-  target.onpointerup = ({ offsetX, offsetY }) => {
+  target.onpointerup = () => {
+    // Where the press was: Jupyter may scroll the cell into view before the release.
     if (press?.drag) press.drag.end?.();
-    else if (press) click(offsetX, offsetY);
+    else if (press) click(press.x, press.y);
     press = undefined;
   };
   target.onpointercancel = () => {
