@@ -119,3 +119,11 @@ def test_a_lost_gpu_costs_no_kernel(gpu_kernel):
     kernel.run(f"{SETUP}\nimport simgpu")
     reply = kernel.run("%%gpuprofile\nx.sin()\nsimgpu.set_faults('gpu_lost=0')")
     assert "GPU 0 failed" in reply.text
+
+
+def test_a_build_that_can_compute_but_not_trace_says_so(gpu_kernel):
+    kernel = gpu_kernel()
+    kernel.run("import torch\ntorch.profiler.supported_activities = set")
+    reply = kernel.run("%%gpuprofile\ntorch.ones(8, device='cuda').sin();")
+    assert "can use the GPU but cannot trace it" in reply.text
+    assert kernel.profile()["gpu_trace"]["status"] == "missing"
