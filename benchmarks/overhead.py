@@ -4,7 +4,9 @@ It uses the GPU if there is one. The model is small, so that the host, where all
 lies, is the bottleneck.
 """
 
+import compileall
 import time
+from pathlib import Path
 from statistics import median
 
 from benchmarks.harness import Scorecard, in_fresh_process, peak_resident_mb, resident_mb
@@ -105,6 +107,7 @@ def time_of_cell_hooks():
 
 
 def main():
+    compileall.compile_dir(Path(__file__).parents[1] / "nbprof", quiet=1)  # As installing does.
     card = Scorecard()
     per_step, device = in_fresh_process(MODULE, "operators_per_step")
     print(f"A training step on {device} has {per_step:,.0f} operators")

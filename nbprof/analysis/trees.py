@@ -11,8 +11,8 @@ from nbprof.model.events import NONE, Ints, Mask
 
 def lookup(values: Ints, index: Ints) -> Ints:
     """`values[index]`, with NONE for NONE."""
-    if not len(values):
-        return np.full(len(index), NONE)
+    if len(values) <= len(index):  # Then a spare slot at the end is cheaper than a mask.
+        return np.append(values, np.int8(NONE))[index]
     return np.where(index == NONE, NONE, values[index])
 
 

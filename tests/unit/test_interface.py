@@ -38,7 +38,16 @@ def test_bad_input_is_one_line_and_status_2(capsys, arguments, cause):
     assert (output.out, output.err.count("\n"), cause in output.err) == ("", 1, True)
 
 
-@pytest.mark.parametrize("options", [{"shape": True}, {"skip": "2"}, {"limit": 0}, {"framework": "tf"}, {"memory": True, "threads": True}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"shape": True},
+        {"skip": "2"},
+        {"limit": 0},
+        {"framework": "tf"},
+        {"memory": True, "threads": True},
+    ],
+)
 def test_bad_options_raise(options):
     with pytest.raises(nbprof.Error, match=next(iter(options))):
         nbprof.profile(**options)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import groupby, zip_longest
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from nbprof.analysis.attribution import LineRow
@@ -29,11 +29,12 @@ def added_up(tables: Iterable[Iterable[Row]], identity: Callable[[Row], Hashable
 
 def lines_across(tables: Sequence[list[LineRow]]) -> list[LineRow]:
     # Two cells of one rank can have the same text, and must stay apart.
-    def numbered(table: list[LineRow]) -> Iterable[tuple[Hashable, LineRow]]:
-        for key, same in groupby(sorted(table, key=_identity_text), line_identity):
-            yield from (((key, count), line) for count, line in enumerate(same))
-
-    keys = {id(line): key for table in tables for key, line in numbered(table)}
+    keys: dict[int, Hashable] = {}
+    for table in tables:
+        seen = Counter[Hashable]()
+        for line in table:
+            seen[identity := line_identity(line)] += 1
+            keys[id(line)] = identity, seen[identity]
     lines = added_up(tables, lambda line: keys[id(line)])
     files = list(dict.fromkeys(line.file for line in lines))
     return sorted(lines, key=lambda line: (files.index(line.file), line.line))
@@ -44,10 +45,6 @@ def slowest_steps(tables: Iterable[list[StepRow]]) -> list[StepRow]:
     return [
         max(filter(None, rows), key=lambda step: step.elapsed_ns) for rows in zip_longest(*tables)
     ]
-
-
-def _identity_text(line: LineRow) -> str:
-    return repr(line_identity(line))
 
 
 def _sum(rows: list[Any]) -> Any:
