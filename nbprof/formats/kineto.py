@@ -46,9 +46,7 @@ class _KinetoReader:
         self._builder = TraceBuilder()
         self._allocations = AllocationReader(self._builder)
         self._kinds = Memo[str](lambda category: KINDS.get(category.lower(), Kind.OTHER))
-        self._streams = Memo[tuple[Any, Any]](
-            lambda key: self._builder.stream_lane(key[0], str(key[1]).removeprefix("stream "))
-        )
+        self._streams = Memo[tuple[Any, Any]](self._stream_lane)
         self._shapes = Memo[tuple[bytes, bytes]](self._describe_inputs)
         self._stack_texts = Memo[str]()
         self._stacked_operators = GrowingTable(Events.of([]))
@@ -130,10 +128,14 @@ class _KinetoReader:
         rows = np.flatnonzero(on_device).tolist()
         work = [(batch[row], args[row]) for row in rows]
         lane[rows] = self._streams.pairs(
-            [a.device if type(a.device) is int else event.pid for event, a in work],
-            [a.stream if type(a.stream) in (int, str) else event.tid for event, a in work],
+            [a.device if type(a.device) in (int, float) else event.pid for event, a in work],
+            [a.stream if type(a.stream) in (int, float, str) else event.tid for event, a in work],
         )
         return lane
+
+    def _stream_lane(self, key: tuple[Any, Any]) -> int:
+        device, stream = (int(id) if type(id) is float and id.is_integer() else id for id in key)
+        return self._builder.stream_lane(device, str(stream).removeprefix("stream "))
 
     def _shape_column(self, args: list[Args]) -> Ints:
         shapes = np.full(len(args), NONE)

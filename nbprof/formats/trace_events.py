@@ -87,7 +87,8 @@ class TraceEventReader(Generic[Event]):
         phase_types = _phase_types(event_type, with_flows)
         self._span_type, *other_types = phase_types
         self._other_types = {each for each in other_types if issubclass(each, event_type)}
-        self._decode = msgspec.json.Decoder(list[reduce(or_, phase_types)]).decode  # type: ignore[misc]
+        batch_type: Any = list[reduce(or_, phase_types)]  # type: ignore[misc]
+        self._decode = msgspec.json.Decoder(batch_type, strict=False).decode  # 7.0 is an id too.
         # Floats stay text, so that encoding an event again keeps every digit.
         self._scanner = json.JSONDecoder(strict=False, parse_float=msgspec.Raw)
         self._after_events: bytes | None = None

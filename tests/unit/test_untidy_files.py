@@ -13,6 +13,7 @@ import nbprof
 from nbprof.formats import limits
 from nbprof.formats.files import read_path
 from tests.support.files import load_bytes, notes
+from tests.support.ranks import rank_documents
 from tests.support.traces import document, kernel, launch, operator, span
 
 EVENTS = [
@@ -175,3 +176,9 @@ def test_a_log_folder_gives_its_newest_readable_trace(tmp_path):
     (run / "host.1700000000003.pt.trace.json").write_bytes(b'{"traceEvents": [')
     profile = nbprof.load(tmp_path)
     assert (len(profile.events), "holds 3 traces" in notes(profile)) == (len(EVENTS), True)
+
+
+def test_whole_numbers_written_with_a_point():
+    clean = rank_documents(steps=2)[1]
+    pointed = json.dumps(json.loads(clean, parse_int=float)).encode()
+    assert load_bytes(pointed).to_dict() == load_bytes(clean).to_dict()

@@ -63,5 +63,5 @@ def _loop_ends_ns(evidence: Evidence, history: MemoryHistory) -> Ints:
     hits_ns: Ints = log.runs.start_ns[(log.runs.stack == stack) & log.runs.is_hit][1:]
     # One forward pass keeps each layer's activations, as it must.
     calls = evidence.busy_with(evidence.trace.events.kind == Kind.MODULE).index_at(hits_ns)
-    hits_ns = hits_ns[(calls == NONE) | (np.diff(calls, prepend=NONE) != 0)]
-    return hits_ns[:: max(1, len(hits_ns) // _SLICES)]
+    ends_ns: Ints = hits_ns[(calls == NONE) | (np.diff(calls, prepend=NONE) != 0)]
+    return ends_ns[:: max(1, len(ends_ns) // _SLICES)]
