@@ -25,7 +25,7 @@ def build_job_report(job: JobSummary) -> Report:
     fullest = max(job.parts, key=lambda part: part.peak_bytes)
     compiles = compiles_table([each for part in job.parts for each in part.trace.compiles])
     is_whole = all(row.compute_ns is not None and row.status != "partial" for row in job.ranks)
-    clear = "No findings: nothing looks wrong." if is_whole else "No findings in what was recorded."
+    clear = "No findings: no known fault repeats." if is_whole else "No findings in what was recorded."
     return Report(
         headline=_headline(job),
         warnings=tuple(note.text for note in job.notes if note.warning),
@@ -47,7 +47,8 @@ def build_job_report(job: JobSummary) -> Report:
 
 
 def _headline(job: JobSummary) -> str:
-    opening = f"{counted(len(job.ranks), 'rank')} ran for {duration(job.traced.total_ns)}."
+    span_ns = job.traced.total_ns or job.job.ranks[0].wall_ns
+    opening = f"{counted(len(job.ranks), 'rank')} ran for {duration(span_ns)}."
     told = [diagnosis for diagnosis in job.diagnoses if diagnosis.brief]
     # A straggler comes first, because it distorts what is found on every other rank.
     if top := next((d for d in told if d.rule == "straggler"), told[0] if told else None):
