@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from nbprof.capture.process_state import current_state
 from nbprof.gpu.history import HISTORY
 from nbprof.gpu.snapshot import read_snapshot
+from nbprof.model.origin import Origin
 from nbprof.model.plain import plain
-from nbprof.model.state import Device, DriverState, Origin, Snapshot
+from nbprof.model.state import Device, DriverState, Snapshot
 
 if TYPE_CHECKING:
     from nbprof.views.widgets.devices import DevicesWidget

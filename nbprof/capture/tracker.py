@@ -18,7 +18,7 @@ from nbprof.capture.span_recorder import SpanRecorder
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY
 from nbprof.model.notes import Note
-from nbprof.model.state import Origin
+from nbprof.model.origin import Origin
 from nbprof.options import Options
 
 _FOLD_AT_LENGTH = 1 << 20

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import uuid
 from functools import cache
 from pathlib import Path
 
@@ -41,6 +40,8 @@ class Driver:
 
     def uuid(self, device: int) -> str | None:
         """Without NVML's "GPU-" or "MIG-" prefix. Under MIG it is the instance's."""
+        import uuid  # Here, to keep %load_ext quick.
+
         raw = ctypes.create_string_buffer(16)
         query = getattr(self._cuda, "cuDeviceGetUuid_v2", None) or self._cuda.cuDeviceGetUuid
         return str(uuid.UUID(bytes=raw.raw)) if query(raw, device) == _SUCCESS else None

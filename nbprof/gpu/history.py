@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from nbprof.gpu import driver
-from nbprof.model.state import Origin
+from nbprof.model.origin import Origin
 
 
 @dataclass

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from nbprof.model.notes import Note
+from nbprof.model.origin import Origin
 
 DriverState: TypeAlias = Literal["not-loaded", "loaded", "initialised"]
 
@@ -27,20 +28,6 @@ THROTTLE_REASONS = {
 
 def throttle_words(mask: int) -> tuple[str, ...]:
     return tuple(words for bit, words in THROTTLE_REASONS.items() if mask & bit)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The code that changed something."""
-
-    cell: int | None
-    """The execution count of the running cell. None outside a notebook."""
-    source: str
-    """The line if it is known, else the cell."""
-    file: str | None = None
-    line: int | None = None
-    in_background: bool = False
-    """Whether it happened after the cell had finished, on a thread that was left running."""
 
 
 @dataclass(frozen=True)

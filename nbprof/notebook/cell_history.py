@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nbprof.gpu.history import HISTORY
-from nbprof.model.state import Origin
+from nbprof.model.origin import Origin
 
 _LONGEST_SOURCE = 4000
 

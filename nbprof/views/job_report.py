@@ -25,7 +25,9 @@ def build_job_report(job: JobSummary) -> Report:
     fullest = max(job.parts, key=lambda part: part.peak_bytes)
     compiles = compiles_table([each for part in job.parts for each in part.trace.compiles])
     is_whole = all(row.compute_ns is not None and row.status != "partial" for row in job.ranks)
-    clear = "No findings: no known fault repeats." if is_whole else "No findings in what was recorded."
+    clear = (
+        "No findings: no known fault repeats." if is_whole else "No findings in what was recorded."
+    )
     return Report(
         headline=_headline(job),
         warnings=tuple(note.text for note in job.notes if note.warning),

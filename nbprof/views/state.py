@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from nbprof.model.state import Device, GpuProcess, Origin, Snapshot
+from nbprof.model.origin import Origin
+from nbprof.model.state import Device, GpuProcess, Snapshot
 from nbprof.units import size
 from nbprof.views.kernel_names import elided
 from nbprof.views.layout import grid_lines, joined, wrapped

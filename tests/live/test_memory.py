@@ -97,3 +97,9 @@ def test_a_profile_keeps_no_tensor_of_a_failed_cell(fresh):
     assert "in fail(): local" in reply.text
     fresh.run("%gpumemory --release --cpu")
     assert fresh.value("alive() is None")
+
+
+def test_one_tensor_among_much_plain_data_is_found(fresh):
+    fresh.run("rows = [{'cells': [index]} for index in range(5000)]")
+    fresh.run("rows[3210]['cells'].append(torch.ones(256))")
+    assert holders(fresh)["rows"]["storages"][0]["path"] == "rows[3210]['cells'][1]"

@@ -16,7 +16,8 @@ import nbprof
 from nbprof.formats.archive import VERSION
 from nbprof.formats.packing import pack, unpack
 from nbprof.model.events import Kind
-from nbprof.model.state import Device, Origin, Snapshot
+from nbprof.model.origin import Origin
+from nbprof.model.state import Device, Snapshot
 from tests.support.files import contents, load_bytes, reloaded
 from tests.support.stored_schema import stored_schema
 

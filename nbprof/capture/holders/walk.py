@@ -9,6 +9,7 @@ import gc
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
@@ -17,6 +18,9 @@ from nbprof.capture.holders.roots import Root
 _SECONDS = 4
 _OBJECTS_A_TURN = 50_000
 """Roots take turns, so that one huge container cannot use up the time of all the others."""
+_BATCH = 512
+_DEEPEST_PLAIN_DATA = 4
+_MOST_PLAIN_DATA = 16 * _BATCH
 
 
 class Walk:
@@ -65,7 +69,7 @@ class Walk:
         while queue:
             parent, children = queue.popleft()
             # An untracked object, such as a number or a tuple of strings, can hold no tensor.
-            for child in filter(gc.is_tracked, children):
+            for child in self._promising(list(filter(gc.is_tracked, children))):
                 if (key := id(child)) in mine:
                     continue
                 mine.add(key)
@@ -80,6 +84,31 @@ class Walk:
                 if not (left := left - 1):
                     left = _OBJECTS_A_TURN
                     yield True
+
+    def _promising(self, children: list[object]) -> Iterable[object]:
+        """A large container mostly holds plain data, which C can rule out a batch at a time."""
+        if len(children) < _BATCH:
+            return children
+        batches = (children[first : first + _BATCH] for first in range(0, len(children), _BATCH))
+        return (child for batch in batches if not self._is_plain_data(batch) for child in batch)
+
+    def _is_plain_data(self, objects: list[object]) -> bool:
+        for _ in range(_DEEPEST_PLAIN_DATA):
+            kinds = list(map(type, objects))
+            expanders = {
+                key: self._expanders.get(key) or self._learn(kind)
+                for key, kind in dict(zip(map(id, kinds), kinds, strict=True)).items()
+            }
+            if len(objects) > _MOST_PLAIN_DATA or {*expanders.values()} - {
+                gc.get_referents,
+                _nothing,
+            }:
+                return False
+            opened = {key for key, expand in expanders.items() if expand is not _nothing}
+            holders = compress(objects, map(opened.__contains__, map(id, kinds)))
+            if not (objects := list(filter(gc.is_tracked, gc.get_referents(*holders)))):
+                return True
+        return False
 
     def _learn(self, kind: type) -> Callable[[Any], Iterable[object]]:
         """By id, because hashing a class can call its metaclass."""
