@@ -42,7 +42,8 @@ def test_garbage_collections_are_timed(kernel):
     kernel.run("import gc")
     reply = kernel.run("%%gpuprofile\nx @ x\ngc.collect();")
     assert [reply.cell, 3] in kernel.value(
-        "nbprof.last().events.query('name == \"Python GC\"')[['file', 'line']].values.tolist()"
+        "nbprof.last().events.query('name == \"Python GC\"')[['file', 'line']]"
+        ".dropna().values.tolist()"  # One can also come between two statements.
     )
 
 

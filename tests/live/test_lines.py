@@ -202,6 +202,7 @@ def test_annotations_keep_any_name(kernel):
         """
     )
     names = kernel.value("nbprof.last().events.query('kind == \"annotation\"').name.tolist()")
+    names = [name for name in names if name != "Python GC"]
     assert [name for name in names if "their" not in name] == [name, "again", "again", "again"]
     assert len(names) == 5
 
