@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import dataclass, field
 
@@ -46,7 +47,10 @@ class _ThisPythonManager(KernelManager):
 
 class Kernel:
     def __init__(self, cwd=None, **environment):
-        self.manager = _ThisPythonManager()
+        # Not TCP, where another test's client can reconnect to a port that has been reused.
+        self._sockets = tempfile.TemporaryDirectory()
+        local = {"transport": "ipc", "ip": os.path.join(self._sockets.name, "kernel")}
+        self.manager = _ThisPythonManager(**local if os.name == "posix" else {})
         env = {**os.environ, **environment}
         env.pop("PYTEST_CURRENT_TEST", None)  # It makes ipykernel ignore what C code prints.
         self.manager.start_kernel(cwd=cwd, env=env, stderr=subprocess.DEVNULL)
@@ -60,6 +64,7 @@ class Kernel:
     def __exit__(self, *exception):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
+        self._sockets.cleanup()
 
     def run(self, code, expect_error=False, interrupt_on=None, dedent=True, **settings):
         """Run a cell. With `interrupt_on`, interrupt it when it prints that text."""
