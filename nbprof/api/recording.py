@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, ParamSpec, TextIO, TypeVar, cast
 
+from nbprof import clock
 from nbprof.api.comparison import as_profile, compare
 from nbprof.api.files import check_destination, save_or_rescue
 from nbprof.api.holders import memory_at_failure
@@ -46,7 +47,7 @@ class Recording:
         self._options = options
         self._baseline = None if options.against is None else as_profile(options.against)
         self._terminal = terminal
-        self._start_ns = time.time_ns()
+        self._start_ns = clock.now_ns()
         self._refusal = "an interrupt came first"
         self._last_words = LastWords(self.finish)
         self._saves_by_rank = self._destination is not None and self._destination.is_dir()
@@ -108,8 +109,8 @@ class Recording:
     def _fill_with_wall_time(self, reason: str) -> None:
         from nbprof.model.trace import Trace
 
-        wall_ns = max(0, time.time_ns() - self._start_ns)
-        self.profile._trace = Trace.untraced(self._start_ns, wall_ns, reason)
+        wall_ns = clock.now_ns() - self._start_ns
+        self.profile._trace = Trace.untraced(time.time_ns() - wall_ns, wall_ns, reason)
 
     def _show(self, error: BaseException | None) -> None:
         try:

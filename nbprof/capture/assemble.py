@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nbprof.capture.clock_map import on_our_clock
 from nbprof.capture.line_log import build_line_log
 from nbprof.capture.span_recorder import SpanRecorder
 from nbprof.capture.window import Window
@@ -24,16 +25,23 @@ def assemble(
     end_ns: int,
     pauses: Sequence[tuple[int, int]],
     notes: Sequence[Note],
+    unix_offset_ns: int,
 ) -> Trace:
-    """All arguments are in Unix time. The recording lasts until the GPU has finished too."""
+    """Build the trace, which lasts until the GPU has finished too.
+
+    The given times and the result's origin are on nbprof's clock. Adding `unix_offset_ns` to
+    them gives Unix time.
+    """
     session, tracker = window.session, window.tracker
     exported = session.read() if session else None
-    recorded = exported or Trace.untraced(0, 0, None)
-    events = recorded.events.shifted(recorded.origin_ns)
+    recorded = Trace.untraced(0, 0, None)
+    if session and exported:
+        recorded = on_our_clock(exported, session.clock_marks, unix_offset_ns)
+    events = recorded.events
     saw_the_runtime = bool((events.kind == Kind.RUNTIME).any())
     if session:
-        is_our_stop = ~events.on_device & (events.start_ns >= session.stop_ns)
-        events = events.take(~is_our_stop)
+        is_ours = (events.end_ns < session.start_ns) | (events.start_ns >= session.stop_ns)
+        events = events.take(events.on_device | ~is_ours)
     is_work = events.on_device | (events.kind == Kind.OPERATOR)
     end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, end_ns)))
 
@@ -79,7 +87,7 @@ def assemble(
 def with_markers(
     trace: Trace, window: Window, compiles: Sequence[Compile], signposts: Sequence[Signpost]
 ) -> Trace:
-    """Add what was noted in Unix time."""
+    """Add what was noted on nbprof's clock."""
 
     def since_start(time_ns: int) -> int:
         return min(max(0, time_ns - trace.origin_ns), trace.wall_ns)
@@ -96,7 +104,7 @@ def with_markers(
 def _allocations(recorded: Trace, start_ns: int, end_ns: int) -> Allocations | None:
     if recorded.allocations is None:
         return None
-    time_ns = (recorded.allocations.time_ns + recorded.origin_ns).clip(start_ns, end_ns)
+    time_ns = recorded.allocations.time_ns.clip(start_ns, end_ns)
     return replace(recorded.allocations, time_ns=time_ns - start_ns)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sized
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from nbprof.capture.budget import Budget
+from nbprof.capture.clock_marks import ClockMarks
 from nbprof.capture.span_recorder import SpanRecorder
 from nbprof.model.markers import Compile
 from nbprof.model.notes import Note
@@ -28,7 +29,7 @@ class Obstacle(NamedTuple):
 
 
 class Session(ABC):
-    """One run of a framework's profiler. Times are Unix nanoseconds."""
+    """One run of a framework's profiler. Times are on nbprof's clock."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -36,6 +37,7 @@ class Session(ABC):
         self.start_ns = 0
         self.stop_ns = 0
         """Host events after this are nbprof's own."""
+        self.clock_marks: ClockMarks | None = None
         self.notes: list[Note] = []
         self.compiles: list[Compile] = []
 
@@ -53,7 +55,10 @@ class Session(ABC):
 
     @abstractmethod
     def read(self) -> Trace | None:
-        """What was traced, once, or None if the stop failed. Threads have their native ids."""
+        """What was traced, once, or None if the stop failed.
+
+        It is on the framework's clock, and its threads have their native ids.
+        """
 
     def warn(self, text: str) -> None:
         self.notes.append(Note(text, warning=True))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import time
 from typing import TYPE_CHECKING, Any
 
+from nbprof import clock
 from nbprof.capture.process_state import with_frameworks
 from nbprof.capture.pytorch.allocator import read_allocator
 from nbprof.errors import MonitorError
@@ -26,7 +26,7 @@ class DeviceWatch:
     """Starting never waits for NVML, and with no NVIDIA driver no worker is started."""
 
     def __init__(self) -> None:
-        self._start_ns = time.time_ns()
+        self._start_ns = clock.now_ns()
         self._facts_before, self._allocator_before = DriverFacts.now(), read_allocator()
         self._sampled: dict[str, Any] = dict.fromkeys(("before", "after", "samples", "problem"))
         self._is_sampling = driver.is_installed() or driver.nvml_is_installed()

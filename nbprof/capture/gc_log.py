@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import gc
 import threading
-from time import time_ns
 from typing import Any
 
+from nbprof import clock
 from nbprof.capture.span_recorder import SpanRecorder
 from nbprof.model.markers import GC_SPAN
 
@@ -20,7 +20,7 @@ class GcLog:
         self._began_ns = 0
 
     def start(self) -> None:
-        self._began_ns = time_ns()
+        self._began_ns = clock.now_ns()
         gc.callbacks.append(self.on_collection)
 
     def stop(self) -> None:
@@ -28,7 +28,7 @@ class GcLog:
             gc.callbacks.remove(self.on_collection)
 
     def on_collection(self, phase: str, _info: Any) -> None:
-        now_ns = time_ns()
+        now_ns = clock.now_ns()
         if phase == "start":
             self._began_ns = now_ns
         elif now_ns - self._began_ns >= _SHORTEST_NS:

@@ -86,7 +86,7 @@ class LineRecorder:
 
         entries = np.array(self.log, np.int64).reshape(-1, 2)
         del self.log[:-2]  # The last run is still open.
-        times_ns = np.maximum.accumulate(entries[:, 0])  # The system clock can step back.
+        times_ns = np.maximum.accumulate(entries[:, 0])  # A signal handler can log out of turn.
         start_ns, end_ns = times_ns[:-1], times_ns[1:]
         stack, is_hit = entries[:-1, 1] >> 1, (entries[:-1, 1] & 1).astype(bool)
 

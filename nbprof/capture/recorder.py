@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import dataclasses
 import os
 import threading
 import time
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from nbprof import clock
 from nbprof.capture.device_watch import DeviceWatch
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.capture.pytorch.compiles import CompileLog
@@ -39,6 +41,7 @@ class Recorder:
         self.signposts = SignpostLog()
         self._compiles = CompileLog(self.signposts, self.window.tracker.annotations)
         self.start_ns = 0
+        self._unix_offset_ns = time.time_ns() - clock.now_ns()
         self.pauses: list[tuple[int, int]] = []
         self._thread = threading.current_thread()
         self._process = os.getpid()
@@ -74,16 +77,16 @@ class Recorder:
 
     def pause(self) -> None:
         if self._paused_at_ns is None:
-            self._paused_at_ns = time.time_ns()
+            self._paused_at_ns = clock.now_ns()
 
     def resume(self) -> None:
         if self._paused_at_ns is not None:
-            self.pauses.append((self._paused_at_ns, time.time_ns()))
+            self.pauses.append((self._paused_at_ns, clock.now_ns()))
             self._paused_at_ns = None
 
     def step(self) -> None:
         if self.window.is_tracing:
-            self.window.steps.marks_ns.append(time.time_ns())
+            self.window.steps.marks_ns.append(clock.now_ns())
         self.window.steps.mark()
         self.window.tracker.boundary(at_once=True)
 
@@ -92,12 +95,12 @@ class Recorder:
         tracker.boundary()
         # While tracing, the budget bounds them.
         if self.window.is_tracing or len(tracker.annotations) < _MOST_UNTRACED_ANNOTATIONS:
-            tracker.annotations.open(key, threading.get_native_id(), name, time.time_ns())
+            tracker.annotations.open(key, threading.get_native_id(), name, clock.now_ns())
         else:
             self._dropped_annotations += 1
 
     def close_annotation(self, key: object) -> None:
-        self.window.tracker.annotations.close(key, time.time_ns())
+        self.window.tracker.annotations.close(key, clock.now_ns())
 
     def check_can_stop(self) -> None:
         if not self.is_on_this_thread and self._thread.is_alive():
@@ -109,7 +112,7 @@ class Recorder:
     def stop(self, at_last_line: bool = False) -> Trace:
         """`at_last_line` leaves out what followed the user's code, such as printing a traceback."""
         self.check_can_stop()
-        end_ns = time.time_ns()
+        end_ns = clock.now_ns()
         with interrupts_held():
             self.resume()
             self.release()
@@ -118,12 +121,15 @@ class Recorder:
 
             from nbprof.capture.assemble import assemble, with_markers
 
-            trace = assemble(self.window, self.start_ns, end_ns, self.pauses, self._notes())
+            trace = assemble(
+                self.window, self.start_ns, end_ns, self.pauses, self._notes(), self._unix_offset_ns
+            )
             trace = with_markers(
                 trace, self.window, self._compiles.compiles, self.signposts.signposts
             )
             trace = self.window.ranks.added_to(trace)
-            return self._devices.added_to(trace) if self._devices else trace
+            trace = self._devices.added_to(trace) if self._devices else trace
+            return dataclasses.replace(trace, origin_ns=trace.origin_ns + self._unix_offset_ns)
 
     def release(self) -> None:
         global _active

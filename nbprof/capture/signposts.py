@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 import math
 import re
-import time
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
+from nbprof import clock
 from nbprof.model.markers import Signpost
 
 logger = logging.getLogger("nbprof.signpost")
@@ -31,7 +31,7 @@ def without_folders(text: str) -> str:
 
 
 class SignpostLog:
-    """Times are Unix nanoseconds."""
+    """Times are on nbprof's clock."""
 
     def __init__(self) -> None:
         self.signposts: list[Signpost] = []
@@ -43,7 +43,7 @@ class SignpostLog:
             return
         copy = _copied({} if parameters is None else parameters, _DEEPEST)
         copy = copy if isinstance(copy, dict) else {"value": copy}
-        self.signposts.append(Signpost(time.time_ns(), str(category), str(name), copy))
+        self.signposts.append(Signpost(clock.now_ns(), str(category), str(name), copy))
 
 
 def _copied(value: object, depth: int) -> Any:

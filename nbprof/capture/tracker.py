@@ -6,9 +6,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from time import time_ns
 from types import CodeType, FrameType
 
+from nbprof import clock
 from nbprof.capture import user_code
 from nbprof.capture.hooks.listener import Hook, Watch
 from nbprof.capture.hooks.monitoring import MonitoringHook, monitoring
@@ -69,14 +69,14 @@ class Tracker:
         self._note_missing_hook()
         for frame in running:
             self.main.enter(frame.f_code)
-        self.start_ns = time_ns()
+        self.start_ns = clock.now_ns()
         if self.logs_lines and caller is not None and running:
             self.main.line(running[-1].f_code, running[-1].f_lineno, self.start_ns)
 
     def stop(self, is_final: bool) -> None:
         """Unhook and close the logs. Only the first call counts."""
         hook, self.hook = self.hook, None
-        now_ns = time_ns()
+        now_ns = clock.now_ns()
         lost_hook = hook is not None and not hook.is_installed()
         if hook:
             hook.remove()
@@ -101,12 +101,12 @@ class Tracker:
     @contextmanager
     def off_the_clock(self) -> Iterator[None]:
         """Charge nbprof's own slow work to no line."""
-        self.main.pause(time_ns())
+        self.main.pause(clock.now_ns())
         try:
             yield
         finally:
             if not self._is_stopped:
-                self.main.resume(time_ns())
+                self.main.resume(clock.now_ns())
 
     def clear(self) -> None:
         for recorder in self.recorders:
@@ -116,7 +116,7 @@ class Tracker:
 
     def boundary(self, at_once: bool = False) -> None:
         self.boundaries += 1
-        if at_once or time_ns() >= self.checkpoint_due_ns:
+        if at_once or clock.now_ns() >= self.checkpoint_due_ns:
             self._look_at_driver()
             self._checkpoint()
 
@@ -141,23 +141,23 @@ class Tracker:
         if self.logs_lines and (recorder := self.this_thread()):
             recorder.enter(code)
             if resumed_line is not None:
-                recorder.line(code, resumed_line, time_ns(), is_hit=False)
+                recorder.line(code, resumed_line, clock.now_ns(), is_hit=False)
 
     def line(self, code: CodeType, line: int) -> None:
-        now_ns = time_ns()
+        now_ns = clock.now_ns()
         self.boundaries += 1
         if now_ns >= self.checkpoint_due_ns or self.main.is_on_a_new_line:
             self._look_at_driver()
             self.main.is_on_a_new_line = False
             self._checkpoint()
             self._fold_if_long()
-            now_ns = time_ns()
+            now_ns = clock.now_ns()
         if self.logs_lines and (recorder := self._thread.recorder or self._add_thread()):
             recorder.line(code, line, now_ns)
 
     def leave(self, code: CodeType) -> None:
         if self.logs_lines and (recorder := self._thread.recorder):
-            now_ns = self.left_user_code_ns = time_ns()
+            now_ns = self.left_user_code_ns = clock.now_ns()
             if now_ns >= self.checkpoint_due_ns or self.main.is_on_a_new_line:
                 self._look_at_driver()
             recorder.leave(code, now_ns)
@@ -182,7 +182,7 @@ class Tracker:
     def _fold_if_long(self) -> None:
         recorder = self._thread.recorder
         if recorder and len(recorder.log) >= _FOLD_AT_LENGTH:
-            recorder.pause(time_ns())
+            recorder.pause(clock.now_ns())
             recorder.fold(self.traced_from_ns)
 
     def _possible_hooks(self) -> list[Hook]:

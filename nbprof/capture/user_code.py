@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import linecache
 import os
+import re
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
-_GENERATED_FOLDERS = ("torchinductor_",)
+_GENERATED = re.compile(r"/torchinductor_[^/]*/|/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
+"""Inductor's code: in its default cache folder, or in any other under the hash of its text."""
 _NOT_THE_USERS = tuple(
     os.path.join(folder, "")
     for folder in (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
@@ -43,12 +45,12 @@ def current_shell() -> Any:
 
 
 def is_user_file(filename: str) -> bool:
-    if filename == "<stdin>" or _cell_number(filename) is not None:
+    if filename == "<stdin>" or _is_cell(filename):
         return True
     if filename.startswith(("<", *_NOT_THE_USERS)):
         return False
-    folders = filename.replace("\\", "/").split("/")[:-1]
-    if any(f in _LIBRARY_FOLDERS or f.startswith(_GENERATED_FOLDERS) for f in folders):
+    path = filename.replace("\\", "/")
+    if _GENERATED.search(path) or any(f in _LIBRARY_FOLDERS for f in path.split("/")[:-1]):
         return False
     # A framework built from source lives outside site-packages.
     paths = filter(None, (getattr(sys.modules.get(n), "__file__", None) for n in ("torch", "jax")))
@@ -56,20 +58,35 @@ def is_user_file(filename: str) -> bool:
 
 
 def describe(filename: str) -> UserFile:
-    number = _cell_number(filename)
-    if number is None:
+    is_cell = _is_cell(filename)
+    if not is_cell:
         linecache.checkcache(filename)
     ran = tuple(line.rstrip("\r\n") for line in linecache.getlines(filename))
-    if number is None:
+    if not is_cell:
         return UserFile(_short_path(filename), ran)
+    number = _cell_numbers().get(filename)
+    if number is None:
+        number = _number_in_history(ran)
     typed = _typed_text(number, ran)
     return UserFile(f"In[{number}]", typed, is_cell=True, editor_lines=_align(ran, typed))
 
 
-def _cell_number(filename: str) -> int | None:
-    compiler = getattr(current_shell(), "compile", None)
-    number: int | None = getattr(compiler, "_filename_map", {}).get(filename)
-    return number
+def _is_cell(filename: str) -> bool:
+    # IPython 7 does not number the files that it compiles, but lists them in the line cache.
+    return filename in _cell_numbers() or filename in getattr(linecache, "_ipython_cache", ())
+
+
+def _cell_numbers() -> dict[str, int]:
+    """The execution count of each cell's file. Empty before IPython 8."""
+    return getattr(getattr(current_shell(), "compile", None), "_filename_map", {})
+
+
+def _number_in_history(ran: tuple[str, ...]) -> int:
+    """The newest cell that ran this code, or else the newest whose magic was handed it."""
+    history, code = current_shell().history_manager, "\n".join(ran).rstrip("\n")
+    whole = [n for n, parsed in enumerate(history.input_hist_parsed) if parsed == code]
+    within = [n for n, raw in enumerate(history.input_hist_raw) if code.strip() in raw]
+    return max(whole or within, default=len(history.input_hist_raw) - 1)
 
 
 def _typed_text(number: int, ran: tuple[str, ...]) -> tuple[str, ...]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 from enum import Enum, auto
 from types import FrameType
 from typing import Any
 
+from nbprof import clock
 from nbprof.capture.backend import Backend, Obstacle, Session
 from nbprof.capture.budget import Budget
 from nbprof.capture.doorbell import Doorbell
@@ -142,15 +142,17 @@ class Window:
         if self._phase is _Phase.WAITING:
             pause_ns = self._begin_if_ready()
         elif self._phase is _Phase.TRACING:
+            if self.session and self.session.clock_marks:
+                self.session.clock_marks.add_if_due()
             reason = self._reason_to_end()
             if reason and self._backend.can_switch_now():
                 self._end(reason)
-        self.tracker.checkpoint_due_ns = time.time_ns() + pause_ns
+        self.tracker.checkpoint_due_ns = clock.now_ns() + pause_ns
 
     def _check_from_another_thread(self) -> None:
         """The owner may be waiting for this thread, and so pass no boundary of its own."""
         if self._phase is _Phase.TRACING and self.options.threads:
-            self.tracker.checkpoint_due_ns = time.time_ns() + self._budget_check_ns
+            self.tracker.checkpoint_due_ns = clock.now_ns() + self._budget_check_ns
             if self._reason_to_end():
                 self._doorbell.ring()
 
@@ -245,7 +247,7 @@ class Window:
         return {
             **self._watches.by_function(),
             **self.ranks.by_function(),
-            jax_private.BACKEND_INIT: Watch(leave=self._after_jax_starts),
+            **dict.fromkeys(jax_private.BACKEND_USERS, Watch(leave=self._after_jax_starts)),
             jax_private.START_TRACE: Watch(enter=self._before_jax_traces),
         }
 

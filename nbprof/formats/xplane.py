@@ -55,7 +55,7 @@ def read_xspace(xspace: bytes) -> Trace:
                 thread = _add_events(builder, iter(line.events), len(rows)) or str(len(rows))
                 rows.append(Row(plane.name, line.name, (plane.name, thread)))
         dropped = any(
-            "dropped" in name and str(value) != "0" for p in planes for name, value in p.stats
+            "dropped" in (name or "") and str(value) != "0" for p in planes for name, value in p.stats
         )
     names, events = [plane.name for plane in planes], builder.take_events()
     if not any("/host:" in name or "/device:" in name for name in names):

@@ -18,4 +18,4 @@ SAMPLED_FIELDS = (
     "temperature_c",
     "throttle_mask",
 )
-"""A sample is a list: Unix nanoseconds, the device's position in the reading, then these."""
+"""A sample is a list: nbprof's clock, the device's position in the reading, then these."""

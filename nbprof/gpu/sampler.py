@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from typing import Any
 
+from nbprof import clock
 from nbprof.gpu import nvml
 from nbprof.gpu.protocol import SAMPLED_FIELDS
 
@@ -66,4 +66,4 @@ def thinned(rounds: list[list[list[Any]]]) -> list[list[list[Any]]]:
 
 def _sample_of(position: int, device: nvml.Device) -> list[Any]:
     reading = device.read(SAMPLED_FIELDS)
-    return [time.time_ns(), position, *(reading[field] for field in SAMPLED_FIELDS)]
+    return [clock.now_ns(), position, *(reading[field] for field in SAMPLED_FIELDS)]

@@ -19,6 +19,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any, TextIO
 
+from nbprof import clock
 from nbprof.gpu import nvml, protocol
 from nbprof.gpu.sampler import Sampler
 
@@ -76,7 +77,7 @@ class Worker:
 
     def _read(self) -> dict[str, Any]:
         self._start()
-        time_ns = time.time_ns()
+        time_ns = clock.now_ns()
         devices = [device.read() for device in nvml.find_devices()]
         return {**nvml.versions(), "time_ns": time_ns, "devices": devices}
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import sys
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -18,11 +17,13 @@ from IPython.core.magic import (
     no_var_expand,
 )
 
+from nbprof import clock
 from nbprof.capture.interrupts import interrupts_held
 from nbprof.errors import warn
 from nbprof.notebook import arguments
 from nbprof.notebook.reruns import Reruns
 from nbprof.notebook.statements import Statements
+from nbprof.notebook.transformer import BODY_FOLLOWS
 from nbprof.options import Options
 
 if TYPE_CHECKING:  # The recorder loads with the first profile, which keeps %load_ext quick.
@@ -49,7 +50,7 @@ class ProfilingMagics(Magics):
     @cell_magic("gpuprofile")  # type: ignore[arg-type]
     @no_var_expand
     @_with_options_help
-    def gpuprofile_cell(self, line: str, cell: str | None) -> Any:
+    def gpuprofile_cell(self, line: str, cell: str) -> Any:
         """%%gpuprofile [VAR] [options]
 
         Profile the cell, show the report, and store the Profile in VAR.
@@ -58,7 +59,7 @@ class ProfilingMagics(Magics):
         with arguments.usage_errors():
             variable, options = arguments.parse_cell_line(line)
             options = arguments.with_baseline(options, self.shell.user_ns)
-        if cell is None:  # From the transformer: the body follows in the running cell.
+        if cell == BODY_FOLLOWS:
             return self._record_rest_of_cell(options, variable)
         source = "\n" + self.shell.transform_cell(cell)  # The magic is line 1.
         running = self.shell.displayhook.exec_result
@@ -169,5 +170,5 @@ class ProfilingMagics(Magics):
         recorder = active_recorder()
         if recorder is None:
             return "No trace is running."
-        seconds = (time.time_ns() - recorder.start_ns) / 1e9
+        seconds = (clock.now_ns() - recorder.start_ns) / 1e9
         return f"A recording has been running for {seconds:.1f} s. {recorder.window.status}"

@@ -10,6 +10,9 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+BODY_FOLLOWS = "# The body follows."
+"""Given to the magic in place of its body. It is not empty, because Colab replaces an empty one."""
+
 _MAGIC = re.compile(r"%%gpuprofile(?:\s+(.*))?")
 
 
@@ -26,7 +29,8 @@ class CellTransformer:
         body_start = next((i for i in range(1, len(lines)) if lines[i].strip()), None)
         if magic is None or body_start is None:
             return lines
-        start = f"get_ipython().run_cell_magic('gpuprofile', {magic[1] or ''!r}, None)\n"
+        arguments = ("gpuprofile", magic[1] or "", BODY_FOLLOWS)
+        start = f"get_ipython().run_cell_magic{arguments!r}\n"
         # The body may itself be indented, or begin with another cell magic.
         body = self._transform_cell("".join(lines[body_start:]))
         return [start, *lines[1:body_start], *body.splitlines(keepends=True)]

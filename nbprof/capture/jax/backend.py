@@ -30,7 +30,7 @@ class JaxBackend:
         )
 
     def can_switch_now(self) -> bool:
-        return True
+        return not private.is_finding_a_backend()
 
     def new_session(self, options: Options, spans: SpanRecorder) -> Session:
         return JaxSession(sys.modules["jax"], options, spans)

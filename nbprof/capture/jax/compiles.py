@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 import threading
-import time
 from contextlib import suppress
 from typing import Any
 
+from nbprof import clock
 from nbprof.capture import user_code
 from nbprof.capture.jax import private
 from nbprof.capture.span_recorder import SpanRecorder
@@ -20,7 +20,7 @@ _SAME_COMPILE_NS = 50_000_000
 
 
 class CompileListener:
-    """Tracing, lowering and XLA's work count as one compile. Times are Unix nanoseconds."""
+    """Tracing, lowering and XLA's work count as one compile. Times are on nbprof's clock."""
 
     def __init__(self, compiles: list[Compile], spans: SpanRecorder) -> None:
         self.stage_count = 0
@@ -36,7 +36,7 @@ class CompileListener:
 
     def _add_stage(self, event: str, seconds: float, name: str) -> None:
         self.stage_count += 1
-        thread, end_ns = threading.get_native_id(), time.time_ns()
+        thread, end_ns = threading.get_native_id(), clock.now_ns()
         start_ns = end_ns - int(seconds * 1e9)
         name = name.removeprefix("jit(").removesuffix(")")
         earlier_name, began_ns, paused_ns = self._stages_ns.pop(thread, ("", 0, 0))

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from contextlib import suppress
-from types import FrameType
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from traceback import walk_stack
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 # Library functions whose calls are watched, as (end of path, name).
-BACKEND_INIT = "/jax/_src/xla_bridge.py", "backends"  # Without it: tracing starts at the next line.
+_BRIDGE = "/jax/_src/xla_bridge.py"
+# Whichever of these returns first has started the back ends. Without them: tracing starts at the
+# next line.
+BACKEND_USERS = (_BRIDGE, "devices"), (_BRIDGE, "local_devices"), (_BRIDGE, "process_index")
 START_TRACE = "/jax/_src/profiler.py", "start_trace"  # Without it: JAX refuses the user's trace.
+
+_JIT_CALLS = ("_python_pjit_helper", "cache_miss")
+"""Functions whose locals describe a jitted call. JAX 0.7 has both, and only the inner one does."""
 
 
 class JitCall(NamedTuple):
@@ -23,6 +30,30 @@ def backends_are_started() -> bool:
     """Without it, JAX is traced only under --force."""
     bridge = sys.modules.get("jax._src.xla_bridge")
     return bool(getattr(bridge, "_backends", None))  # Its public twin takes a lock.
+
+
+def is_finding_a_backend() -> bool:
+    """Whether this thread is inside `get_backend`, which starting a trace calls too.
+
+    From JAX 0.11, its cache raises if it is entered twice.
+    """
+    return any(frame.f_code.co_name == "get_backend" for frame in _jax_frames())
+
+
+@contextmanager
+def tensorflow_kept_out(jax: Any) -> Iterator[None]:
+    """Keep the start and stop of a trace from importing TensorFlow, as older releases do.
+
+    They set a flag in one of its modules, and print an error if it is not installed.
+    """
+    is_needed = jax.__version_info__ < (0, 10) and "tensorflow" not in sys.modules
+    names = ("tensorflow", "tensorflow.python.profiler.trace") if is_needed else ()
+    sys.modules.update({name: ModuleType(name) for name in names})
+    try:
+        yield
+    finally:
+        for name in names:
+            del sys.modules[name]
 
 
 def profiler_is_on() -> bool:
@@ -46,9 +77,7 @@ def remove_listener(jax: Any, listener: Callable[..., None]) -> None:
 
 def jit_call_in_progress() -> JitCall | None:
     """The call that is compiling on this thread. Without it, no compile counts as a recompile."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_name != "cache_miss":
-        frame = frame.f_back
+    frame = next((each for each in _jax_frames() if each.f_code.co_name in _JIT_CALLS), None)
     with suppress(AttributeError, KeyError):
         if frame is not None:
             function, parameters = frame.f_locals["fun"], frame.f_locals["p"].params
@@ -66,6 +95,13 @@ def _has_run_before(function: Any) -> bool:
         for value in tuple(scope.values())
         if type(value).__name__ == "PjitFunction"
     )
+
+
+def _jax_frames() -> Iterator[FrameType]:
+    """This thread's frames that are JAX's own, from the innermost."""
+    for frame, _ in walk_stack(sys._getframe(1)):
+        if str(frame.f_globals.get("__name__")).startswith("jax._src."):
+            yield frame
 
 
 def _profiler_state() -> Any:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Sized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nbprof import clock
 from nbprof.capture.backend import Session
-from nbprof.capture.budget import Budget, ResidentEvents
+from nbprof.capture.budget import Budget, xla_budget
+from nbprof.capture.clock_marks import ClockMarks
 from nbprof.capture.interrupts import wait_in_background
 from nbprof.capture.jax import private
 from nbprof.capture.jax.compiles import CompileListener
@@ -51,22 +52,27 @@ class JaxSession(Session):
         settings.enable_hlo_proto = False
         wait_in_background(lambda: wait_for_work(jax), interrupts, patience=0)
         self._folder = tempfile.TemporaryDirectory(prefix="nbprof-", ignore_cleanup_errors=True)
-        jax.profiler.start_trace(self._folder.name, profiler_options=settings)
+        with private.tensorflow_kept_out(jax):
+            jax.profiler.start_trace(self._folder.name, profiler_options=settings)
         jax.monitoring.register_event_duration_secs_listener(self._listener)
         self._mark_this_thread()
-        self.start_ns = time.time_ns()
+        self.clock_marks = ClockMarks(jax.profiler.TraceAnnotation)
+        self.clock_marks.add()
+        self.start_ns = clock.now_ns()
         self._explain()
-        events = ResidentEvents(lambda: self._listener.stage_count)
-        return Budget(self.options, self.on_gpu, events.at_most, events.BYTES_EACH)
+        return xla_budget(self.options, self.on_gpu, lambda: self._listener.stage_count)
 
     def stop(self, interrupts: Sized) -> None:
         private.remove_listener(self._jax, self._listener)
         if not wait_in_background(lambda: wait_for_work(self._jax), interrupts, patience=1):
             self.warn("JAX was still working when tracing stopped, so its last work is missing.")
-        self.stop_ns = time.time_ns()
+        self.stop_ns = clock.now_ns()
+        if self.clock_marks:
+            self.clock_marks.add()
         with self._folder as folder:
             try:
-                self._jax.profiler.stop_trace()
+                with private.tensorflow_kept_out(self._jax):
+                    self._jax.profiler.stop_trace()
             except Exception as error:
                 private.forget_profiler()
                 raise RecordingError(f"JAX could not stop its trace ({error})") from None

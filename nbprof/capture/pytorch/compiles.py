@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from nbprof import clock
 from nbprof.capture.pytorch import private
 from nbprof.capture.signposts import SignpostLog, log_signpost, without_folders
 from nbprof.capture.span_recorder import SpanRecorder
@@ -18,7 +19,7 @@ from nbprof.model.markers import COMPILE_SPAN_PREFIX, MOST_COMPILES, Compile
 
 
 class CompileLog:
-    """Times are Unix nanoseconds."""
+    """Times are on nbprof's clock."""
 
     def __init__(self, signposts: SignpostLog, spans: SpanRecorder) -> None:
         self.compiles: list[Compile] = []
@@ -60,7 +61,8 @@ class CompileLog:
             self._add(metrics)
 
     def _add(self, metrics: dict[str, Any]) -> None:
-        start_ns, end_ns = int(metrics["start_time"] * 1e9), time.time_ns()
+        end_ns = clock.now_ns()
+        start_ns = end_ns - max(0, int((time.time() - metrics["start_time"]) * 1e9))
         compile_id = str(metrics.get("compile_id") or metrics.get("frame_key"))
         function = metrics.get("co_name")
         if function:
@@ -75,7 +77,7 @@ class CompileLog:
             Compile(
                 function=function,
                 start_ns=start_ns,
-                duration_ns=max(0, end_ns - start_ns),
+                duration_ns=end_ns - start_ns,
                 recompile=bool(metrics.get("co_name")) and attempt != "0",
                 reason=_first_line(reason) if reason else breaks[0] if breaks else None,
                 graph_breaks=breaks,

@@ -67,6 +67,11 @@ def operator_counter(torch: Any) -> Callable[[], int] | None:
     return lambda: blocks.value * _OPERATORS_PER_BLOCK
 
 
+def quick_span(torch: Any) -> Callable[[str], AbstractContextManager[Any]] | None:
+    """Makes spans that last under a microsecond. Without it, lines rely on the system clock."""
+    return getattr(torch._C._profiler, "_RecordFunctionFast", None)
+
+
 def experimental_config(torch: Any, **wanted: bool) -> tuple[Any, set[str]]:
     """A config with those of the wanted settings that this release has, and the rest's names."""
     make = torch._C._profiler._ExperimentalConfig

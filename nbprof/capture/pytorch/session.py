@@ -6,14 +6,15 @@ import dataclasses
 import os
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Sized
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, ClassVar
 
+from nbprof import clock
 from nbprof.capture.backend import Session
 from nbprof.capture.budget import Budget, kineto_budget
+from nbprof.capture.clock_marks import ClockMarks
 from nbprof.capture.pytorch import private
 from nbprof.capture.pytorch.device_wait import devices_in_use, wait_for_devices
 from nbprof.capture.pytorch.kineto_log import kineto_log_captured
@@ -75,12 +76,15 @@ class TorchSession(Session):
         self._profiler = profiler
         self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
         budget = kineto_budget(self.options, self.on_gpu, private.operator_counter(torch))
-        self.start_ns = time.time_ns()
+        if span := private.quick_span(torch):
+            self.clock_marks = ClockMarks(span)
+            self.clock_marks.add()
+        self.start_ns = clock.now_ns()
         return budget
 
     def stop(self, interrupts: Sized) -> None:
         torch, profiler = self.torch, self._profiler
-        self.stop_ns = time.time_ns()
+        self.stop_ns = clock.now_ns()
         self._unguard()
         self._profiler = None
         if not (self._all_threads or private.this_thread_is_profiled(torch)):
@@ -88,6 +92,8 @@ class TorchSession(Session):
             raise RecordingError("other code had already stopped PyTorch's profiler")
         try:
             self._wait(interrupts)
+            if self.clock_marks:
+                self.clock_marks.add()
             self._tf32_allowed = private.tf32_is_allowed(torch) if self.on_gpu else None
         finally:
             with kineto_log_captured(self._cupti_errors):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from time import time_ns
 from types import FrameType
 from typing import Any
 
+from nbprof import clock
 from nbprof.capture.hooks.listener import Watch
 from nbprof.capture.pytorch import private
 from nbprof.capture.pytorch.module_names import ModuleNames
@@ -46,10 +46,10 @@ class Watches:
         tracker.boundary()
         if tracker.traced_from_ns is not None and (recorder := tracker.this_thread()):
             name = self._module_names.of(frame)
-            tracker.modules.open(id(frame), recorder.thread_id, name, time_ns())
+            tracker.modules.open(id(frame), recorder.thread_id, name, clock.now_ns())
 
     def _leave_module(self, frame: FrameType) -> None:
-        self._tracker.modules.close(id(frame), time_ns())
+        self._tracker.modules.close(id(frame), clock.now_ns())
 
     def _enter_optimizer(self, _frame: FrameType) -> None:
         if self._tracker.this_thread():

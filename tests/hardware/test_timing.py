@@ -1,0 +1,81 @@
+"""GPU times and clocks, against CUDA events."""
+
+import pytest
+
+pytestmark = pytest.mark.also_on("simulator")
+
+SETUP = """
+import torch
+x = torch.ones(1024, device="cuda").sin()
+side = torch.cuda.Stream()
+start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+torch.cuda._sleep(1); start.record(); end.record(); torch.cuda.synchronize()
+"""
+# Keeps the current stream busy for about this many milliseconds.
+REAL_SPIN = "def spin(ms): torch.cuda._sleep(ms * 2 * 10**6)"
+SIMULATED_SPIN = (
+    "import simgpu\ndef spin(ms): simgpu.set_kernel_us(ms * 1000); torch.cuda._sleep(1)"
+)
+
+
+@pytest.fixture
+def kernel(machine):
+    return machine.kernel(SETUP + (REAL_SPIN if machine.is_real else SIMULATED_SPIN))
+
+
+def event_ns(kernel):
+    return kernel.value("start.elapsed_time(end)") * 1e6
+
+
+def test_a_lines_gpu_time(machine, kernel):
+    run = machine.profile(
+        kernel,
+        """
+        spin(100)  # Keeps the GPU busy until the rest is queued.
+        start.record()
+        for _ in range(4): spin(25)
+        end.record()
+        """,
+    )
+    run.check_whole()
+    ratio = run.line("range(4)")["gpu_ns"] / event_ns(kernel)
+    machine.measurements.append(f"a line's GPU time is {ratio:.4f}x that between CUDA events")
+    assert ratio == pytest.approx(1, rel=0.01)
+
+
+def test_two_streams_overlap(machine, kernel):
+    run = machine.profile(
+        kernel,
+        """
+        start.record()
+        spin(400)
+        with torch.cuda.stream(side):
+            spin(200)
+        torch.cuda.current_stream().wait_stream(side)
+        end.record()
+        """,
+    )
+    run.check_whole()
+    (device,) = run.figures["devices"]
+    assert device["stream_count"] == 2
+    assert device["busy_ns"] == pytest.approx(event_ns(kernel), rel=0.05)
+    assert device["kernel_ns"] == pytest.approx(1.5 * device["busy_ns"], rel=0.05)
+
+
+def test_twenty_profiles_in_one_process(machine, kernel):
+    work = "for _ in range(50):\n    x.sin()\n    x.cos().sum().item()"
+    delays_ns = []
+    for number in range(20):
+        kernel.run("time.sleep(0.3)")  # CUPTI has lost records after idle gaps.
+        run = machine.profile(kernel, work, name=f"profile-{number}")
+        run.check_whole()
+        assert (len(run.work("sin_kernel")), run.sources_of("sin_kernel")) == (50, {"x.sin()"})
+        launched_ns = {
+            e["correlation"]: e["start_ns"] for e in run.events if e["kind"] == "runtime"
+        }
+        delays_ns.append(min(e["start_ns"] - launched_ns[e["correlation"]] for e in run.work()))
+    machine.measurements.append(
+        f"the quickest kernel of each profile began {min(delays_ns) / 1e3:.1f} to "
+        f"{max(delays_ns) / 1e3:.1f} µs after its launch"
+    )
+    assert all(-20_000 <= delay_ns <= 50_000 for delay_ns in delays_ns), delays_ns
