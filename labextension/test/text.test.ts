@@ -24,4 +24,12 @@ test("figures sort by their value, whatever their unit", () => {
 test("a cell gets the magic once", () => {
   assert.equal(withMagic("x = 1"), "%%gpuprofile\nx = 1");
   assert.equal(withMagic("\n%%gpuprofile p --stack\nx"), "\n%%gpuprofile p --stack\nx");
+  assert.equal(withMagic("# Fit.\n%%gpuprofile p\nx"), "%%gpuprofile p\n# Fit.\nx");
+  assert.equal(withMagic("s = '''\n%%gpuprofile\n'''"), "%%gpuprofile\ns = '''\n%%gpuprofile\n'''");
+});
+
+test("a cell with no code is not profiled", () => {
+  for (const source of ["", " \n", "# Later.", "%%gpuprofile p\n"]) {
+    assert.equal(withMagic(source), undefined);
+  }
 });

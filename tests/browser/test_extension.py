@@ -1,4 +1,4 @@
-"""The side panel, its route and "Profile this cell", as `pip install` leaves them."""
+"""The side panel and its route, as `pip install` leaves them."""
 
 import socket
 
@@ -44,26 +44,3 @@ def test_the_panel_moves_while_a_cell_runs_and_polls_only_while_shown(new_notebo
     driver.set_faults("no_gpu")
     tab.click()
     expect(panel.get_by_text("No NVIDIA GPU was found.")).to_be_visible()
-
-
-@pytest.mark.parametrize("app", ["lab", "notebook"])
-def test_profile_this_cell(new_notebook, app):
-    notebook = new_notebook("a = 1", "b = 2", "c = 3", app=app)
-    page = notebook.page
-    notebook.wait_for_kernel()
-
-    notebook.cell(0).locator(".cm-content").click()
-    notebook.cell(0).locator('[data-command="nbprof:profile-cell"]').click()
-    expect(notebook.output(0).locator(".nbprof-report")).to_contain_text("a = 1")
-
-    notebook.cell(1).locator(".cm-content").click()
-    for count in (2, 3):
-        page.keyboard.press("ControlOrMeta+Alt+Enter")
-        expect(notebook.output(1).locator(".nbprof-report")).to_contain_text(f"In[{count}]")
-    assert notebook.source(1) == "%%gpuprofile\nb = 2"
-
-    notebook.activate(2)
-    notebook.command("apputils:activate-command-palette")
-    page.locator(".lm-CommandPalette-input").fill("Profile this")
-    page.locator('.lm-CommandPalette-item[data-command="nbprof:profile-cell"]').click()
-    expect(notebook.output(2).locator(".nbprof-report")).to_contain_text("c = 3")

@@ -97,8 +97,21 @@ class Notebook:
     def output(self, index):
         return self.cell(index).locator(".jp-OutputArea")
 
-    def timeline(self, index):
-        return Timeline(self.cell(index))
+    def prompt(self, index):
+        return self.cell(index).locator(".jp-InputPrompt")
+
+    def timeline(self, index, nth=None):
+        """`nth` chooses among the outputs of a cell that has several."""
+        outputs = self.output(index).locator(".jp-OutputArea-child")
+        return Timeline(self.cell(index) if nth is None else outputs.nth(nth))
+
+    def select(self, index):
+        """Click beside the cell, so that keys are commands."""
+        self.prompt(index).click()
+
+    def edit(self, index):
+        """Click in the cell, so that keys are text."""
+        self.cell(index).locator(".cm-content").click()
 
     def activate(self, index):
         self.page.evaluate(f"{_PANEL}.content.activeCellIndex = {index}")
@@ -120,11 +133,20 @@ class Notebook:
         run = "async ([name, args]) => void await jupyterapp.commands.execute(name, args)"
         self.page.evaluate(run, [name, arguments])
 
-    def source(self, index):
-        return self.page.evaluate(f"{_PANEL}.model.cells.get({index}).sharedModel.getSource()")
+    @property
+    def sources(self):
+        return self.page.evaluate(f"{_PANEL}.model.sharedModel.cells.map(c => c.getSource())")
+
+    @property
+    def selected(self):
+        indices = "book => book.widgets.flatMap((c, i) => book.isSelectedOrActive(c) ? [i] : [])"
+        return self.page.evaluate(f"({indices})({_PANEL}.content)")
 
     def save(self):
         self.page.evaluate(f"{_PANEL}.context.save()")
+
+    def restart_kernel(self):
+        self.page.evaluate(f"{_PANEL}.sessionContext.restartKernel()")
 
     def shut_down_kernel(self):
         self.page.evaluate(f"{_PANEL}.sessionContext.shutdown()")
