@@ -23,21 +23,28 @@ _LEAST_DATA_BYTES = 50_000
 
 
 def render_output(summary: AnySummary, report: Report) -> str:
-    """For a notebook. From a kernel, detail that does not fit is offered over a link."""
+    """For a notebook. Where it can be, detail that does not fit is offered over a link."""
     timeline = build_timeline(summary)
     if not timeline.lanes:
         return render_html(report)
     content, is_whole = fitted_content(timeline, report)
-    if is_whole or not _is_in_kernel():
+    if is_whole or not _can_link():
         return with_script(content)
     from nbprof.views.widgets.link import open_link  # Importing ipywidgets takes a while.
 
     return with_script(content, open_link(timeline))
 
 
-def _is_in_kernel() -> bool:
+def _can_link() -> bool:
+    """A link needs a kernel, and a page that it shares with the output.
+
+    Colab gives each output a frame of its own. A link there would deliver nothing, and making one
+    would turn on Colab's custom widget manager.
+    """
     ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    shell = ipython.get_ipython() if ipython else None
+    is_colab = any(base.__module__.startswith("google.colab") for base in type(shell).__mro__)
+    return hasattr(shell, "kernel") and not is_colab
 
 
 def fitted_content(timeline: Timeline, report: Report) -> tuple[str, bool]:

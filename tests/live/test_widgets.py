@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from nbprof.views.interactive import MOST_OUTPUT_BYTES
+from tests.support.kernel import TIMEOUT_SECONDS
+
 IMPORT = f"""
 import sys
 sys.path.append({str(Path(__file__).parents[2])!r})
@@ -51,3 +54,31 @@ def test_only_reduced_outputs_have_links_and_old_links_are_released(new_kernel):
     )
     assert kernel.value("[gc.collect(), dropped()][1]") is None
     assert kernel.value(OPEN_LINKS) == 4
+
+
+def test_no_link_is_made_on_colab(new_kernel):
+    kernel = new_kernel()
+    kernel.run(IMPORT + "comms = get_ipython().kernel.comm_manager.comms")
+    kernel.run(
+        """
+        shell, plain = get_ipython(), type(get_ipython())
+        shell.__class__ = type("Shell", (plain,), {"__module__": "google.colab._shell"})
+        """
+    )
+    assert 'data-link=""' in kernel.run("display(large_profile())").html
+    assert kernel.value("[len(comms), 'anywidget' in sys.modules]") == [0, False]
+
+    kernel.run("shell.__class__ = plain; display(large_profile())")
+    assert kernel.value("len(comms)") > 0
+
+
+def test_the_widget_answers_a_request_for_detail(new_kernel):
+    kernel = new_kernel()
+    kernel.run(IMPORT + "w = large_profile().widget()")
+    request = {"method": "custom", "content": {"type": "detail"}}
+    message = {"comm_id": kernel.value("w.model_id"), "data": request}
+    kernel.client.shell_channel.send(kernel.client.session.msg("comm_msg", message))
+
+    replies = iter(lambda: kernel.client.get_iopub_msg(timeout=TIMEOUT_SECONDS), None)
+    reply = next(each for each in replies if each["content"] == message)
+    assert len(reply["buffers"][0]) > MOST_OUTPUT_BYTES
