@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import contextmanager
+from functools import cached_property
 from urllib.parse import urlsplit
 
 from playwright.sync_api import expect, sync_playwright
@@ -57,6 +58,7 @@ class Timeline:
         self.node = container.locator(".nbprof-timeline")
         self.page = self.node.page
         self.plot = self.node.locator(".plot")
+        self.search = self.node.get_by_placeholder("Search")
         self.details = self.node.locator(".details")
         self.status = self.node.locator(".status")
         expect(self.plot).to_be_visible()
@@ -68,6 +70,15 @@ class Timeline:
     @property
     def shown_ns(self):
         return self.ask("({ scene }) => [scene.viewport.startNs, scene.viewport.endNs]")
+
+    @property
+    def window_x(self):
+        """Where the overview strip shows the view to begin. Unlike `ask`, it works in a widget."""
+        self.wait_for_paint()
+        return self.node.locator(".window").bounding_box()["x"]
+
+    def wait_for_paint(self):
+        self.plot.evaluate("() => new Promise(requestAnimationFrame)")
 
     def click(self, name):
         """The first slice in view that has this name."""
@@ -81,6 +92,24 @@ class Timeline:
         width = self.plot.bounding_box()["width"]
         start, end = ({"x": share * width, "y": 10} for share in shares)
         self.plot.drag_to(self.plot, source_position=start, target_position=end)
+
+    def swipe(self, *shares):
+        """As `drag`, with a finger."""
+        box = self.plot.bounding_box()
+        start, end = ({"x": box["x"] + s * box["width"], "y": box["y"] + 10} for s in shares)
+        for kind, points in [("touchStart", [start]), ("touchMove", [end]), ("touchEnd", [])]:
+            self._devtools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+
+    def press_on_layout(self, character, us_letter):
+        """Press the key that a US keyboard labels `us_letter`, where it types `character`."""
+        key = {"key": character, "code": f"Key{us_letter}", "windowsVirtualKeyCode": ord(us_letter)}
+        for kind in ("keyDown", "keyUp"):
+            self._devtools.send("Input.dispatchKeyEvent", {"type": kind, **key})
+
+    @cached_property
+    def _devtools(self):
+        """For input that Playwright cannot make."""
+        return self.page.context.new_cdp_session(self.page)
 
     def pixel(self, share, name):
         """The red, green, blue and alpha at a share of the width, in the row of this slice."""

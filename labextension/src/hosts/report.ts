@@ -1,5 +1,6 @@
 import { decode, fromBase64 } from "../timeline/data/decode";
 import { labelOf, originOf } from "../timeline/data/types";
+import { catchFocus } from "../timeline/input/focus";
 import type { Scene } from "../timeline/scene";
 import { TimelineView } from "../timeline/view";
 import { makeSortable } from "./sorting";
@@ -8,13 +9,14 @@ const TARGETS = "[data-nbprof-light], [data-nbprof-zoom]";
 const MARK = "inset 0 0 0 100vmax rgba(61, 155, 217, 0.16)";
 
 /** Puts the timeline in place of a static report's picture, and ties the two together. */
-export async function enliven(report: HTMLElement): Promise<TimelineView | undefined> {
-  const data = report.querySelector<HTMLElement>("[data-nbprof-data]")?.dataset.nbprofData;
-  const place = report.querySelector("[data-nbprof-timeline]");
-  if (!data || !place) return undefined;
-  const view = new TimelineView(await decode(fromBase64(data)));
+export async function enliven(host: HTMLElement): Promise<TimelineView | undefined> {
+  const data = host.querySelector<HTMLElement>("[data-nbprof-data]")?.dataset.nbprofData;
+  const report = host.querySelector<HTMLElement>(".nbprof-report");
+  const place = report?.querySelector("[data-nbprof-timeline]");
+  if (!data || !report || !place) return undefined;
+  catchFocus(report);
+  const view = new TimelineView(await decode(fromBase64(data)), report);
   place.replaceChildren(view.node);
-  view.explainDetail('Run the cell again, or use .save("profile.html"), for all of it.');
   makeSortable(report);
 
   const targets = [...report.querySelectorAll<HTMLElement>(TARGETS)];
@@ -22,9 +24,6 @@ export async function enliven(report: HTMLElement): Promise<TimelineView | undef
     target.style.cursor = "pointer";
     target.tabIndex = 0;
     target.onclick = () => show(view, target);
-    target.onkeydown = (event) => {
-      if (event.key === "Enter" && !event.shiftKey && event.target === target) target.click();
-    };
   }
   view.scene.on(["matches", "picked"], () => mark(view.scene, targets));
   return view;

@@ -43,7 +43,9 @@ export class Scene {
     this.boxes = layOut(timeline.lanes, this.collapsed);
     if (picked && lane) {
       const row = lane.rows[picked.lane.rows.indexOf(picked.row)];
-      this.pick({ lane, row, index: row.spans.firstStarting(rangeOf(picked)[0]) });
+      const slice = { lane, row, index: row.spans.firstStarting(rangeOf(picked)[0]) };
+      // Not a new pick, which would scroll the lanes back to the slice.
+      this.picked = { ...slice, ...findRelatives(timeline, slice) };
     }
     this.light(this.matches?.query);
     this.emit("data");

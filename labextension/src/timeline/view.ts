@@ -2,6 +2,7 @@ import { element, isolate } from "../dom";
 import { duration } from "../units";
 import type { Timeline } from "./data/types";
 import { followAppearance } from "./input/appearance";
+import { announceLeaving, followFocus } from "./input/focus";
 import { listenToKeys } from "./input/keys";
 import { listenToAxis, listenToOverview, listenToPlot } from "./input/pointer";
 import { paintAxis, ticksOf } from "./paint/axis";
@@ -34,26 +35,31 @@ export class TimelineView {
   private paintedOverviewNs = 0;
   private isPaintDue = false;
 
-  constructor(timeline: Timeline) {
+  /** The timeline has the keyboard while the focus is in `region`, which will contain it. */
+  constructor(
+    timeline: Timeline,
+    private readonly region: HTMLElement,
+  ) {
     const scene = (this.scene = new Scene(timeline));
     this.lanes = new LanePainter(scene);
     this.overview = new Overview(scene);
     const plot = this.lanes.surface.canvas;
     Object.assign(plot, { tabIndex: 0, role: "application", ariaLabel: "Timeline" });
-    const toolbar = createToolbar(scene);
+    const toolbar = createToolbar(scene, plot);
     this.search = toolbar.search;
     this.tooltip = new Tooltip(scene, plot, () => this.scrollTop);
 
     const strip = element("div", "overview", this.overview.surface.canvas, this.window);
     this.scroller.append(createGutter(scene), plot);
     const ruler = element("div", "ruler", strip, this.axis.canvas);
-    const footer = [createDetails(scene), this.status, this.tooltip.node];
+    const footer = [createDetails(scene, plot), this.status, this.tooltip.node];
     this.frame.append(toolbar.node, ruler, this.scroller, ...footer);
     isolate(this.node, css, this.frame);
 
     listenToPlot(plot, scene, () => this.scrollTop);
-    listenToAxis(this.axis.canvas, scene);
+    listenToAxis(this.axis.canvas, scene, plot);
     listenToOverview(this.overview, scene);
+    announceLeaving(this.search, this.frame);
     this.scroller.onscroll = () => {
       this.scrollTop = this.scroller.scrollTop;
       this.paint();
@@ -66,7 +72,9 @@ export class TimelineView {
   /** Follows the keyboard and the page's appearance until the signal aborts. */
   connect(signal: AbortSignal): void {
     const plot = this.lanes.surface.canvas;
-    listenToKeys(this.scene, { plot, search: this.search, pointerX: () => this.tooltip.x }, signal);
+    const { scene, region, search } = this;
+    listenToKeys(scene, { region, plot, search, pointerX: () => this.tooltip.x }, signal);
+    followFocus(region, (isInside) => this.frame.classList.toggle("focused", isInside), signal);
     followAppearance(this.scroller, () => this.measure(), signal);
   }
 

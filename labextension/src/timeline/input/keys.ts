@@ -1,56 +1,61 @@
+/** Divides key presses between the timeline and the page. */
+
 import type { Scene } from "../scene";
+import { bindKeys, nameOf, type Controls } from "./bindings";
+import { takeFocus } from "./focus";
 
-const ZOOM_STEP = 1.5;
-const PAN_STEP = 0.15;
-
-export interface KeyTargets {
+export interface KeyTargets extends Controls {
+  region: HTMLElement;
   plot: HTMLElement;
-  search: HTMLInputElement;
-  /** Where the pointer is over the plot, if it is. */
-  pointerX: () => number | undefined;
 }
 
 /**
- * Takes only the keys that it uses, and only while the timeline has the focus. It listens on the
- * window to come before Jupyter, for which A adds a cell and D, D deletes one.
+ * While the focus is in the region, the page gets only its shortcuts. This listens on the window
+ * to come before Jupyter, for which A adds a cell and D, D deletes one.
  */
 export function listenToKeys(scene: Scene, targets: KeyTargets, signal: AbortSignal): void {
-  const { plot, search } = targets;
-  const actions = actionsOf(scene, targets);
+  const { region, plot, search } = targets;
+  const perform = bindKeys(scene, targets);
+
+  const onSearchKey = ({ key, shiftKey, isComposing }: KeyboardEvent) => {
+    if (isComposing) return;
+    if (key === "Enter") scene.step(shiftKey ? -1 : 1);
+    if (key === "Escape") takeFocus(plot);
+  };
+  const onOtherKey = (event: KeyboardEvent, target: EventTarget) => {
+    if (event.key === "Enter" && target instanceof HTMLElement) target.click();
+    else if (!perform(event)) return;
+    event.preventDefault();
+  };
+  /** Says whether the key was the timeline's. */
+  const take = (event: KeyboardEvent): boolean => {
+    const path = event.composedPath();
+    if (!path.includes(region)) return false;
+    const isSearching = path[0] === search;
+    if (isSearching ? savesOrRuns(event) : isShortcut(event)) return false;
+    if (isSearching) onSearchKey(event);
+    else onOtherKey(event, path[0]);
+    return true;
+  };
+
+  // A key that is held down repeats wherever the focus goes next, so the first press decides.
+  const pressedHere = new Set<string>();
   const onKey = (event: KeyboardEvent) => {
-    const [target] = event.composedPath();
-    if (target === search) {
-      if (event.key === "Enter") scene.step(event.shiftKey ? -1 : 1);
-      if (event.key === "Escape") plot.focus();
-    } else {
-      const isOurs = target instanceof Node && target.getRootNode() === plot.getRootNode();
-      if (!isOurs || event.ctrlKey || event.metaKey || event.altKey) return;
-      const pressesButton =
-        target !== plot && !event.shiftKey && ["Enter", " "].includes(event.key);
-      const action = actions.get(event.key);
-      if (!action && !pressesButton) return;
-      if (action) event.preventDefault();
-      action?.();
-    }
+    if (take(event)) pressedHere.add(event.code);
+    else if (event.repeat && pressedHere.has(event.code)) event.preventDefault();
+    else return void pressedHere.delete(event.code);
     event.stopPropagation();
   };
   window.addEventListener("keydown", onKey, { capture: true, signal });
 }
 
-function actionsOf(scene: Scene, { search, pointerX }: KeyTargets): Map<string, () => void> {
-  const zoom = (factor: number) => () => scene.move((view) => view.zoom(factor, pointerX()));
-  const pan = (share: number) => () => scene.move((view) => view.pan(share * view.width));
-  const bindings: [keys: string, action: () => void][] = [
-    ["w + =", zoom(ZOOM_STEP)],
-    ["s -", zoom(1 / ZOOM_STEP)],
-    ["a ArrowLeft", pan(-PAN_STEP)],
-    ["d ArrowRight", pan(PAN_STEP)],
-    ["0 Home", () => scene.move((view) => view.show(view.home))],
-    ["f", () => scene.frame()],
-    ["/", () => search.select()],
-    ["n", () => scene.step(1)],
-    ["N", () => scene.step(-1)],
-    ["Escape", () => scene.clear()],
-  ];
-  return new Map(bindings.flatMap(([keys, action]) => keys.split(" ").map((key) => [key, action])));
+/** A plain key is never one, even if the timeline has no use for it: X, next to S, cuts the cell. */
+function isShortcut({ key, ctrlKey, metaKey, altKey, shiftKey }: KeyboardEvent): boolean {
+  return ctrlKey || metaKey || altKey || (shiftKey && key === "Enter") || /^F\d/.test(key);
+}
+
+/** The search box keeps other shortcuts for its text: to Jupyter, Ctrl+Backspace merges cells. */
+function savesOrRuns(event: KeyboardEvent): boolean {
+  const isAltGraph = event.getModifierState("AltGraph"); // Windows reports it as Ctrl+Alt.
+  return (event.ctrlKey || event.metaKey) && !isAltGraph && ["s", "enter"].includes(nameOf(event));
 }

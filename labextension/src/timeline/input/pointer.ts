@@ -1,6 +1,7 @@
 import type { Overview } from "../paint/overview";
 import type { Scene } from "../scene";
 import { onDrag, type Drag } from "./drag";
+import { takeFocus } from "./focus";
 
 const PIXELS_PER_WHEEL_LINE = 16;
 /** A mouse's notch scrolls about 100 pixels and a pinch a few, so one event's effect is capped. */
@@ -14,16 +15,16 @@ export function listenToPlot(canvas: HTMLElement, scene: Scene, scrollTop: () =>
     (x, y) => scene.click(scene.sliceAt(x, y + scrollTop())),
   );
   canvas.ondblclick = () => scene.frame();
-  listenToWheel(canvas, scene);
+  listenToWheel(canvas, scene, canvas);
 }
 
-export function listenToAxis(canvas: HTMLElement, scene: Scene): void {
+export function listenToAxis(canvas: HTMLElement, scene: Scene, plot: HTMLElement): void {
   onDrag(
     canvas,
     (x) => panning(scene, x),
     () => undefined,
   );
-  listenToWheel(canvas, scene);
+  listenToWheel(canvas, scene, plot);
 }
 
 /** Dragging the window moves it, dragging elsewhere draws a new one, and a click centres it. */
@@ -42,7 +43,7 @@ export function listenToOverview(overview: Overview, scene: Scene): void {
 }
 
 /** Plain vertical scrolling is left to the page. A trackpad's pinch arrives as Ctrl + wheel. */
-function listenToWheel(canvas: HTMLElement, scene: Scene): void {
+function listenToWheel(canvas: HTMLElement, scene: Scene, plot: HTMLElement): void {
   const onWheel = (event: WheelEvent) => {
     const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : PIXELS_PER_WHEEL_LINE;
     const [across, down] = [event.deltaX * unit, event.deltaY * unit];
@@ -53,6 +54,7 @@ function listenToWheel(canvas: HTMLElement, scene: Scene): void {
       scene.move((view) => view.pan(across || down));
     } else return;
     event.preventDefault();
+    takeFocus(plot); // Someone who has zoomed by wheel may well go on by key.
   };
   canvas.addEventListener("wheel", onWheel, { passive: false });
 }

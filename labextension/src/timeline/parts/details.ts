@@ -6,17 +6,20 @@ import type { Relatives } from "../data/relatives";
 import { totalsWithin, tracedWithin, type GroupTotals } from "../data/totals";
 import { labelOf, originOf, rangeOf } from "../data/types";
 import type { Label, Range, Slice } from "../data/types";
+import { handOverFocus } from "../input/focus";
 import type { Scene } from "../scene";
 import { sliceFigures, sliceTitle } from "./describe";
 
 const HINT =
-  "Ctrl+scroll or W, S to zoom · Shift+drag or A, D to pan · drag for totals · click for the cause";
+  "Ctrl+scroll to zoom · Shift+drag to pan · drag for totals · click for the cause · " +
+  "after a click, W, S zoom and A, D pan";
 const TOP_LABELS = 4;
 
-export function createDetails(scene: Scene): HTMLElement {
+export function createDetails(scene: Scene, plot: HTMLElement): HTMLElement {
   const node = element("div", "details");
   node.ariaLive = "polite";
   const update = () => {
+    handOverFocus(node, plot);
     if (scene.picked) fill(node, ...aboutSlice(scene, scene.picked));
     else if (scene.selection) fill(node, ...aboutRange(scene, scene.selection));
     else fill(node, element("div", "dim", HINT));

@@ -2,9 +2,13 @@ import { button, element, fill, swatch } from "../../dom";
 import { count } from "../../units";
 import { sliceLanes, type Category, type Timeline } from "../data/types";
 import { tracedWithin } from "../data/totals";
+import { handOverFocus } from "../input/focus";
 import type { Scene } from "../scene";
 
-export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLInputElement } {
+export function createToolbar(
+  scene: Scene,
+  plot: HTMLElement,
+): { node: HTMLElement; search: HTMLInputElement } {
   const search = element("input");
   Object.assign(search, {
     type: "search",
@@ -22,7 +26,10 @@ export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLIn
     const { matches } = scene;
     if (!matches || "key" in matches.query) search.value = "";
     found.textContent = matches ? `${count(matches.count)} found` : "";
-    for (const step of steps) step.hidden = !matches?.count;
+    for (const step of steps) {
+      if (!matches?.count) handOverFocus(step, plot);
+      step.hidden = !matches?.count;
+    }
   };
   showMatches();
   scene.on(["matches"], showMatches);
