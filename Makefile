@@ -2,10 +2,12 @@
 NBPROF_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nbprof
 PYTHON ?= python3
 GPU_PYTHON ?= $(PYTHON)
+COLAB_PYTHON ?= python3.13
 PYTEST_FLAGS ?= -q -n 2 --dist loadfile
 
 BIN := $(NBPROF_CACHE)/cpu/bin
 GPU := $(NBPROF_CACHE)/gpu
+COLAB := $(NBPROF_CACHE)/colab
 ON_GPU := $(if $(NBPROF_SIMGPU),"$(NBPROF_SIMGPU)/run" "$(GPU)/lib")
 
 NPM := PATH="$(BIN):$$PATH" npm --prefix labextension --silent
@@ -13,7 +15,7 @@ NODE_MODULES := labextension/node_modules/.package-lock.json
 ASSETS := nbprof/views/static labextension/prebuilt
 
 .PHONY: demo lab tutorials test-package test test-traces test-gpu test-browser lint check-frontend assets benchmarks
-.PHONY: environment browser-environment gpu-environment
+.PHONY: test-colab environment browser-environment gpu-environment colab-environment
 
 demo: environment
 	"$(BIN)/python" -m scripts.demo build/demo.html
@@ -30,9 +32,15 @@ test: environment
 test-traces: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m traces
 
-# The live tests run here again, to meet a second Python and a CUDA build of PyTorch.
+# The live tests run here again, to meet a second Python, a CUDA build of PyTorch and a later JAX.
 test-gpu: gpu-environment
-	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "" tests/gpu tests/live
+	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "" \
+		tests/gpu tests/live tests/engines/test_jax.py
+
+# And again on Colab's versions. That environment also has the libraries for the rehearsals.
+test-colab: colab-environment $(if $(NBPROF_SIMGPU),gpu-environment)
+	$(ON_GPU) "$(COLAB)/bin/python" -m pytest $(PYTEST_FLAGS) -m "not hardware" \
+		tests/hardware tests/colab tests/live tests/engines/test_jax.py
 
 test-browser: browser-environment
 	"$(BIN)/python" -m pytest -q -m browser tests/browser
@@ -69,4 +77,8 @@ browser-environment: environment
 
 gpu-environment:
 	@$(if $(NBPROF_SIMGPU),PYTHON="$(GPU_PYTHON)" "$(NBPROF_SIMGPU)/setup" "$(GPU)")
-	@PYTHON="$(GPU_PYTHON)" scripts/environment "$(GPU)/venv" torch -e ".[test]"
+	@PYTHON="$(GPU_PYTHON)" scripts/environment "$(GPU)/venv" torch "jax==0.11.*" -e ".[test]"
+
+colab-environment:
+	@PYTHON="$(COLAB_PYTHON)" scripts/environment "$(COLAB)" \
+		$$(grep -v '^#' tests/colab/pins.txt) -e ".[test]"

@@ -1,6 +1,8 @@
 import os
+import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -38,6 +40,19 @@ def fake_libraries(tmp_path_factory):
 def fake_driver(fake_libraries, tmp_path, monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return FakeDriver(fake_libraries, tmp_path / "faults")
+
+
+@pytest.fixture(scope="session")
+def stepped_clock(tmp_path_factory):
+    """The environment for a process whose system clock `CDLL(None).step_clock(seconds)` steps."""
+    if sys.platform != "linux":
+        pytest.skip("stepping the clock needs Linux's loader")
+    library = tmp_path_factory.mktemp("clock") / "stepped_clock.so"
+    source = Path(__file__).parent / "support/stepped_clock.c"
+    subprocess.run(
+        [os.environ.get("CC", "cc"), "-shared", "-fPIC", source, "-o", library], check=True
+    )
+    return {"LD_PRELOAD": f"{library} {os.environ.get('LD_PRELOAD', '')}"}
 
 
 @pytest.hookimpl(wrapper=True)

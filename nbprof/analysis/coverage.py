@@ -19,6 +19,7 @@ Status: TypeAlias = Literal["complete", "partial", "missing", "none"]
 LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
 _BEGIN_CAPTURE = re.compile("StreamBeginCapture")
 _END_CAPTURE = re.compile("StreamEndCapture")
+_GRAPH_CALL = re.compile(r"^(cu|cuda|hip)Graph|^CudaGraph")
 
 _LIKELY_CAUSES = {
     "missing": (
@@ -63,6 +64,8 @@ def sort_launches(trace: Trace) -> tuple[Mask, Mask]:
     answered &= events.correlation != NONE
     launches = named(trace, Kind.RUNTIME, LAUNCH)
     unanswered = launches & ~answered & ~_during_capture(trace)
+    if trace.framework == "XLA":
+        unanswered &= ~_before_a_graph_call(trace, launches & answered)
     unanswered &= ~_repeats_a_launch(trace, launches, answered)
     return launches & answered, unanswered
 
@@ -91,6 +94,21 @@ def _during_capture(trace: Trace) -> Mask:
     already_open = int(len(ends) > 0 and (len(begins) == 0 or ends[0] < begins[0]))
     begun = np.searchsorted(begins, start_ns, "right") + already_open
     return begun > np.searchsorted(ends, start_ns, "right")
+
+
+def _before_a_graph_call(trace: Trace, launched: Mask) -> Mask:
+    """Which calls are followed on their thread by a call on a graph, with no real launch between.
+
+    XLA does not record the start or end of a capture, so this is the only sign of one.
+    """
+    events, on_a_graph = trace.events, named(trace, Kind.RUNTIME, _GRAPH_CALL)
+    calls = events.rows(Kind.RUNTIME)
+    calls = calls[np.lexsort((events.start_ns[calls], events.lane[calls]))]
+    signs = np.flatnonzero((on_a_graph | launched)[calls])
+    sign = np.append(calls[signs], NONE)[np.searchsorted(signs, np.arange(len(calls)), "right")]
+    before = np.zeros(len(events), bool)
+    before[calls] = (sign != NONE) & on_a_graph[sign] & (events.lane[sign] == events.lane[calls])
+    return before & ~on_a_graph
 
 
 def _repeats_a_launch(trace: Trace, launches: Mask, answered: Mask) -> Mask:

@@ -9,6 +9,7 @@ import numpy as np
 from nbprof.analysis.nesting import Nesting, latest_started
 from nbprof.analysis.trees import lookup
 from nbprof.model.events import NONE, Events, Ints, Kind
+from nbprof.model.launches import last_match, launch_rows
 from nbprof.model.lines import LineLog
 from nbprof.model.trace import Trace
 
@@ -33,7 +34,7 @@ class Links:
 
 def link(trace: Trace) -> Links:
     events = trace.events
-    launch = _launches(events)
+    launch = launch_rows(events)
     # Device work happens, for the host, where it was launched. Midpoints tolerate the small
     # difference between the profiler's clock and the line log's.
     host_row = np.where(events.on_device, launch, np.arange(len(events)))
@@ -52,22 +53,6 @@ def link(trace: Trace) -> Links:
         stack=stacks_at(trace.line_log, lane, time_ns),
         forward=lookup(_forward_rows(events, operators), operator),
     )
-
-
-def _launches(events: Events) -> Ints:
-    # By correlation alone: "External id" and flow events are wrong or absent in many traces.
-    calls = np.flatnonzero((events.kind == Kind.RUNTIME) & (events.correlation != NONE))
-    work = np.flatnonzero(events.on_device)
-    launch = np.full(len(events), NONE)
-    launch[work] = lookup(calls, _last_match(events.correlation[calls], events.correlation[work]))
-    return launch
-
-
-def _last_match(keys: Ints, wanted: Ints) -> Ints:
-    """The index of the last key that equals each wanted value, or NONE."""
-    order = np.argsort(keys, kind="stable")
-    candidate = lookup(order, np.searchsorted(keys[order], wanted, "right") - 1)
-    return np.where(lookup(keys, candidate) == wanted, candidate, NONE)
 
 
 def _enclosing(nesting: Nesting, lane: Ints, time_ns: Ints) -> Ints:
@@ -106,7 +91,7 @@ def _forward_rows(events: Events, operators: Nesting) -> Ints:
         explained = 0
         for lane in np.unique(operators.lane[is_forward]):
             candidates = np.flatnonzero(is_forward & (operators.lane == lane))
-            matched = lookup(candidates, _last_match(sequence[candidates], sequence[backward]))
+            matched = lookup(candidates, last_match(sequence[candidates], sequence[backward]))
             if (count := int((matched != NONE).sum())) > explained:
                 explained, forward[backward] = count, lookup(operators.rows, matched)
     return operators.inherit(forward)

@@ -11,6 +11,8 @@ from nbprof.analysis.trees import lookup
 from nbprof.model.events import NONE, Ints, Kind, Mask
 from nbprof.model.trace import Trace
 
+_HIP_CALL = re.compile("^hip[A-Z]")
+
 
 def named(trace: Trace, kind: Kind, pattern: re.Pattern[str]) -> Mask:
     """Which events are of this kind and have the pattern in their name."""
@@ -22,6 +24,12 @@ def named(trace: Trace, kind: Kind, pattern: re.Pattern[str]) -> Mask:
     selected = np.zeros(len(trace.events), bool)
     selected[rows[matches[names]]] = True
     return selected
+
+
+def is_on_amd(trace: Trace) -> bool:
+    """Whether the GPUs are AMD's. Some traces name no device, but their calls are HIP's."""
+    is_named = any("AMD" in name for name in trace.device_names.values())
+    return is_named or bool(named(trace, Kind.RUNTIME, _HIP_CALL).any())
 
 
 def written_operators(trace: Trace, operators: Nesting) -> Ints:

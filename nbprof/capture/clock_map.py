@@ -17,8 +17,13 @@ from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
 
 _TOLERANCE_NS = 1000
-_LONGEST_MARK_NS = 50_000
+_LONGEST_MARK = 50
+"""As a multiple of the shortest. A longer one was preempted."""
 _SMALLEST_STEP_NS = 10_000_000
+_SET_BACK = (
+    "The trace's times are damaged, as happens when the system clock is set back, so work may be "
+    "missing or on the wrong lines. Run the code again."
+)
 
 
 @dataclass(frozen=True)
@@ -41,15 +46,16 @@ def on_our_clock(trace: Trace, marks: ClockMarks | None, unix_offset_ns: int) ->
     `unix_offset_ns` is Unix time less that clock. It serves only if the trace has no marks.
     """
     times_ns, readings_ns, errors_ns = _find_marks(trace, marks)
+    in_order = times_ns == np.maximum.accumulate(times_ns)
     notes = trace.notes
-    if not len(times_ns):
+    if marks and not (len(times_ns) and in_order.all()):
+        notes += (Note(_SET_BACK, warning=True),)
+    if marks is None or not len(times_ns):
         moved = ClockMap(np.array([0]), np.array([trace.origin_ns - unix_offset_ns]))
     else:
-        in_order = times_ns == np.maximum.accumulate(times_ns)
-        moved = _fit(times_ns[in_order], readings_ns[in_order], errors_ns[in_order])
-        if not in_order.all():
-            text = "The system clock was set back while tracing, so work from around then "
-            notes += (Note(f"{text}is out of order and may be on the wrong lines.", warning=True),)
+        moved = _fit(
+            times_ns[in_order], readings_ns[in_order], errors_ns[in_order], marks.stretches
+        )
 
     is_mark = np.array([text.startswith(MARK_PREFIX) for text in trace.strings], bool)
     events = trace.events.take(~is_mark[trace.events.name])
@@ -59,9 +65,7 @@ def on_our_clock(trace: Trace, marks: ClockMarks | None, unix_offset_ns: int) ->
         trace,
         events=replace(events, start_ns=start_ns, end_ns=moved(events.end_ns).clip(start_ns)),
         allocations=allocations and replace(allocations, time_ns=moved(allocations.time_ns)),
-        strings=tuple(
-            "" if text.startswith(MARK_PREFIX) else text for text in trace.strings
-        ),
+        strings=tuple("" if text.startswith(MARK_PREFIX) else text for text in trace.strings),
         notes=notes,
     )
 
@@ -75,21 +79,22 @@ def _find_marks(trace: Trace, marks: ClockMarks | None) -> tuple[Ints, Ints, Int
     order = np.lexsort((spans.duration_ns, number // SPANS_PER_MARK))
     _, firsts = np.unique(number[order] // SPANS_PER_MARK, return_index=True)
     shortest = order[firsts]
-    shortest = shortest[spans.duration_ns[shortest] <= _LONGEST_MARK_NS]
+    lengths_ns = spans.duration_ns[shortest].clip(_TOLERANCE_NS)
+    shortest = shortest[lengths_ns <= _LONGEST_MARK * lengths_ns.min(initial=10**15)]
     errors_ns = spans.duration_ns[shortest] // 2
     reading_ns = np.array(list(readings_ns.values()), np.int64)[number[shortest]]
     return spans.start_ns[shortest] + errors_ns, reading_ns, errors_ns
 
 
-def _fit(times_ns: Ints, readings_ns: Ints, errors_ns: Ints) -> ClockMap:
+def _fit(times_ns: Ints, readings_ns: Ints, errors_ns: Ints, stretches: bool) -> ClockMap:
     """The simplest map that passes through every mark: a shift, a line, or a line for each gap."""
     offsets_ns = readings_ns - times_ns
-    for knots in ([int(errors_ns.argmin())], [0, -1]):
+    steps = np.flatnonzero(abs(np.diff(offsets_ns)) >= _SMALLEST_STEP_NS)
+    for knots in ([int(errors_ns.argmin())], [0, -1]) if stretches or not len(steps) else ():
         simple = ClockMap(times_ns[knots], offsets_ns[knots])
         if (abs(simple(times_ns) - readings_ns) <= errors_ns + _TOLERANCE_NS).all():
             return simple
     # A step came at one unknown moment between two marks, so each time follows the nearer one.
-    steps = np.flatnonzero(abs(np.diff(offsets_ns)) >= _SMALLEST_STEP_NS)
     middles_ns = (times_ns[steps] + times_ns[steps + 1]) // 2
     times_ns = np.concatenate([times_ns, middles_ns, middles_ns + 1])
     offsets_ns = np.concatenate([offsets_ns, offsets_ns[steps], offsets_ns[steps + 1]])

@@ -20,8 +20,12 @@ _PERIOD_NS = 100_000_000
 
 
 class ClockMarks:
-    def __init__(self, span: Callable[[str], AbstractContextManager[Any]]) -> None:
-        """`span` makes a named span in the framework's trace."""
+    def __init__(self, span: Callable[[str], AbstractContextManager[Any]], stretches: bool) -> None:
+        """`span` makes a named span in the framework's trace.
+
+        `stretches` is whether a step of the system clock is spread evenly over that trace.
+        """
+        self.stretches = stretches
         self.readings_ns: dict[str, int] = {}
         """By the name of each span, in order, nbprof's clock inside it."""
         self._span = span

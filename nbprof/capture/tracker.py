@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -52,6 +53,7 @@ class Tracker:
         self._checkpoint = checkpoint
         self._all_threads = options.threads
         self._has_driver = driver.is_installed()
+        self._process = os.getpid()
         self._is_stopped = False
         self._thread = _PerThread()
         self._thread.recorder = self.main
@@ -164,7 +166,9 @@ class Tracker:
 
     def _look_at_driver(self) -> None:
         """After a line that was slow or new, which are the ones that set up CUDA."""
-        if self._has_driver and (recorder := self._thread.recorder):
+        # In a forked child, a lock of the driver's may be held for good.
+        can_ask = self._has_driver and os.getpid() == self._process
+        if can_ask and (recorder := self._thread.recorder):
             HISTORY.look(lambda origin: _on_current_line(origin, recorder))
 
     def _classify(self, filename: str) -> bool:

@@ -20,6 +20,7 @@ from nbprof.gpu import driver
 
 _TRIAL_SECONDS = 180
 _OLDEST_TORCH = (2, 4)
+_OLDEST_TORCH_ON_WINDOWS = (2, 7)  # https://github.com/pytorch/pytorch/issues/93855
 _CUPTI_PACKAGES = ("nvidia-cuda-cupti", "nvidia-cuda-cupti-cu13", "nvidia-cuda-cupti-cu12")
 # https://github.com/pytorch/pytorch/issues/192021
 _CUPTI_THAT_LOSES_KERNELS = (12, 6, 80), (13, 1)
@@ -118,6 +119,9 @@ def _check_torch_version() -> Check:
     version = _version("torch")
     if version and _numbers(version) < _OLDEST_TORCH:
         return Check("FAIL", f"PyTorch {version} is too old.", "Install PyTorch 2.4 or later.")
+    if version and sys.platform == "win32" and _numbers(version) < _OLDEST_TORCH_ON_WINDOWS:
+        finding = f"PyTorch {version} cannot trace a GPU on Windows."
+        return Check("note", finding, "Install PyTorch 2.7 or later.")
     return Check("ok", f"PyTorch {version or 'of an unknown version'}")
 
 

@@ -11,6 +11,7 @@ from msgspec import Raw
 from nbprof.formats import limits
 from nbprof.formats.columns import GrowingTable, Memo
 from nbprof.formats.microseconds import INVALID, durations_to_nanoseconds, to_nanoseconds
+from nbprof.formats.skew import without_skew
 from nbprof.model.events import Events, Ints, Kind, Lane, Mask
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
@@ -54,11 +55,15 @@ class TraceBuilder:
         self, events: Events, base_ns: int = 0, truncated: bool = False, **fields: Any
     ) -> Trace:
         """`base_ns` is time 0 of the file's clock, and `fields` are further fields of Trace."""
+        strings = tuple(self.strings)
+        lanes = tuple(Lane(id, device) for _, id, device in self._lanes)
+        events, skew_warnings = without_skew(events, strings, lanes)
+        self.warnings += skew_warnings
         start_ns, end_ns = _extent(events)
         return Trace(
             events=events.clipped(start_ns, end_ns).shifted(-start_ns),
-            strings=tuple(self.strings),
-            lanes=tuple(Lane(id, device) for _, id, device in self._lanes),
+            strings=strings,
+            lanes=lanes,
             origin_ns=base_ns + start_ns,
             wall_ns=end_ns - start_ns,
             traced=Intervals.union([0], [end_ns - start_ns]),

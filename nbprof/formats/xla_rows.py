@@ -18,7 +18,7 @@ GPU = re.compile(r"/device:GPU:(\d{1,9})")
 _OTHER_DEVICE = re.compile(r"/device:(?!GPU|CPU|CUSTOM)([A-Z]+)")
 _STREAM = re.compile(r"Stream #(\d+)")
 _SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})")
-_API_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]|Mem")
+_API_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]|Mem|CudaGraph|Host(Unr|R)egister")
 _COMPILER_THREAD = re.compile("compil|codegen", re.IGNORECASE)
 _BOOKKEEPING = ("ThreadpoolListener::", "end: ")
 

@@ -25,6 +25,7 @@ from nbprof.model.trace import Trace
 _START = re.compile(
     rb"\n(?=.{0,64}[\x00-\x08\x12]).*(?:/device:|/host:|Task Environment)", re.DOTALL
 )
+_WARNINGS_FIELD, _LENGTH_PREFIXED = 3, 2
 _BATCH_EVENTS = 1 << 14
 _MOST_GPU_EVENTS = 1 << 21
 """XLA keeps this many launches, and as many records from the GPU, and drops the rest."""
@@ -54,15 +55,12 @@ def read_xspace(xspace: bytes) -> Trace:
             for line in plane.lines:
                 thread = _add_events(builder, iter(line.events), len(rows)) or str(len(rows))
                 rows.append(Row(plane.name, line.name, (plane.name, thread)))
-        dropped = any(
-            "dropped" in (name or "") and str(value) != "0" for p in planes for name, value in p.stats
-        )
     names, events = [plane.name for plane in planes], builder.take_events()
     if not any("/host:" in name or "/device:" in name for name in names):
         raise FormatError("it has no events from JAX or TensorFlow")
     on_gpu = np.array([GPU.search(row.process) is not None for row in rows], bool)[events.lane]
     launches = ~on_gpu & (events.correlation != NONE)
-    truncated = dropped or max(on_gpu.sum(), launches.sum()) >= _MOST_GPU_EVENTS
+    truncated = _dropped_events(xspace) or max(on_gpu.sum(), launches.sum()) >= _MOST_GPU_EVENTS
     if truncated:
         builder.warnings.append("XLA's profiler was full and dropped the last events.")
     return build_trace(builder, events, rows, names, base_ns=base_ns, truncated=bool(truncated))
@@ -80,6 +78,28 @@ def _parse(xspace: bytes) -> Any:
         return reader.from_serialized_xspace(xspace)
     except (RuntimeError, ValueError):
         raise FormatError("it is an XPlane protobuf that was damaged or cut off") from None
+
+
+def _dropped_events(xspace: bytes) -> bool:
+    """Whether XLA warned that it dropped events. JAX's reader does not give its warnings."""
+    position = 0
+    while position < len(xspace):
+        key, position = _varint(xspace, position)
+        if key & 7 != _LENGTH_PREFIXED:  # No field of an XSpace is anything else.
+            return False
+        length, start = _varint(xspace, position)
+        position = start + length
+        if key >> 3 == _WARNINGS_FIELD and b"dropped" in xspace[start:position]:
+            return True
+    return False
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    """A protobuf integer, and the position after it."""
+    value = shift = 0
+    while data[position] & 0x80:
+        value, shift, position = value | (data[position] & 0x7F) << shift, shift + 7, position + 1
+    return value | data[position] << shift, position + 1
 
 
 def _add_events(builder: TraceBuilder, events: Iterator[Any], row: int) -> str | None:

@@ -72,9 +72,9 @@ class Monitor:
         if "refusal" in reply:
             raise MonitorError(reply["refusal"])
         if "traceback" in reply:
-            error = MonitorError(f"Reading NVML failed: {reply['traceback'].splitlines()[-1]}")
-            error.add_note(f"In the NVML worker:\n{reply['traceback']}")
-            raise error
+            cause = ChildProcessError(f"In the NVML worker:\n{reply['traceback']}")
+            last_line = reply["traceback"].splitlines()[-1]
+            raise MonitorError(f"Reading NVML failed: {last_line}") from cause
         return reply["result"]
 
     def close(self) -> None:

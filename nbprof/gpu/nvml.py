@@ -37,6 +37,11 @@ class _Unavailable(Exception):
 
 
 def start() -> None:
+    if not hasattr(pynvml, "nvmlMemory_v2"):
+        raise NotStarted(
+            "The old pynvml package hides nvidia-ml-py, so the GPUs cannot be read. Run: pip "
+            "uninstall pynvml && pip install --force-reinstall nvidia-ml-py"
+        )
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
@@ -148,6 +153,9 @@ _QUERIES: dict[str, Callable[[Any], Any]] = {
     "utilization_percent": lambda h: pynvml.nvmlDeviceGetUtilizationRates(h).gpu,
     "power_watts": lambda h: pynvml.nvmlDeviceGetPowerUsage(h) / 1000,
     "power_limit_watts": lambda h: pynvml.nvmlDeviceGetEnforcedPowerLimit(h) / 1000,
+    "default_power_limit_watts": (
+        lambda h: pynvml.nvmlDeviceGetPowerManagementDefaultLimit(h) / 1000
+    ),
     "energy_joules": lambda h: pynvml.nvmlDeviceGetTotalEnergyConsumption(h) / 1000,
     "temperature_c": lambda h: _newest(_TEMPERATURE, h, pynvml.NVML_TEMPERATURE_GPU),
     "sm_clock_mhz": lambda h: pynvml.nvmlDeviceGetClockInfo(h, pynvml.NVML_CLOCK_SM),

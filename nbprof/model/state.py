@@ -11,9 +11,10 @@ from nbprof.model.origin import Origin
 
 DriverState: TypeAlias = Literal["not-loaded", "loaded", "initialised"]
 
+POWER_CAP = 0x4
 THROTTLE_REASONS = {
     0x2: "application clock setting",
-    0x4: "power cap",
+    POWER_CAP: "power cap",
     0x8: "hardware slowdown",
     0x10: "sync boost",
     0x20: "too hot (software)",
@@ -58,6 +59,7 @@ class Device:
     utilization_percent: int | None = None
     power_watts: float | None = None
     power_limit_watts: float | None = None
+    default_power_limit_watts: float | None = None
     energy_joules: float | None = None
     """Since the driver was loaded."""
     temperature_c: int | None = None
@@ -79,6 +81,18 @@ class Device:
     @property
     def label(self) -> str:
         return f"NVML {self.nvml_index}" if self.cuda_index is None else f"cuda:{self.cuda_index}"
+
+    @property
+    def power_limit_is_lowered(self) -> bool:
+        limit, default = self.power_limit_watts, self.default_power_limit_watts
+        return limit is not None and default is not None and limit < default
+
+    def is_at_ordinary_cap(self, reasons: tuple[str, ...] | None) -> bool:
+        """Whether only the power limit that it was built with holds it back.
+
+        That is how a GPU under load is meant to run, even a T4 at little over half its top clock.
+        """
+        return reasons == throttle_words(POWER_CAP) and not self.power_limit_is_lowered
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,12 +61,10 @@ def _row(before: Device, after: Device, usage: UsageRow | None) -> tuple[str, ..
 
     sampled = ("", "", "")
     if usage and not usage.withheld:
-        share = usage.throttled_share
-        reasons = ", ".join(usage.throttle_reasons)
         sampled = (
             known(usage.peak_memory_used_bytes, size),
             known(usage.energy_joules, "{:,.0f} J".format),
-            f"{percent(share, 1)} ({reasons})" if share else _not_throttled(usage, after),
+            _throttling(usage, after),
         )
     return (
         after.label + " (guess)" * after.cuda_index_is_guess,
@@ -76,5 +74,9 @@ def _row(before: Device, after: Device, usage: UsageRow | None) -> tuple[str, ..
     )
 
 
-def _not_throttled(usage: UsageRow, device: Device) -> str:
+def _throttling(usage: UsageRow, device: Device) -> str:
+    if device.is_at_ordinary_cap(usage.throttle_reasons):
+        return "no (at its power cap)"
+    if usage.throttled_share:
+        return f"{percent(usage.throttled_share, 1)} ({', '.join(usage.throttle_reasons)})"
     return UNKNOWN if usage.throttled_share is None and device.throttle_reasons is None else "no"

@@ -169,7 +169,9 @@ def _flag_words(flags: int) -> str:
 
 def _details(device: Device) -> list[str]:
     parts = []
-    if device.throttle_reasons:
+    if device.is_at_ordinary_cap(device.throttle_reasons):
+        parts.append("at its power cap, as is usual under load")
+    elif device.throttle_reasons:
         parts.append(f"throttled by {', '.join(device.throttle_reasons)}")
     if device.reserved_bytes:
         tensors = size(device.allocated_bytes or 0)

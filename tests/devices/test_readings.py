@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +33,7 @@ def nbprof_command(fake_driver):
     [
         ("", "memory_used_bytes", 100 * MIB, None),
         ("", "power_watts", 75.5, None),
+        ("", "default_power_limit_watts", 70, None),
         ("", "energy_joules", None, "not offered by this driver"),
         ("old_memory", "memory_used_bytes", 110 * MIB, None),
         ("old_memory", "memory_driver_bytes", None, "counts its reserve as used"),
@@ -54,6 +57,18 @@ def test_no_devices_is_one_sentence(nbprof_command, fault, sentence):
     done = nbprof_command("state", faults=[fault])
     assert done.returncode == 0
     assert sentence in done.stdout.splitlines()[0]
+
+
+def test_the_old_pynvml_package_is_named(nbprof_command, tmp_path, monkeypatch):
+    source = Path(find_spec("pynvml").origin).read_text()
+    (tmp_path / "pynvml.py").write_text(f"{source}\ndel nvmlMemory_v2")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "pip uninstall pynvml" in " ".join(nbprof_command("state").stdout.split())
+
+
+def test_the_ordinary_power_cap_is_not_called_throttling(nbprof_command):
+    hot, capped = (nbprof_command("state", faults=[fault]).stdout for fault in ("hot", "capped"))
+    assert ("throttled" in hot, "throttled" in capped, "power cap" in capped) == (True, False, True)
 
 
 def test_mig_instances_are_listed_under_their_gpu(nbprof_command):

@@ -98,6 +98,21 @@ def test_the_limit_ends_the_trace_and_says_so(kernel):
     assert kernel.value("int(n)") == 100_001
 
 
+def test_a_system_clock_that_is_stepped_in_mid_cell(new_kernel, stepped_clock):
+    kernel = new_kernel(**stepped_clock)
+    kernel.run(f"import ctypes{TRAINING}")
+    kernel.run(
+        """
+        %%gpuprofile
+        for turn in range(40):
+            train(w, x).block_until_ready()
+            ctypes.CDLL(None).step_clock(turn == 20)
+        """
+    )
+    dispatches = "nbprof.last().events.query('name == \"PjitFunction(train)\"')"
+    assert kernel.value(f"{dispatches}.line.fillna(0).unique().tolist()") == [3]
+
+
 def test_with_both_frameworks_the_report_says_which(kernel):
     kernel.run("import torch")
     kernel.run("%%gpuprofile\ntorch.ones(2); train(w, x);")

@@ -88,11 +88,13 @@ def test_planted_kernels(gpu_kernel):
 def test_lost_records_are_not_idle_time(gpu_kernel, fault, status):
     kernel = gpu_kernel(faults=fault)
     kernel.run(SETUP)
-    for _ in range(2):
+    for turn in range(2):
         reply = kernel.run("%%gpuprofile\nfor _ in range(6):\n    x.sin()")
         profile = kernel.profile()
         assert profile["gpu_trace"]["status"] == status
         assert "Likely causes" in notes_of(profile)
+        if status == "missing" and turn == 0:  # Kineto logs the refusal only once.
+            assert "CUPTI reported CUPTI_ERROR" in notes_of(profile)
         assert ("at least" if status == "partial" else "not captured") in reply.text
         assert reply.stderr == ""
 

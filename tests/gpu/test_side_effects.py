@@ -85,6 +85,29 @@ def test_the_call_log_has_nothing_of_ours(gpu_kernel):
     assert lines_of(kernel.profile(), reply.cell)[3]["gpu_ns"] == pytest.approx(3e8, rel=0.005)
 
 
+def test_a_loaders_workers_ask_the_driver_nothing(gpu_kernel):
+    kernel = gpu_kernel(needs_simulator=True)
+    kernel.run("import os, torch\nx = torch.ones(4, device='cuda')")
+    kernel.run("%%gpuprofile\nlist(torch.utils.data.DataLoader(range(4), num_workers=2));")
+    log = "map(str.split, open(os.environ['SIMGPU_LOG']))"
+    askers = kernel.value(f"list({{int(c[0]) for c in {log} if c[2] == 'cuDeviceGetCount'}})")
+    assert askers == [kernel.value("os.getpid()")]
+
+
+def test_the_gpu_is_traced_after_a_recording_whose_thread_has_ended(gpu_kernel):
+    kernel = gpu_kernel()
+    kernel.run(
+        """
+        import threading, torch
+        x, block = torch.ones(4, device="cuda"), nbprof.profile()
+        starter = threading.Thread(target=block.__enter__); starter.start(); starter.join()
+        block.__exit__(None, None, None)
+        """
+    )
+    kernel.run("%%gpuprofile\nx.sin();")
+    assert kernel_lines(kernel, "sin_kernel") == [2]
+
+
 def test_their_profiler_can_be_the_first_to_touch_cuda(gpu_kernel):
     kernel = gpu_kernel()
     reply = kernel.run(

@@ -65,12 +65,13 @@ def test_every_nvml_fault_gives_a_true_report(gpu_kernel):
     kernel = gpu_kernel(faults="reverse_order")
     kernel.run("import simgpu, torch; x = torch.ones(1, device='cuda:1')")
     assert by_cuda_index(kernel.state(), "nvml_index") == [1, 0]
+    never_offered = kernel.state()["devices"][0]["unavailable"].keys()
     for fault, field in FIELD_FAULTS.items():
         kernel.run(f"simgpu.set_faults('reverse_order', {fault!r})")
         device = kernel.state()["devices"][0]
         assert (device[field], bool(device["unavailable"][field])) == (None, True)
         assert device["name"]
-        assert len(device["unavailable"]) <= 3
+        assert len(device["unavailable"].keys() - never_offered) <= 3
     for fault, sign in OTHER_FAULTS.items():
         kernel.run(f"simgpu.set_faults('reverse_order', {fault!r})\n%reload_ext nbprof")
         assert sign in kernel.run("%gpustate").text

@@ -1,4 +1,4 @@
-"""The driver, contexts, memory and sensors, against the driver, PyTorch's counters and nvidia-smi."""
+"""Contexts, memory and sensors, against the driver, PyTorch's counters and nvidia-smi."""
 
 import subprocess
 import sys
@@ -101,7 +101,7 @@ def test_nvml(machine):
     usage = next(each for each in run.figures["device_usage"] if each["device"] == 0)
     watts = usage["energy_joules"] / (usage["sampled_ns"] / 1e9)
     machine.measurements.append(
-        f"under full load: {watts:.0f} of {limit} W, {usage['mean_sm_clock_mhz']:.0f} of {top} MHz, "
+        f"under load: {watts:.0f} of {limit} W, {usage['mean_sm_clock_mhz']:.0f} of {top} MHz, "
         f"limited by {usage['throttle_reasons']}"
     )
     assert 0.3 * float(limit) < watts < 1.1 * float(limit)

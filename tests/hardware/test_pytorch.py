@@ -30,10 +30,8 @@ def test_cudnn_training_with_autocast_and_loader_workers(machine):
         model = torchvision.models.resnet18(num_classes=10).to(device)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
         count = 4 * {batch}
-        data = torch.randn(count, 3, {side}, {side}), torch.randint(10, (count,))
-        loader = torch.utils.data.DataLoader(
-            torch.utils.data.TensorDataset(*data), {batch}, num_workers=2, pin_memory=device != "cpu"
-        )
+        data = list(zip(torch.randn(count, 3, {side}, {side}), torch.randint(10, (count,))))
+        loader = torch.utils.data.DataLoader(data, {batch}, num_workers=2, pin_memory=True)
         """,
         """
         for images, labels in loader:
@@ -96,11 +94,11 @@ def test_nccl_with_one_rank(machine):
     run = machine.compare(
         f"""{MLP}
 import torch.distributed as dist
-backend = "nccl" if device == "cuda" else "gloo"
+backend, op = ("nccl", dist.ReduceOp.AVG) if device == "cuda" else ("gloo", dist.ReduceOp.SUM)
 dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
 model = nn.parallel.DistributedDataParallel(model)
 """,
-        f"{STEPS}    dist.all_reduce(x, dist.ReduceOp.AVG if device == 'cuda' else dist.ReduceOp.SUM)",
+        f"{STEPS}    dist.all_reduce(x, op)",
     )
     assert by_name(run.figures["operators"])["c10d::allreduce_"]["count"] >= 10
     assert len(run.figures["steps"]) == 5

@@ -75,7 +75,7 @@ def test_an_error_is_raised_unchanged_after_the_work_so_far(kernel):
         "%%gpuprofile p\nx @ x\n\nmine = KeyError('mine')\nraise mine\nx.sin()", expect_error=True
     )
     traceback = re.sub(r"\x1b\[[\d;]*m", "", "\n".join(reply.error["traceback"]))
-    assert f"{reply.cell}, line 5" in traceback
+    assert "----> 5 raise mine" in traceback
     assert "nbprof/" not in traceback
     assert kernel.value("sys.last_value is mine")
     assert "aten::mm" in reply.text

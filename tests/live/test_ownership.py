@@ -112,12 +112,13 @@ def test_a_stop_from_another_thread_is_refused_and_the_trace_survives(kernel):
     assert "aten::sin" in operators(kernel)
 
 
-def test_a_recording_whose_thread_has_ended_can_be_cleared(new_kernel):
+@pytest.mark.parametrize("options", ["", "stack=True"])
+def test_a_recording_whose_thread_has_ended_can_be_cleared(new_kernel, options):
     kernel = new_kernel()
     reply = kernel.run(
-        """
+        f"""
         import threading, torch
-        block = nbprof.profile()
+        block = nbprof.profile({options})
         starter = threading.Thread(target=block.__enter__); starter.start(); starter.join()
         block.__exit__(None, None, None)
         """

@@ -104,10 +104,11 @@ int nvmlDeviceGetUtilizationRates(intptr_t handle, unsigned rates[2]) {
 }
 
 int nvmlDeviceGetPowerUsage(intptr_t handle, unsigned *milliwatts) { QUERY("no_power"); *milliwatts = 75500; return 0; }
+int nvmlDeviceGetPowerManagementDefaultLimit(intptr_t handle, unsigned *milliwatts) { *milliwatts = 70000; return 0; }
 
 /* Only the deprecated names, as on an older driver. */
 int nvmlDeviceGetTemperature(intptr_t handle, int sensor, unsigned *celsius) { *celsius = 41; return 0; }
-int nvmlDeviceGetCurrentClocksThrottleReasons(intptr_t handle, uint64_t *mask) { *mask = has("hot") ? 0x41 : 0x1; return 0; }
+int nvmlDeviceGetCurrentClocksThrottleReasons(intptr_t handle, uint64_t *mask) { *mask = has("hot") ? 0x41 : has("capped") ? 0x4 : 0x1; return 0; }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t handle, unsigned *count, process *list) {
     *count = 1;

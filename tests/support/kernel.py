@@ -46,14 +46,16 @@ class _ThisPythonManager(KernelManager):
 
 
 class Kernel:
-    def __init__(self, cwd=None, **environment):
+    def __init__(self, cwd=None, arguments=(), **environment):
         # Not TCP, where another test's client can reconnect to a port that has been reused.
         self._sockets = tempfile.TemporaryDirectory()
         local = {"transport": "ipc", "ip": os.path.join(self._sockets.name, "kernel")}
         self.manager = _ThisPythonManager(**local if os.name == "posix" else {})
         env = {**os.environ, **environment}
         env.pop("PYTEST_CURRENT_TEST", None)  # It makes ipykernel ignore what C code prints.
-        self.manager.start_kernel(cwd=cwd, env=env, stderr=subprocess.DEVNULL)
+        self.manager.start_kernel(
+            cwd=cwd, env=env, extra_arguments=list(arguments), stderr=subprocess.DEVNULL
+        )
         self.client = self.manager.client()
         self.client.start_channels()
         self.client.wait_for_ready(TIMEOUT_SECONDS)

@@ -58,12 +58,42 @@ def test_pageable_copy():
     assert rules(loading_a_model.profile()) == []
 
 
+def test_blocking_copies_on_rocm():
+    def upload(call):
+        def step(job, _):
+            with job.inside("aten::copy_"):
+                job.queue("Memcpy HtoD (Host -> Device)", 3000, call, cat="gpu_memcpy")
+                job.events[-2]["dur"] += 3000 * (blocks := call == "hipMemcpyWithStream")
+                job.python(3000 * blocks)
+            job.run(5000)
+
+        return loop(step)
+
+    assert_leads(faulty := upload("hipMemcpyWithStream"), "pageable-copy", STEPS * 3000)
+    assert "pageable" not in faulty.findings[0].message  # The trace does not say.
+    assert rules(upload("hipMemcpyAsync")) == []
+
+
 def test_launch_bound():
     faulty = loop(lambda job, _: [job.run(3) for _ in range(100)])
     assert_leads(faulty, "launch-bound", STEPS * 100 * 24)
     assert "inflates" in faulty.findings[0].message
     assert rules(loop(lambda job, _: job.run(300))) == []
     assert rules(loop(lambda job, _: [job.run(us) for us in [9000] + [3] * 100])) == []
+
+
+@pytest.mark.parametrize(
+    ("call", "is_tempered"),
+    [("cuLaunchKernel", True), ("cuGraphLaunch", False), ("hipLaunchKernel", False)],
+)
+def test_launch_bound_jax_may_have_lost_its_graphs_to_tracing(call, is_tempered):
+    def step(job, _):
+        for _ in range(100):
+            job.python(20)
+            job.queue("fusion", 3, call)
+
+    (finding,) = loop(step, framework="XLA").findings
+    assert (finding.rule, "No CUDA graph ran" in finding.message) == ("launch-bound", is_tempered)
 
 
 def test_python_bound():
@@ -85,6 +115,7 @@ def test_fp32_matmul():
     assert rules(products("cutlass_80_tensorop_s1688gemm")) == []
     assert rules(products("ampere_sgemm_128x64_nn", tf32_allowed=True)) == []
     assert rules(products("maxwell_sgemm_128x64_nn", capability=(6, 1))) == []
+    assert rules(loop(lambda job, _: job.queue("sgemm", 5000, "hipLaunchKernel"))) == []
     typed = {"Input type": ["float", "float"], "Input Dims": [[9, 9], [9, 9]]}
     assert rules(loop(lambda job, _: job.run(5000, "aten::mm", "gemm", **typed))) == ["fp32-matmul"]
 
@@ -149,19 +180,22 @@ def test_allocator_churn():
 
 
 def test_throttling():
-    def at(clock_mhz, mask):
-        state = Snapshot(
-            driver="initialised",
-            fork_safe=False,
-            devices=(Device(cuda_index=0, max_sm_clock_mhz=2000),),
-        )
+    def at(clock_mhz, mask, limit_watts=70):
+        limits = {"power_limit_watts": limit_watts, "default_power_limit_watts": 70}
+        device = Device(cuda_index=0, primary_context=True, max_sm_clock_mhz=2000, **limits)
+        state = Snapshot(driver="initialised", fork_safe=False, devices=(device,))
+        states = {"state_before": state, "state_after": state}
         samples = samples_of(
             np.linspace(0, 2, 40), mask, utilization_percent=100, sm_clock_mhz=clock_mhz
         )
-        return loop(lambda job, _: job.run(100_000), samples=samples, state_after=state)
+        return loop(lambda job, _: job.run(100_000), samples=samples, **states)
 
     assert_leads(at(1000, 0x40), "throttling", STEPS * 50_000)
-    assert rules(at(2000, 0)) == rules(at(1800, 0x4)) == []
+    assert rules(at(2000, 0)) == rules(at(1800, 0x4, limit_watts=60)) == []
+
+    like_a_t4, lowered = at(1100, 0x4), at(1100, 0x4, limit_watts=60)
+    assert (rules(like_a_t4), "no (at its power cap)" in str(like_a_t4)) == ([], True)
+    assert "from 60 W to the default 70 W" in lowered.findings[0].advice
 
 
 def test_stray_context():

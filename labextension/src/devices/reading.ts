@@ -10,6 +10,7 @@ export interface Device {
   utilization_percent: number | null;
   power_watts: number | null;
   power_limit_watts: number | null;
+  default_power_limit_watts: number | null;
   temperature_c: number | null;
   throttle_reasons: string[] | null;
   processes: { pid: number; memory_bytes: number | null; is_this_process: boolean }[] | null;
@@ -20,4 +21,11 @@ export interface Device {
 export interface Reading {
   devices: Device[];
   notes: string[];
+}
+
+/** Whether only the power limit that it was built with holds it back, as is usual under load. */
+export function isAtOrdinaryCap(device: Device): boolean {
+  const { power_limit_watts: limit, default_power_limit_watts: usual } = device;
+  const isLowered = limit !== null && usual !== null && limit < usual;
+  return device.throttle_reasons?.join() === "power cap" && !isLowered;
 }

@@ -1,7 +1,7 @@
 import { element, fill, isolate } from "../dom";
 import { size } from "../units";
 import { METERS, type Meter } from "./meters";
-import type { Device, Reading } from "./reading";
+import { type Device, isAtOrdinaryCap, type Reading } from "./reading";
 import css from "./style.css";
 
 const HISTORY_SECONDS = 60;
@@ -86,6 +86,7 @@ function figures({ title, field, limit, format, isShare }: Meter, device: Device
 function throttling(device: Device): HTMLElement {
   const reasons = device.throttle_reasons;
   if (!reasons) return unknown("Throttling", device, "throttle_reasons");
+  if (isAtOrdinaryCap(device)) return pair("Throttling", "none (at its power cap)");
   return pair("Throttling", reasons.length ? element("b", "warning", reasons.join(", ")) : "none");
 }
 

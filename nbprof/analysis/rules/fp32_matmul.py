@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from nbprof.analysis.evidence import Diagnosis, Evidence
-from nbprof.analysis.names import named
+from nbprof.analysis.names import is_on_amd, named
 from nbprof.analysis.rules.wording import share_of_time
 from nbprof.analysis.trees import lookup
 from nbprof.model.events import NONE, Kind, Mask
@@ -24,9 +24,9 @@ _CONVOLUTION = re.compile("conv")
 def check(evidence: Evidence) -> Diagnosis | None:
     trace = evidence.trace
     capability = min(trace.device_capabilities.values(), default=(0, 0))
-    is_amd = any("AMD" in name for name in trace.device_names.values())
     has_tf32 = capability >= _FIRST_WITH_TF32
-    if is_amd or capability < _FIRST_WITH_TENSOR_CORES or (has_tf32 and trace.tf32_allowed):
+    is_unfit = is_on_amd(trace) or capability < _FIRST_WITH_TENSOR_CORES
+    if is_unfit or (has_tf32 and trace.tf32_allowed):
         return None
     kernels = _fp32_products(evidence)
     stake = evidence.work_stake(kernels)

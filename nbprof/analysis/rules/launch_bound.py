@@ -1,9 +1,12 @@
 """The kernels are so short that the host cannot launch them fast enough."""
 
+import re
+
 import numpy as np
 
 from nbprof.analysis.evidence import Diagnosis, Evidence
 from nbprof.analysis.idle import Cause
+from nbprof.analysis.names import is_on_amd, named
 from nbprof.analysis.rules import slow_optimizer
 from nbprof.analysis.rules.python_bound import long_python_stretches
 from nbprof.analysis.rules.wording import INFLATED, share_of_time
@@ -18,8 +21,16 @@ _COMPILING = {
         'use torch.compile(mode="reduce-overhead"), which replays CUDA graphs',
         "torch.compile",
     ),
-    "XLA": ("put the whole step under one jax.jit, with jax.lax.scan for its loops", "jax.jit"),
+    "XLA": (
+        "if the step is not yet one jax.jit, make it one, with jax.lax.scan for its loops",
+        "one jax.jit for the step",
+    ),
 }
+_GRAPH_LAUNCH = re.compile("GraphLaunch")
+_WITHOUT_GRAPHS = (
+    " No CUDA graph ran. Older releases of JAX turn theirs off while they are traced, so a jitted "
+    "step may not wait like this otherwise: time it without profiling first."
+)
 
 
 def check(evidence: Evidence) -> Diagnosis | None:
@@ -35,13 +46,17 @@ def check(evidence: Evidence) -> Diagnosis | None:
     stake, median_ns = evidence.idle_stake(pieces), int(np.median(kernel_ns))
     if median_ns > _LONGEST_MEDIAN_KERNEL_NS or not stake.reaches(_LEAST_SHARE):
         return None
+    trace = evidence.trace
+    may_lack_graphs = trace.framework == "XLA" and not is_on_amd(trace)
+    may_lack_graphs &= not named(trace, Kind.RUNTIME, _GRAPH_LAUNCH).any()
     return Diagnosis(
         "launch-bound",
         stake,
         f"The median of {len(kernel_ns):,} kernels ran for {duration(median_ns)}, and the GPU "
-        f"waited for the next launch for {share_of_time(evidence, stake)}. {INFLATED}",
+        f"waited for the next launch for {share_of_time(evidence, stake)}. {INFLATED}"
+        + (_WITHOUT_GRAPHS if may_lack_graphs else ""),
         "Give each launch more work: use larger batches, replace loops over tensors with batched "
-        f"operators, or {_COMPILING[evidence.trace.framework][0]}.",
+        f"operators, or {_COMPILING[trace.framework][0]}.",
         brief="launching small kernels",
-        hint=f"try larger batches or {_COMPILING[evidence.trace.framework][1]}",
+        hint=f"try larger batches or {_COMPILING[trace.framework][1]}",
     )

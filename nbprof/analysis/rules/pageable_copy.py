@@ -12,8 +12,13 @@ from nbprof.units import duration, size
 
 _LEAST_SHARE = 0.05
 _SMALLEST_BULK_BYTES = 256 << 10
+_SHORTEST_BULK_NS = 25_000
+"""For a copy of unknown size."""
 _FEWEST_BURSTS = 3
 _PAGEABLE = re.compile("Pageable")
+# ROCm does not say whether the host's memory was pinned, only whether the call blocked.
+_ROCM_HOST_COPY = re.compile(r"\(Host -> Device|Device -> Host\)")
+_ROCM_BLOCKING_CALL = re.compile("^hipMemcpy(WithStream)?$")
 
 
 def check(evidence: Evidence) -> Diagnosis | None:
@@ -31,15 +36,19 @@ def check(evidence: Evidence) -> Diagnosis | None:
     stake = evidence.idle_stake(np.isin(idle.wait, waits_for_bulk_copies(evidence)), exposed)
     if not stake.reaches(_LEAST_SHARE):
         return None
+    is_pageable = named(evidence.trace, Kind.MEMCPY, _PAGEABLE).any()
+    how = "through pageable memory" if is_pageable else "while the host waited"
+    sizes = events.size_bytes[copies]
+    moved = "data" if (sizes == NONE).any() else size(int(sizes.sum()))
     return Diagnosis(
         "pageable-copy",
         stake,
-        f"{int(copies.sum()):,} copies moved {size(int(events.size_bytes[copies].sum()))} through "
-        f"pageable memory in {duration(int(events.duration_ns[copies].sum()))}. With the waits "
+        f"{int(copies.sum()):,} copies moved {moved} {how} "
+        f"in {duration(int(events.duration_ns[copies].sum()))}. With the waits "
         f"that they force, they kept kernels from running for {share_of_time(evidence, stake)}.",
         "Pin the host memory (DataLoader(pin_memory=True) or .pin_memory()) and copy with "
         "non_blocking=True, or keep the data on the GPU.",
-        brief="copying through pageable memory",
+        brief=f"copying {how}",
         hint="try pin_memory with non_blocking",
         is_device_work=True,
     )
@@ -55,5 +64,10 @@ def waits_for_bulk_copies(evidence: Evidence) -> Ints:
 
 
 def _bulk_copies(evidence: Evidence) -> Mask:
-    is_large = evidence.trace.events.size_bytes >= _SMALLEST_BULK_BYTES
-    return named(evidence.trace, Kind.MEMCPY, _PAGEABLE) & is_large
+    trace, events, launch = evidence.trace, evidence.trace.events, evidence.links.launch
+    is_large = events.size_bytes >= _SMALLEST_BULK_BYTES
+    is_large |= (events.size_bytes == NONE) & (events.duration_ns >= _SHORTEST_BULK_NS)
+    blocks = named(trace, Kind.RUNTIME, _ROCM_BLOCKING_CALL)[launch] & (launch != NONE)
+    blocks &= named(trace, Kind.MEMCPY, _ROCM_HOST_COPY)
+    copies: Mask = (named(trace, Kind.MEMCPY, _PAGEABLE) | blocks) & is_large
+    return copies

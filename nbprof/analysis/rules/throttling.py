@@ -6,15 +6,14 @@ from nbprof.analysis.devices import device_column
 from nbprof.analysis.evidence import Diagnosis, Evidence, Stake
 from nbprof.analysis.usage import in_use
 from nbprof.model.events import NONE
-from nbprof.model.state import throttle_words
+from nbprof.model.state import POWER_CAP, Device, throttle_words
 from nbprof.units import percent
 
 _LEAST_SHARE = 0.05
 _LEAST_SAMPLES_SHARE = 0.10
 _FAULTS = 0x8 | 0x20 | 0x40 | 0x80
-_POWER_CAP = 0x4
 _LEAST_POWER_CAP_DROP = 0.3
-"""A GPU under full load normally sits at its power cap, a little below its top clock."""
+"""For a power limit that someone has lowered. The board's own limit is never a fault."""
 
 
 def check(evidence: Evidence) -> Diagnosis | None:
@@ -29,10 +28,12 @@ def _check_device(evidence: Evidence, device: int) -> Diagnosis | None:
         trace.samples.take((trace.samples.device == device) & (trace.samples.throttle_mask != NONE))
     )
     devices = trace.state_after.devices if trace.state_after else ()
-    top_mhz = next((d.max_sm_clock_mhz for d in devices if d.cuda_index == device), None)
+    state = next((each for each in devices if each.cuda_index == device), Device())
+    top_mhz = state.max_sm_clock_mhz
     drop = 1 - samples.sm_clock_mhz / (top_mhz or np.nan)
-    is_capped = (samples.throttle_mask & _POWER_CAP != 0) & (drop >= _LEAST_POWER_CAP_DROP)
-    slowed = (samples.throttle_mask & _FAULTS != 0) | is_capped
+    is_capped = (samples.throttle_mask & POWER_CAP != 0) & (drop >= _LEAST_POWER_CAP_DROP)
+    is_faulty = samples.throttle_mask & _FAULTS != 0
+    slowed = is_faulty | (is_capped & state.power_limit_is_lowered)
     if not slowed.any() or slowed.mean() < _LEAST_SAMPLES_SHARE:
         return None
 
@@ -51,14 +52,19 @@ def _check_device(evidence: Evidence, device: int) -> Diagnosis | None:
     reasons = ", ".join(throttle_words(int(np.bitwise_or.reduce(samples.throttle_mask[slowed]))))
     mean_mhz = samples.sm_clock_mhz[slowed].mean()
     clock = f", at {mean_mhz:.0f} of {top_mhz} MHz" if top_mhz and np.isfinite(mean_mhz) else ""
+    remedy, hint = "check its cooling and power supply", "check cooling, or try another GPU"
+    if not is_faulty.any():
+        limit, default = state.power_limit_watts, state.default_power_limit_watts
+        remedy = f"raise its power limit from {limit:.0f} W to the default {default:.0f} W"
+        hint = "its power limit was lowered"
     return Diagnosis(
         "throttling",
         stake,
         f"GPU {device} was throttled in {percent(slowed.mean(), 1)} of its busy samples{clock}: "
         f"{reasons}.",
-        "Check its cooling, and its power limit with nvidia-smi -q -d POWER,TEMPERATURE. Timings "
-        "from this run understate what the GPU can do.",
+        f"If the machine is yours, {remedy}. On a hosted one, a new runtime may get another GPU. "
+        "Timings from this run understate what the GPU can do.",
         brief="lost to throttling",
-        hint="check cooling and the power limit",
+        hint=hint,
         is_device_work=True,
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from inspect import CO_NEWLOCALS
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol
 
@@ -49,4 +50,4 @@ class Hook(Protocol):
 
 def is_cell_body(code: CodeType) -> bool:
     """A cell that awaits stays on its line meanwhile, unlike a generator or coroutine."""
-    return code.co_name == "<module>"
+    return not code.co_flags & CO_NEWLOCALS  # Not by name: IPython 7 renames a cell's code.

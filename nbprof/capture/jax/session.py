@@ -56,7 +56,7 @@ class JaxSession(Session):
             jax.profiler.start_trace(self._folder.name, profiler_options=settings)
         jax.monitoring.register_event_duration_secs_listener(self._listener)
         self._mark_this_thread()
-        self.clock_marks = ClockMarks(jax.profiler.TraceAnnotation)
+        self.clock_marks = ClockMarks(jax.profiler.TraceAnnotation, stretches=False)
         self.clock_marks.add()
         self.start_ns = clock.now_ns()
         self._explain()

@@ -109,6 +109,16 @@ def forget_profiler(torch: Any, profiler: Any) -> None:
         torch.autograd.profiler._run_on_profiler_stop()
 
 
+def stop_orphaned_profiler(torch: Any, profiler: Any) -> None:
+    """Stop a profiler whose thread has ended, by first turning it on for this thread too.
+
+    Without it, PyTorch 2.11 and earlier can never start another.
+    """
+    with suppress(AttributeError, RuntimeError):
+        torch.autograd.profiler._enable_profiler(profiler.config(), profiler.kineto_activities)
+        stop_profiler(torch, profiler)
+
+
 def record_on_this_thread(torch: Any, enabled: bool) -> None:
     """Without it, a forked child keeps storing events that nobody will read."""
     with suppress(AttributeError):

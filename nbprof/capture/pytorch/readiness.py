@@ -9,6 +9,7 @@ from typing import Any
 from nbprof.gpu import driver
 
 _ROCM_DEVICE = "/dev/kfd"
+_WSL2_DEVICE = "/dev/dxg"
 
 
 def imported_torch() -> Any:
@@ -31,5 +32,6 @@ def gpu_is_initialised(torch: Any) -> bool:
 def gpu_could_be_initialised(torch: Any) -> bool:
     if torch.version.hip:
         masks = (os.environ.get(f"{api}_VISIBLE_DEVICES") for api in ("HIP", "ROCR", "CUDA"))
-        return not any(mask in ("", "-1") for mask in masks) and machine_has_rocm()
+        on_windows = sys.platform == "win32" or os.path.exists(_WSL2_DEVICE)
+        return not any(mask in ("", "-1") for mask in masks) and (machine_has_rocm() or on_windows)
     return bool(torch.version.cuda) and driver.could_be_initialised()

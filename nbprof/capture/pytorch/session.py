@@ -77,7 +77,7 @@ class TorchSession(Session):
         self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
         budget = kineto_budget(self.options, self.on_gpu, private.operator_counter(torch))
         if span := private.quick_span(torch):
-            self.clock_marks = ClockMarks(span)
+            self.clock_marks = ClockMarks(span, stretches=True)
             self.clock_marks.add()
         self.start_ns = clock.now_ns()
         return budget
@@ -113,14 +113,17 @@ class TorchSession(Session):
             return dataclasses.replace(read_kineto(export), tf32_allowed=self._tf32_allowed)
 
     def abandon(self, in_forked_child: bool) -> None:
-        """Let go without stopping, which would crash anywhere but on the starting thread."""
+        """Discard the trace. An ordinary stop would crash anywhere but on the starting thread."""
         self._unguard()
         if in_forked_child:
             private.record_on_this_thread(self.torch, False)
             # CUPTI's threads stayed with the parent, and stopping would wait for them.
             TorchSession._inherited = None if self.on_gpu else self
-        else:
-            private.forget_profiler(self.torch, self._profiler)
+            return
+        if not self._all_threads:
+            with kineto_log_captured(set()):
+                private.stop_orphaned_profiler(self.torch, self._profiler)
+        private.forget_profiler(self.torch, self._profiler)
 
     def _discard(self) -> None:
         TorchSession._inherited = None
@@ -138,7 +141,8 @@ class TorchSession(Session):
                 self.warn("Only NVIDIA and AMD GPUs can be traced; this profile covers the CPU.")
             return False
         if not private.can_trace_gpu(torch):
-            self.warn("This build of PyTorch can use the GPU but cannot trace it.")
+            cure = " On Windows that needs PyTorch 2.7." if sys.platform == "win32" else ""
+            self.warn(f"This build of PyTorch can use the GPU but cannot trace it.{cure}")
             return False
         return True
 
@@ -173,6 +177,9 @@ def _export(result: Any) -> IO[bytes]:
         path = os.path.join(folder, "trace.json")
         result.save(path)
         if not os.path.exists(path):  # Kineto raises nothing.
-            raise RecordingError("the temporary folder is full or read-only; set TMPDIR")
+            fault = "is full or read-only"
+            if sys.platform == "win32" and not path.isascii():
+                fault = "has a path that is not ASCII, to which PyTorch cannot write"
+            raise RecordingError(f"the temporary folder {fault}; set TMPDIR")
         delete_on_close = getattr(os, "O_TEMPORARY", 0)
         return open(os.open(path, os.O_RDONLY | delete_on_close | getattr(os, "O_BINARY", 0)), "rb")

@@ -1,0 +1,100 @@
+"""What differs on Windows, macOS and WSL2, imitated here."""
+
+import pytest
+
+from tests.support.kernel import by_name, notes_of
+
+TWO_OPERATORS = """
+%%gpuprofile
+for turn in range(2):
+    for _ in range(1000):
+        x.sin()
+        x.cos()
+    {between}
+"""
+TORCH = "import ctypes, time, torch\nx = torch.ones(8)"
+NO_COUNTER = "from nbprof.capture.pytorch import private\nprivate._BLOCK_COUNTER = 'absent'"
+NO_PROC = "import psutil\npsutil.PROCFS_PATH = '/absent'"
+
+
+def assert_on_their_lines(kernel):
+    for name, line in (("aten::sin", 4), ("aten::cos", 5)):
+        lines = kernel.value(
+            f"(lambda e: e[e.name == {name!r}].line.fillna(0).tolist())(nbprof.last().events)"
+        )
+        assert lines == [line] * 2000
+
+
+def test_a_coarse_system_clock(new_kernel):
+    kernel = new_kernel()
+    kernel.run(TORCH)
+    kernel.run("fine = time.time_ns\ntime.time_ns = lambda: fine() // 15_625_000 * 15_625_000")
+    kernel.run(TWO_OPERATORS.format(between="pass"))
+    assert_on_their_lines(kernel)
+
+
+@pytest.mark.parametrize("seconds", [1, -1])
+def test_a_system_clock_that_is_stepped_in_mid_cell(new_kernel, stepped_clock, seconds):
+    kernel = new_kernel(**stepped_clock)
+    kernel.run(f"{TORCH}\nlead = time.time() - time.monotonic()")
+    step = f"turn or (ctypes.CDLL(None).step_clock({seconds}), time.sleep(1.2))"
+    kernel.run(TWO_OPERATORS.format(between=step))
+    assert kernel.value("round(time.time() - time.monotonic() - lead)") == seconds
+    assert_on_their_lines(kernel)
+    assert kernel.profile()["wall_ns"] > 1.2e9
+
+
+def test_a_trace_that_a_step_back_turns_inside_out_says_so(new_kernel, stepped_clock):
+    kernel = new_kernel(**stepped_clock)
+    kernel.run(TORCH)
+    reply = kernel.run(TWO_OPERATORS.format(between="ctypes.CDLL(None).step_clock(-100)"))
+    assert "when the system clock is set back" in reply.text
+
+
+@pytest.mark.parametrize("hidden", [NO_COUNTER, f"{NO_COUNTER}\n{NO_PROC}"], ids=["macOS", "bare"])
+def test_the_limit_with_no_count_of_operators(new_kernel, hidden):
+    kernel = new_kernel(OMP_NUM_THREADS="1")
+    kernel.run(f"{TORCH}\n{hidden}")
+    kernel.run(
+        """
+        %%gpuprofile
+        large, until, products = torch.ones(2048, 2048), time.monotonic() + 5, 0
+        while time.monotonic() < until:
+            kept = large @ large
+            products += 1
+        """
+    )
+    profile = kernel.profile()
+    assert not profile["truncated"]
+    assert by_name(profile["operators"])["aten::mm"]["count"] == kernel.value("products")
+
+    kernel = new_kernel()  # Its heap has no freed room in which a trace could grow unseen.
+    kernel.run(f"{TORCH}\n{hidden}")
+    kernel.run("%%gpuprofile --limit 100\nwhile torch.autograd._profiler_enabled():\n    x.sin()")
+    profile = kernel.profile()
+    assert "would soon have needed 100 MB" in notes_of(profile)
+    assert 2000 < by_name(profile["operators"])["aten::sin"]["count"] < 100_000
+
+
+def test_nothing_that_only_posix_has_is_needed(new_kernel):
+    kernel = new_kernel()
+    kernel.run(
+        f"""
+        {TORCH.replace(chr(10), "; ")}
+        import os, pandas, psutil, signal, sys
+        %unload_ext nbprof
+        for name in [name for name in sys.modules if name.startswith("nbprof")]:
+            del sys.modules[name]
+        for name in "fork register_at_fork getuid geteuid killpg setsid fchmod pread".split():
+            delattr(os, name)
+        for name in "SIGURG SIGHUP SIGALRM SIGUSR1 pthread_kill pthread_sigmask setitimer".split():
+            delattr(signal, name)
+        sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
+        %load_ext nbprof
+        import nbprof
+        """
+    )
+    reply = kernel.run(TWO_OPERATORS.format(between="pass").replace("file", "file --save p.nbprof"))
+    assert (reply.stderr, kernel.run("%gpustate\n%gpumemory --cpu").stderr) == ("", "")
+    assert_on_their_lines(kernel)
+    assert kernel.value("nbprof.load('p.nbprof').to_dict()") == kernel.profile()

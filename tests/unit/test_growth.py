@@ -1,0 +1,31 @@
+"""The estimate of a trace's events from the growth of the process."""
+
+from nbprof.capture import growth
+
+MB = 10**6
+
+
+def estimate(monkeypatch, checks):
+    """Each check is (milliseconds, lines, growth in bytes) since the one before."""
+    now = {"ns": 0, "lines": 0, "bytes": 1000 * MB}
+    monkeypatch.setattr(growth.clock, "now_ns", lambda: now["ns"])
+    monkeypatch.setattr(growth, "_resident_bytes", lambda: now["bytes"])
+    events = growth.EventsByGrowth(most_per_boundary=1000)
+    for milliseconds, lines, grown in checks:
+        now.update(ns=now["ns"] + milliseconds * MB, lines=now["lines"] + lines)
+        now["bytes"] += grown
+        count = events.estimate(now["lines"])
+    return count
+
+
+def test_steady_growth_is_events_even_after_memory_was_freed(monkeypatch):
+    assert estimate(monkeypatch, [(1, 1, -900 * MB), *[(20, 5000, MB)] * 100]) == 100 * 5000
+
+
+def test_tensors_that_come_and_go_leave_only_what_stayed(monkeypatch):
+    step = [*[(100, 5, 30 * MB)] * 10, (500, 1, -300 * MB + 200_000)]
+    assert estimate(monkeypatch, step * 50) == 50 * 1000
+
+
+def test_one_large_tensor_counts_for_no_more_than_its_size(monkeypatch):
+    assert estimate(monkeypatch, [(3000, 1, 300 * MB)]) * growth.EVENT_BYTES == 300 * MB
