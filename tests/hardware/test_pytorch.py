@@ -36,7 +36,7 @@ def test_cudnn_training_with_autocast_and_loader_workers(machine):
         """
         for images, labels in loader:
             images = images.to(device, non_blocking=True)
-            with torch.autocast(device, torch.bfloat16):
+            with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
                 scores = model(images)
             loss = torch.nn.functional.cross_entropy(scores, labels.to(device, non_blocking=True))
             optimizer.zero_grad()
