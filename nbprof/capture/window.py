@@ -248,7 +248,7 @@ class Window:
             **self._watches.by_function(),
             **self.ranks.by_function(),
             **dict.fromkeys(jax_private.BACKEND_USERS, Watch(leave=self._after_jax_starts)),
-            jax_private.START_TRACE: Watch(enter=self._before_jax_traces),
+            **dict.fromkeys(jax_private.TRACE_STARTS, Watch(enter=self._before_jax_traces)),
         }
 
     def _after_jax_starts(self, _frame: FrameType) -> None:

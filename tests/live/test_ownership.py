@@ -145,7 +145,8 @@ def test_a_fork_leaves_the_trace_with_the_parent(kernel):
 
 
 def test_dataloader_workers(kernel):
-    kernel.run("loader = torch.utils.data.DataLoader(range(9), 3, num_workers=2)")
+    settings = "num_workers=2, multiprocessing_context='fork'"
+    kernel.run(f"loader = torch.utils.data.DataLoader(range(9), 3, {settings})")
     assert kernel.run("%%gpuprofile\nsum(int(batch.sum()) for batch in loader)").result == "36"
     assert "DataLoader workers" in notes_of(kernel.profile())
 

@@ -23,7 +23,7 @@ def stored_schema():
                     lines.add(f"{name}: column of {column_kind(hint)}")
                 else:
                     is_required = field.default is field.default_factory is dataclasses.MISSING
-                    written = getattr(field.type, "__name__", field.type)
+                    written = field.type.__name__ if isinstance(field.type, type) else field.type
                     lines.add(f"{name}: {written}{' (required)' * is_required}")
                     visit(hint)
         elif isinstance(annotation, type) and issubclass(annotation, Enum):

@@ -14,7 +14,8 @@ _BRIDGE = "/jax/_src/xla_bridge.py"
 # Whichever of these returns first has started the back ends. Without them: tracing starts at the
 # next line.
 BACKEND_USERS = (_BRIDGE, "devices"), (_BRIDGE, "local_devices"), (_BRIDGE, "process_index")
-START_TRACE = "/jax/_src/profiler.py", "start_trace"  # Without it: JAX refuses the user's trace.
+# Without them: JAX refuses the user's own trace. From 0.12, `trace()` calls only the second.
+TRACE_STARTS = ("/jax/_src/profiler.py", "start_trace"), ("/jax/_src/profiler.py", "start")
 
 _JIT_CALLS = ("_python_pjit_helper", "cache_miss")
 """Functions whose locals describe a jitted call. JAX 0.7 has both, and only the inner one does."""
