@@ -57,15 +57,10 @@ def tensorflow_kept_out(jax: Any) -> Iterator[None]:
             del sys.modules[name]
 
 
-def profiler_is_on() -> bool:
-    """Without it, JAX's own refusal of a second trace is reported instead."""
-    return getattr(_profiler_state(), "profile_session", None) is not None
-
-
 def forget_profiler() -> None:
     """Without it, every start fails once a stop has."""
-    with suppress(AttributeError):
-        _profiler_state().reset()
+    with suppress(AttributeError, KeyError):
+        sys.modules["jax._src.profiler"]._profile_state.reset()
 
 
 def remove_listener(jax: Any, listener: Callable[..., None]) -> None:
@@ -103,7 +98,3 @@ def _jax_frames() -> Iterator[FrameType]:
     for frame, _ in walk_stack(sys._getframe(1)):
         if str(frame.f_globals.get("__name__")).startswith("jax._src."):
             yield frame
-
-
-def _profiler_state() -> Any:
-    return getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)

@@ -44,16 +44,22 @@ class JaxSession(Session):
         jax = self._jax
         if not hasattr(jax.profiler, "ProfileOptions") or not hasattr(jax.profiler, "ProfileData"):
             raise RecordingError(f"JAX {jax.__version__} is too old: it cannot read its own traces")
-        if private.profiler_is_on():
-            raise RecordingError("another JAX trace was running, and there can be only one")
         self.on_gpu = jax.default_backend() == "gpu"
         settings = jax.profiler.ProfileOptions()
         settings.python_tracer_level = 0  # It is slow, fills the trace, and displaces other hooks.
         settings.enable_hlo_proto = False
         wait_in_background(lambda: wait_for_work(jax), interrupts, patience=0)
         self._folder = tempfile.TemporaryDirectory(prefix="nbprof-", ignore_cleanup_errors=True)
-        with private.tensorflow_kept_out(jax):
-            jax.profiler.start_trace(self._folder.name, profiler_options=settings)
+        try:
+            with private.tensorflow_kept_out(jax):
+                jax.profiler.start_trace(self._folder.name, profiler_options=settings)
+        except RuntimeError as error:
+            self._folder.cleanup()
+            if "already been started" not in str(error):
+                raise
+            raise RecordingError(
+                "another JAX trace was running, and there can be only one"
+            ) from None
         jax.monitoring.register_event_duration_secs_listener(self._listener)
         self._mark_this_thread()
         self.clock_marks = ClockMarks(jax.profiler.TraceAnnotation, stretches=False)
