@@ -80,6 +80,7 @@ def assemble(
         truncated=recorded.truncated or window.cut_reason is not None,
         untraced_reason=window.untraced_reason,
         gpu_unobserved=window.missed_gpu_work or (window.used_a_gpu and not saw_the_runtime),
+        gpu_gap_explained=recorded.gpu_gap_explained,
         notes=(*_window_notes(window, start_ns), *recorded.notes, *tracker.notes, *notes),
     )
 

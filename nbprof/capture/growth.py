@@ -6,6 +6,7 @@ that has lasted, as far as the time and the lines that ran meanwhile could have 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import psutil
@@ -18,6 +19,7 @@ EVENT_BYTES = 1500
 _RUNNING_EVENT_BYTES = 200
 _FASTEST_EVENT_NS = 1500
 _USUAL_EVENTS_PER_BOUNDARY = 10
+_SHORTEST_PERIOD_NS = 1_000_000
 
 
 class _Rise(NamedTuple):
@@ -40,20 +42,22 @@ class EventsByGrowth:
         self._most_per_boundary = most_per_boundary
         self._rises: list[_Rise] = []
         self._events = 0
-        self._last = clock.now_ns(), 0, _resident_bytes()
+        self._read_bytes, self._sees_only_the_peak = _memory_gauge()
+        self._last = clock.now_ns(), 0, self._read_bytes()
 
     def estimate(self, boundaries: int, growth_is_explained: bool = False) -> int:
         """The events so far. `boundaries` is the number of lines and watched calls so far."""
         last_ns, last_boundaries, last_bytes = self._last
-        now_ns, _, now_bytes = self._last = clock.now_ns(), boundaries, _resident_bytes()
-        by_time, lines = (now_ns - last_ns) // _FASTEST_EVENT_NS, boundaries - last_boundaries
-        if now_bytes is None or last_bytes is None:
-            self._events += min(by_time, lines * _USUAL_EVENTS_PER_BOUNDARY)
-        elif now_bytes > last_bytes:
-            by_time = 0 if growth_is_explained else by_time
-            self._add(_Rise(now_bytes - last_bytes, by_time, lines * self._most_per_boundary))
-        else:
-            self._cancel(last_bytes - now_bytes)
+        if growth_is_explained or clock.now_ns() - last_ns >= _SHORTEST_PERIOD_NS:
+            now_ns, _, now_bytes = self._last = clock.now_ns(), boundaries, self._read_bytes()
+            if now_bytes > last_bytes:
+                by_time = 0 if growth_is_explained else (now_ns - last_ns) // _FASTEST_EVENT_NS
+                by_lines = (boundaries - last_boundaries) * self._most_per_boundary
+                self._add(_Rise(now_bytes - last_bytes, by_time, by_lines))
+            else:
+                self._cancel(last_bytes - now_bytes)
+        if self._sees_only_the_peak:  # Growth below an earlier peak goes unseen.
+            return max(self._events, boundaries * _USUAL_EVENTS_PER_BOUNDARY)
         return self._events
 
     def _add(self, rise: _Rise) -> None:
@@ -70,9 +74,13 @@ class EventsByGrowth:
                 self._add(rise._replace(size_bytes=-fall_bytes))
 
 
-def _resident_bytes() -> int | None:
-    """None where the system does not tell, as on Linux with no /proc."""
+def _memory_gauge() -> tuple[Callable[[], int], bool]:
+    """A function that reads the process's resident bytes, and whether it gives only their peak."""
     try:
-        return psutil.Process().memory_info().rss
+        process = psutil.Process()
+        process.memory_info()
     except (OSError, psutil.Error):
-        return None
+        import resource  # psutil fails only on Linux with no /proc, where this is in KiB.
+
+        return lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, True
+    return lambda: process.memory_info().rss, False

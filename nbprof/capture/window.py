@@ -65,6 +65,7 @@ class Window:
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
         self._gc_log = GcLog(self.tracker.annotations)
         self._doorbell = Doorbell()
+        self._met_an_obstacle = False
         self._is_deciding = False
         self._is_hidden = False
         self._end_requested: str | None = None
@@ -108,10 +109,15 @@ class Window:
         self.tracker.stop(is_final=True)
         if self._phase is _Phase.TRACING:
             self._end(None)
-        elif self._phase is _Phase.WAITING and isinstance(
-            last := self._frameworks.choose(), Obstacle
-        ):
-            self.untraced_reason = last.reason  # The last line may have imported a framework.
+        elif self._phase is _Phase.WAITING:  # The last line may have changed the reason.
+            last = self._frameworks.choose()
+            if isinstance(last, Obstacle):
+                self.untraced_reason = last.reason
+            elif self._met_an_obstacle:
+                self.untraced_reason = (
+                    f"{last.name} became ready only during the last line, perhaps on another "
+                    "thread (run the code again)"
+                )
         self._phase = _Phase.OVER
 
     def abandon(self, in_forked_child: bool) -> None:
@@ -160,6 +166,7 @@ class Window:
         """Returns how long the next look can wait."""
         choice = self._frameworks.choose()
         self._hide_hook()
+        self._met_an_obstacle = isinstance(choice, Obstacle)
         if isinstance(choice, Obstacle):
             self.untraced_reason, self.start_reason = choice.reason, choice.moment
             return 0 if choice.is_imminent else _LOADING_TAKES_NS

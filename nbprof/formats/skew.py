@@ -9,9 +9,10 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nbprof.model.events import NONE, Events, Ints, Kind, Lane, Mask
 from nbprof.model.launches import launch_rows
@@ -24,6 +25,8 @@ B200."""
 _LONGEST_LATENCY_NS = 50_000
 _SHORTEST_IDLE_NS = 10_000
 _FEWEST_IDLE_STARTS = 20
+_STEEPEST_DRIFT = 0.05
+"""Latency that grows faster than this is a queue filling up."""
 _FEWEST_WITNESSES = 3
 """One or two impossible records are more likely to be damaged than to show skew."""
 
@@ -39,10 +42,14 @@ class _Skew(NamedTuple):
     most_ns: float
     usual_ns: float
     """What the work that found the GPU idle agrees on, or 0."""
+    trend_ns: float
+    """How much it changed over the trace, if that work shows a steady change. Else 0."""
 
     @property
-    def varies(self) -> bool:
-        return self.least_ns > self.most_ns + _TOLERANCE_NS
+    def drift_ns(self) -> int:
+        """How far it must have changed, or 0 if one value fits the whole trace."""
+        drift_ns = max(self.least_ns - self.most_ns, abs(self.trend_ns))
+        return int(drift_ns) if drift_ns > _LONGEST_LATENCY_NS else 0
 
     @property
     def estimate_ns(self) -> int:
@@ -67,10 +74,10 @@ def without_skew(
     for index in devices:
         rows = work[device == index]
         skew = _measure(events, rows, launch[rows], waits)
-        if skew.varies:
+        if skew.drift_ns:
             warnings.append(
-                f"GPU {index}'s clock drifted against the host's by at least "
-                f"{duration(int(skew.least_ns - skew.most_ns))}, so the causes of its idle time "
+                f"GPU {index}'s clock drifted against the host's by about "
+                f"{duration(skew.drift_ns)}, so the causes of its idle time "
                 "may be wrong. Its work is still on the right lines."
             )
         elif abs(skew_ns := skew.estimate_ns) > _TOLERANCE_NS:
@@ -125,23 +132,38 @@ def _measure(events: Events, work: Ints, launch: Ints, waits: _Waits) -> _Skew:
     known = launch != NONE
     work, launch, start_ns, was_idle = (c[known] for c in (work, launch, start_ns, was_idle))
     if len(work) < _FEWEST_WITNESSES:
-        return _Skew(-np.inf, np.inf, 0)
+        return _Skew(-np.inf, np.inf, 0, 0)
     delays_ns = np.sort(start_ns - events.start_ns[launch])
     overruns_ns = waits.overruns_ns(work, launch)
+    latencies_ns = (start_ns - events.end_ns[launch])[was_idle]
     return _Skew(
         least_ns=overruns_ns.max() if len(overruns_ns) else -np.inf,
         most_ns=delays_ns[_FEWEST_WITNESSES - 1 if delays_ns[0] < -_TOLERANCE_NS else 0],
-        usual_ns=_consensus((start_ns - events.end_ns[launch])[was_idle]),
+        usual_ns=_consensus(latencies_ns),
+        trend_ns=_trend(start_ns[was_idle], latencies_ns),
     )
 
 
 def _consensus(latencies_ns: Ints) -> float:
     """The skew that most of these latencies show, or 0 if they are few or scattered."""
-    if len(latencies_ns) < _FEWEST_IDLE_STARTS:
+    if len(latencies_ns) < _FEWEST_IDLE_STARTS or not _mostly_agree(latencies_ns):
         return 0
-    median_ns = float(np.median(latencies_ns))
-    agrees = (abs(latencies_ns - median_ns) <= _TOLERANCE_NS / 2).mean() > 0.5
-    return median_ns - _LAUNCH_LATENCY_NS if agrees else 0
+    return float(np.median(latencies_ns)) - _LAUNCH_LATENCY_NS
+
+
+def _trend(times_ns: Ints, latencies_ns: Ints) -> float:
+    """How much the latencies rise from first to last, if most lie on one gentle slope. Else 0."""
+    if len(times_ns) < 2 * _FEWEST_IDLE_STARTS:
+        return 0
+    times_ns, half = times_ns - times_ns[0], len(times_ns) // 2
+    rises_ns, runs_ns = (each[-half:] - each[:half] for each in (latencies_ns, times_ns))
+    slope = float(np.median(rises_ns / runs_ns))
+    is_drift = abs(slope) < _STEEPEST_DRIFT and _mostly_agree(latencies_ns - slope * times_ns)
+    return slope * int(times_ns[-1]) if is_drift else 0
+
+
+def _mostly_agree(values_ns: NDArray[Any]) -> bool:
+    return bool((abs(values_ns - np.median(values_ns)) <= _TOLERANCE_NS / 2).mean() > 0.5)
 
 
 def _moved(events: Events, rows: Ints, offset_ns: int) -> Events:

@@ -72,6 +72,28 @@ def test_a_planted_recompile_is_found_with_its_reason(kernel):
     assert "torch" not in reply.text
 
 
+def test_a_partial_function_recompiles_but_a_transformed_one_is_new(kernel):
+    def recompiles(cell):
+        kernel.run(f"%%gpuprofile\n{cell};")
+        return sum(each["recompile"] for each in kernel.profile()["compiles"])
+
+    kernel.run("import functools\ndef total(a, k=1): return (a * k).sum()\nf = jax.jit(total)")
+    assert recompiles("f(x); jax.grad(f)(x); jax.vmap(f)(x)") == 0
+    assert (
+        recompiles("[jax.jit(t(total))(x) for t in (jax.grad, jax.value_and_grad, jax.vmap)]") == 0
+    )
+    assert (
+        recompiles("g = jax.jit(functools.partial(total, k=2)); [g(x[:n]) for n in (1, 2, 3)]") == 2
+    )
+
+
+def test_a_start_on_another_thread_is_not_denied(new_kernel):
+    kernel = new_kernel()
+    kernel.run("import jax, threading\nworker = threading.Thread(target=jax.devices)")
+    reply = kernel.run("%%gpuprofile\nworker.start(); worker.join()")
+    assert "JAX became ready only during the last line" in reply.text
+
+
 def test_an_error_is_reported_and_the_next_trace_is_good(kernel):
     reply = kernel.run("%%gpuprofile\ntrain(w, x)\n1 / 0", expect_error=True)
     assert reply.error["ename"] == "ZeroDivisionError"
@@ -111,6 +133,8 @@ def test_a_system_clock_that_is_stepped_in_mid_cell(new_kernel, stepped_clock):
     )
     dispatches = "nbprof.last().events.query('name == \"PjitFunction(train)\"')"
     assert kernel.value(f"{dispatches}.line.fillna(0).unique().tolist()") == [3]
+    reply = kernel.run("%%gpuprofile\nctypes.CDLL(None).step_clock(-5)\ntrain(w, x);")
+    assert "when the system clock is set back" in reply.text
 
 
 def test_with_both_frameworks_the_report_says_which(kernel):

@@ -33,13 +33,18 @@ def mapped(theirs, marks_us=range(0, 1_000_001, 100_000), slow_us=0):
         lambda us: 5e6 + us,
         lambda us: 5e6 + 2 * us,
         lambda us: 5e6 + us + max(0, us - 500_000) * 1e-3,
-        lambda us: 5e6 + us + 1e6 * (us > 420_000),
     ],
-    ids=["shifted", "stretched", "slewed", "stepped"],
+    ids=["shifted", "stretched", "slewed"],
 )
 @pytest.mark.parametrize("slow_us", [0, 30])
 def test_times_come_back_to_ours(theirs, slow_us):
     assert mapped(theirs, slow_us=slow_us) == (pytest.approx(OURS_US, abs=0.5), ())
+
+
+@pytest.mark.parametrize("step_us", [3000, 1e6])
+def test_a_step_is_undone_and_reported(step_us):
+    times_us, (note,) = mapped(lambda us: 5e6 + us + step_us * (us > 420_000))
+    assert (times_us, "stepped" in note.text) == (pytest.approx(OURS_US, abs=0.5), True)
 
 
 def test_a_clock_that_was_set_back_is_reported():
@@ -88,8 +93,16 @@ def test_constant_skew_is_corrected(step, steps, skew_us):
     assert [f.rule for f in corrected.findings] == [f.rule for f in true.findings]
 
 
-def test_drift_is_reported():
-    assert "drifted" in notes(skewed(waiting, lambda us: us / 100 - 500))
+@pytest.mark.parametrize(
+    ("step", "skew_us"),
+    [
+        (waiting, lambda us: us / 100 - 500),
+        (launch_bound, lambda us: us / 100),
+        (launch_bound, lambda us: -us / 100),
+    ],
+)
+def test_drift_is_reported(step, skew_us):
+    assert "drifted" in notes(skewed(step, skew_us, steps=400))
 
 
 def test_a_long_queue_or_one_damaged_record_is_not_skew():

@@ -9,7 +9,7 @@ def estimate(monkeypatch, checks):
     """Each check is (milliseconds, lines, growth in bytes) since the one before."""
     now = {"ns": 0, "lines": 0, "bytes": 1000 * MB}
     monkeypatch.setattr(growth.clock, "now_ns", lambda: now["ns"])
-    monkeypatch.setattr(growth, "_resident_bytes", lambda: now["bytes"])
+    monkeypatch.setattr(growth, "_memory_gauge", lambda: (lambda: now["bytes"], False))
     events = growth.EventsByGrowth(most_per_boundary=1000)
     for milliseconds, lines, grown in checks:
         now.update(ns=now["ns"] + milliseconds * MB, lines=now["lines"] + lines)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import threading
 from contextlib import suppress
+from types import CodeType
 from typing import Any
 
 from nbprof import clock
@@ -51,10 +53,11 @@ class CompileListener:
 
     def _why_again(self, call: private.JitCall | None) -> str | None:
         """Only for the user's functions: JAX's own are meant to compile for each new shape."""
-        code = call and getattr(inspect.unwrap(call.function), "__code__", None)
+        code = call and _code_of(call.function)
         if not call or not code or not user_code.is_user_file(code.co_filename):
             return None
-        key = code, getattr(call.function, "__code__", None)  # A function and its gradient differ.
+        # A function, its gradient and its batched form differ. JAX says which in the docstring.
+        key = code, call.function.__doc__, call.transforms
         earlier, self._last_inputs[key] = self._last_inputs.get(key), call.inputs
         if earlier is None:
             return "its arguments differ from an earlier call's" if call.ran_before else None
@@ -62,3 +65,11 @@ class CompileListener:
             if old != new:
                 return f"an input changed from {old} to {new}"
         return "a static argument or the inputs' structure changed, or the function was made anew"
+
+
+def _code_of(function: Any) -> CodeType | None:
+    """The code inside any decorators and partial applications."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _code_of(function.func)
+    return getattr(function, "__code__", None)

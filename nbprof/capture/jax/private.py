@@ -24,6 +24,8 @@ _JIT_CALLS = ("_python_pjit_helper", "cache_miss")
 class JitCall(NamedTuple):
     function: Any
     inputs: tuple[str, ...]
+    transforms: frozenset[str]
+    """The kinds of tracer among its arguments, as when it is called under `grad` or `vmap`."""
     ran_before: bool
 
 
@@ -78,7 +80,11 @@ def jit_call_in_progress() -> JitCall | None:
         if frame is not None:
             function, parameters = frame.f_locals["fun"], frame.f_locals["p"].params
             inputs = tuple(each.str_short() for each in parameters["jaxpr"].in_avals)
-            return JitCall(function, inputs, _has_run_before(function))
+            kinds = (type(each).__name__ for each in frame.f_locals["args_flat"])
+            transforms = frozenset(kind for kind in kinds if kind.endswith("Tracer"))
+            return JitCall(
+                function, inputs, transforms, not transforms and _has_run_before(function)
+            )
     return None
 
 
