@@ -12,6 +12,8 @@ from typing import Any, NoReturn
 from nbprof.errors import OptionError
 
 DEFAULT_LIMIT_MB = 1000
+FRAMEWORKS = {"torch": "pytorch", "jax": "jax"}
+"""For each value of --framework, the folder of its back end in `capture/backends`."""
 
 
 def _switch(help: str) -> Any:
@@ -53,7 +55,10 @@ class Options:
     quiet: bool = _switch("do not show the report")
     framework: str = field(
         default="auto",
-        metadata={"metavar": "{auto,torch,jax}", "help": "the framework to trace (default auto)"},
+        metadata={
+            "metavar": f"{{auto,{','.join(FRAMEWORKS)}}}",
+            "help": "the framework to trace (default auto)",
+        },
     )
     force: bool = _switch("start at once, importing the framework and initialising CUDA if need be")
 
@@ -63,8 +68,9 @@ class Options:
                 "--memory cannot be combined with --threads: PyTorch records no allocations "
                 "while it traces all threads"
             )
-        if self.framework not in ("auto", "torch", "jax"):
-            raise OptionError(f"framework must be auto, torch or jax, not {self.framework!r}")
+        if self.framework not in ("auto", *FRAMEWORKS):
+            known = " or ".join(FRAMEWORKS)
+            raise OptionError(f"framework must be auto, {known}, not {self.framework!r}")
         if not isinstance(self.skip, int) or self.skip < 0:
             raise OptionError(f"skip must be a whole number, 0 or more, not {self.skip!r}")
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 1):

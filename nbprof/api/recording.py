@@ -16,10 +16,9 @@ from nbprof.api.comparison import as_profile, compare
 from nbprof.api.files import check_destination, save_or_rescue
 from nbprof.api.holders import memory_at_failure
 from nbprof.api.result import Profile
-from nbprof.api.termination import LastWords
-from nbprof.capture.interrupts import interrupts_held
+from nbprof.capture.python.user_code import current_shell
 from nbprof.capture.recorder import Recorder
-from nbprof.capture.user_code import current_shell
+from nbprof.capture.side_effects import TerminationHandler, interrupts_held
 from nbprof.errors import OptionError, RecordingError, warn
 from nbprof.options import Options
 
@@ -49,7 +48,7 @@ class Recording:
         self._terminal = terminal
         self._start_ns = clock.now_ns()
         self._refusal = "an interrupt came first"
-        self._last_words = LastWords(self.finish)
+        self._termination = TerminationHandler(self.finish)
         self._saves_by_rank = self._destination is not None and self._destination.is_dir()
 
     def start(self, caller: FrameType | None) -> None:
@@ -59,10 +58,10 @@ class Recording:
                 recorder.start(caller)
                 self.recorder = recorder
                 if self._saves_by_rank:
-                    self._last_words.install()
+                    self._termination.install()
         except KeyboardInterrupt:  # The caller will never ask for a finish.
             if self.recorder:
-                with self._last_words.finishing():
+                with self._termination.finishing():
                     self.recorder.release()
                 self.recorder = None
             raise
@@ -93,7 +92,7 @@ class Recording:
             self._fill_with_wall_time("the recording stayed with the parent of this forked process")
         else:
             recorder.check_can_stop()
-            with interrupts_held(), self._last_words.finishing():
+            with interrupts_held(), self._termination.finishing():
                 self.recorder = None
                 try:
                     self.profile._trace = recorder.stop(at_last_line)

@@ -7,20 +7,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbprof.capture.clock_map import on_our_clock
-from nbprof.capture.line_log import build_line_log
-from nbprof.capture.span_recorder import SpanRecorder
-from nbprof.capture.window import Window
+from nbprof.capture.controller import Controller
+from nbprof.capture.python.clock_map import on_our_clock
+from nbprof.capture.python.line_log import build_line_log
+from nbprof.capture.python.spans import SpanRecorder
+from nbprof.capture.python.tracker import Tracker
 from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
-from nbprof.model.markers import Compile, Signpost
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
 
 
 def assemble(
-    window: Window,
+    controller: Controller,
     start_ns: int,
     end_ns: int,
     pauses: Sequence[tuple[int, int]],
@@ -32,7 +32,7 @@ def assemble(
     The given times and the result's origin are on nbprof's clock. Adding `unix_offset_ns` to
     them gives Unix time.
     """
-    session, tracker = window.session, window.tracker
+    session, tracker = controller.session, controller.tracker
     exported = session.read() if session else None
     recorded = Trace.untraced(0, 0, None)
     if session and exported:
@@ -62,6 +62,7 @@ def assemble(
     if tracker.logs_lines:
         line_lanes = [_lane_of(recorder.thread_id, lanes) for recorder in tracker.recorders]
         line_log = build_line_log(tracker.recorders, line_lanes, start_ns, end_ns)
+    has_a_context = controller.backends.have_a_context()
     return Trace(
         events=events.clipped(start_ns, end_ns).shifted(-start_ns),
         strings=tuple(strings),
@@ -73,30 +74,28 @@ def assemble(
         device_capabilities=recorded.device_capabilities,
         device_memory_bytes=recorded.device_memory_bytes,
         framework=recorded.framework,
-        options=window.options.flags_with_overhead(),
+        options=controller.options.flags_with_overhead(),
         tf32_allowed=recorded.tf32_allowed,
         line_log=line_log,
         allocations=_allocations(recorded, start_ns, end_ns),
-        truncated=recorded.truncated or window.cut_reason is not None,
-        untraced_reason=window.untraced_reason,
-        gpu_unobserved=window.missed_gpu_work or (window.used_a_gpu and not saw_the_runtime),
+        truncated=recorded.truncated or controller.cut_reason is not None,
+        untraced_reason=controller.untraced_reason,
+        gpu_unobserved=controller.missed_gpu_work or (has_a_context and not saw_the_runtime),
         gpu_gap_explained=recorded.gpu_gap_explained,
-        notes=(*_window_notes(window, start_ns), *recorded.notes, *tracker.notes, *notes),
+        notes=(*_tracing_notes(controller, start_ns), *recorded.notes, *tracker.notes, *notes),
     )
 
 
-def with_markers(
-    trace: Trace, window: Window, compiles: Sequence[Compile], signposts: Sequence[Signpost]
-) -> Trace:
+def with_markers(trace: Trace, tracker: Tracker) -> Trace:
     """Add what was noted on nbprof's clock."""
 
     def since_start(time_ns: int) -> int:
         return min(max(0, time_ns - trace.origin_ns), trace.wall_ns)
 
-    compiles = [*compiles, *(window.session.compiles if window.session else ())]
+    compiles, signposts = tracker.compiles, tracker.signposts.signposts
     return replace(
         trace,
-        step_marks_ns=tuple(map(since_start, window.steps.marks_ns)),
+        step_marks_ns=tuple(map(since_start, tracker.steps.marks_ns)),
         compiles=tuple(replace(each, start_ns=since_start(each.start_ns)) for each in compiles),
         signposts=tuple(replace(each, time_ns=since_start(each.time_ns)) for each in signposts),
     )
@@ -125,7 +124,7 @@ def _traced_time(
 
 
 def _span_events(spans: SpanRecorder, kind: Kind, strings: list[str], lanes: list[Lane]) -> Events:
-    """Adds to `strings` and `lanes`."""
+    """Turn the spans into events, and add their names and threads to `strings` and `lanes`."""
     thread, name, start_ns, end_ns = np.array(spans.log, np.int64).reshape(-1, 4).T
     threads, thread_index = np.unique(thread, return_inverse=True)
     lane = np.array([_lane_of(thread_id, lanes) for thread_id in threads], np.int32)[thread_index]
@@ -142,20 +141,21 @@ def _lane_of(thread_id: int, lanes: list[Lane]) -> int:
     return lanes.index(lane)
 
 
-def _window_notes(window: Window, start_ns: int) -> list[Note]:
-    session = window.session
-    if session is None:
+def _tracing_notes(controller: Controller, start_ns: int) -> list[Note]:
+    session = controller.session
+    if session is None or controller.backend is None:
         return []
-    notes = [*window.framework_notes, *session.notes]
+    notes = [*controller.backends.notes(controller.backend), *session.notes]
     began, ended = ((t - start_ns) / 1e9 for t in (session.start_ns, session.stop_ns))
-    if window.cut_reason:
+    if controller.cut_reason:
         text = f"Only {max(began, 0):.2f} s to {ended:.2f} s was traced, and the code ran on: "
-        notes.append(Note(f"{text}tracing ended because {window.cut_reason}.", warning=True))
+        notes.append(Note(f"{text}tracing ended because {controller.cut_reason}.", warning=True))
     if began > 0:
-        notes.append(Note(f"Operators were traced from {began:.2f} s, {window.start_reason}."))
-    if window.missed_gpu_work:
+        notes.append(Note(f"Operators were traced from {began:.2f} s, {controller.start_reason}."))
+    if controller.missed_gpu_work:
         text = "Another library or thread began using the GPU first; that work was not traced."
         notes.append(Note(f"{text} Run the code again, or use --force.", warning=True))
-    lasting = ", and GPU launches can stay slower until the process restarts" * session.on_gpu
+    lasting = ", and GPU launches can stay slower until the process restarts"
+    lasting = lasting if session.on_gpu else ""
     notes.append(Note(f"Tracing slows the host, most of all for small operators{lasting}."))
     return notes

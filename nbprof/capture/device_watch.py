@@ -6,8 +6,8 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from nbprof import clock
+from nbprof.capture.backends.pytorch.allocator import read_allocator
 from nbprof.capture.process_state import with_frameworks
-from nbprof.capture.pytorch.allocator import read_allocator
 from nbprof.errors import MonitorError
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY

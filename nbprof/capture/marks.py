@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import ContextDecorator
 from typing import Any
 
+from nbprof.capture.python.signposts import log_signpost
 from nbprof.capture.recorder import active_recorder
-from nbprof.capture.signposts import log_signpost
 
 
 class annotate(ContextDecorator):

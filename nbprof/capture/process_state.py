@@ -7,8 +7,8 @@ import platform
 import sys
 from collections.abc import Mapping
 
-from nbprof.capture.pytorch.allocator import AllocatorCounters, read_allocator
-from nbprof.capture.pytorch.readiness import imported_torch, machine_has_rocm
+from nbprof.capture.backends.pytorch.allocator import AllocatorCounters, read_allocator
+from nbprof.capture.backends.pytorch.readiness import imported_torch, machine_has_rocm
 from nbprof.gpu.history import HISTORY
 from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.notes import Note

@@ -11,11 +11,10 @@ from types import FrameType
 from typing import TYPE_CHECKING
 
 from nbprof import clock
+from nbprof.capture.controller import Controller
 from nbprof.capture.device_watch import DeviceWatch
-from nbprof.capture.interrupts import interrupts_held
-from nbprof.capture.pytorch.compiles import CompileLog
-from nbprof.capture.signposts import SignpostLog
-from nbprof.capture.window import Window
+from nbprof.capture.ranks import with_rank
+from nbprof.capture.side_effects import after_each_fork, interrupts_held
 from nbprof.errors import RecordingError
 from nbprof.gpu.history import HISTORY
 from nbprof.model.notes import Note
@@ -35,11 +34,14 @@ def active_recorder() -> Recorder | None:
 
 
 class Recorder:
+    """One recording, from its start to its Trace. Its controller decides which part is traced."""
+
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.window = Window(options)
-        self.signposts = SignpostLog()
-        self._compiles = CompileLog(self.signposts, self.window.tracker.annotations)
+        self._controller = Controller(options)
+        self._tracker = self._controller.tracker
+        self.signposts = self._tracker.signposts
+        self.forks = 0
         self.start_ns = 0
         self._unix_offset_ns = time.time_ns() - clock.now_ns()
         self.pauses: list[tuple[int, int]] = []
@@ -48,6 +50,10 @@ class Recorder:
         self._paused_at_ns: int | None = None
         self._devices: DeviceWatch | None = None
         self._dropped_annotations = 0
+
+    @property
+    def status(self) -> str:
+        return self._controller.status
 
     @property
     def is_on_this_thread(self) -> bool:
@@ -68,12 +74,11 @@ class Recorder:
         try:
             HISTORY.look()
             self._devices = DeviceWatch()
-            self._compiles.start()
-            self.window.open(caller)
+            self._controller.open(caller)
         except BaseException:
             self.release()
             raise
-        self.start_ns = self.window.tracker.start_ns
+        self.start_ns = self._tracker.start_ns
 
     def pause(self) -> None:
         if self._paused_at_ns is None:
@@ -85,22 +90,22 @@ class Recorder:
             self._paused_at_ns = None
 
     def step(self) -> None:
-        if self.window.is_tracing:
-            self.window.steps.marks_ns.append(clock.now_ns())
-        self.window.steps.mark()
-        self.window.tracker.boundary(at_once=True)
+        if self._controller.is_tracing:
+            self._tracker.steps.marks_ns.append(clock.now_ns())
+        self._tracker.steps.mark()
+        self._tracker.boundary(at_once=True)
 
     def open_annotation(self, key: object, name: str) -> None:
-        tracker = self.window.tracker
+        tracker = self._tracker
         tracker.boundary()
         # While tracing, the budget bounds them.
-        if self.window.is_tracing or len(tracker.annotations) < _MOST_UNTRACED_ANNOTATIONS:
+        if self._controller.is_tracing or len(tracker.annotations) < _MOST_UNTRACED_ANNOTATIONS:
             tracker.annotations.open(key, threading.get_native_id(), name, clock.now_ns())
         else:
             self._dropped_annotations += 1
 
     def close_annotation(self, key: object) -> None:
-        self.window.tracker.annotations.close(key, clock.now_ns())
+        self._tracker.annotations.close(key, clock.now_ns())
 
     def check_can_stop(self) -> None:
         if not self.is_on_this_thread and self._thread.is_alive():
@@ -117,17 +122,20 @@ class Recorder:
             self.resume()
             self.release()
             if at_last_line:
-                end_ns = self.window.tracker.left_user_code_ns or end_ns
+                end_ns = self._tracker.left_user_code_ns or end_ns
 
             from nbprof.capture.assemble import assemble, with_markers
 
             trace = assemble(
-                self.window, self.start_ns, end_ns, self.pauses, self._notes(), self._unix_offset_ns
+                self._controller,
+                self.start_ns,
+                end_ns,
+                self.pauses,
+                self._notes(),
+                self._unix_offset_ns,
             )
-            trace = with_markers(
-                trace, self.window, self._compiles.compiles, self.signposts.signposts
-            )
-            trace = self.window.ranks.added_to(trace)
+            trace = with_markers(trace, self._tracker)
+            trace = with_rank(trace, self._controller.backends, self.forks)
             trace = self._devices.added_to(trace) if self._devices else trace
             return dataclasses.replace(trace, origin_ns=trace.origin_ns + self._unix_offset_ns)
 
@@ -135,12 +143,11 @@ class Recorder:
         global _active
         try:
             if self.is_on_this_thread:
-                self.window.close()
+                self._controller.close()
             else:
-                self.window.abandon(in_forked_child=False)
+                self._controller.abandon(in_forked_child=False)
         finally:
             _active = None
-            self._compiles.stop()
             if self._devices:
                 self._devices.stop()
 
@@ -155,23 +162,21 @@ class Recorder:
 
 def _count_fork() -> None:
     if _active:
-        _active.window.ranks.forks += 1
+        _active.forks += 1
 
 
 def _disown_in_child() -> None:
     global _active, _claim_lock
     recorder, _active, _claim_lock = _active, None, threading.Lock()
     if recorder:
-        recorder._compiles.stop()
-        recorder.window.abandon(in_forked_child=True)
+        recorder._controller.abandon(in_forked_child=True)
 
 
 @atexit.register
 def _stop_at_exit() -> None:
-    """PyTorch can crash or hang if the process ends with its profiler on."""
+    """Stop the profiler, because a process can crash or hang if it ends with one on."""
     if _active and _active.is_on_this_thread:
-        _active.window.close()
+        _active._controller.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_parent=_count_fork, after_in_child=_disown_in_child)
+after_each_fork(in_parent=_count_fork, in_child=_disown_in_child)

@@ -138,21 +138,13 @@ def _log_file() -> Iterator[IO[bytes]]:
         yield log
 
 
-_shared = Monitor()
-_inherited: list[Monitor] = []
+_monitors: dict[int, Monitor] = {}
+"""By process. A forked child keeps its parent's and never uses it, because collecting it would
+touch pipes whose locks another thread may have held."""
 
 
 def shared_monitor() -> Monitor:
-    return _shared
+    return _monitors.setdefault(os.getpid(), Monitor())
 
 
-def _replace_in_child() -> None:
-    global _shared
-    # Kept, never used: collecting it would touch pipes whose locks another thread may have held.
-    _inherited.append(_shared)
-    _shared = Monitor()
-
-
-atexit.register(lambda: _shared.close())
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_replace_in_child)
+atexit.register(lambda: shared_monitor().close())

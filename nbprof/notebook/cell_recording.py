@@ -9,7 +9,7 @@ from typing import Any
 from IPython.display import display
 
 from nbprof.api.recording import Recording
-from nbprof.capture.interrupts import interrupts_held
+from nbprof.capture.side_effects import interrupts_held
 from nbprof.errors import warn
 from nbprof.notebook.reruns import Reruns
 from nbprof.options import Options

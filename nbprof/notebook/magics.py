@@ -18,7 +18,7 @@ from IPython.core.magic import (
 )
 
 from nbprof import clock
-from nbprof.capture.interrupts import interrupts_held
+from nbprof.capture.side_effects import interrupts_held
 from nbprof.errors import warn
 from nbprof.notebook import arguments
 from nbprof.notebook.reruns import Reruns
@@ -171,4 +171,4 @@ class ProfilingMagics(Magics):
         if recorder is None:
             return "No trace is running."
         seconds = (clock.now_ns() - recorder.start_ns) / 1e9
-        return f"A recording has been running for {seconds:.1f} s. {recorder.window.status}"
+        return f"A recording has been running for {seconds:.1f} s. {recorder.status}"

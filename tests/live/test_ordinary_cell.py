@@ -203,7 +203,7 @@ def test_an_interrupt_during_the_start_leaves_nothing_running(kernel):
         """
         import signal, unittest.mock
         def interrupt(*_): signal.raise_signal(signal.SIGINT)
-        patch = unittest.mock.patch("nbprof.capture.window.Window._hide_hook", interrupt)
+        patch = unittest.mock.patch("nbprof.capture.backends.choice.Backends.open", interrupt)
         """
     )
     reply = kernel.run("with patch, nbprof.profile():\n    print('ran')", expect_error=True)

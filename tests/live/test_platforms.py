@@ -13,7 +13,7 @@ for turn in range(2):
     {between}
 """
 TORCH = "import ctypes, time, torch\nx = torch.ones(8)"
-NO_COUNTER = "from nbprof.capture.pytorch import private\nprivate._BLOCK_COUNTER = 'absent'"
+NO_COUNTER = "from nbprof.capture.backends.pytorch import private\nprivate._BLOCK_COUNTER = 'no'"
 NO_PROC = "import psutil\npsutil.PROCFS_PATH = '/absent'"
 
 

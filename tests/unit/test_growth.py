@@ -1,6 +1,6 @@
 """The estimate of a trace's events from the growth of the process."""
 
-from nbprof.capture import growth
+from nbprof.capture.backends import growth
 
 MB = 10**6
 

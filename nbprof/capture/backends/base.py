@@ -1,0 +1,135 @@
+"""What the controller needs from a framework. A back end uses the one that the user imported."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sized
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from nbprof.capture.backends.budget import Budget
+from nbprof.capture.python.clock_marks import ClockMarks
+from nbprof.capture.python.hook import Watches
+from nbprof.capture.python.tracker import Tracker
+from nbprof.errors import warn
+from nbprof.gpu import driver
+from nbprof.model.notes import Note
+from nbprof.options import Options
+
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
+
+_POLL_SECONDS = 0.05
+
+
+class WaitReason(NamedTuple):
+    """Why tracing cannot start yet, in words for either outcome."""
+
+    if_never: str
+    """A clause that follows "nothing was traced, because"."""
+    if_late: str
+    """A clause that follows "operators were traced from 2 s,"."""
+    may_end_at_any_line: bool = False
+    """Whether the wait can end with no slow import or library load first."""
+
+
+class Session(ABC):
+    """One run of a framework's profiler. Times are on nbprof's clock."""
+
+    budget: Budget
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.on_gpu = False
+        self.start_ns = 0
+        self.stop_ns = 0
+        """Host events after this are nbprof's own."""
+        self.clock_marks: ClockMarks | None = None
+        self.notes: list[Note] = []
+
+    @abstractmethod
+    def stop(self, interrupts: Sized) -> None:
+        """Wait for outstanding work, and stop. Only the thread that started may call this."""
+
+    @abstractmethod
+    def abandon(self, in_forked_child: bool) -> None:
+        """Discard the trace, where the thread that started no longer exists."""
+
+    @abstractmethod
+    def read(self) -> Trace | None:
+        """Return what was traced, once, or None if the stop failed.
+
+        It is on the framework's clock, and its threads have their native ids.
+        """
+
+    def warn(self, text: str) -> None:
+        self.notes.append(Note(text, warning=True))
+
+
+class Backend(ABC):
+    """A framework, for the length of one recording, whether or not it is the one traced."""
+
+    name: ClassVar[str]
+    module: ClassVar[str]
+    starts_with_contexts: ClassVar[bool]
+    """Whether the framework creates its contexts before tracing can start, with no work in them."""
+
+    def __init__(self, options: Options, tracker: Tracker, step_aside: Callable[[str], bool]):
+        """Call `step_aside` with the framework's name before a profiler of the user's starts."""
+        self.options, self.tracker, self.step_aside = options, tracker, step_aside
+        self.has_started_processes = False
+
+    @property
+    @abstractmethod
+    def is_imported(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def priority(self) -> int:
+        """Of the back ends that are ready, the one with the highest priority is traced."""
+
+    @abstractmethod
+    def watches(self) -> Watches:
+        """Return the framework's functions whose calls the tracker should report."""
+
+    @abstractmethod
+    def reason_to_wait(self) -> WaitReason | None:
+        """Say why starting now would change something, without changing anything."""
+
+    @abstractmethod
+    def can_switch_now(self) -> bool:
+        """Say whether the profiler may start or stop on this thread at this moment."""
+
+    @abstractmethod
+    def start_session(self, interrupts: Sized) -> Session:
+        """Start the framework's profiler. `interrupts` grows with each one that is held back."""
+
+    @abstractmethod
+    def place_in_job(self) -> tuple[int, int] | None:
+        """Return this process's rank and the number of ranks, if the framework knows them."""
+
+    def open(self) -> None:  # noqa: B027
+        """Start whatever must last for the whole recording. The tracker is already running."""
+
+    def close(self) -> None:  # noqa: B027
+        """Undo `open`, which may not have been called."""
+
+    def devices_with_context(self) -> list[int]:
+        return driver.devices_with_context()
+
+
+def wait_in_background(wait: Callable[[], bool], interrupts: Sized, patience: int) -> bool:
+    """Return what `wait` does, or False if it is still running after `patience` interrupts."""
+    results: list[bool] = []
+    # A wait inside the driver cannot be interrupted, and a kernel may never end.
+    waiter = threading.Thread(
+        target=lambda: results.append(wait()), name="nbprof-device-wait", daemon=True
+    )
+    waiter.start()
+    has_explained = False
+    while waiter.is_alive() and len(interrupts) <= patience:
+        if interrupts and not has_explained:
+            warn("waiting for the GPU to finish its work; interrupt again to give up on that.")
+            has_explained = True
+        waiter.join(_POLL_SECONDS)
+    return any(results)

@@ -1,0 +1,66 @@
+"""When JAX's profiler may start and stop, and what the calls that are watched mean."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sized
+from types import FrameType
+
+from nbprof.capture.backends.base import Backend, Session, WaitReason
+from nbprof.capture.backends.jax import private
+from nbprof.capture.backends.jax.session import JaxSession
+from nbprof.capture.python.hook import Watch, Watches
+
+
+class JaxBackend(Backend):
+    name, module, starts_with_contexts = "JAX", "jax", True
+
+    @property
+    def is_imported(self) -> bool:
+        jax = sys.modules.get("jax")
+        is_importing = getattr(getattr(jax, "__spec__", None), "_initializing", False)
+        return not is_importing and hasattr(jax, "profiler")
+
+    @property
+    def priority(self) -> int:
+        return 1  # It is ready only once the code has put it to work.
+
+    def watches(self) -> Watches:
+        return {
+            **dict.fromkeys(private.BACKEND_USERS, Watch(leave=self._after_starting)),
+            **dict.fromkeys(private.TRACE_STARTS, Watch(enter=self._before_another_profiler)),
+        }
+
+    def reason_to_wait(self) -> WaitReason | None:
+        if private.backends_are_started():
+            return None
+        return WaitReason(
+            "the code did not start JAX's back ends, which nbprof leaves to you (--force starts "
+            "at once)",
+            "when the code started JAX's back ends",
+        )
+
+    def can_switch_now(self) -> bool:
+        return not private.is_finding_a_backend()
+
+    def start_session(self, interrupts: Sized) -> Session:
+        session = JaxSession(sys.modules["jax"], self.options, self.tracker)
+        session.start(interrupts)
+        return session
+
+    def place_in_job(self) -> tuple[int, int] | None:
+        jax = sys.modules.get("jax")
+        if jax and private.backends_are_started() and jax.process_count() > 1:
+            return jax.process_index(), jax.process_count()
+        return None
+
+    def _after_starting(self, _frame: FrameType) -> None:
+        if not self.tracker.is_tracing:
+            self.tracker.boundary(at_once=True)
+
+    def _before_another_profiler(self, _frame: FrameType) -> None:
+        """Make way whichever framework is traced. If that fails, JAX copes without a crash."""
+        self.step_aside(self.name)
+
+
+BACKEND = JaxBackend

@@ -1,0 +1,75 @@
+"""Hearing of every compilation, through `jax.monitoring`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from contextlib import suppress
+from types import CodeType
+from typing import Any
+
+from nbprof import clock
+from nbprof.capture.backends.jax import private
+from nbprof.capture.python import user_code
+from nbprof.capture.python.tracker import Tracker
+from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
+
+_STAGE = "/jax/core/compile/"
+_LAST_STAGE = f"{_STAGE}backend_compile_duration"
+_SAME_COMPILE_NS = 50_000_000
+"""A stage that ended longer before the next began belonged to something else."""
+
+
+class CompileListener:
+    """Gives the tracker each compile. Tracing, lowering and XLA's work count as one."""
+
+    def __init__(self, tracker: Tracker) -> None:
+        self.stage_count = 0
+        self._tracker = tracker
+        self._stages_ns: dict[int, tuple[str, int, int]] = {}
+        """For each thread: the function, and the start and end of its stages so far."""
+        self._last_inputs: dict[object, tuple[str, ...]] = {}
+
+    def __call__(self, event: str, seconds: float, **details: Any) -> None:
+        with suppress(Exception):  # It would surface as a failure of the user's call.
+            if event.startswith(_STAGE):
+                self._add_stage(event, seconds, str(details.get("fun_name", "a function")))
+
+    def _add_stage(self, event: str, seconds: float, name: str) -> None:
+        self.stage_count += 1
+        thread, end_ns = threading.get_native_id(), clock.now_ns()
+        start_ns = end_ns - int(seconds * 1e9)
+        name = name.removeprefix("jit(").removesuffix(")")
+        earlier_name, began_ns, paused_ns = self._stages_ns.pop(thread, ("", 0, 0))
+        if earlier_name == name and start_ns - paused_ns < _SAME_COMPILE_NS:
+            start_ns = min(start_ns, began_ns)
+        if event != _LAST_STAGE:
+            self._stages_ns[thread] = name, start_ns, end_ns
+        else:
+            reason = self._why_again(private.jit_call_in_progress())
+            done = Compile(name, start_ns, end_ns - start_ns, bool(reason), reason)
+            self._tracker.add_compile(done, JAX_COMPILE_SPAN_PREFIX)
+
+    def _why_again(self, call: private.JitCall | None) -> str | None:
+        """Only for the user's functions: JAX's own are meant to compile for each new shape."""
+        code = call and _code_of(call.function)
+        if not call or not code or not user_code.is_user_file(code.co_filename):
+            return None
+        # A function, its gradient and its batched form differ. JAX says which in the docstring.
+        key = code, call.function.__doc__, call.transforms
+        earlier, self._last_inputs[key] = self._last_inputs.get(key), call.inputs
+        if earlier is None:
+            return "its arguments differ from an earlier call's" if call.ran_before else None
+        for old, new in zip(earlier, call.inputs, strict=False):
+            if old != new:
+                return f"an input changed from {old} to {new}"
+        return "a static argument or the inputs' structure changed, or the function was made anew"
+
+
+def _code_of(function: Any) -> CodeType | None:
+    """The code inside any decorators and partial applications."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _code_of(function.func)
+    return getattr(function, "__code__", None)

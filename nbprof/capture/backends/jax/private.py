@@ -1,0 +1,103 @@
+"""Every private JAX name that nbprof uses, each with what is lost if it goes away."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from traceback import walk_stack
+from types import FrameType
+from typing import Any, NamedTuple
+
+from nbprof.capture.side_effects import modules_stubbed
+
+# Library functions whose calls are watched, as (end of path, name).
+_BRIDGE = "/jax/_src/xla_bridge.py"
+# Whichever of these returns first has started the back ends. Without them: tracing starts at the
+# next line.
+BACKEND_USERS = (_BRIDGE, "devices"), (_BRIDGE, "local_devices"), (_BRIDGE, "process_index")
+# Without them: JAX refuses the user's own trace. From 0.12, `trace()` calls only the second.
+TRACE_STARTS = ("/jax/_src/profiler.py", "start_trace"), ("/jax/_src/profiler.py", "start")
+
+_JIT_CALLS = ("_python_pjit_helper", "cache_miss")
+"""Functions whose locals describe a jitted call. JAX 0.7 has both, and only the inner one does."""
+
+
+class JitCall(NamedTuple):
+    function: Any
+    inputs: tuple[str, ...]
+    transforms: frozenset[str]
+    """The kinds of tracer among its arguments, as when it is called under `grad` or `vmap`."""
+    ran_before: bool
+
+
+def backends_are_started() -> bool:
+    """Without it, JAX is traced only under --force."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    # Read `_backends` directly; JAX's own accessor takes a lock.
+    return bool(getattr(bridge, "_backends", None))
+
+
+def is_finding_a_backend() -> bool:
+    """Whether this thread is inside `get_backend`, which starting a trace calls too.
+
+    From JAX 0.11, its cache raises if it is entered twice.
+    """
+    return any(frame.f_code.co_name == "get_backend" for frame in _jax_frames())
+
+
+def tensorflow_kept_out(jax: Any) -> AbstractContextManager[None]:
+    """Keep the start and stop of a trace from importing TensorFlow, as older releases do.
+
+    They set a flag in one of its modules, and print an error if it is not installed.
+    """
+    is_needed = jax.__version_info__ < (0, 10) and "tensorflow" not in sys.modules
+    names = ("tensorflow", "tensorflow.python.profiler.trace") if is_needed else ()
+    return modules_stubbed(*names)
+
+
+def forget_profiler() -> None:
+    """Without it, every start fails once a stop has."""
+    with suppress(AttributeError, KeyError):
+        sys.modules["jax._src.profiler"]._profile_state.reset()
+
+
+def remove_listener(jax: Any, listener: Callable[..., None]) -> None:
+    """Releases before 0.7 have no public way."""
+    remove = getattr(jax.monitoring, "unregister_event_duration_listener", None)
+    with suppress(AttributeError, AssertionError, ValueError):
+        internals = sys.modules["jax._src.monitoring"]
+        (remove or internals._unregister_event_duration_listener_by_callback)(listener)
+
+
+def jit_call_in_progress() -> JitCall | None:
+    """The call that is compiling on this thread. Without it, no compile counts as a recompile."""
+    frame = next((each for each in _jax_frames() if each.f_code.co_name in _JIT_CALLS), None)
+    with suppress(AttributeError, KeyError):
+        if frame is not None:
+            function, parameters = frame.f_locals["fun"], frame.f_locals["p"].params
+            inputs = tuple(each.str_short() for each in parameters["jaxpr"].in_avals)
+            kinds = (type(each).__name__ for each in frame.f_locals["args_flat"])
+            transforms = frozenset(kind for kind in kinds if kind.endswith("Tracer"))
+            return JitCall(
+                function, inputs, transforms, not transforms and _has_run_before(function)
+            )
+    return None
+
+
+def _has_run_before(function: Any) -> bool:
+    """Only the jitted wrapper knows, so it must be a global. Its cache counts this call too."""
+    scopes = (vars(sys.modules["__main__"]), getattr(function, "__globals__", {}))
+    return any(
+        value._fun is function and value._cache_size() > 1
+        for scope in scopes
+        for value in tuple(scope.values())
+        if type(value).__name__ == "PjitFunction"
+    )
+
+
+def _jax_frames() -> Iterator[FrameType]:
+    """This thread's frames that are JAX's own, from the innermost."""
+    for frame, _ in walk_stack(sys._getframe(1)):
+        if str(frame.f_globals.get("__name__")).startswith("jax._src."):
+            yield frame

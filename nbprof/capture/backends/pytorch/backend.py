@@ -1,0 +1,156 @@
+"""When PyTorch's profiler may start and stop, and what the calls that are watched mean."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sized
+from contextlib import suppress
+from types import FrameType
+from typing import Any
+
+from nbprof import clock
+from nbprof.capture.backends.base import Backend, Session, WaitReason
+from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.compiles import CompileLog
+from nbprof.capture.backends.pytorch.device_wait import devices_in_use
+from nbprof.capture.backends.pytorch.module_names import ModuleNames
+from nbprof.capture.backends.pytorch.readiness import (
+    gpu_could_be_initialised,
+    gpu_is_initialised,
+    imported_torch,
+)
+from nbprof.capture.backends.pytorch.session import TorchSession
+from nbprof.capture.python.hook import Watch, Watches
+from nbprof.capture.python.tracker import Tracker
+from nbprof.errors import RecordingError
+from nbprof.gpu import driver
+from nbprof.options import Options
+
+
+class TorchBackend(Backend):
+    name, module, starts_with_contexts = "PyTorch", "torch", False
+
+    def __init__(self, options: Options, tracker: Tracker, step_aside: Callable[[str], bool]):
+        super().__init__(options, tracker, step_aside)
+        self._torch: Any = None
+        self._compile_log = CompileLog(tracker)
+        self._module_names = ModuleNames()
+        self._graph_replays = 0
+        self._place = _place_in_group()
+
+    @property
+    def is_imported(self) -> bool:
+        self._torch = self._torch or imported_torch()
+        return self._torch is not None
+
+    @property
+    def priority(self) -> int:
+        return 2 if self._uses_a_gpu else 0  # Otherwise it may be there only to load data.
+
+    def watches(self) -> Watches:
+        return {
+            private.TORCH_IMPORT: Watch(leave=self._after_import),
+            private.CUDA_INIT: Watch(leave=self._after_cuda_init),
+            private.MODULE_CALL: Watch(self._enter_module, self._leave_module),
+            private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.GRAPH_REPLAY: Watch(leave=self._after_graph_replay),
+            private.JOIN_JOB: Watch(leave=self._after_joining),
+            private.SPAWN: Watch(enter=self._before_spawning),
+        }
+
+    def open(self) -> None:
+        self._compile_log.start()
+        if self.is_imported:
+            private.hide_from_dynamo(self._torch, self.tracker.callbacks)
+
+    def close(self) -> None:
+        self._compile_log.stop()
+
+    def reason_to_wait(self) -> WaitReason | None:
+        if gpu_is_initialised(self._torch) or not gpu_could_be_initialised(self._torch):
+            return None
+        return WaitReason(
+            "the code did not initialise CUDA, which nbprof leaves to you (--force starts at once)",
+            "when the code initialised CUDA",
+            may_end_at_any_line=driver.loaded_driver() is not None,
+        )
+
+    def can_switch_now(self) -> bool:
+        if private.is_inside_backward(self._torch):
+            return False
+        # Waiting for the device would invalidate a CUDA graph that is being captured.
+        return not (self._uses_a_gpu and self._torch.cuda.is_current_stream_capturing())
+
+    def start_session(self, interrupts: Sized) -> Session:
+        self._graph_replays = 0
+        session = TorchSession(self._torch, self.options)
+        session.start(interrupts, self._before_another_profiler, lambda: self._graph_replays)
+        return session
+
+    def place_in_job(self) -> tuple[int, int] | None:
+        return _place_in_group() or self._place  # The code may have left its group by now.
+
+    def devices_with_context(self) -> list[int]:
+        return devices_in_use(self._torch) if self.is_imported else []
+
+    @property
+    def _uses_a_gpu(self) -> bool:
+        return self.is_imported and bool(self._torch.cuda.is_initialized())
+
+    def _before_another_profiler(self) -> None:
+        if not self.step_aside(self.name):
+            raise RecordingError(
+                "nbprof is using PyTorch's profiler and cannot release it at this point; starting "
+                "a second one would crash the process"
+            )
+
+    def _after_import(self, _frame: FrameType) -> None:
+        """Take the module now, a moment before `sys.modules` shows its import as finished."""
+        torch = sys.modules.get("torch")
+        if hasattr(torch, "compiler"):  # Else the import is failing.
+            self._torch = torch
+            private.hide_from_dynamo(torch, self.tracker.callbacks)
+            self.tracker.boundary(at_once=True)
+
+    def _after_cuda_init(self, _frame: FrameType) -> None:
+        self.tracker.boundary(at_once=not self.tracker.is_tracing)
+
+    def _enter_module(self, frame: FrameType) -> None:
+        tracker = self.tracker
+        tracker.boundary()
+        if tracker.is_tracing and (recorder := tracker.this_thread()):
+            name = self._module_names.of(frame)
+            tracker.modules.open(id(frame), recorder.thread_id, name, clock.now_ns())
+
+    def _leave_module(self, frame: FrameType) -> None:
+        self.tracker.modules.close(id(frame), clock.now_ns())
+
+    def _enter_optimizer(self, _frame: FrameType) -> None:
+        if self.tracker.this_thread():
+            self.tracker.steps.enter_optimizer()
+
+    def _leave_optimizer(self, _frame: FrameType) -> None:
+        if self.tracker.this_thread():
+            self.tracker.steps.leave_optimizer()
+            self.tracker.boundary(at_once=True)
+
+    def _after_graph_replay(self, _frame: FrameType) -> None:
+        self._graph_replays += 1
+        self.tracker.boundary()
+
+    def _after_joining(self, _frame: FrameType) -> None:
+        self._place = _place_in_group() or self._place
+
+    def _before_spawning(self, _frame: FrameType) -> None:
+        self.has_started_processes = True
+
+
+def _place_in_group() -> tuple[int, int] | None:
+    with suppress(AttributeError, KeyError):
+        distributed = sys.modules["torch.distributed"]
+        if distributed.is_initialized():
+            return distributed.get_rank(), distributed.get_world_size()
+    return None
+
+
+BACKEND = TorchBackend

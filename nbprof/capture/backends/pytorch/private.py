@@ -1,0 +1,224 @@
+"""Every private PyTorch name that nbprof uses, each with what is lost if it goes away."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from types import FrameType
+from typing import Any
+
+from nbprof.capture.side_effects import call_before
+
+# Library functions whose calls are watched, as (end of path, name). Watching, unlike PyTorch's
+# global hooks, leaves fast paths and compiled graphs alone.
+# Without either of the first two: tracing starts at the next line.
+TORCH_IMPORT = "/torch/__init__.py", "<module>"
+CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"
+MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
+OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
+GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
+# Without it: a rank that leaves its group before the end is known only by its environment.
+JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"
+SPAWN = "/torch/multiprocessing/spawn.py", "start_processes"  # No advice on profiling ranks.
+
+COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
+
+_OPERATORS_PER_BLOCK = 512
+_BLOCK_COUNTER = (
+    "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlock"
+    "INS1_21KinetoObserverContext5EventELm512EEC4EvE8counter_"
+)
+
+
+def called_module(frame: FrameType) -> Any:
+    return frame.f_locals.get("self")
+
+
+def child_modules(module: Any) -> Iterable[tuple[str, Any]]:
+    """Unlike `named_children`, this runs none of the user's code."""
+    return tuple(vars(module).get("_modules", {}).items())
+
+
+def logged_signpost(record: logging.LogRecord) -> tuple[str, str, dict[str, Any]] | None:
+    match record.args:
+        case (str(category), str(name), dict(parameters)):
+            return category, name, parameters
+    return None
+
+
+def logged_compile(record: logging.LogRecord) -> dict[str, Any] | None:
+    """The fields of Dynamo's metrics, which differ by release."""
+    match record.args:
+        case (metrics,) if hasattr(metrics, "start_time"):
+            return vars(metrics)
+    return None
+
+
+def operator_counter(torch: Any) -> Callable[[], int] | None:
+    """Reads how many operators the profiler has stored. Without it the limit is cruder.
+
+    The profiler numbers its blocks of events with a counter, which Linux builds export.
+    """
+    try:
+        blocks = ctypes.c_uint64.in_dll(ctypes.CDLL(torch._C.__file__), _BLOCK_COUNTER)
+    except (AttributeError, OSError, ValueError):
+        return None
+    return lambda: blocks.value * _OPERATORS_PER_BLOCK
+
+
+def quick_span(torch: Any) -> Callable[[str], AbstractContextManager[Any]] | None:
+    """Makes spans that last under a microsecond. Without it, lines rely on the system clock."""
+    return getattr(torch._C._profiler, "_RecordFunctionFast", None)
+
+
+def experimental_config(torch: Any, **wanted: bool) -> tuple[Any, set[str]]:
+    """A config with those of the wanted settings that this release has, and the rest's names."""
+    make = torch._C._profiler._ExperimentalConfig
+    known = {}
+    for name in (name for name, is_wanted in wanted.items() if is_wanted):
+        with suppress(TypeError):
+            make(**{name: True})
+            known[name] = True
+    return make(**known), {name for name in wanted if wanted[name] and name not in known}
+
+
+def can_trace_gpu(torch: Any) -> bool:
+    """Asking initialises the driver."""
+    return torch.autograd.ProfilerActivity.CUDA in torch.profiler.supported_activities()
+
+
+def stop_profiler(torch: Any, profiler: Any) -> Any:
+    """Stop without the built-in wait, which would create a context on the current device."""
+    internals = torch.autograd.profiler
+    if not hasattr(internals, "_run_on_profiler_stop"):
+        profiler.use_device = None
+        profiler.__exit__(None, None, None)  # Slow in releases that build their event list here.
+        return profiler.kineto_results
+    try:
+        profiler.kineto_results = True  # Marks it as finished, for `another_profiler_is_on`.
+        return internals._disable_profiler()
+    finally:
+        internals._run_on_profiler_stop()
+
+
+def forget_profiler(torch: Any, profiler: Any) -> None:
+    """Give up a profiler that can no longer be stopped."""
+    profiler.kineto_results = True
+    with suppress(AttributeError):
+        torch.autograd.profiler._run_on_profiler_stop()
+
+
+def stop_orphaned_profiler(torch: Any, profiler: Any) -> None:
+    """Stop a profiler whose thread has ended, by first turning it on for this thread too.
+
+    Without it, PyTorch 2.11 and earlier can never start another.
+    """
+    with suppress(AttributeError, RuntimeError):
+        torch.autograd.profiler._enable_profiler(profiler.config(), profiler.kineto_activities)
+        stop_profiler(torch, profiler)
+
+
+def record_on_this_thread(torch: Any, enabled: bool) -> None:
+    """Without it, a forked child keeps storing events that nobody will read."""
+    with suppress(AttributeError):
+        torch.autograd._enable_record_function(enabled)
+
+
+def this_thread_is_profiled(torch: Any) -> bool:
+    return bool(torch.autograd._profiler_enabled())
+
+
+def another_profiler_is_on(torch: Any) -> bool:
+    internals = torch.autograd.profiler
+    if this_thread_is_profiled(torch) or getattr(internals, "_is_profiler_enabled", False):
+        return True
+    # One that is warming up on a schedule sets neither flag. Searching the heap for it is slow,
+    # so first ask whether torch.profiler has ever been used.
+    if not getattr(getattr(internals, "KinetoStepTracker", None), "_step_dict", None):
+        return False
+    return any(
+        type(found) is internals.profile
+        and getattr(found, "entered", False)
+        and found.kineto_results is None
+        for found in gc.get_referrers(internals.profile)
+    )
+
+
+def before_any_profiler_starts(torch: Any, callback: Callable[[], None]) -> Callable[[], None]:
+    """Patch the starts to call `callback`, and return the undo.
+
+    Without this, a profiler started over ours costs us the trace.
+    """
+    names = ("_prepare_profiler", "_enable_profiler")  # NVTX mode calls only the second.
+    return call_before(callback, torch.autograd.profiler, names)
+
+
+def is_inside_backward(torch: Any) -> bool:
+    """The engine restores the thread's profiler state when it returns, undoing a start or stop."""
+    current_task = getattr(torch._C, "_current_graph_task_id", None)
+    return current_task is not None and bool(current_task() != -1)
+
+
+def rocm_devices_with_context(torch: Any) -> list[int]:
+    """Without it, only the current device is waited for."""
+    has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
+    if has_context is None:
+        return [torch.cuda.current_device()]
+    return [device for device in range(torch.cuda.device_count()) if has_context(device)]
+
+
+def hide_from_dynamo(torch: Any, functions: Iterable[Callable[..., Any]]) -> None:
+    """Without it Dynamo inspects our callbacks as frames, though it compiles nothing for them."""
+    with suppress(AttributeError):
+        frames = torch._C._dynamo.eval_frame  # The C half: Dynamo itself stays unimported.
+        for function in functions:
+            if hasattr(frames, "set_code_exec_strategy"):
+                skip = frames._FrameAction.SKIP
+                strategy = frames._FrameExecStrategy(skip, skip)
+                frames.set_code_exec_strategy(function.__code__, strategy)
+            else:
+                frames.skip_code(function.__code__)
+
+
+def tf32_is_allowed(torch: Any) -> bool | None:
+    """The older switch raises once the newer one has been used."""
+    matmul = torch.backends.cuda.matmul
+    with suppress(AttributeError, RuntimeError, AssertionError):
+        if matmul.fp32_precision == "tf32":
+            return True
+    with suppress(AttributeError, RuntimeError):
+        return bool(matmul.allow_tf32)
+    return None
+
+
+def tensor_base(torch: Any) -> Any:
+    """The C class, whose methods no subclass has replaced."""
+    return getattr(torch._C, "TensorBase", torch.Tensor)
+
+
+def overrides_disabled(torch: Any) -> AbstractContextManager[Any]:
+    """Without it, a subclass's `__torch_function__` would see our questions."""
+    disable: Callable[[], AbstractContextManager[Any]]
+    disable = getattr(torch._C, "DisableTorchFunction", nullcontext)
+    return disable()
+
+
+def is_wrapper(torch: Any, tensor: object) -> bool:
+    """Whether it is implemented in Python, as DTensor is. Its memory is in its attributes."""
+    if type(tensor) is torch.Tensor or type(tensor) is torch.nn.Parameter:
+        return False
+    return bool(torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python))
+
+
+def dense_parts(torch: Any, base: Any, tensor: object) -> list[Any]:
+    layout = base.layout.__get__(tensor)
+    if layout is torch.sparse_coo:
+        return [base._indices(tensor), base._values(tensor)]
+    if layout in (torch.sparse_csr, torch.sparse_bsr):
+        return [base.crow_indices(tensor), base.col_indices(tensor), base.values(tensor)]
+    if layout in (torch.sparse_csc, torch.sparse_bsc):
+        return [base.ccol_indices(tensor), base.row_indices(tensor), base.values(tensor)]
+    return [tensor]

@@ -1,0 +1,191 @@
+"""One run of PyTorch's profiler, from its start to its exported file."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable, Sized
+from contextlib import suppress
+from typing import IO, TYPE_CHECKING, Any, ClassVar
+
+from nbprof import clock
+from nbprof.capture.backends.base import Session
+from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.budget import kineto_budget
+from nbprof.capture.backends.pytorch.device_wait import devices_in_use, wait_for_devices
+from nbprof.capture.backends.pytorch.kineto_log import kineto_log_captured
+from nbprof.capture.backends.pytorch.readiness import gpu_is_initialised
+from nbprof.capture.python.clock_marks import ClockMarks
+from nbprof.errors import RecordingError
+from nbprof.options import Options
+
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
+
+
+class TorchSession(Session):
+    _inherited: ClassVar[TorchSession | None] = None
+    """In a forked child, the parent's, which must be stopped before the child can have its own."""
+
+    def __init__(self, torch: Any, options: Options) -> None:
+        super().__init__(options)
+        self.torch = torch
+        self._tf32_allowed: bool | None = None
+        self._export: IO[bytes] | None = None
+        self._cupti_errors: set[str] = set()
+        self._all_threads = False
+        self._profiler: Any = None
+        self._profile_hook: Any = None
+        self._unguard: Callable[[], None] = lambda: None
+
+    def start(
+        self,
+        interrupts: Sized,
+        before_another_starts: Callable[[], None],
+        count_graph_replays: Callable[[], int],
+    ) -> None:
+        torch = self.torch
+        if TorchSession._inherited:
+            TorchSession._inherited._discard()
+        if private.another_profiler_is_on(torch):
+            raise RecordingError(
+                "another PyTorch profiler was running, and a second would destroy its trace"
+            )
+        with kineto_log_captured(self._cupti_errors), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            self.on_gpu = self._should_trace_gpu()
+            # Work queued earlier would leave no record, and so would look like idle time.
+            wait_for_devices(torch, devices_in_use(torch), interrupts, patience=0)
+            # Not torch.profiler.profile, whose first start imports Dynamo and takes seconds.
+            profiler = torch.autograd.profiler.profile(
+                use_kineto=True,
+                use_device="cuda" if self.on_gpu else None,
+                record_shapes=self.options.shapes,
+                profile_memory=self.options.memory,
+                with_stack=self.options.stack,
+                experimental_config=self._config(),
+            )
+            self._profile_hook = sys.getprofile()
+            # PyTorch warns at the first of every thousand releases of memory from before the
+            # trace. Make that one happen here, where the log is captured.
+            older_memory = torch.UntypedStorage(1, device="cpu")
+            try:
+                profiler.__enter__()
+            except Exception:
+                private.forget_profiler(torch, profiler)
+                raise
+            del older_memory
+        self._profiler = profiler
+        self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
+        self.budget = kineto_budget(
+            self.options, self.on_gpu, private.operator_counter(torch), count_graph_replays
+        )
+        if span := private.quick_span(torch):
+            self.clock_marks = ClockMarks(span, stretches=True)
+            self.clock_marks.add()
+        self.start_ns = clock.now_ns()
+
+    def stop(self, interrupts: Sized) -> None:
+        torch, profiler = self.torch, self._profiler
+        self.stop_ns = clock.now_ns()
+        self._unguard()
+        self._profiler = None
+        if not (self._all_threads or private.this_thread_is_profiled(torch)):
+            private.forget_profiler(torch, profiler)
+            raise RecordingError("other code had already stopped PyTorch's profiler")
+        try:
+            self._wait(interrupts)
+            if self.clock_marks:
+                self.clock_marks.add()
+            self._tf32_allowed = private.tf32_is_allowed(torch) if self.on_gpu else None
+        finally:
+            with kineto_log_captured(self._cupti_errors):
+                result = private.stop_profiler(torch, profiler)
+                if self.options.stack and callable(self._profile_hook):
+                    sys.setprofile(self._profile_hook)  # Stack recording displaced it.
+                self._export = _export(result)
+            if self._cupti_errors:
+                self.warn(f"CUPTI reported {', '.join(sorted(self._cupti_errors))}.")
+
+    def read(self) -> Trace | None:
+        from nbprof.formats.kineto import read_kineto
+
+        if self._export is None:
+            return None
+        with self._export as export:
+            return dataclasses.replace(read_kineto(export), tf32_allowed=self._tf32_allowed)
+
+    def abandon(self, in_forked_child: bool) -> None:
+        """Discard the trace. An ordinary stop would crash anywhere but on the starting thread."""
+        self._unguard()
+        if in_forked_child:
+            private.record_on_this_thread(self.torch, False)
+            # CUPTI's threads stayed with the parent, and stopping would wait for them.
+            TorchSession._inherited = None if self.on_gpu else self
+            return
+        if not self._all_threads:
+            with kineto_log_captured(set()):
+                private.stop_orphaned_profiler(self.torch, self._profiler)
+        private.forget_profiler(self.torch, self._profiler)
+
+    def _discard(self) -> None:
+        TorchSession._inherited = None
+        private.record_on_this_thread(self.torch, True)
+        if self._all_threads or private.this_thread_is_profiled(self.torch):
+            with kineto_log_captured(set()):
+                private.stop_profiler(self.torch, self._profiler)
+
+    def _should_trace_gpu(self) -> bool:
+        # The process's first trace decides for good whether GPUs are traced, so always ask for
+        # them where there are any.
+        torch = self.torch
+        if not (self.options.force or gpu_is_initialised(torch)) or not torch.cuda.is_available():
+            if torch.backends.mps.is_built() or getattr(torch.version, "xpu", None):
+                self.warn("Only NVIDIA and AMD GPUs can be traced; this profile covers the CPU.")
+            return False
+        if not private.can_trace_gpu(torch):
+            cure = " On Windows that needs PyTorch 2.7." if sys.platform == "win32" else ""
+            self.warn(f"This build of PyTorch can use the GPU but cannot trace it.{cure}")
+            return False
+        return True
+
+    def _config(self) -> Any:
+        config, unknown = private.experimental_config(
+            self.torch,
+            profile_all_threads=self.options.threads,
+            trace_only=not self.options.stack,  # Skips building an event list that we never read.
+        )
+        if "profile_all_threads" in unknown:
+            self.warn("This PyTorch is too old to record the operators of other threads.")
+        self._all_threads = self.options.threads and "profile_all_threads" not in unknown
+        return config
+
+    def _wait(self, interrupts: Sized) -> None:
+        devices = devices_in_use(self.torch)
+        unfinished = wait_for_devices(self.torch, devices, interrupts, patience=1)
+        for device in unfinished:
+            self.warn(f"GPU {device} failed or did not finish, so its last work may be missing.")
+        idle = [device for device in devices if device not in unfinished]
+        if idle and self.torch.cuda.is_initialized():
+            # A runtime call that must show in the trace: it tells an idle GPU from an unseen one.
+            with suppress(RuntimeError):
+                self.torch.cuda.synchronize(idle[0])
+
+
+def _export(result: Any) -> IO[bytes]:
+    """The trace as an open file that has no name, so that a killed kernel leaves nothing behind."""
+    if not result.trace_start_ns():  # Exporting this would crash the process.
+        raise RecordingError("another profiler cancelled the trace")
+    with tempfile.TemporaryDirectory(prefix="nbprof-", ignore_cleanup_errors=True) as folder:
+        path = os.path.join(folder, "trace.json")
+        result.save(path)
+        if not os.path.exists(path):  # Kineto raises nothing.
+            fault = "is full or read-only"
+            if sys.platform == "win32" and not path.isascii():
+                fault = "has a path that is not ASCII, to which PyTorch cannot write"
+            raise RecordingError(f"the temporary folder {fault}; set TMPDIR")
+        delete_on_close = getattr(os, "O_TEMPORARY", 0)
+        return open(os.open(path, os.O_RDONLY | delete_on_close | getattr(os, "O_BINARY", 0)), "rb")

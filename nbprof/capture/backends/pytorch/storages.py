@@ -1,0 +1,40 @@
+"""The memory behind a tensor, read so that no subclass or mode of the user's gets a say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from nbprof.capture.backends.pytorch import private
+
+
+class Storage(NamedTuple):
+    device: str
+    address: int
+    size_bytes: int
+
+
+def storages_of(torch: Any, tensors: Iterable[object]) -> list[tuple[object, str, Storage]]:
+    """Each tensor's storages, and its gradient's, with the suffix that leads to them."""
+    base = private.tensor_base(torch)
+    found = []
+    with private.overrides_disabled(torch):
+        for tensor in tensors:
+            found += [(tensor, "", storage) for storage in _own_storages(torch, base, tensor)]
+            with suppress(RuntimeError):
+                keeps_gradient = base.is_leaf.__get__(tensor) or base.retains_grad.__get__(tensor)
+                if keeps_gradient and (gradient := base.grad.__get__(tensor)) is not None:
+                    found += [(tensor, ".grad", s) for s in _own_storages(torch, base, gradient)]
+    return found
+
+
+def _own_storages(torch: Any, base: Any, tensor: object) -> Iterator[Storage]:
+    """None for a tensor with no memory of its own: a meta, fake or wrapper tensor."""
+    with suppress(RuntimeError, NotImplementedError):
+        if private.is_wrapper(torch, tensor):
+            return
+        for part in private.dense_parts(torch, base, tensor):
+            storage = base.untyped_storage(part)
+            if storage.device.type != "meta" and storage.nbytes():
+                yield Storage(str(storage.device), storage.data_ptr(), storage.nbytes())

@@ -1,0 +1,228 @@
+"""Deciding when the framework's profiler starts and stops within a recording."""
+
+from __future__ import annotations
+
+import threading
+from enum import Enum, auto
+from types import FrameType
+
+from nbprof.capture.backends.base import Backend, Session, WaitReason
+from nbprof.capture.backends.choice import Backends
+from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.side_effects import WakeupSignal, interrupts_held
+from nbprof.errors import RecordingError
+from nbprof.options import Options
+
+_CHECK_NS_PER_MB = 20_000
+"""At this spacing, the fastest code uses a few percent of the limit between two checks."""
+_SHORTEST_LOAD_NS = 1_000_000
+"""Loading a framework or the driver takes at least this long, so look for one no more often."""
+_HANDOVER_SECONDS = 30
+
+
+class _State(Enum):
+    WAITING = auto()
+    """Lines are recorded. Starting the profiler would change something, or --skip holds it back."""
+    TRACING = auto()
+    """Lines are recorded, and the profiler runs."""
+    OVER = auto()
+    """The profiler has stopped or will never start. If it never started, lines are recorded."""
+
+
+class Controller:
+    """Moves through the states in order, at the tracker's checkpoints.
+
+    A fault here ends the trace, never the user's code.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.tracker = Tracker(options, self._checkpoint)
+        self.backends = Backends(options, self.tracker, self._step_aside)
+        self.backend: Backend | None = None
+        """The one that is or was traced."""
+        self.session: Session | None = None
+        self.untraced_reason: str | None = None
+        """Why nothing was traced. Like the next, it is a clause that follows "because"."""
+        self.cut_reason: str | None = None
+        """Why tracing ended before the recording did."""
+        self.start_reason = "as soon as that was safe"
+        """What tracing waited for, if it began late."""
+        self.missed_gpu_work = False
+        """Whether a context appeared while tracing had yet to begin, and may have run work."""
+        self._state = _State.WAITING
+        self._owner = threading.get_ident()
+        self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
+        self._had_a_context = True
+        self._waits_for_a_backend = False
+        self._is_deciding = False  # The wake-up signal can start a decision inside another.
+        self._end_requested: str | None = None
+        self._wakeup = WakeupSignal()
+        self._profiler_is_free = threading.Event()
+
+    @property
+    def is_tracing(self) -> bool:
+        return self._state is _State.TRACING
+
+    @property
+    def status(self) -> str:
+        if self.is_tracing:
+            return "Operators are being traced."
+        if self.cut_reason:
+            return f"Tracing has ended, because {self.cut_reason}."
+        return f"So far only lines are recorded, because {self.untraced_reason}."
+
+    def open(self, caller: FrameType | None) -> None:
+        """Start following the code, and start tracing too if that is already safe."""
+        if self.options.force:
+            try:
+                self.backends.import_one()
+            except RecordingError as error:
+                self._give_up(str(error))
+        self._checkpoint()
+        self._had_a_context = self.backends.have_a_context()
+        self.tracker.start(self.backends.watches(), caller)
+        self.backends.open()
+
+    def close(self) -> None:
+        """Stop everything. Call this on the thread that opened."""
+        self._is_deciding = True
+        self.tracker.stop(is_final=True)
+        self.backends.close()
+        if self.is_tracing:
+            self._end(None)
+        elif self._state is _State.WAITING:
+            self._give_up(self._last_reason_to_wait())
+
+    def abandon(self, in_forked_child: bool) -> None:
+        """Stop everything and discard the trace, where the thread that opened no longer exists."""
+        self._is_deciding = True
+        self.tracker.stop(is_final=False)
+        self.backends.close()
+        if self.session and self.is_tracing:
+            self.session.abandon(in_forked_child)
+            self._wakeup.uninstall()
+        self.session = None
+        self._give_up("the thread that started the recording ended without stopping it")
+
+    def _checkpoint(self) -> int | None:
+        """Decide what to do, and return how long the next check can wait, if that changes."""
+        if threading.get_ident() != self._owner:
+            return self._check_from_another_thread()
+        if self._is_deciding:
+            return None
+        self._is_deciding = True
+        try:
+            if self._state is _State.WAITING:
+                return self._begin_if_ready()
+            if self.is_tracing and self.session and self.backend:
+                self._end_if_due(self.session, self.backend)
+        except Exception as error:
+            (self._end if self.is_tracing else self._give_up)(_as_reason(error))
+        finally:
+            self._is_deciding = False
+        return self._budget_check_ns
+
+    def _check_from_another_thread(self) -> int | None:
+        """Wake the owner if tracing must end: it may be waiting, and so pass no checkpoint."""
+        if not (self.is_tracing and self.options.threads):
+            return None
+        if self._reason_to_end():
+            self._wakeup.send()
+        return self._budget_check_ns
+
+    def _begin_if_ready(self) -> int:
+        choice, skip, steps = self.backends.choose(), self.options.skip, self.tracker.steps.count
+        self._waits_for_a_backend = isinstance(choice, WaitReason)
+        if isinstance(choice, WaitReason):
+            self.untraced_reason, self.start_reason = choice.if_never, choice.if_late
+            return 0 if choice.may_end_at_any_line else _SHORTEST_LOAD_NS
+        if steps < skip:
+            self.untraced_reason = (
+                f"--skip {skip} was not reached: the code took {steps} optimizer or "
+                "nbprof.step() steps"
+            )
+            self.start_reason = f"after --skip {skip}"
+            return self._budget_check_ns
+        if choice.can_switch_now():
+            self._begin(choice)
+        return 0
+
+    def _last_reason_to_wait(self) -> str | None:
+        """Look once more, because the last line may have imported or started a framework."""
+        choice = self.backends.choose()
+        if isinstance(choice, WaitReason):
+            return choice.if_never
+        if self._waits_for_a_backend:
+            return (
+                f"{choice.name} became ready only during the last line, perhaps on another "
+                "thread (run the code again)"
+            )
+        return self.untraced_reason
+
+    def _begin(self, backend: Backend) -> None:
+        if self.options.skip:
+            self.tracker.clear()  # So that lines and operators cover the same steps.
+        elif not (self._had_a_context or backend.starts_with_contexts):
+            self.missed_gpu_work = self.backends.have_a_context()
+        with interrupts_held() as interrupts, self.tracker.off_the_clock():
+            self.session = backend.start_session(interrupts)
+            self.backend, self._state, self.untraced_reason = backend, _State.TRACING, None
+            self.tracker.begin_tracing()
+            self._wakeup.install(self._checkpoint)
+
+    def _end_if_due(self, session: Session, backend: Backend) -> None:
+        if session.clock_marks:
+            session.clock_marks.add_if_due()
+        if (reason := self._reason_to_end()) and backend.can_switch_now():
+            self._end(reason)
+
+    def _reason_to_end(self) -> str | None:
+        options = self.options
+        if self._end_requested:
+            return self._end_requested
+        if options.steps and self.tracker.steps.count >= options.skip + options.steps:
+            return f"--steps {options.steps} was reached"
+        if self.session and self.session.budget.is_spent(self.tracker.boundaries):
+            return (
+                f"it would soon have needed {options.limit:g} MB "
+                "(raise --limit, or choose a window with --skip and --steps)"
+            )
+        return None
+
+    def _end(self, cut_reason: str | None) -> None:
+        assert self.session
+        with interrupts_held() as interrupts:
+            self._state, self.cut_reason = _State.OVER, cut_reason
+            try:
+                self.tracker.stop(is_final=False)
+                self._wakeup.uninstall()
+                self.session.stop(interrupts)
+            except Exception as error:
+                self.untraced_reason = _as_reason(error)
+            finally:
+                self._profiler_is_free.set()
+
+    def _give_up(self, reason: str | None) -> None:
+        self._state, self.untraced_reason = _State.OVER, reason
+        self._profiler_is_free.set()
+
+    def _step_aside(self, framework: str) -> bool:
+        """Make way for a profiler of the user's, on any thread. Return whether that succeeded."""
+        reason = f"the code started its own {framework} profiler"
+        if self._state is _State.WAITING:
+            if not self._is_deciding:  # Otherwise the profiler that is starting is ours.
+                self._give_up(reason)
+            return True
+        self._end_requested = reason
+        if threading.get_ident() == self._owner:
+            self._checkpoint()
+        else:
+            self.tracker.check_at_next_boundary()
+            self._wakeup.send()
+            self._profiler_is_free.wait(_HANDOVER_SECONDS)
+        return not self.is_tracing and self._profiler_is_free.wait()
+
+
+def _as_reason(error: Exception) -> str:
+    return str(error) if isinstance(error, RecordingError) else f"nbprof failed ({error!r})"

@@ -1,1 +1,0 @@
-"""Ways to be told by the interpreter about lines and calls, without changing any code."""

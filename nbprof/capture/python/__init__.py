@@ -1,0 +1,1 @@
+"""Following the Python code: its lines, its calls and its steps, and the clock that times them."""

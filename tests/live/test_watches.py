@@ -1,0 +1,25 @@
+"""Each library function that a back end watches by name is still there."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from nbprof.capture.backends.jax.private import TRACE_STARTS
+from nbprof.capture.controller import Controller
+from nbprof.options import Options
+
+FROM_JAX_0_12 = TRACE_STARTS[1]
+WATCHED = sorted(Controller(Options()).backends.watches().keys() - {FROM_JAX_0_12})
+
+
+def names_in(code):
+    inner = (each for each in code.co_consts if isinstance(each, type(code)))
+    return {code.co_name}.union(*map(names_in, inner))
+
+
+@pytest.mark.parametrize(("path", "name"), WATCHED)
+def test_a_watched_function_has_not_moved(path, name):
+    package, _, inside = path.lstrip("/").partition("/")
+    file = Path(find_spec(package).origin).parent / inside
+    assert name in names_in(compile(file.read_bytes(), file, "exec"))
