@@ -1,5 +1,6 @@
 # Environments are large, so they live outside the checkout. See docs/development.md.
 NBPROF_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/nbprof
+NBPROF_SIMGPU ?= $(CURDIR)/tests/simgpu
 PYTHON ?= python3
 GPU_PYTHON ?= $(PYTHON)
 COLAB_PYTHON ?= python3.13

@@ -38,7 +38,7 @@ def gpu_kernel(new_kernel, tmp_path):
         if gpu_count() < gpus:
             pytest.skip(f"needs a CUDA build of PyTorch and {gpus} GPUs")
         if (faults or needs_simulator) and not IS_SIMULATED:
-            pytest.skip("needs the simulated machine (NBPROF_SIMGPU)")
+            pytest.skip("needs the simulated machine")
         log = str(tmp_path / "calls.log")
         kernel = new_kernel(
             SIMGPU_MACHINE="new", SIMGPU_FAULTS=faults, SIMGPU_LOG=log, **environment

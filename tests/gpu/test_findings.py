@@ -5,7 +5,10 @@ import pytest
 from tests.gpu.conftest import IS_SIMULATED
 from tests.support.kernel import Kernel
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not IS_SIMULATED, reason="needs NBPROF_SIMGPU")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not IS_SIMULATED, reason="needs the simulated machine"),
+]
 
 SETUP = """
 %load_ext nbprof

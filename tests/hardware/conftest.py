@@ -26,7 +26,7 @@ def machine(request, tmp_path):
     if kind == "hardware" and (IS_SIMULATED or not gpu_count()):
         pytest.skip("needs an NVIDIA GPU and a CUDA build of PyTorch")
     if kind == "simulator" and not IS_SIMULATED:
-        pytest.skip("needs the simulated machine (NBPROF_SIMGPU)")
+        pytest.skip("needs the simulated machine")
     with ExitStack() as processes:
         machine = Machine(kind, tmp_path, processes)
         yield machine

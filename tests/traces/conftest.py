@@ -7,17 +7,21 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(os.environ["NBPROF_TRACES"]) if os.environ.get("NBPROF_TRACES") else None
+REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
+
+
+def needs(name):
+    """A mark that skips a test unless this recording has been fetched."""
+    is_there = FOLDER is not None and (FOLDER / name).exists()
+    return pytest.mark.skipif(not is_there, reason=f"{name} is not in NBPROF_TRACES")
 
 
 def recordings(*formats):
     """Test parameters: the path and reference figures of each file in these formats."""
-    if FOLDER is None:
-        return [pytest.param(None, None, marks=pytest.mark.skip("NBPROF_TRACES is not set"))]
-    files = json.loads((FOLDER / "expected.json").read_text())["files"]
     return [
-        pytest.param(FOLDER / name, entry["reference"], id=name)
-        for name, entry in files.items()
-        if entry["reference"]["format"] in formats
+        pytest.param(FOLDER and FOLDER / name, reference, id=name, marks=needs(name))
+        for name, reference in REFERENCE.items()
+        if reference["format"] in formats
     ]
 
 

@@ -1,11 +1,10 @@
-import json
 from dataclasses import replace
 
 import pytest
 
 import nbprof
 from tests.support.files import reloaded
-from tests.traces.conftest import recordings
+from tests.traces.conftest import REFERENCE, needs, recordings
 
 pytestmark = pytest.mark.traces
 
@@ -54,6 +53,7 @@ def test_a_memory_snapshot_is_named_whatever_it_is_called(path, reference, tmp_p
         nbprof.load(tmp_path / "file")
 
 
+@needs("jax-mi300x-eight-gpus.converted.trace.json.gz")
 def test_an_xplane_agrees_with_its_json_twin(folder):
     ours, twin = (
         nbprof.load(folder / f"jax-mi300x-eight-gpus.{suffix}.gz").to_dict()
@@ -67,9 +67,8 @@ def test_a_folder_of_ranks_is_one_job(folder, tmp_path):
     name = "rtx4090-llama-two-ranks"
     job = nbprof.load(folder / name)
     figures = job.to_dict()
-    files = json.loads((folder / "expected.json").read_text())["files"]
     for rank, (device, row) in enumerate(zip(figures["devices"], figures["ranks"], strict=True)):
-        (expected,) = files[f"{name}/rank-{rank}.json.gz"]["reference"]["devices"].values()
+        (expected,) = REFERENCE[f"{name}/rank-{rank}.json.gz"]["devices"].values()
         assert {key: device[key] for key in SAME_NAME} == {key: expected[key] for key in SAME_NAME}
         assert (device["rank"], row["comm_ns"]) == (rank, expected["nccl_busy_ns"])
         assert device["busy_ns"] + device["idle_ns"] == figures["traced_ns"]
