@@ -1,6 +1,6 @@
 """Record what .nbprof stores: python -m scripts.format_sample [--sample]
 
-It rewrites tests/data/stored-schema.txt. With --sample it also makes this format version's sample,
+It rewrites tests/data/stored-schema.txt. With --sample it also makes this format version's samples,
 from a real recording on the CPU plus constructed GPU events. Never remake a released sample.
 """
 
@@ -62,14 +62,21 @@ def with_gpu_work(trace):
     )
 
 
+def save_sample(profile, name, tables):
+    for suffix in (".nbprof", ".json.gz"):
+        profile.save(DATA / f"{name}{suffix}")
+    figures = profile.to_dict()
+    kept = {key: figures[key] for key in ("wall_ns", "traced_ns", *tables)}
+    (DATA / f"{name}.figures.json").write_text(json.dumps(kept) + "\n")
+
+
 def main():
     (DATA / "stored-schema.txt").write_text(stored_schema())
     if "--sample" in sys.argv:
-        profile = nbprof.Profile(with_gpu_work(record()))
-        profile.save(DATA / f"version-{VERSION}.nbprof")
-        figures = profile.to_dict()
-        kept = {key: figures[key] for key in ("wall_ns", "traced_ns", *TABLES)}
-        (DATA / f"version-{VERSION}.figures.json").write_text(json.dumps(kept) + "\n")
+        trace = with_gpu_work(record())
+        ranks = [nbprof.Profile(dataclasses.replace(trace, rank=n, world_size=2)) for n in (0, 1)]
+        save_sample(nbprof.Profile(trace), f"version-{VERSION}", TABLES)
+        save_sample(nbprof.merge(ranks), f"version-{VERSION}-job", (*TABLES, "ranks"))
 
 
 if __name__ == "__main__":

@@ -39,9 +39,12 @@ def edited(edit, member="trace.json"):
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_every_released_version_still_opens(version):
-    figures = nbprof.load(DATA / f"version-{version}.nbprof").to_dict()
-    for key, then in json.loads((DATA / f"version-{version}.figures.json").read_text()).items():
+@pytest.mark.parametrize("kind", ["", "-job"])
+@pytest.mark.parametrize("suffix", [".nbprof", ".json.gz"])
+def test_every_released_version_still_opens(version, kind, suffix):
+    name = f"version-{version}{kind}"
+    figures = nbprof.load(DATA / f"{name}{suffix}").to_dict()
+    for key, then in json.loads((DATA / f"{name}.figures.json").read_text()).items():
         if isinstance(then, list):
             assert then
             pairs = zip(figures[key], then, strict=True)
