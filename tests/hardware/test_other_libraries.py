@@ -50,6 +50,11 @@ def test_a_kernel_with_no_operator(machine, setup, launch):
     assert (len(run.work("twice")), run.sources_of("twice")) == (10, {launch})
 
 
+def test_cupy_can_be_the_first_to_use_the_gpu(machine):
+    run = machine.profile(machine.kernel(), f"{CUPY}for _ in range(10):\n    twice(x, x)")
+    assert (len(run.work("twice")), run.sources_of("twice")) == (10, {"twice(x, x)"})
+
+
 @pytest.mark.also_on("cpu")
 def test_jax_training(machine):
     step = "weights = jax.block_until_ready(train(weights, x))"

@@ -546,7 +546,7 @@ def torch_trains_a_transformer_and_traces_what_was_issued():
     assert len(traced) == len(issued) > 100
     assert all(
         abs(e["dur"] * 1000 - work.duration_ns) < 100
-        for e, work in zip(traced, issued, strict=False)
+        for e, work in zip(traced, issued, strict=True)
     )
     assert {w.duration_ns for w in issued if not w.name.startswith("Mem")} == {50_000, 51_000}
 
