@@ -51,6 +51,18 @@ def test_a_trace_that_a_step_back_turns_inside_out_says_so(new_kernel, stepped_c
     assert "when the system clock is set back" in reply.text
 
 
+def test_a_pause_in_recording_is_not_blamed_on_the_clock(kernel):
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        torch.autograd._enable_record_function(False); time.sleep(0.2)
+        torch.autograd._enable_record_function(True)
+        x.sin();
+        """
+    )
+    assert ("aten::sin" in reply.text, "clock" in reply.text) == (True, False)
+
+
 @pytest.mark.parametrize("hidden", [NO_COUNTER, f"{NO_COUNTER}\n{NO_PROC}"], ids=["macOS", "bare"])
 def test_the_limit_with_no_count_of_operators(new_kernel, hidden):
     kernel = new_kernel(OMP_NUM_THREADS="1")

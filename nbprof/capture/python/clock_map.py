@@ -59,7 +59,9 @@ def on_our_clock(trace: Trace, marks: ClockMarks | None, unix_offset_ns: int) ->
         if len(times_ns):
             usable = times_ns[in_order], readings_ns[in_order], errors_ns[in_order]
             moved = _fit(*usable, marks.stretches)
-        if not (is_whole and in_order.all()):
+        # Kineto misses a mark while the code has recording off, and XLA only if its clock fell.
+        lost_marks = not (len(times_ns) if marks.stretches else is_whole)
+        if lost_marks or not in_order.all():
             warning = _SET_BACK
         elif moved.jumps:
             warning = _STEPPED
@@ -97,7 +99,8 @@ def _find_marks(trace: Trace, marks: ClockMarks) -> tuple[Ints, Ints, Ints, bool
 def _fit(times_ns: Ints, readings_ns: Ints, errors_ns: Ints, stretches: bool) -> ClockMap:
     """The simplest map that passes through every mark: a shift, a line, or a line for each gap."""
     offsets_ns = readings_ns - times_ns
-    explained_ns = _SMALLEST_STEP_NS + np.diff(readings_ns) * _FASTEST_SLEW
+    explained_ns = _SMALLEST_STEP_NS + errors_ns[1:] + errors_ns[:-1]
+    explained_ns = explained_ns + np.diff(readings_ns) * _FASTEST_SLEW
     steps = np.flatnonzero(abs(np.diff(offsets_ns)) > explained_ns)
     if stretches or not len(steps):
         for knots in ([int(errors_ns.argmin())], [0, -1]):
