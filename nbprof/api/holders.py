@@ -43,13 +43,13 @@ class Memory:
 
 def memory(cpu: bool = False) -> Memory:
     """Who holds device memory, and with `cpu` host tensors too. It frees and keeps nothing."""
-    from nbprof.memory.inventory import take_inventory
+    from nbprof.holders.inventory import take_inventory
 
     return Memory(take_inventory(cpu))
 
 
 def memory_after_release(cpu: bool) -> Memory:
-    from nbprof.memory.inventory import release, take_inventory
+    from nbprof.holders.inventory import release, take_inventory
 
     released = release(cpu)
     return Memory(take_inventory(cpu), released)
@@ -57,7 +57,7 @@ def memory_after_release(cpu: bool) -> Memory:
 
 def memory_at_failure(error: BaseException | None) -> Memory | None:
     """None unless the error is that memory ran out."""
-    from nbprof.memory.inventory import as_out_of_memory, take_inventory
+    from nbprof.holders.inventory import as_out_of_memory, take_inventory
 
     failure = as_out_of_memory(error)
     if failure is None:

@@ -13,8 +13,8 @@ from nbprof.capture.backends.pytorch.readiness import imported_torch
 from nbprof.capture.python import user_code
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
-from nbprof.memory.census import take_census
-from nbprof.memory.roots import drop, find_roots
+from nbprof.holders.census import take_census
+from nbprof.holders.roots import drop, find_roots
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, OutOfMemory, Release
 from nbprof.model.notes import Note
 from nbprof.model.state import Device

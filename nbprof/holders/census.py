@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nbprof.capture.backends.pytorch.storages import storages_of
-from nbprof.memory.paths import Paths
-from nbprof.memory.roots import Root, find_roots, namespace
-from nbprof.memory.walk import Walk
+from nbprof.holders.paths import Paths
+from nbprof.holders.roots import Root, find_roots, namespace
+from nbprof.holders.walk import Walk
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
 
 _NO_NAME = "no variable (autograd graphs, libraries)"

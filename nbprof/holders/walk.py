@@ -13,7 +13,7 @@ from itertools import compress
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any
 
-from nbprof.memory.roots import Root
+from nbprof.holders.roots import Root
 
 _SECONDS = 4
 _OBJECTS_A_TURN = 50_000
