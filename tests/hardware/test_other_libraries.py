@@ -16,6 +16,8 @@ twice = cupy.ElementwiseKernel("float32 a", "float32 b", "b = 2 * a", "twice")
 x = cupy.zeros(1 << 26, "float32")
 """
 NUMBA = """
+import numpy
+numpy.row_stack = numpy.vstack  # NumPy 2.5 removed it, and numba-cuda still looks it up.
 import numba.cuda, torch
 @numba.cuda.jit
 def twice(a):
