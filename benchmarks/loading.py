@@ -31,7 +31,7 @@ def measured(work):
 
 
 def nbprof_imported():
-    import nbprof.analysis.summary
+    import nbprof.analysis.recording
     import nbprof.formats.files
 
     return nbprof

@@ -28,7 +28,7 @@ def write_ranks(tiled, folder, count):
 
 def open_job(folder):
     """CPU seconds for the figures and then for the output, its size, and the process's peak."""
-    import nbprof.analysis.job.summary
+    import nbprof.analysis.recording
     import nbprof.formats.files
 
     started = time.process_time()

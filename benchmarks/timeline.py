@@ -17,8 +17,8 @@ import numpy as np
 
 import nbprof
 from benchmarks.harness import Scorecard
-from nbprof.views.interactive import render_output
-from nbprof.views.page import render_page
+from nbprof.views.render.interactive import render_output
+from nbprof.views.render.page import render_page
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.codec import encode
 from tests.support.browser import chromium, new_page
@@ -79,7 +79,7 @@ def tiled(slices, folder):
     """Enough copies of the recording, cut to about this many slices."""
     traces = Path(os.environ["NBPROF_TRACES"])
     source, path = traces / RECORDING, folder / "tiled.json"
-    copies = -(-slices // len(build_timeline(nbprof.load(source)._summary)))
+    copies = -(-slices // len(build_timeline(nbprof.load(source)._analysis)))
     per_copy = len(json.loads(gzip.decompress(source.read_bytes()))["traceEvents"])
     events = round((copies - 0.5) * per_copy)  # It rounds up to whole copies.
     tiler = traces.parent / "tools/tile_trace.py"
@@ -87,14 +87,14 @@ def tiled(slices, folder):
         [sys.executable, tiler, source, path, str(events)], check=True, capture_output=True
     )
     profile = nbprof.load(path)
-    lanes = build_timeline(profile._summary).lanes
+    lanes = build_timeline(profile._analysis).lanes
     starts_ns = np.sort(np.concatenate([row.start_ns for lane in lanes for row in lane.rows]))
     return profile.between(0, int(starts_ns[:slices][-1]) + 1)
 
 
 def measure(browser, profile, folder):
     """The first paint and each zoom frame, in milliseconds."""
-    html = render_page(profile._summary, profile._report)
+    html = render_page(profile._analysis)
     path = folder / "page.html"
     path.write_text(html, encoding="utf-8")
     page = new_page(browser, [])
@@ -130,7 +130,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         for size in (10_000, 1_000_000):
             profile = tiled(size, Path(folder))
-            summary, report = profile._summary, profile._report
+            summary, report = profile._analysis, profile._report
             start = time.perf_counter()
             output = render_output(summary, report).encode()
             output_s = time.perf_counter() - start

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 
 import nbprof
 from nbprof.api.files import check_destination
-from nbprof.api.recording import Recording
+from nbprof.api.profiler import Profiler
 from nbprof.errors import Error, OptionError, warn
 from nbprof.options import Options, Parser, add_options
 
@@ -139,11 +139,11 @@ def _run(arguments: argparse.Namespace) -> int:
     if not os.path.isfile(script):
         raise OptionError(f"cannot run {script}: there is no such file")
     arguments.against = arguments.against and nbprof.load(arguments.against)
-    recording = Recording(Options.from_arguments(arguments), terminal=sys.stdout)
+    profiler = Profiler(Options.from_arguments(arguments), terminal=sys.stdout)
     sys.argv = [script, *arguments.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     failure: Exception | None = None
-    recording.start(caller=None)
+    profiler.start(caller=None)
     try:
         runpy.run_path(script, run_name="__main__")
     except Exception as error:
@@ -155,5 +155,5 @@ def _run(arguments: argparse.Namespace) -> int:
         traceback.print_exception(type(error), error, frames)
         return 1
     finally:
-        recording.finish(failure, at_last_line=True)
+        profiler.finish(failure, at_last_line=True)
     return 0

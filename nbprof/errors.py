@@ -1,6 +1,14 @@
-"""The exceptions that nbprof raises, and how it speaks when raising would cost the user a run."""
+"""The exceptions that nbprof raises, and the warnings and logs for when it must not raise."""
 
+import os
 import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 
 
 class Error(Exception):
@@ -30,3 +38,35 @@ class MonitorError(Error):
 def warn(message: str) -> None:
     # Not warnings.warn: the user's filters could hide it or turn it into an exception.
     print(f"nbprof: {message}\n", end="", file=sys.stderr, flush=True)  # One write: ranks share it.
+
+
+def log_file(subject: str) -> Path | None:
+    """Create a log in the folder that NBPROF_LOG names. Return None if it is unset or unusable."""
+    folder = os.environ.get("NBPROF_LOG")
+    if not folder:
+        return None
+    ranks = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
+    path = Path(folder, f"{subject}-rank{next(filter(str.isdecimal, ranks), 0)}.log").expanduser()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    except OSError as error:
+        warn(f"cannot write to NBPROF_LOG ({error.strerror}), so there is no {subject} log.")
+        return None
+    return path
+
+
+def log_fault() -> None:
+    """Append the traceback of the exception that is being handled to the log of faults."""
+    if path := log_file("faults"):
+        with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"Process {os.getpid()}, {time.ctime()}\n{traceback.format_exc()}\n")
+
+
+@contextmanager
+def faults_logged() -> Iterator[None]:
+    """Log a fault and carry on, for code of ours that runs inside the user's."""
+    try:
+        yield
+    except Exception:
+        log_fault()

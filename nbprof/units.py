@@ -1,7 +1,11 @@
-"""Numbers as people read them."""
+"""Formatting numbers and names for people to read."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
+Value = TypeVar("Value")
+
+UNKNOWN = "?"
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"))
 _SIZE_UNITS = ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
 
@@ -26,6 +30,14 @@ def counted(count: int, singular: str, plural: str | None = None) -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
+def elided(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def known(value: Value | None, show: Callable[[Value], str]) -> str:
+    return UNKNOWN if value is None else show(value)
+
+
 def named_ranks(ranks: Iterable[int | range]) -> str:
     """For example "ranks 0-3, 7"."""
     runs: list[range] = []
@@ -35,7 +47,8 @@ def named_ranks(ranks: Iterable[int | range]) -> str:
         is_adjacent = bool(runs) and runs[-1].stop == run.start
         runs.append(range(runs.pop().start, run.stop) if is_adjacent else run)
     texts = (f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
-    return f"rank{'s' * bool(runs[1:] or (runs and runs[0][1:]))} {', '.join(texts)}"
+    is_several = len(runs) > 1 or any(run[1:] for run in runs)
+    return f"{'ranks' if is_several else 'rank'} {', '.join(texts)}"
 
 
 def _scaled(value: int, units: tuple[tuple[int, str], ...], base_unit: str) -> str:

@@ -1,6 +1,7 @@
 """Record what .nbprof stores: python -m scripts.format_sample [--sample]
 
 It rewrites tests/data/stored-schema.txt. With --sample it also makes this format version's samples,
+from tests.support.traces import profile_from, trace_of
 from a real recording on the CPU plus constructed GPU events. Never remake a released sample.
 """
 
@@ -13,9 +14,11 @@ import numpy as np
 import torch
 
 import nbprof
-from nbprof.formats.archive import VERSION
+from nbprof.formats.native.migrations import VERSION
 from nbprof.model.events import Events, Kind, Lane
+from nbprof.model.trace import DeviceInfo
 from tests.support.stored_schema import stored_schema
+from tests.support.traces import profile_from, trace_of
 
 DATA = Path(__file__).parents[1] / "tests" / "data"
 TABLES = ("devices", "kernels", "operators", "modules", "lines")
@@ -30,7 +33,7 @@ def record():
                 loss = model(torch.ones(4, 8)).sum()
             loss.backward()
             optimizer.step()
-    return profile._trace
+    return trace_of(profile)
 
 
 def with_gpu_work(trace):
@@ -58,7 +61,7 @@ def with_gpu_work(trace):
         events=Events.concatenate([trace.events, launches, kernels]),
         strings=(*trace.strings, "cudaLaunchKernel", "constructed_gemm"),
         lanes=(*trace.lanes, Lane("7", device=0)),
-        device_names={0: "Constructed GPU"},
+        devices={0: DeviceInfo("Constructed GPU")},
     )
 
 
@@ -74,8 +77,8 @@ def main():
     (DATA / "stored-schema.txt").write_text(stored_schema())
     if "--sample" in sys.argv:
         trace = with_gpu_work(record())
-        ranks = [nbprof.Profile(dataclasses.replace(trace, rank=n, world_size=2)) for n in (0, 1)]
-        save_sample(nbprof.Profile(trace), f"version-{VERSION}", TABLES)
+        ranks = [profile_from(dataclasses.replace(trace, rank=n, world_size=2)) for n in (0, 1)]
+        save_sample(profile_from(trace), f"version-{VERSION}", TABLES)
         save_sample(nbprof.merge(ranks), f"version-{VERSION}-job", (*TABLES, "ranks"))
 
 

@@ -1,1 +1,1 @@
-"""Pure functions from a trace to tables."""
+"""Computes figures and findings from a recording. `recording.Analysis` is the way in."""

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from nbprof.analysis.attribution import LineRow
-from nbprof.analysis.job.summary import AnySummary
-from nbprof.analysis.steps import steady_paces_ns
-from nbprof.model.events import Ints
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.attribution import LineRow
+from nbprof.analysis.time.steps import steady_paces_ns
+from nbprof.model.columns import Ints
 
 Verdict: TypeAlias = Literal["faster", "slower", "unclear"]
 
@@ -32,7 +31,7 @@ _CLOCK_TOLERANCE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class RunFigures:
     """What a comparison needs of a profile. It is small, so it can be kept when that is not."""
 
     traced_ns: int
@@ -48,25 +47,21 @@ class Run:
     options: tuple[str, ...] | None
 
     @classmethod
-    def of(cls, summary: AnySummary) -> Run:
-        parts = summary.parts
-        usage = (row for part in parts for row in part.device_usage)
+    def of(cls, analysis: Analysis) -> RunFigures:
+        usage = (row for process in analysis.processes for row in process.device_usage)
         clocks = [row.mean_sm_clock_mhz for row in usage if row.mean_sm_clock_mhz]
-        idle_ns = Counter[str]()
-        for part in (part for part in parts if part.devices):
-            idle_ns.update(part.idle.by_cause())
         return cls(
-            traced_ns=summary.traced.total_ns,
-            truncated=any(part.trace.truncated for part in parts),
-            status=summary.coverage.status,
-            steps_ns=np.array([step.elapsed_ns for step in summary.steps], np.int64),
-            steady_ns=steady_paces_ns(summary.steps),
-            lines=summary.lines,
-            kernels_ns={kernel.name: kernel.total_ns for kernel in summary.kernels},
-            idle_ns=idle_ns,
-            devices=tuple(device.name or "an unnamed GPU" for device in summary.devices),
+            traced_ns=analysis.traced.total_ns,
+            truncated=analysis.truncated,
+            status=analysis.coverage.status,
+            steps_ns=np.array([step.elapsed_ns for step in analysis.steps], np.int64),
+            steady_ns=steady_paces_ns(analysis.steps),
+            lines=analysis.lines,
+            kernels_ns={kernel.name: kernel.total_ns for kernel in analysis.kernels},
+            idle_ns=analysis.breakdown.idle_by_cause if analysis.devices else {},
+            devices=tuple(device.name or "an unnamed GPU" for device in analysis.devices),
             clock_mhz=max(clocks, default=None),
-            options=parts[0].trace.options,
+            options=analysis.processes[0].trace.options,
         )
 
 
@@ -111,7 +106,7 @@ class Difference:
     notes: list[str]
 
 
-def compare_runs(before: Run, after: Run) -> Difference:
+def compare_runs(before: RunFigures, after: RunFigures) -> Difference:
     by_step = bool(len(before.steady_ns) and len(after.steady_ns))
     before_ns, after_ns = (
         int(np.median(run.steady_ns)) if by_step else run.traced_ns for run in (before, after)
@@ -149,7 +144,7 @@ def compare_runs(before: Run, after: Run) -> Difference:
     )
 
 
-def _spread(before: Run, after: Run, by_step: bool, longer_ns: int) -> float | None:
+def _spread(before: RunFigures, after: RunFigures, by_step: bool, longer_ns: int) -> float | None:
     """None if the runs cannot be compared at all."""
     if by_step and min(len(before.steady_ns), len(after.steady_ns)) >= _FEWEST_STEPS:
         errors = (_STANDARD_ERRORS * _error_of_median(run.steady_ns) for run in (before, after))
@@ -207,7 +202,9 @@ def _line_change(
     )
 
 
-def _differences_in_conditions(before: Run, after: Run, by_step: bool) -> Iterator[str]:
+def _differences_in_conditions(
+    before: RunFigures, after: RunFigures, by_step: bool
+) -> Iterator[str]:
     if before.devices != after.devices:
         old, new = (", ".join(run.devices) or "no GPU" for run in (before, after))
         yield f"The runs used different devices: {old}, then {new}."

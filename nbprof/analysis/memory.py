@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nbprof.analysis.links import Links, stacks_at
-from nbprof.analysis.names import written_operators
-from nbprof.analysis.trees import lookup, sum_by
+from nbprof.analysis.core.links import Links, stacks_at
+from nbprof.analysis.core.names import written_operators
 from nbprof.model.allocations import Allocations
-from nbprof.model.events import NONE, Ints, Mask
+from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.state import Device
 from nbprof.model.trace import Trace
 
@@ -78,7 +77,7 @@ class MemoryRow:
 
 
 def memory_histories(trace: Trace, links: Links) -> list[MemoryHistory]:
-    """GPUs first."""
+    """Build a history for each device that allocated, GPUs first."""
     events = trace.allocations
     if events is None:
         return []
@@ -86,8 +85,8 @@ def memory_histories(trace: Trace, links: Links) -> list[MemoryHistory]:
     return [_history(trace, links, events.take(events.device == device)) for device in devices]
 
 
-def of_interest(histories: list[MemoryHistory]) -> list[MemoryHistory]:
-    """The GPUs', or the host's if no GPU allocated."""
+def gpus_or_host(histories: list[MemoryHistory]) -> list[MemoryHistory]:
+    """Choose the GPUs' histories, or the host's if no GPU allocated."""
     return [history for history in histories if history.device != NONE] or histories
 
 
@@ -126,7 +125,7 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
 
 
 def _from_counters(trace: Trace) -> list[MemoryRow]:
-    """With no events, the peak is known only if it beat the record, which is never reset here."""
+    """Read the allocator's counters. Its peak is ours only if it rose, since we never reset it."""
     if trace.state_before is None or trace.state_after is None:
         return []
     earlier = {d.cuda_index: d for d in trace.state_before.devices if d.primary_context}
@@ -167,7 +166,7 @@ def _history(trace: Trace, links: Links, events: Allocations) -> MemoryHistory:
         changes[then[pairs]] = events.size_bytes[then[pairs]]
     # The host's total counts only what traces have seen, with leftovers from earlier ones.
     has_totals = bool((events.allocated_bytes != NONE).all()) and (
-        device != NONE or trace.options is None
+        device != NONE or not trace.is_live
     )
     operator = links.operators.innermost(events.lane, events.time_ns)
     return MemoryHistory(

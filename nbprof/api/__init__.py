@@ -3,9 +3,8 @@
 from nbprof.api.comparison import Comparison, compare
 from nbprof.api.device_state import State, state
 from nbprof.api.holders import Memory, memory
-from nbprof.api.merging import merge
-from nbprof.api.recording import last, profile
-from nbprof.api.result import Profile, load
+from nbprof.api.profiler import last, profile
+from nbprof.api.result import Profile, load, merge
 from nbprof.capture.marks import annotate, signpost, step
 
 __all__ = [

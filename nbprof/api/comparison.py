@@ -42,7 +42,7 @@ class Comparison:
 
     def plot(self) -> Figure:
         """A plotly figure of the lines, idle causes, kernels and steps."""
-        from nbprof.views.comparison_chart import comparison_chart
+        from nbprof.views.plots.comparison import comparison_chart
 
         return comparison_chart(self._difference)
 
@@ -65,9 +65,11 @@ class Comparison:
 
 def compare(before: Profile, after: Profile) -> Comparison:
     """Compare two profiles by line, kernel, cause of idle time and step. No code is run."""
-    from nbprof.analysis.comparison import Run, compare_runs
+    from nbprof.analysis.comparison import RunFigures, compare_runs
 
-    return Comparison(compare_runs(*(Run.of(as_profile(p)._summary) for p in (before, after))))
+    return Comparison(
+        compare_runs(*(RunFigures.of(as_profile(p)._analysis) for p in (before, after)))
+    )
 
 
 def as_profile(value: object) -> Profile:

@@ -10,44 +10,43 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeAlias
 
 from nbprof.api.progress import progress_bar
-from nbprof.errors import OptionError, SaveError, warn
-from nbprof.formats.atomic import check_replaceable, replacing
+from nbprof.errors import OptionError, SaveError, log_fault, warn
+from nbprof.formats.io.atomic import check_replaceable, replacing
 
 if TYPE_CHECKING:
-    from nbprof.api.result import Profile
-    from nbprof.model.job import Job
-    from nbprof.model.trace import Trace
+    from nbprof.analysis.recording import Analysis
+    from nbprof.model.recording import Recording
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-Writer: TypeAlias = Callable[["Profile", IO[bytes]], None]
+Writer: TypeAlias = Callable[["Analysis", IO[bytes]], None]
 
 _GZIP_LEVEL = 4
 _SPARE_FOLDERS = ("/var/tmp", "/dev/shm")
 
 
-def _write_archive(profile: Profile, file: IO[bytes]) -> None:
-    from nbprof.formats.archive import write_archive
+def _write_archive(analysis: Analysis, file: IO[bytes]) -> None:
+    from nbprof.formats.native.archive import write_archive
 
-    write_archive(profile._finished_trace, file)
-
-
-def _write_perfetto(profile: Profile, file: IO[bytes]) -> None:
-    from nbprof.formats.perfetto import write_perfetto
-
-    write_perfetto(profile._finished_trace, file)
+    write_archive(analysis.recording, file)
 
 
-def _write_gzipped_perfetto(profile: Profile, file: IO[bytes]) -> None:
+def _write_perfetto(analysis: Analysis, file: IO[bytes]) -> None:
+    from nbprof.formats.perfetto.writer import write_perfetto
+
+    write_perfetto(analysis.recording, file)
+
+
+def _write_gzipped_perfetto(analysis: Analysis, file: IO[bytes]) -> None:
     from gzip import GzipFile
 
     with GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as compressed:
-        _write_perfetto(profile, compressed)  # type: ignore[arg-type]
+        _write_perfetto(analysis, compressed)  # type: ignore[arg-type]
 
 
-def _write_page(profile: Profile, file: IO[bytes]) -> None:
-    from nbprof.views.page import render_page
+def _write_page(analysis: Analysis, file: IO[bytes]) -> None:
+    from nbprof.views.render.page import render_page
 
-    file.write(render_page(profile._summary, profile._report).encode(errors="replace"))
+    file.write(render_page(analysis).encode(errors="replace"))
 
 
 WRITERS: dict[str, Writer] = {
@@ -58,15 +57,13 @@ WRITERS: dict[str, Writer] = {
 }
 
 
-def read_trace(path: AnyPath) -> Trace | Job:
+def read(path: AnyPath) -> Recording:
     from nbprof.analysis.job.clocks import aligned
     from nbprof.formats.files import read_path
-    from nbprof.model.job import Job
 
     source = _as_path(path)
     with progress_bar("Reading the trace") as progress:
-        recorded = read_path(source, progress)
-    return aligned(recorded) if isinstance(recorded, Job) else recorded
+        return aligned(read_path(source, progress))
 
 
 def check_destination(path: AnyPath) -> Path:
@@ -85,39 +82,41 @@ def check_destination(path: AnyPath) -> Path:
     return destination
 
 
-def save(profile: Profile, path: AnyPath) -> None:
+def save(analysis: Analysis, path: AnyPath) -> None:
     destination = _as_path(path)
     if _names_a_folder(path):
         folder = check_destination(path)
-        for trace in profile._traces:
-            save(type(profile)(trace), folder / _file_name(trace.rank))
+        for part in analysis.of_each_process():
+            save(part, folder / _file_name(part.recording.processes[0].trace.rank))
         return
     write = _writer_for(destination)
     with _failures_explained(path), replacing(_real(destination)) as file:
-        write(profile, file)
+        write(analysis, file)
 
 
-def save_or_rescue(profile: Profile, path: Path) -> None:
-    """For the end of a recording, where a failure must cost neither the profile nor the run."""
+def save_or_rescue(analysis: Analysis, path: Path) -> None:
+    """Save at the end of a recording, where a failure must cost neither the profile nor the run."""
     try:
-        save(profile, path)
+        save(analysis, path)
     except Exception as error:
+        log_fault()
         problem = str(error) if isinstance(error, SaveError) else f"cannot save {path}: {error!r}"
-        name = _file_name(profile._traces[0].rank) if _names_a_folder(path) else path.name
-        rescued = _rescue(profile, name)
+        rank = analysis.recording.processes[0].trace.rank
+        name = _file_name(rank) if _names_a_folder(path) else path.name
+        rescued = _rescue(analysis, name)
         outcome = f"It was saved as {rescued} instead" if rescued else "No other folder took it"
         warn(f"{problem}. {outcome}, and the profile is still in nbprof.last().")
 
 
-def _rescue(profile: Profile, name: str) -> Path | None:
-    """The temporary folder is often on the same full disk, so others are tried after it."""
+def _rescue(analysis: Analysis, name: str) -> Path | None:
+    """Save somewhere else. The temporary folder may be on the same full disk, so try others too."""
     for parent in (None, *_SPARE_FOLDERS):
         with suppress(OSError):
             folder = Path(tempfile.mkdtemp(prefix="nbprof-", dir=parent))
             # The second name is for a fault in the writer rather than in the disk.
             for path in (folder / name, folder / "profile.nbprof"):
                 with suppress(Exception):
-                    save(profile, path)
+                    save(analysis, path)
                     return path
             folder.rmdir()
     return None
@@ -130,7 +129,7 @@ def _names_a_folder(path: AnyPath) -> bool:
 
 
 def _file_name(rank: int | None) -> str:
-    """Processes that are not ranks must not overwrite one another either."""
+    """Name a process's file by its rank, or else by its id, so that none overwrites another."""
     return f"process-{os.getpid()}.nbprof" if rank is None else f"rank-{rank}.nbprof"
 
 
@@ -142,7 +141,7 @@ def _as_path(path: AnyPath) -> Path:
 
 
 def _real(path: Path) -> Path:
-    """Saving through a link replaces its target, not the link."""
+    """Resolve links, so that saving replaces a link's target and not the link."""
     return Path(os.path.realpath(path))
 
 

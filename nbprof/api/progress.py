@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nbprof.capture.python.user_code import current_shell
+from nbprof.shell import current_shell
 
 _PATIENCE_SECONDS = 1.0
 _FORMAT = "{desc} {percentage:3.0f}%|{bar:30}| {remaining} left"

@@ -1,4 +1,4 @@
-"""The Profile: a trace, and everything that can be asked of it.
+"""The Profile: a recording, and everything that can be asked of it.
 
 numpy, pandas and the views load on first use. A Profile exists before its block runs, and the
 block may want to configure those libraries before they are imported.
@@ -7,21 +7,23 @@ block may want to configure those libraries before they are imported.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from nbprof.api import files
-from nbprof.errors import RecordingError
+from nbprof.errors import OptionError, RecordingError
+from nbprof.model.notes import Note
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from nbprof.analysis.evidence import Finding
-    from nbprof.analysis.job.summary import AnySummary
-    from nbprof.model.job import Job
-    from nbprof.model.trace import Trace
+    from nbprof.analysis.diagnosis import Finding
+    from nbprof.analysis.recording import Analysis
+    from nbprof.model.recording import Recording
     from nbprof.views.plots import Plots
-    from nbprof.views.report import Report
+    from nbprof.views.report.build import Report
     from nbprof.views.widgets.profile import ProfileWidget
 
 
@@ -31,8 +33,9 @@ class Profile:
     Display or print it for the report. Each table is a new DataFrame that is yours to change.
     """
 
-    def __init__(self, trace: Trace | Job | None = None) -> None:
-        self._trace = trace
+    def __init__(self, recording: Recording | None = None) -> None:
+        """A Profile without a recording is given one by its Profiler, when the code has ended."""
+        self._recording = recording
 
     @property
     def lines(self) -> DataFrame:
@@ -67,7 +70,7 @@ class Profile:
     @property
     def findings(self) -> list[Finding]:
         """What is slow and what to do about it, with the most time at stake first."""
-        return [diagnosis.finding for diagnosis in self._summary.diagnoses]
+        return self._analysis.findings
 
     @property
     def events(self) -> DataFrame:
@@ -79,86 +82,103 @@ class Profile:
         """Plotly figures: `.timeline()`, `.kernels()`, `.steps()`, `.devices()`, `.memory()`."""
         from nbprof.views.plots import Plots
 
-        return Plots(self._summary)
+        return Plots(self._analysis)
 
     def between(self, start_ns: float, end_ns: float) -> Profile:
         """The Profile of a range of this one's time. Its own times count from `start_ns`."""
-        from nbprof.analysis.cut import between
-
-        return Profile(between(self._finished_trace, start_ns, end_ns))
+        analysis = self._analysis.between(start_ns, end_ns)
+        part = Profile(analysis.recording)
+        part._analysis = analysis
+        return part
 
     def widget(self) -> ProfileWidget:
         """The report as an ipywidget, whose `selection` is the range that is dragged in it."""
         from nbprof.views.widgets.profile import ProfileWidget
 
-        return ProfileWidget(self._summary, self._report)
+        return ProfileWidget(self._analysis, self._report)
 
     def to_dict(self) -> dict[str, Any]:
         """All the figures, as plain data that `json.dumps` accepts."""
-        return self._summary.to_dict()
+        return self._analysis.to_dict()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file, by suffix: `.nbprof`, `.html`, or `.json` or `.json.gz` for Perfetto.
 
         A folder, as in "run/", gets a file for each rank.
         """
-        files.save(self, path)
+        files.save(self._analysis, path)
 
     def __str__(self) -> str:
-        from nbprof.views.text import render_text
+        from nbprof.views.render.text import render_text
 
         return render_text(self._report)
 
     def __repr__(self) -> str:
-        return f"<nbprof.Profile: {self._report.headline if self._trace else 'still recording'}>"
+        return (
+            f"<nbprof.Profile: {self._report.headline if self._recording else 'still recording'}>"
+        )
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        from nbprof.views.interactive import render_output
+        from nbprof.views.render.interactive import render_output
 
-        return render_output(self._summary, self._report)
+        return render_output(self._analysis, self._report)
 
-    def __reduce__(self) -> tuple[type[Profile], tuple[Trace | Job | None]]:
-        return Profile, (self._trace,)
-
-    @property
-    def _finished_trace(self) -> Trace | Job:
-        if self._trace is None:
-            raise RecordingError("this profile has no result until its recording has finished")
-        return self._trace
-
-    @property
-    def _traces(self) -> tuple[Trace, ...]:
-        from nbprof.model.job import traces_of
-
-        return traces_of(self._finished_trace)
+    def __reduce__(self) -> tuple[type[Profile], tuple[Recording | None]]:
+        return Profile, (self._recording,)
 
     @cached_property
-    def _summary(self) -> AnySummary:
-        from nbprof.analysis.job.summary import summarise_job
-        from nbprof.analysis.summary import summarise
-        from nbprof.model.job import Job
+    def _analysis(self) -> Analysis:
+        from nbprof.analysis.recording import Analysis
 
-        recorded = self._finished_trace
-        return summarise_job(recorded) if isinstance(recorded, Job) else summarise(recorded)
+        if self._recording is None:
+            raise RecordingError("this profile has no result until its recording has finished")
+        return Analysis(self._recording)
 
     @cached_property
     def _report(self) -> Report:
-        from nbprof.analysis.summary import Summary
-        from nbprof.views.job_report import build_job_report
-        from nbprof.views.report import build_report
+        from nbprof.views.report.build import build_report
 
-        summary = self._summary
-        return build_report(summary) if isinstance(summary, Summary) else build_job_report(summary)
+        return build_report(self._analysis)
 
     def _table(self, name: str) -> DataFrame:
         from nbprof.views.frames import build_frame
 
-        return build_frame(self._summary, name)
+        return build_frame(self._analysis, name)
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
     """Read a trace in any known format, plain or gzipped, or the newest run in a folder."""
-    return Profile(files.read_trace(path))
+    return Profile(files.read(path))
+
+
+def merge(profiles: Iterable[Profile | BaseException | None]) -> Profile:
+    """One Profile of a job. Profiles that do not know their ranks are numbered in order.
+
+    None or an exception, as from an engine that died, stands for a rank that has no profile.
+    """
+    from nbprof.analysis.job.clocks import aligned
+    from nbprof.model.recording import Recording
+
+    if not isinstance(profiles, Iterable) or isinstance(profiles, str):
+        raise OptionError(f"merge takes a list of Profiles, not a {type(profiles).__name__}")
+    ranks, notes = {}, []
+    for position, profile in enumerate(profiles):
+        if profile is None or isinstance(profile, BaseException):
+            notes.append(Note(f"Item {position}, for rank {position}, held no profile.", True))
+            continue
+        if not isinstance(profile, Profile):
+            raise OptionError(f"only Profiles can be merged, not a {type(profile).__name__}")
+        for process in profile._analysis.recording.processes:
+            trace = process.trace
+            rank = position if trace.rank is None else trace.rank
+            if rank in ranks:
+                raise OptionError(f"two profiles are both rank {rank}, so they are not of one run")
+            ranks[rank] = replace(process, trace=replace(trace, rank=rank))
+    if not ranks:
+        raise OptionError("there are no profiles to merge")
+    if len(sizes := {each.trace.world_size for each in ranks.values()} - {None}) > 1:
+        raise OptionError(f"the profiles are from jobs of different sizes: {sizes}")
+    return Profile(aligned(Recording.of_ranks(ranks.values(), notes)))

@@ -11,10 +11,9 @@ from nbprof.capture.controller import Controller
 from nbprof.capture.python.clock_map import on_our_clock
 from nbprof.capture.python.line_log import build_line_log
 from nbprof.capture.python.spans import SpanRecorder
-from nbprof.capture.python.tracker import Tracker
-from nbprof.model.allocations import Allocations
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
+from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
 
@@ -49,7 +48,7 @@ def assemble(
     if session and exported:
         first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
         events = events.clipped(first_ns, end_ns)
-        traced = _traced_time(events.shifted(-start_ns), [first_ns, last_ns], pauses, start_ns)
+        traced = _traced_time(events, [first_ns, last_ns], pauses)
 
     strings, lanes = list(recorded.strings), list(recorded.lanes)
     if len(tracker.modules):  # With --stack, Kineto has recorded the same calls under worse names.
@@ -63,58 +62,38 @@ def assemble(
         line_lanes = [_lane_of(recorder.thread_id, lanes) for recorder in tracker.recorders]
         line_log = build_line_log(tracker.recorders, line_lanes, start_ns, end_ns)
     has_a_context = controller.backends.have_a_context()
-    return Trace(
-        events=events.clipped(start_ns, end_ns).shifted(-start_ns),
+    trace = Trace(
+        events=events,
         strings=tuple(strings),
         lanes=tuple(lanes),
         origin_ns=start_ns,
         wall_ns=end_ns - start_ns,
         traced=traced,
-        device_names=recorded.device_names,
-        device_capabilities=recorded.device_capabilities,
-        device_memory_bytes=recorded.device_memory_bytes,
+        devices=recorded.devices,
         framework=recorded.framework,
         options=controller.options.flags_with_overhead(),
         tf32_allowed=recorded.tf32_allowed,
-        line_log=line_log,
-        allocations=_allocations(recorded, start_ns, end_ns),
+        allocations=recorded.allocations,
+        step_marks=tuple(map(StepMark, tracker.step_marks_ns)),
+        updates_per_step=tracker.steps.updates_per_step,
+        compiles=tuple(tracker.compiles),
+        signposts=tuple(tracker.signposts.signposts),
         truncated=recorded.truncated or controller.cut_reason is not None,
         untraced_reason=controller.untraced_reason,
         gpu_unobserved=controller.missed_gpu_work or (has_a_context and not saw_the_runtime),
         gpu_gap_explained=recorded.gpu_gap_explained,
         notes=(*_tracing_notes(controller, start_ns), *recorded.notes, *tracker.notes, *notes),
     )
-
-
-def with_markers(trace: Trace, tracker: Tracker) -> Trace:
-    """Add what was noted on nbprof's clock."""
-
-    def since_start(time_ns: int) -> int:
-        return min(max(0, time_ns - trace.origin_ns), trace.wall_ns)
-
-    compiles, signposts = tracker.compiles, tracker.signposts.signposts
-    return replace(
-        trace,
-        step_marks_ns=tuple(map(since_start, tracker.steps.marks_ns)),
-        compiles=tuple(replace(each, start_ns=since_start(each.start_ns)) for each in compiles),
-        signposts=tuple(replace(each, time_ns=since_start(each.time_ns)) for each in signposts),
-    )
-
-
-def _allocations(recorded: Trace, start_ns: int, end_ns: int) -> Allocations | None:
-    if recorded.allocations is None:
-        return None
-    time_ns = recorded.allocations.time_ns.clip(start_ns, end_ns)
-    return replace(recorded.allocations, time_ns=time_ns - start_ns)
+    return replace(trace.clipped(start_ns, end_ns).shifted(-start_ns), line_log=line_log)
 
 
 def _traced_time(
-    events: Events, span_ns: Sequence[int], pauses: Sequence[tuple[int, int]], origin_ns: int
+    events: Events, span_ns: Sequence[int], pauses: Sequence[tuple[int, int]]
 ) -> Intervals:
     """The span less the pauses between cells, plus whatever the GPU did during or after them."""
     first_ns, last_ns = min(span_ns), max(span_ns)
     edges = np.array([first_ns, *(edge for pause in pauses for edge in pause), last_ns])
-    edges = edges.clip(first_ns, last_ns) - origin_ns
+    edges = edges.clip(first_ns, last_ns)
     work = events.take(events.on_device)
     # A queue that drains after its cell has ended was watched throughout, gaps included.
     cell = (np.searchsorted(edges[::2], work.start_ns, "right") - 1).clip(0)

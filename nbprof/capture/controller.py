@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 from enum import Enum, auto
 from types import FrameType
 
@@ -10,7 +11,8 @@ from nbprof.capture.backends.base import Backend, Session, WaitReason
 from nbprof.capture.backends.choice import Backends
 from nbprof.capture.python.tracker import Tracker
 from nbprof.capture.side_effects import WakeupSignal, interrupts_held
-from nbprof.errors import RecordingError
+from nbprof.errors import RecordingError, log_fault
+from nbprof.model.steps import StepCounter
 from nbprof.options import Options
 
 _CHECK_NS_PER_MB = 20_000
@@ -53,6 +55,8 @@ class Controller:
         self._state = _State.WAITING
         self._owner = threading.get_ident()
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
+        self._skipped = StepCounter()
+        """The steps that came before tracing."""
         self._had_a_context = True
         self._waits_for_a_backend = False
         self._is_deciding = False  # The wake-up signal can start a decision inside another.
@@ -118,6 +122,7 @@ class Controller:
             if self.is_tracing and self.session and self.backend:
                 self._end_if_due(self.session, self.backend)
         except Exception as error:
+            log_fault()
             (self._end if self.is_tracing else self._give_up)(_as_reason(error))
         finally:
             self._is_deciding = False
@@ -161,6 +166,9 @@ class Controller:
         return self.untraced_reason
 
     def _begin(self, backend: Backend) -> None:
+        steps = self.tracker.steps
+        # If the skipped steps were counted by their updates, their marks may still be to come.
+        self._skipped = replace(steps, marks=max(steps.marks, self.options.skip))
         if self.options.skip:
             self.tracker.clear()  # So that lines and operators cover the same steps.
         elif not (self._had_a_context or backend.starts_with_contexts):
@@ -181,7 +189,7 @@ class Controller:
         options = self.options
         if self._end_requested:
             return self._end_requested
-        if options.steps and self.tracker.steps.count >= options.skip + options.steps:
+        if options.steps and self.tracker.steps.count_since(self._skipped) >= options.steps:
             return f"--steps {options.steps} was reached"
         if self.session and self.session.budget.is_spent(self.tracker.boundaries):
             return (
@@ -199,6 +207,7 @@ class Controller:
                 self._wakeup.uninstall()
                 self.session.stop(interrupts)
             except Exception as error:
+                log_fault()
                 self.untraced_reason = _as_reason(error)
             finally:
                 self._profiler_is_free.set()

@@ -78,7 +78,7 @@ class DeviceWatch:
 def _as_columns(rows: list[list[Any]], cuda_index_at: dict[int, int], trace: Trace) -> Samples:
     import numpy as np
 
-    from nbprof.model.events import NONE
+    from nbprof.model.columns import NONE
     from nbprof.model.samples import Samples
 
     end_ns = trace.origin_ns + trace.wall_ns

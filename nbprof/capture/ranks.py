@@ -7,8 +7,8 @@ import os
 from typing import TYPE_CHECKING
 
 from nbprof.capture.backends.choice import Backends
-from nbprof.capture.python.user_code import current_shell
 from nbprof.model.notes import Note
+from nbprof.shell import current_shell
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace

@@ -91,8 +91,8 @@ class Recorder:
 
     def step(self) -> None:
         if self._controller.is_tracing:
-            self._tracker.steps.marks_ns.append(clock.now_ns())
-        self._tracker.steps.mark()
+            self._tracker.step_marks_ns.append(clock.now_ns())
+        self._tracker.steps.marks += 1
         self._tracker.boundary(at_once=True)
 
     def open_annotation(self, key: object, name: str) -> None:
@@ -124,7 +124,7 @@ class Recorder:
             if at_last_line:
                 end_ns = self._tracker.left_user_code_ns or end_ns
 
-            from nbprof.capture.assemble import assemble, with_markers
+            from nbprof.capture.assemble import assemble
 
             trace = assemble(
                 self._controller,
@@ -134,7 +134,6 @@ class Recorder:
                 self._notes(),
                 self._unix_offset_ns,
             )
-            trace = with_markers(trace, self._tracker)
             trace = with_rank(trace, self._controller.backends, self.forks)
             trace = self._devices.added_to(trace) if self._devices else trace
             return dataclasses.replace(trace, origin_ns=trace.origin_ns + self._unix_offset_ns)

@@ -1,1 +1,1 @@
-"""One reader or writer for each file format."""
+"""Reads and writes traces. Each format has a folder, and `detection.py` chooses among them."""

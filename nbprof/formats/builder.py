@@ -8,11 +8,16 @@ from typing import Any
 import numpy as np
 from msgspec import Raw
 
-from nbprof.formats import limits
-from nbprof.formats.columns import GrowingTable, Memo
-from nbprof.formats.microseconds import INVALID, durations_to_nanoseconds, to_nanoseconds
+from nbprof.formats.batches import GrowingTable, Memo
+from nbprof.formats.io import limits
 from nbprof.formats.skew import without_skew
-from nbprof.model.events import Events, Ints, Kind, Lane, Mask
+from nbprof.formats.trace_event.microseconds import (
+    INVALID,
+    durations_to_nanoseconds,
+    to_nanoseconds,
+)
+from nbprof.model.columns import Ints, Mask
+from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace

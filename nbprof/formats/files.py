@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nbprof.errors import FormatError
-from nbprof.formats.content import Progress, blocks_of, spooled
+from nbprof.formats.detection import read_file
 from nbprof.formats.folders import read_folder
-from nbprof.formats.readers import read_file
-from nbprof.model.job import Job
-from nbprof.model.trace import Trace
+from nbprof.formats.io.input_file import Progress, blocks_of, spooled
+from nbprof.model.recording import Recording
 
 
-def read_path(path: Path, progress: Progress = lambda done, total: None) -> Trace | Job:
+def read_path(path: Path, progress: Progress = lambda done, total: None) -> Recording:
     """Read a file, a pipe, or the newest run in a folder."""
     with _failures_explained(path):
         if path.is_dir():

@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from nbprof.errors import FormatError
-from nbprof.formats import limits
-from nbprof.formats.content import Progress
-from nbprof.formats.readers import read_file, seems_a_trace, warned
-from nbprof.formats.runs import Run, rank_in_name
-from nbprof.model.job import Job
+from nbprof.formats.detection import read_file, seems_a_trace
+from nbprof.formats.io import limits
+from nbprof.formats.io.input_file import Progress
+from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
 from nbprof.model.notes import Note
+from nbprof.model.recording import Process, Recording
 from nbprof.model.trace import Trace
-from nbprof.units import counted
+from nbprof.units import counted, named_ranks
 
 # PyTorch puts Unix time in the file's name, and XLA puts the date in its folder's.
 _STAMP = re.compile(r"\.(\d{13,19})\.pt\.trace\.json|(\d{4}(?:_\d\d){5})")
 _XLA_TRACE_SUFFIX = ".trace.json.gz"
 _XLA_DUPLICATE = "perfetto_trace.json.gz"
 _NAME_OF_A_PROFILE = re.compile(r"\.(?:trace\.json|xplane\.pb|nsys-rep|nbprof)(?:\.gz)?$")
+_RANK_IN_NAME = re.compile(r"rank[-_]?(\d{1,6})(?!\d).*\.(?:nbprof|json|sqlite|pb)(?:\.gz)?$")
+_LONGEST_GAP_NS = 600 * 10**9
 
 
-def read_folder(folder: Path, progress: Progress) -> Trace | Job:
+def read_folder(folder: Path, progress: Progress) -> Recording:
     files = _files_newest_first(folder)
-    paths = [path for path in files if rank_in_name(path) is not None or seems_a_trace(path)]
+    paths = [path for path in files if _rank_in_name(path) is not None or seems_a_trace(path)]
     # Files that are only named like profiles come last, for the sake of their error messages.
     paths = paths or [path for path in files if _NAME_OF_A_PROFILE.search(path.name)]
     failures: dict[Path, str] = {}
@@ -37,18 +40,18 @@ def read_folder(folder: Path, progress: Progress) -> Trace | Job:
         causes = (f"{path.relative_to(folder)}: {cause}" for path, cause in failures.items())
         raise FormatError(next(causes, "there is no trace in this folder"))
 
-    if isinstance(newest, Trace) and newest.rank is not None:
-        run = Run(newest)
+    first = newest.processes[0]
+    if not newest.is_job and first.trace.rank is not None:
+        run = _Run(first)
         while not run.is_complete and (other := next(readable, None)):
-            if isinstance(other, Trace):
-                run.offer(other)
-        if len(run.ranks) > 1 or failures or (newest.world_size or 1) > 1:
+            if not other.is_job:
+                run.offer(other.processes[0])
+        if len(run.ranks) > 1 or failures or (first.trace.world_size or 1) > 1:
             return _as_job(run, failures, len(paths))
     if len(paths) == 1:
         return newest
     which = "the newest that is readable" if failures else "the newest"
-    return warned(
-        newest,
+    return newest.with_warning(
         f"The folder holds {len(paths):,} traces, and this is only {which}. "
         "Load a file to see another.",
     )
@@ -56,39 +59,41 @@ def read_folder(folder: Path, progress: Progress) -> Trace | Job:
 
 def _each_readable(
     paths: list[Path], failures: dict[Path, str], progress: Progress
-) -> Iterator[Trace | Job]:
+) -> Iterator[Recording]:
     for count, path in enumerate(paths):
 
         def share_of_all(done: int, total: int, count: int = count) -> None:
             progress(count * 100 + 100 * done // (total or 1), 100 * len(paths))
 
         try:
-            trace = read_file(path, share_of_all)
+            recording = read_file(path, share_of_all)
         except (FormatError, OSError) as error:
             failures[path] = getattr(error, "strerror", None) or str(error)
             continue
-        if isinstance(trace, Trace) and trace.rank is None:
-            trace = dataclasses.replace(trace, rank=rank_in_name(path))
-        yield trace
+        if recording.processes[0].trace.rank is None:
+            recording = recording.with_each_trace(partial(replace, rank=_rank_in_name(path)))
+        yield recording
 
 
-def _as_job(run: Run, failures: dict[Path, str], trace_count: int) -> Job:
-    """The notes name no file, because profilers put the host's name in theirs."""
+def _as_job(run: _Run, failures: dict[Path, str], trace_count: int) -> Recording:
+    """Join the ranks. The notes name no file, because file names often hold the host's name."""
     texts = []
     for path, cause in failures.items():
-        rank = rank_in_name(path)
-        texts.append(f"A file{f' for rank {rank}' * (rank is not None)} cannot be read: {cause}.")
+        rank = _rank_in_name(path)
+        texts.append(
+            f"A file{'' if rank is None else f' for rank {rank}'} cannot be read: {cause}."
+        )
     if others := trace_count - len(run.ranks) - len(failures):
         texts.append(
             f"The folder holds more than one run. This is the newest, which leaves out "
             f"{counted(others, 'trace')}; nbprof.merge() joins any that you load yourself."
         )
     notes = (*(Note(text, warning=True) for text in texts), *run.doubts)
-    return Job(tuple(run.ranks[rank] for rank in sorted(run.ranks)), notes=notes)
+    return Recording.of_ranks(run.ranks.values(), notes)
 
 
 def _files_newest_first(folder: Path) -> list[Path]:
-    """Copying resets modification times, so a time in the name counts for more."""
+    """Sort by the time in the name first, because copying resets modification times."""
 
     def age(path: Path) -> tuple[str, int, Path]:
         found = _STAMP.search(path.relative_to(folder).as_posix())
@@ -112,3 +117,47 @@ def _files(folder: Path) -> Iterator[Path]:
             names.remove(_XLA_DUPLICATE)
         paths = (Path(parent, name) for name in names if not name.startswith("."))
         yield from filter(Path.is_file, paths)
+
+
+def _rank_in_name(path: Path) -> int | None:
+    found = _RANK_IN_NAME.search(path.name)
+    return int(found[1]) if found else None
+
+
+class _Run:
+    """The newest trace, and those that were recorded with it. Traces carry no id of their run."""
+
+    def __init__(self, newest: Process) -> None:
+        self.ranks = {newest.trace.rank or 0: newest}
+        self._newest = newest.trace
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.ranks) == self._newest.world_size
+
+    def offer(self, process: Process) -> None:
+        trace, newest = process.trace, self._newest
+        if trace.rank is None or trace.rank in self.ranks:
+            return
+        is_same_size = len({trace.world_size, newest.world_size} - {None}) <= 1
+        # Ranks that share a collective were necessarily recorded at the same time.
+        must_overlap = _communicates(trace) and _communicates(newest)
+        if is_same_size and self._gap_ns(trace) <= (0 if must_overlap else _LONGEST_GAP_NS):
+            self.ranks[trace.rank] = process
+
+    @property
+    def doubts(self) -> list[Note]:
+        apart = [rank for rank, each in self.ranks.items() if self._gap_ns(each.trace) > 0]
+        text = (
+            f"Rank {self._newest.rank} was not recorded at the same time as {named_ranks(apart)}, "
+            "so they may be from different runs."
+        )
+        return [Note(text, warning=True)] if apart else []
+
+    def _gap_ns(self, trace: Trace) -> int:
+        both = (trace, self._newest)
+        return max(t.origin_ns for t in both) - min(t.origin_ns + t.wall_ns for t in both)
+
+
+def _communicates(trace: Trace) -> bool:
+    return any(COLLECTIVE_KERNEL.search(text) or GLOO_SPAN.match(text) for text in trace.strings)

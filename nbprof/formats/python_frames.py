@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nbprof.formats.privacy import without_home
+from nbprof.paths import short_path
 
 _KINETO_FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.*)", re.DOTALL)
 _XLA_FRAME = re.compile(r"\$(?P<file>.+):(?P<line>\d{1,9}) (?P<function>.*)", re.DOTALL)
@@ -16,8 +16,8 @@ _LONGEST_NAME = 2000
 _WINDOWS_SEPARATORS = str.maketrans(
     {"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"}
 )
-_LIBRARY_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python[\d.]+)/")
 _FRAMEWORKS = {"torch", "functorch", "triton", "jax", "jaxlib", "tensorflow", "numpy", "nbprof"}
+_FRAMEWORK_FOLDER = re.compile(f"/(?:{'|'.join(_FRAMEWORKS)})(?=/)")
 _HOSTS = {"IPython", "ipykernel", "ipykernel_launcher", "traitlets", "tornado", "zmq", "debugpy"}
 _NOT_THE_USERS = {*_FRAMEWORKS, *_HOSTS, *sys.stdlib_module_names, "tqdm", "typing_extensions"}
 # XLA records only the last part of a path, so JAX's own files have to be known by name.
@@ -61,16 +61,11 @@ def _parse(name: str) -> Frame | None:
 def shortened(name: str) -> str:
     """A frame's name, with nothing in its path that identifies a person or a machine."""
     frame = _parse(name)
-    return f"{frame.file}({frame.line}): {frame.function}" if frame else without_home(name)
+    return f"{frame.file}({frame.line}): {frame.function}" if frame else name
 
 
 def _short_path(path: str) -> str:
     path = path.translate(_WINDOWS_SEPARATORS)
-    if library := _LIBRARY_FOLDER.match(path):
-        return path[library.end() :]
-    if not (path.startswith(("/", "~/")) or path[1:3] == ":/"):
-        return path
-    parts = [part for part in without_home(path).split("/")[1:] if part]
     # A framework that was built from source lives outside site-packages.
-    roots = [index for index, part in enumerate(parts[:-1]) if part in _FRAMEWORKS]
-    return "/".join(parts[roots[-1] if roots else -2 :])
+    roots = [path[: found.start()] for found in _FRAMEWORK_FOLDER.finditer(path)]
+    return short_path(path, reversed(roots))

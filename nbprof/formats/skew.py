@@ -6,7 +6,6 @@ that waited for it. Between those bounds, an idle GPU starts work within microse
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbprof.model.events import NONE, Events, Ints, Kind, Lane, Mask
-from nbprof.model.launches import launch_rows
+from nbprof.model.columns import NONE, Ints, Mask
+from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.units import duration
 
 _TOLERANCE_NS = 20_000
@@ -169,6 +168,4 @@ def _mostly_agree(values_ns: NDArray[Any]) -> bool:
 def _moved(events: Events, rows: Ints, offset_ns: int) -> Events:
     offsets_ns = np.zeros(len(events), np.int64)
     offsets_ns[rows] = offset_ns
-    return dataclasses.replace(
-        events, start_ns=events.start_ns + offsets_ns, end_ns=events.end_ns + offsets_ns
-    )
+    return events.retimed(lambda time_ns: time_ns + offsets_ns)

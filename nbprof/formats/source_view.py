@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbprof.formats.columns import Memo
+from nbprof.formats.batches import Memo
 from nbprof.formats.python_frames import Frame, shortened, users_frames
-from nbprof.model.events import NONE, Events, Ints, Kind
-from nbprof.model.lines import LineLog, Runs, SourceLine, Stacks
+from nbprof.model.columns import NONE, Ints
+from nbprof.model.events import Events, Kind
+from nbprof.model.lines import LineLog, LineSpans, SourceLine, Stacks
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
 
@@ -48,7 +49,7 @@ def with_source_view(trace: Trace, call_stacks: CallStacks | None = None) -> Tra
 
     calls = calls.take(np.isin(calls.name, [name for name in frames if frames[name]]))
     # A thread that only waits, as a progress bar's does, would be listed as busy throughout.
-    works = (events.kind == Kind.OPERATOR) | (events.kind == Kind.RUNTIME)
+    works = events.is_call
     if (on_working_thread := np.isin(calls.lane, events.lane[works])).any():
         calls = calls.take(on_working_thread)
     if not len(calls):
@@ -76,7 +77,7 @@ def _line_log(calls: Events, frames: dict[int, tuple[Frame, ...]], whole_stacks:
         return stack
 
     callees = Memo(call)
-    runs = Runs.concatenate(
+    runs = LineSpans.concatenate(
         [_runs(calls.take(rows), callees) for rows in _rows_by_lane(calls.lane)]
     )
     parent, line = np.array(list(stacks), np.int32).T
@@ -91,7 +92,7 @@ def _line_log(calls: Events, frames: dict[int, tuple[Frame, ...]], whole_stacks:
     )
 
 
-def _calls_through(parent: Ints, runs: Runs) -> Ints:
+def _calls_through(parent: Ints, runs: LineSpans) -> Ints:
     """Whole stacks do not show when a caller begins, so each call counts for its callers too."""
     own = np.bincount(runs.stack[runs.is_hit], minlength=len(parent))
     total = own.copy()
@@ -101,11 +102,11 @@ def _calls_through(parent: Ints, runs: Runs) -> Ints:
     return through
 
 
-def _runs(calls: Events, callees: Memo[tuple[int, int]]) -> Runs:
+def _runs(calls: Events, callees: Memo[tuple[int, int]]) -> LineSpans:
     """Flatten one thread's nested calls. Each run lasts until the stack next changes."""
     changes = np.fromiter(_stack_changes(calls, callees), np.dtype((np.int64, 3)))
     time_ns, stack, is_hit = changes.T
-    runs = Runs(
+    runs = LineSpans(
         lane=np.full(len(changes) - 1, calls.lane[0]),
         stack=stack[:-1].astype(np.int32),
         start_ns=time_ns[:-1],

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
+from nbprof.errors import faults_logged
 from nbprof.gpu import driver
 from nbprof.model.origin import Origin
 
@@ -29,7 +29,7 @@ class History:
     def look(self, refine: Callable[[Origin], Origin] = lambda origin: origin) -> None:
         """Ask the driver, passively. If something has changed, `refine` can name the line."""
         had_looked, self._has_looked = self._has_looked, True
-        with suppress(Exception):  # This runs inside the user's code, which must not fail for it.
+        with faults_logged():  # This runs inside the user's code, which must not fail for it.
             self._update(refine if had_looked else None)
 
     def _update(self, refine: Callable[[Origin], Origin] | None) -> None:

@@ -8,18 +8,16 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from nbprof.errors import MonitorError, warn
+from nbprof.errors import MonitorError, log_file
 from nbprof.gpu import protocol
 
 _START_SECONDS = 20
 """Starting NVML takes seconds for each GPU when the driver is not kept loaded."""
 _REPLY_SECONDS = 3
-_RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 
 
 class Monitor:
@@ -109,7 +107,7 @@ def _start_worker() -> subprocess.Popen[bytes]:
     path = [folder for folder in sys.path if folder not in ("", os.getcwd())]
     path.append(str(Path(__file__).parents[2]))
     try:
-        with _log_file() as log:
+        with open(log_file("nvml") or os.devnull, "ab") as log:
             return subprocess.Popen(  # Through vfork or its like: no fork handler runs.
                 [sys.executable, "-P", "-m", "nbprof.gpu.worker", str(os.getpid())],
                 stdin=subprocess.PIPE,
@@ -120,22 +118,6 @@ def _start_worker() -> subprocess.Popen[bytes]:
             )
     except OSError as error:
         raise MonitorError(f"The NVML worker could not be started: {error.strerror}.") from error
-
-
-@contextmanager
-def _log_file() -> Iterator[IO[bytes]]:
-    path = Path(os.devnull)
-    if folder := os.environ.get("NBPROF_LOG"):
-        ranks = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
-        wanted = Path(folder, f"nvml-rank{next(filter(str.isdecimal, ranks), 0)}.log").expanduser()
-        try:
-            wanted.parent.mkdir(parents=True, exist_ok=True)
-            wanted.touch()
-            path = wanted
-        except OSError as error:
-            warn(f"cannot write to NBPROF_LOG ({error.strerror}), so the NVML worker has no log.")
-    with path.open("ab") as log:
-        yield log
 
 
 _monitors: dict[int, Monitor] = {}

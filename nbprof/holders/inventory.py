@@ -18,6 +18,7 @@ from nbprof.holders.roots import drop, find_roots
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, OutOfMemory, Release
 from nbprof.model.notes import Note
 from nbprof.model.state import Device
+from nbprof.shell import current_shell
 from nbprof.units import size
 
 _OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory")
@@ -32,7 +33,7 @@ def take_inventory(cpu: bool, error: BaseException | None = None) -> Inventory:
     if torch is None:
         notes.append(Note("PyTorch is not imported, and only its tensors can be named."))
     else:
-        census = take_census(torch, user_code.current_shell(), error)
+        census = take_census(torch, current_shell(), error)
         holders = [holder for holder in census.holders if cpu or holder.device != "cpu"]
         is_cut = census.was_cut_short
         if len(holders) < len(census.holders):
@@ -54,7 +55,7 @@ def take_inventory(cpu: bool, error: BaseException | None = None) -> Inventory:
 
 def release(cpu: bool) -> Release:
     """Drop the tracebacks and outputs that hold tensors, collect, and empty PyTorch's cache."""
-    torch, shell = imported_torch(), user_code.current_shell()
+    torch, shell = imported_torch(), current_shell()
     if torch is None:
         return Release((), 0, None)
     before, reserved_bytes = take_census(torch, shell), _reserved_bytes()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nbprof.model.events import Columns, Ints
+from nbprof.model.columns import Instants, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Allocations(Columns):
+class Allocations(Instants):
     """One row for each allocation or release, in time order."""
 
     time_ns: Ints

@@ -2,20 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Ints: TypeAlias = NDArray[np.signedinteger[Any]]
-Mask: TypeAlias = NDArray[np.bool_]
-
-NONE = -1
-"""In a column of indices, ids or sizes: there is none, or it was not recorded."""
+from nbprof.model.columns import NONE, Ints, Mask, Spans
 
 
 class Kind(IntEnum):
@@ -32,6 +25,9 @@ class Kind(IntEnum):
     MEMSET = 8
 
 
+DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
+
+
 @dataclass(frozen=True)
 class Lane:
     """A host thread, or one stream of a device."""
@@ -41,30 +37,7 @@ class Lane:
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
-    """Base of tables whose fields are all read-only arrays of one length."""
-
-    def __post_init__(self) -> None:
-        for column in self.columns().values():
-            column.flags.writeable = False
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns().values())))
-
-    def columns(self) -> dict[str, NDArray[Any]]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    def take(self, rows: Ints | Mask) -> Self:
-        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        names = parts[0].columns()
-        return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
-
-
-@dataclass(frozen=True, eq=False)
-class Events(Columns):
+class Events(Spans):
     """One row for each span of time, in no particular order."""
 
     kind: Ints
@@ -96,29 +69,23 @@ class Events(Columns):
         return cls(**columns)
 
     @property
-    def duration_ns(self) -> Ints:
-        return self.end_ns - self.start_ns
-
-    @property
     def on_device(self) -> Mask:
         """Which rows are device work: kernels, copies and memsets."""
-        return self.kind >= Kind.KERNEL.value
+        return self.is_a(*DEVICE_WORK)
+
+    @property
+    def is_call(self) -> Mask:
+        """Which rows are the host's calls of an operator or of the GPU's runtime."""
+        return self.is_a(Kind.OPERATOR, Kind.RUNTIME)
+
+    def is_a(self, *kinds: Kind) -> Mask:
+        matches = np.zeros(len(self.kind), bool)
+        for kind in kinds:  # Against an enum rather than an int, numpy would widen the column.
+            matches |= self.kind == kind.value
+        return matches
 
     def rows(self, kind: Kind) -> Ints:
-        # Against an enum rather than a plain int, numpy would widen the column first.
-        return np.flatnonzero(self.kind == kind.value)
-
-    def shifted(self, offset_ns: int) -> Events:
-        return dataclasses.replace(
-            self, start_ns=self.start_ns + offset_ns, end_ns=self.end_ns + offset_ns
-        )
-
-    def clipped(self, start_ns: int, end_ns: int) -> Events:
-        return dataclasses.replace(
-            self,
-            start_ns=self.start_ns.clip(start_ns, end_ns),
-            end_ns=self.end_ns.clip(start_ns, end_ns),
-        )
+        return np.flatnonzero(self.is_a(kind))
 
 
 _DTYPES = {
@@ -133,3 +100,23 @@ _DTYPES = {
     "forward_thread": np.int32,
     "shapes": np.int32,
 }
+
+
+def launch_rows(events: Events) -> Ints:
+    """For device work, the row of the runtime call that launched it. NONE for all else."""
+    # By correlation alone: "External id" and flow events are wrong or absent in many traces.
+    calls = np.flatnonzero((events.kind == Kind.RUNTIME) & (events.correlation != NONE))
+    work = np.flatnonzero(events.on_device)
+    call = last_match(events.correlation[calls], events.correlation[work])
+    launch = np.full(len(events), NONE)
+    launch[work[call != NONE]] = calls[call[call != NONE]]
+    return launch
+
+
+def last_match(keys: Ints, wanted: Ints) -> Ints:
+    """The index of the last key that equals each wanted value, or NONE."""
+    if not len(keys):
+        return np.full(len(wanted), NONE)
+    order = np.argsort(keys, kind="stable")
+    candidate = order[(np.searchsorted(keys[order], wanted, "right") - 1).clip(0)]
+    return np.where(keys[candidate] == wanted, candidate, NONE)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbprof.model.events import NONE, Columns, Ints
+from nbprof.model.columns import NONE, Ints, Mask, Spans
 
 
 @dataclass(frozen=True, eq=False)
-class Intervals(Columns):
+class Intervals(Spans):
     start_ns: Ints
     end_ns: Ints
 
@@ -25,15 +26,26 @@ class Intervals(Columns):
         opens[1:] = starts[1:] > reached[:-1]
         return cls(starts[opens], reached[np.roll(opens, -1)])
 
+    @classmethod
+    def of(cls, spans: Spans, rows: Mask | Ints) -> Intervals:
+        """The time covered by those rows of a table."""
+        return cls.union(spans.start_ns[rows], spans.end_ns[rows])
+
+    @classmethod
+    def joined(cls, sets: Iterable[Intervals]) -> Intervals:
+        """The time covered by at least one of the sets."""
+        spans = cls.concatenate([cls.union([], []), *sets])
+        return cls.union(spans.start_ns, spans.end_ns)
+
     @property
     def total_ns(self) -> int:
-        return int((self.end_ns - self.start_ns).sum())
+        return int(self.duration_ns.sum())
 
     def covered_before(self, times_ns: Ints) -> Ints:
         """How much of the set lies before each time."""
         if not len(self):
             return np.zeros(len(times_ns), np.int64)
-        through = np.cumsum(self.end_ns - self.start_ns)
+        through = np.cumsum(self.duration_ns)
         last = (np.searchsorted(self.start_ns, times_ns, "right") - 1).clip(0)
         still_ahead = self.end_ns[last] - times_ns.clip(self.start_ns[last], self.end_ns[last])
         covered: Ints = through[last] - still_ahead
@@ -47,7 +59,7 @@ class Intervals(Columns):
         """When that much of the set has passed, or it has ended: `covered_before` inverted."""
         if not len(self):
             return np.zeros(len(amounts_ns), np.int64)
-        through = np.cumsum(self.end_ns - self.start_ns)
+        through = np.cumsum(self.duration_ns)
         index = np.searchsorted(through, amounts_ns).clip(max=len(self) - 1)
         times_ns: Ints = self.end_ns[index] - (through[index] - amounts_ns).clip(0)
         return times_ns

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
-from nbprof.model.events import Columns, Ints, Mask
+import numpy as np
+
+from nbprof.model.columns import Columns, Ints, Mask, Spans
+from nbprof.model.timed import Timed, TimeRange
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Stacks(Columns):
 
 
 @dataclass(frozen=True, eq=False)
-class Runs(Columns):
+class LineSpans(Spans):
     """Stretches that a thread spent on one stack, in time order within each lane."""
 
     lane: Ints
@@ -39,13 +43,23 @@ class Runs(Columns):
     is_hit: Mask
     """True where the line begins, False where it carries on after a call."""
 
+    def during(self, time_range: TimeRange) -> Self:
+        began_inside = replace(self, is_hit=self.is_hit & time_range.holds(self.start_ns))
+        return super(LineSpans, began_inside).during(time_range)
+
 
 @dataclass(frozen=True, eq=False)
-class LineLog:
+class LineLog(Timed):
     lines: tuple[SourceLine, ...]
     stacks: Stacks
-    runs: Runs
+    runs: LineSpans
     main_lane: int
     """The recording thread. Work on a thread with no line of its own is charged to this one's."""
     cells: Mapping[str, tuple[str, ...]]
     """The whole text of each cell in `lines`, to show the lines in their context."""
+
+    def during(self, time_range: TimeRange) -> Self:
+        """Cut the log. Folded runs have no time, so they are in no range."""
+        zeros = np.zeros(len(self.stacks), np.int64)
+        stacks = replace(self.stacks, folded_ns=zeros, folded_hits=zeros)
+        return replace(self, runs=self.runs.during(time_range), stacks=stacks)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from nbprof.model.timed import Retiming, Timed, TimeRange
 
 GC_SPAN = "Python GC"
 """The name of a garbage collection's span, in PyTorch's traces as in ours."""
@@ -19,7 +21,7 @@ MOST_COMPILES = 10_000
 
 
 @dataclass(frozen=True)
-class Compile:
+class Compile(Timed):
     function: str
     start_ns: int
     duration_ns: int
@@ -28,10 +30,38 @@ class Compile:
     """The guard that failed, or else why compiling failed or the graph broke."""
     graph_breaks: tuple[str, ...] = ()
 
+    def retimed(self, new_time: Retiming) -> Self:
+        start_ns, end_ns = new_time(self.start_ns), new_time(self.start_ns + self.duration_ns)
+        return replace(self, start_ns=start_ns, duration_ns=end_ns - start_ns)
+
+    def during(self, time_range: TimeRange) -> Self | None:
+        part = self.retimed(time_range.clip)
+        return part if part.duration_ns else None
+
 
 @dataclass(frozen=True)
-class Signpost:
+class Marker(Timed):
+    """An instant."""
+
     time_ns: int
+
+    def retimed(self, new_time: Retiming) -> Self:
+        return replace(self, time_ns=new_time(self.time_ns))
+
+    def during(self, time_range: TimeRange) -> Self | None:
+        return self if time_range.holds(self.time_ns) else None
+
+
+@dataclass(frozen=True)
+class StepMark(Marker):
+    """A call of `nbprof.step()`, which ends a step."""
+
+    def during(self, time_range: TimeRange) -> Self | None:
+        return self if time_range.start_ns < self.time_ns <= time_range.end_ns else None
+
+
+@dataclass(frozen=True)
+class Signpost(Marker):
     category: str
     name: str
     parameters: Mapping[str, Any]

@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
-from nbprof.model.events import Columns, Ints
-
-Floats: TypeAlias = NDArray[np.float64]
+from nbprof.model.columns import Floats, Instants, Ints
 
 
 @dataclass(frozen=True, eq=False)
-class Samples(Columns):
+class Samples(Instants):
     """In time order, at the times when they were really taken. A failed reading is NaN."""
 
     time_ns: Ints

@@ -6,19 +6,36 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from nbprof.model.allocations import Allocations
+from nbprof.model.columns import NONE, Ints
 from nbprof.model.events import Events, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
-from nbprof.model.markers import Compile, Signpost
+from nbprof.model.markers import Compile, Signpost, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.samples import Samples
-from nbprof.model.state import Snapshot
+from nbprof.model.state import Device, Snapshot
+from nbprof.model.timed import Timed
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """What a trace says about a GPU. What it does not say is None."""
+
+    name: str | None = None
+    capability: tuple[int, int] | None = None
+    """Compute capability, as (major, minor). AMD devices report their gfx version here."""
+    memory_bytes: int | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Trace:
-    """All times count from the start of the recording, and lie between 0 and `wall_ns`."""
+class Trace(Timed):
+    """What one process did.
+
+    All times count from the start of the recording, and lie between 0 and `wall_ns`.
+    """
 
     events: Events
     strings: tuple[str, ...]
@@ -28,10 +45,8 @@ class Trace:
     wall_ns: int
     traced: Intervals
     """When the profiler was watching. It covers all device work."""
-    device_names: Mapping[int, str] = field(default_factory=dict)
-    device_capabilities: Mapping[int, tuple[int, int]] = field(default_factory=dict)
-    """Compute capability, as (major, minor). AMD devices report their gfx version here."""
-    device_memory_bytes: Mapping[int, int] = field(default_factory=dict)
+    devices: Mapping[int, DeviceInfo] = field(default_factory=dict)
+    """By CUDA index."""
     framework: Literal["PyTorch", "XLA"] = "PyTorch"
     """XLA stands for JAX and TensorFlow. Traces of other tools are read like PyTorch's."""
     rank: int | None = None
@@ -41,8 +56,9 @@ class Trace:
     samples: Samples | None = None
     state_before: Snapshot | None = None
     state_after: Snapshot | None = None
-    step_marks_ns: tuple[int, ...] = ()
-    """When `nbprof.step()` was called."""
+    step_marks: tuple[StepMark, ...] = ()
+    updates_per_step: int = 1
+    """What the live `StepCounter` had learnt, partly from steps that were not traced."""
     compiles: tuple[Compile, ...] = ()
     signposts: tuple[Signpost, ...] = ()
     options: tuple[str, ...] | None = None
@@ -56,6 +72,24 @@ class Trace:
     gpu_gap_explained: bool = False
     """Whether the notes already say why records from the GPU are missing."""
     notes: tuple[Note, ...] = ()
+
+    @property
+    def is_live(self) -> bool:
+        """Whether nbprof made the recording, rather than another tool."""
+        return self.options is not None
+
+    def device(self, index: int) -> DeviceInfo:
+        return self.devices.get(index, DeviceInfo())
+
+    def state_of(self, index: int) -> Device:
+        """The state of a GPU at the end, with no readings if it was not recorded."""
+        devices = self.state_after.devices if self.state_after else ()
+        return next((each for each in devices if each.cuda_index == index), Device())
+
+    def device_column(self) -> Ints:
+        """For each event, its device, or NONE on the host."""
+        devices = [NONE if lane.device is None else lane.device for lane in self.lanes]
+        return np.array(devices, np.int32)[self.events.lane]
 
     @classmethod
     def untraced(cls, origin_ns: int, wall_ns: int, reason: str | None) -> Trace:

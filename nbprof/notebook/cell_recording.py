@@ -8,9 +8,9 @@ from typing import Any
 
 from IPython.display import display
 
-from nbprof.api.recording import Recording
+from nbprof.api.profiler import Profiler
 from nbprof.capture.side_effects import interrupts_held
-from nbprof.errors import warn
+from nbprof.errors import log_fault, warn
 from nbprof.notebook.reruns import Reruns
 from nbprof.options import Options
 
@@ -27,22 +27,22 @@ class CellRecording:
         # A silent execution fires only the event that every execution does.
         is_silent = self._cell is not None and self._cell.info.silent
         self._event = "post_execute" if is_silent else "post_run_cell"
-        self._recording = Recording(options)
+        self._profiler = Profiler(options)
         with interrupts_held():
             shell.events.register(self._event, self._after_cell)
             shell.events.register("pre_execute", self._before_next_cell)
-        self._recording.start(caller=None)
+        self._profiler.start(caller=None)
 
     def finish(self, error: BaseException | None = None) -> None:
-        if self._recording.recorder:
-            self._recording.recorder.check_can_stop()
+        if self._profiler.recorder:
+            self._profiler.recorder.check_can_stop()
         with interrupts_held():
             self.is_finished, self._cell = True, None
             self._shell.events.unregister(self._event, self._after_cell)
             self._shell.events.unregister("pre_execute", self._before_next_cell)
             if self._variable:
-                self._shell.user_ns[self._variable] = self._recording.profile
-            self._recording.finish(error, at_last_line=True)
+                self._shell.user_ns[self._variable] = self._profiler.profile
+            self._profiler.finish(error, at_last_line=True)
 
     def _before_next_cell(self) -> None:
         """An interrupt can make IPython skip the end of the cell, or cut our part of it short."""
@@ -69,8 +69,9 @@ class CellRecording:
 
     def _compare_with_last_run(self, reruns: Reruns, cell: Any) -> None:
         try:
-            remark = reruns.remark(cell, self._recording.profile)
+            remark = reruns.remark(cell, self._profiler.profile)
         except Exception as error:
+            log_fault()
             warn(f"could not compare with the cell's last run: {error!r}")
         else:
             if remark:
@@ -80,9 +81,9 @@ class CellRecording:
 class TraceRecording:
     """Runs from `%gputrace start` until it is told to finish, pausing between cells."""
 
-    def __init__(self, shell: Any, recording: Recording) -> None:
-        assert recording.recorder
-        self.recording, self.recorder = recording, recording.recorder
+    def __init__(self, shell: Any, profiler: Profiler) -> None:
+        assert profiler.recorder
+        self.profiler, self.recorder = profiler, profiler.recorder
         self._shell = shell
         self._cell_depth = 1
         shell.events.register("pre_run_cell", self._before_cell)
@@ -93,8 +94,8 @@ class TraceRecording:
         self._shell.events.unregister("pre_run_cell", self._before_cell)
         self._shell.events.unregister("post_run_cell", self._after_cell)
         if variable:
-            self._shell.user_ns[variable] = self.recording.profile
-        self.recording.finish()
+            self._shell.user_ns[variable] = self.profiler.profile
+        self.profiler.finish()
 
     def _before_cell(self, _info: Any) -> None:
         if self.recorder.is_on_this_thread:

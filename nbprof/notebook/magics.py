@@ -131,30 +131,30 @@ class ProfilingMagics(Magics):
         options: Options,
         variable: str | None,
     ) -> Any:
-        from nbprof.api.recording import Recording
+        from nbprof.api.profiler import Profiler
 
         __tracebackhide__ = True
         with arguments.usage_errors():
-            recording = Recording(options)
-        recording.start(caller=sys._getframe())
+            profiler = Profiler(options)
+        profiler.start(caller=sys._getframe())
         try:
             return statements.run(local_ns)
         finally:
             if variable:
-                self.shell.user_ns[variable] = recording.profile
-            recording.finish(sys.exception())
+                self.shell.user_ns[variable] = profiler.profile
+            profiler.finish(sys.exception())
 
     def _start_trace(self, options: Options) -> None:
-        from nbprof.api.recording import Recording
+        from nbprof.api.profiler import Profiler
         from nbprof.capture.recorder import active_recorder
         from nbprof.notebook.cell_recording import TraceRecording
 
         if active_recorder():
             raise UsageError("a trace is already running; see %gputrace status")
-        recording = Recording(options)
-        recording.start(caller=None)
-        if recording.recorder:
-            self._trace = TraceRecording(self.shell, recording)
+        profiler = Profiler(options)
+        profiler.start(caller=None)
+        if profiler.recorder:
+            self._trace = TraceRecording(self.shell, profiler)
 
     def _stop_trace(self, variable: str | None) -> None:
         if self._trace is None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nbprof.analysis.comparison import Run
+    from nbprof.analysis.comparison import RunFigures
     from nbprof.api import Profile
 
 _MOST_CELLS = 32
@@ -15,14 +15,14 @@ class Reruns:
     """Keeps a few figures from each cell's last run, and never the profile."""
 
     def __init__(self) -> None:
-        self._last_runs: dict[str, Run] = {}
+        self._last_runs: dict[str, RunFigures] = {}
 
     def remark(self, cell: Any, profile: Profile) -> str | None:
         """`cell` is IPython's ExecutionInfo. If it has no id, its text identifies it."""
-        from nbprof.analysis.comparison import Run, compare_runs
+        from nbprof.analysis.comparison import RunFigures, compare_runs
         from nbprof.views.comparison import verdict_sentence
 
-        key, run = getattr(cell, "cell_id", None) or cell.raw_cell, Run.of(profile._summary)
+        key, run = getattr(cell, "cell_id", None) or cell.raw_cell, RunFigures.of(profile._analysis)
         last_run = self._last_runs.pop(key, None)
         self._last_runs[key] = run
         if len(self._last_runs) > _MOST_CELLS:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from nbprof.analysis.comparison import Change, Difference, LineChange
-from nbprof.units import duration
-from nbprof.views.kernel_names import elided, short_kernel_name
-from nbprof.views.layout import grid_lines, joined, wrapped
-from nbprof.views.palette import CAUSE_LABELS
-from nbprof.views.templating import template
+from nbprof.analysis.time.causes import CAUSES
+from nbprof.units import duration, elided
+from nbprof.views.kernel_names import short_kernel_name
+from nbprof.views.render.layout import grid_lines, joined, wrapped
+from nbprof.views.render.templating import template
 
 _MOST_ROWS = 8
 
@@ -79,7 +79,7 @@ def _grids(difference: Difference) -> list[Grid]:
         )
         for line in biggest_line_changes(difference)
     ]
-    idle = [_row(CAUSE_LABELS[change.name], change) for change in difference.idle_causes]
+    idle = [_row(CAUSES[change.name].label, change) for change in difference.idle_causes]
     kernels = [_row(short_kernel_name(c.name), c) for c in difference.kernels[:_MOST_ROWS]]
     steps = [
         (name, f"{len(steps_ns):,}", *map(duration, (steps_ns[0], min(steps_ns), max(steps_ns))))

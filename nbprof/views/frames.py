@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_type_hints
 
 import numpy as np
 import pandas as pd
 
-from nbprof.analysis.attribution import LineRow, ModuleRow, OperatorRow
-from nbprof.analysis.devices import KernelRow, device_column
-from nbprof.analysis.job.summary import AnySummary, RankRow
-from nbprof.analysis.steps import StepRow
-from nbprof.analysis.summary import Summary
-from nbprof.analysis.trees import lookup
-from nbprof.model.events import NONE, Ints, Kind
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.attribution import LineRow, ModuleRow, OperatorRow
+from nbprof.analysis.tables.devices import KernelRow
+from nbprof.analysis.tables.ranks import RankRow
+from nbprof.analysis.time.steps import StepRow
+from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.model.events import Kind
 
 _ROW_TYPES: dict[str, Any] = {
     "lines": LineRow,
@@ -27,17 +27,18 @@ _ROW_TYPES: dict[str, Any] = {
 }
 
 
-def build_frame(summary: AnySummary, name: str) -> pd.DataFrame:
+def build_frame(analysis: Analysis, name: str) -> pd.DataFrame:
     if name == "events":
-        events = pd.concat(map(_events, summary.parts))
+        events = pd.concat(map(_events, analysis.processes))
         return events.sort_values("start_ns", kind="stable", ignore_index=True)
-    fields = dataclasses.fields(_ROW_TYPES[name])
-    frame = pd.DataFrame(map(vars, getattr(summary, name, ())), columns=[f.name for f in fields])
-    return frame.astype({f.name: "int64" for f in fields if f.type == "int"})  # Even when empty.
+    types = get_type_hints(_ROW_TYPES[name])
+    types.pop("idle_by_cause", None)  # A dict in a cell would break sorting and grouping.
+    frame = pd.DataFrame(map(vars, getattr(analysis, name)), columns=list(types))
+    return frame.astype({name: "int64" for name in types if types[name] is int})  # Even if empty.
 
 
-def _events(summary: Summary) -> pd.DataFrame:
-    trace, links, events = summary.trace, summary.links, summary.trace.events
+def _events(process: ProcessAnalysis) -> pd.DataFrame:
+    trace, links, events = process.trace, process.links, process.events
     lines = trace.line_log.lines if trace.line_log else ()
     line = lookup(trace.line_log.stacks.line, links.stack) if trace.line_log else links.stack
     lane_ids = [lane.id for lane in trace.lanes]
@@ -48,7 +49,7 @@ def _events(summary: Summary) -> pd.DataFrame:
         "end_ns": events.end_ns,
         "duration_ns": events.duration_ns,
         "thread": _text(lane_ids, np.where(events.on_device, NONE, events.lane)),
-        "device": _optional(device_column(trace)),
+        "device": _optional(trace.device_column()),
         "stream": _text(lane_ids, np.where(events.on_device, events.lane, NONE)),
         "correlation": _optional(events.correlation),
         "bytes": _optional(events.size_bytes),

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, OutOfMemory, Release
-from nbprof.units import counted, size
-from nbprof.views.kernel_names import elided
-from nbprof.views.layout import grid_lines, joined, wrapped
-from nbprof.views.state import known
-from nbprof.views.table import Row, Table
-from nbprof.views.templating import template
-from nbprof.views.text import table_lines
+from nbprof.units import counted, elided, known, size
+from nbprof.views.render.layout import grid_lines, joined, wrapped
+from nbprof.views.render.templating import template
+from nbprof.views.render.text import table_lines
+from nbprof.views.report.table import Row, Table
 
 _MOST_HOLDERS = 12
 _MOST_DETAILS = 10

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from nbprof.units import elided
+
 LONGEST = 64
 
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)::|<unnamed>::")
@@ -33,10 +35,6 @@ def short_kernel_name(name: str) -> str:
         operation = next((w for w in words if _OPERATION.search(w) and not _PLUMBING.match(w)), "")
         short += f"<{operation}>" if operation else ""
     return elided(short, LONGEST)
-
-
-def elided(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
 def _last_mangled_name(symbol: str) -> str | None:

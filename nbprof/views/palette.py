@@ -1,4 +1,4 @@
-"""The colours, and the names of what they stand for.
+"""The colours of reports and charts.
 
 They come from the palettes of Okabe and Ito and of Tol, which stay distinct with colour blindness.
 """
@@ -7,17 +7,6 @@ GPU_COLOUR = "#3d9bd9"
 HOST_COLOUR = "#e69f00"
 SERIES_COLOURS = ("#3d9bd9", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#0072b2", "#7b5fc9")
 
-CAUSE_LABELS = {
-    "dataloader": "DataLoader",
-    "sync": "after a sync",
-    "compile": "compiling",
-    "allocation": "allocating",
-    "gc": "garbage collection",
-    "launch": "launching",
-    "python": "Python",
-    "other": "other",
-    "unknown": "unknown",
-}
 CAUSE_COLOURS = {
     "dataloader": "#d55e00",
     "sync": "#cc79a7",

@@ -4,20 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 from nbprof.model.origin import Origin
 from nbprof.model.state import Device, GpuProcess, Snapshot
-from nbprof.units import size
-from nbprof.views.kernel_names import elided
-from nbprof.views.layout import grid_lines, joined, wrapped
-from nbprof.views.templating import template
+from nbprof.units import UNKNOWN, elided, known, size
+from nbprof.views.render.layout import grid_lines, joined, wrapped
+from nbprof.views.render.templating import template
 
-Value = TypeVar("Value")
-
-UNKNOWN = "?"
 _WAIT_POLICIES = {0: "auto", 1: "spin", 2: "yield", 4: "blocking"}
 _FLAGS = {0x08: "map host", 0x10: "keep local memory", 0x60: "core dumps", 0x80: "sync memops"}
 _ABOUT_THE_GPU = re.compile(r"cuda|gpu|device|cuInit|\.to\(", re.IGNORECASE)
@@ -85,10 +79,6 @@ def by_whom(origin: Origin | None) -> str:
     if cell is None:
         return "by this program"
     return f"by a background thread after {cell}" if origin.in_background else f"by {cell}"
-
-
-def known(value: Value | None, show: Callable[[Value], str]) -> str:
-    return UNKNOWN if value is None else show(value)
 
 
 def _report(snapshot: Snapshot) -> StateReport:

@@ -5,7 +5,7 @@ import html
 import pytest
 from playwright.sync_api import expect
 
-from nbprof.views.interactive import fitted_content, with_script
+from nbprof.views.render.interactive import fitted_content, with_script
 from nbprof.views.timeline.build import build_timeline
 from tests.support.browser import Timeline
 from tests.support.made_up import large_profile
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.browser
 @pytest.fixture(scope="module")
 def reduced_content():
     profile = large_profile()
-    return fitted_content(build_timeline(profile._summary), profile._report)[0]
+    return fitted_content(build_timeline(profile._analysis), profile._report)[0]
 
 
 @pytest.mark.parametrize("link_id", ["", "1a2b"], ids=["made in Colab", "made in Jupyter"])

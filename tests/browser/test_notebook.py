@@ -94,7 +94,7 @@ def test_full_detail_comes_over_the_link_and_zoom_needs_no_kernel(new_notebook):
 
 def test_charts_are_drawn_with_names_as_text(new_notebook):
     others = 'for chart in ("timeline", "steps", "devices"): display(getattr(p.plot, chart)())'
-    notebook = new_notebook(SETUP, "p = Profile(marked_trace()); p.plot.kernels()", others)
+    notebook = new_notebook(SETUP, "p = profile_from(marked_trace()); p.plot.kernels()", others)
     notebook.run(0, 1, 2)
     expect(notebook.output(2).locator(".gtitle")).to_have_count(3)
     expect(notebook.output(1).locator(".ytick")).to_have_text(["gemm", HOSTILE])

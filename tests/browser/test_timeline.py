@@ -5,12 +5,11 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
-from nbprof import Profile
 from nbprof.model.intervals import Intervals
-from nbprof.views.page import render_page
+from nbprof.views.render.page import render_page
 from tests.support.browser import Timeline
 from tests.support.made_up import HOSTILE, large_profile, marked_trace, small_profile, small_trace
-from tests.support.traces import Job
+from tests.support.traces import Job, profile_from
 
 pytestmark = pytest.mark.browser
 
@@ -19,7 +18,7 @@ pytestmark = pytest.mark.browser
 def show(open_page, tmp_path):
     def open_profile(profile, **settings):
         path = tmp_path / "profile.html"
-        path.write_text(render_page(profile._summary, profile._report), encoding="utf-8")
+        path.write_text(render_page(profile._analysis), encoding="utf-8")
         page = open_page(**settings)
         page.goto(path.as_uri())
         return Timeline(page)
@@ -107,7 +106,7 @@ def test_a_finding_shows_its_worst_instance(show):
 
 
 def test_steps_and_signposts(show):
-    timeline = show(Profile(marked_trace()))
+    timeline = show(profile_from(marked_trace()))
     timeline.click("Step 1")
     expect(timeline.details).to_contain_text("500 µs at 500 µs")
     assert timeline.pixel(0.752, "data: loaded")[3] == 255
@@ -146,7 +145,7 @@ def test_from_afar_idle_time_stays_empty_and_busy_time_is_shaded(show):
 
 def test_untraced_time_is_hatched(show):
     traced = Intervals.union([0, 800_000], [710_000, 1_000_000])
-    timeline = show(Profile(replace(small_trace(), traced=traced)))
+    timeline = show(profile_from(replace(small_trace(), traced=traced)))
     expect(timeline.node.locator(".legend")).to_contain_text("Not traced")
     untraced, idle = (
         [timeline.pixel(s + i / 800, "gemm")[3] for i in range(8)] for s in (0.73, 0.53)

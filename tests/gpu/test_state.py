@@ -88,7 +88,8 @@ def test_samples_are_on_the_traces_clock(gpu_kernel):
     assert usage["throttle_reasons"] == ["too hot (software)"]
     assert 150 < usage["energy_joules"] < 400
     busy_ns = kernel.value(
-        "(lambda s: s.time_ns[s.utilization_percent == 100].tolist())(nbprof.last()._trace.samples)"
+        "(lambda s: s.time_ns[s.utilization_percent == 100].tolist())"
+        "(nbprof.last()._recording.processes[0].trace.samples)"
     )
     planted = "nbprof.last().events.set_index('name').loc['second', ['start_ns', 'end_ns']]"
     start_ns, end_ns = kernel.value(f"list(map(int, {planted}))")

@@ -96,7 +96,7 @@ def test_a_long_python_loop_keeps_exact_hits_in_a_small_log(kernel):
     reply = kernel.run("%%gpuprofile\nfor i in range(1_100_000):\n    pass\nx.cosh();")
     lines = lines_of(kernel.profile(), reply.cell)
     assert (lines[3]["hits"], lines[4]["hits"]) == (1_100_000, 1)
-    kernel.run("runs = nbprof.last()._trace.line_log.runs")
+    kernel.run("runs = nbprof.last()._recording.processes[0].trace.line_log.runs")
     too_short_to_keep = kernel.value("int((runs.end_ns - runs.start_ns < 1500).sum())")
     assert too_short_to_keep < 1 << 19  # Only those since the log was last folded.
     assert kernel.value(

@@ -75,7 +75,7 @@ def test_recursion_is_counted_once_and_stays_small(kernel):
     assert (
         lines_of(profile, earlier.cell)[3]["cpu_ns"] <= lines_of(profile, reply.cell)[2]["cpu_ns"]
     )
-    assert kernel.value("len(nbprof.last()._trace.line_log.stacks)") < 20
+    assert kernel.value("len(nbprof.last()._recording.processes[0].trace.line_log.stacks)") < 20
 
 
 def test_backward_is_shown_on_the_forward_line(kernel):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nbprof.views.interactive import MOST_OUTPUT_BYTES
+from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
 from tests.support.kernel import TIMEOUT_SECONDS
 
 IMPORT = f"""
@@ -48,7 +48,7 @@ def test_only_reduced_outputs_have_links_and_old_links_are_released(new_kernel):
         for _ in range(6):
             p = large_profile()
             display(p)
-        dropped = weakref.ref(p._trace)
+        dropped = weakref.ref(p._recording.processes[0].trace)
         del p
         """
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import nbprof
+from tests.support.traces import trace_of
 
 
 def load_bytes(data):
@@ -25,7 +26,7 @@ def reloaded(profile, path):
 def contents(value):
     """Any part of the model, in a form that `==` can compare."""
     if isinstance(value, nbprof.Profile):
-        return contents(value._trace)
+        return contents(trace_of(value))
     if dataclasses.is_dataclass(value):
         return {f.name: contents(getattr(value, f.name)) for f in dataclasses.fields(value)}
     if isinstance(value, Mapping):

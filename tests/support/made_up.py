@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbprof import Profile
-from nbprof.model.events import NONE, Events, Kind, Lane
+from nbprof.model.columns import NONE
+from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
-from nbprof.model.lines import LineLog, Runs, SourceLine, Stacks
-from nbprof.model.markers import Compile, Signpost
+from nbprof.model.lines import LineLog, LineSpans, SourceLine, Stacks
+from nbprof.model.markers import Compile, Signpost, StepMark
 from nbprof.model.trace import Trace
-from tests.support.traces import document, kernel, launch, operator, read, span
+from tests.support.traces import document, kernel, launch, operator, profile_from, read, span
 
 HOSTILE = "<img src=x onerror=alert(1)></script><!--"
 
@@ -22,7 +22,7 @@ def line_log(sources, parents, runs):
     return LineLog(
         lines=tuple(SourceLine("In[1]", i + 2, source) for i, source in enumerate(sources)),
         stacks=Stacks(np.arange(len(sources)), np.array(parents), none, none),
-        runs=Runs(np.zeros(len(runs), np.int64), stack, start * 1000, end * 1000, is_hit == 1),
+        runs=LineSpans(np.zeros(len(runs), np.int64), stack, start * 1000, end * 1000, is_hit == 1),
         main_lane=0,
         cells={},
     )
@@ -47,13 +47,13 @@ def small_trace():
 
 
 def small_profile():
-    return Profile(small_trace())
+    return profile_from(small_trace())
 
 
 def marked_trace():
     return replace(
         small_trace(),
-        step_marks_ns=(500_000, 1_000_000),
+        step_marks=(StepMark(500_000), StepMark(1_000_000)),
         signposts=(Signpost(750_000, "data", "loaded", {"from": "/home/ann/a.bin"}),),
         compiles=(Compile("f", 350_000, 100_000, False, None),),
     )
@@ -80,4 +80,4 @@ def large_trace(count=200_000):
 
 
 def large_profile():
-    return Profile(large_trace())
+    return profile_from(large_trace())

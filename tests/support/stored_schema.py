@@ -4,9 +4,10 @@ import dataclasses
 from enum import Enum
 from typing import get_args
 
-from nbprof.formats.schema import column_kind, field_types
-from nbprof.model.events import Columns, Kind
-from nbprof.model.job import Job
+from nbprof.formats.native.schema import column_kind, field_types
+from nbprof.model.columns import Columns
+from nbprof.model.events import Kind
+from nbprof.model.recording import Recording
 
 
 def stored_schema():
@@ -24,12 +25,12 @@ def stored_schema():
                 else:
                     is_required = field.default is field.default_factory is dataclasses.MISSING
                     written = field.type.__name__ if isinstance(field.type, type) else field.type
-                    lines.add(f"{name}: {written}{' (required)' * is_required}")
+                    lines.add(f"{name}: {written}{' (required)' if is_required else ''}")
                     visit(hint)
         elif isinstance(annotation, type) and issubclass(annotation, Enum):
             lines.update(f"{annotation.__name__}.{name}" for name in annotation.__members__)
         for argument in get_args(annotation):
             visit(argument)
 
-    visit(Job)
+    visit(Recording)
     return "".join(f"{line}\n" for line in sorted(lines))

@@ -7,9 +7,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from nbprof import Profile
-from nbprof.formats.kineto import read_kineto
+import nbprof
+from nbprof.formats.kineto.reader import read_kineto
 from nbprof.gpu.protocol import SAMPLED_FIELDS
+from nbprof.model.recording import Recording
 from nbprof.model.samples import Samples
 
 
@@ -50,7 +51,7 @@ def read(data):
 
 
 def profile_of(*events, **metadata):
-    return Profile(read(document(events, **metadata)))
+    return profile_from(read(document(events, **metadata)))
 
 
 def samples_of(seconds, throttle_mask=0, **readings):
@@ -136,4 +137,13 @@ class Job:
             "computeMinor": capability[1],
         }
         trace = read(document(self.events, deviceProperties=[device]))
-        return Profile(dataclasses.replace(trace, **trace_fields))
+        return profile_from(dataclasses.replace(trace, **trace_fields))
+
+
+def profile_from(trace):
+    return nbprof.Profile(Recording.of(trace))
+
+
+def trace_of(profile):
+    (process,) = profile._analysis.processes
+    return process.trace

@@ -4,6 +4,7 @@ import pytest
 
 import nbprof
 from tests.support.files import reloaded
+from tests.support.traces import profile_from, trace_of
 from tests.traces.conftest import REFERENCE, needs, recordings
 
 pytestmark = pytest.mark.traces
@@ -80,7 +81,9 @@ def test_a_planted_clock_offset_is_recovered_in_a_real_job(folder):
     first, second = (
         nbprof.load(folder / f"rtx4090-llama-two-ranks/rank-{rank}.json.gz") for rank in (0, 1)
     )
-    ahead = nbprof.Profile(replace(second._trace, origin_ns=second._trace.origin_ns + 5_000_000))
+    ahead = profile_from(
+        replace(trace_of(second), origin_ns=trace_of(second).origin_ns + 5_000_000)
+    )
     usual, planted = (nbprof.merge([first, p]).ranks.clock_offset_ns[1] for p in (second, ahead))
     assert planted - usual == pytest.approx(5_000_000, abs=100_000)
 

@@ -4,9 +4,10 @@ import pytest
 
 import nbprof
 from nbprof.model.events import Kind
-from nbprof.views.interactive import MOST_OUTPUT_BYTES
+from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
 from nbprof.views.timeline.build import build_timeline
-from nbprof.views.timeline.shapes import SliceLane
+from nbprof.views.timeline.parts import SliceLane
+from tests.support.traces import trace_of
 from tests.traces.conftest import recordings
 
 pytestmark = pytest.mark.traces
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.traces
 @pytest.mark.parametrize(("path", "reference"), recordings("kineto"))
 def test_all_device_work_is_drawn_and_no_folder_is_named(path, reference):
     profile = nbprof.load(path)
-    timeline, events = build_timeline(profile._summary), profile._trace.events
+    timeline, events = build_timeline(profile._analysis), trace_of(profile).events
     lanes = [lane for lane in timeline.lanes if isinstance(lane, SliceLane)]
     on_gpu = [row for lane in lanes if re.fullmatch(r"GPU \d+", lane.group) for row in lane.rows]
     assert sum(map(len, on_gpu)) == (events.kind >= Kind.KERNEL).sum()

@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbprof.analysis.nesting import Nesting
-from nbprof.model.events import NONE, Events, Kind
+from nbprof.analysis.core.nesting import Nesting
+from nbprof.model.columns import NONE
+from nbprof.model.events import Events, Kind
 from nbprof.model.intervals import Intervals
 from tests.support.kernel import by_name
 from tests.support.traces import kernel, launch, operator, profile_of, span

@@ -13,13 +13,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import nbprof
-from nbprof.formats.archive import VERSION
-from nbprof.formats.packing import pack, unpack
+from nbprof.formats.native.migrations import VERSION
+from nbprof.formats.native.packing import pack, unpack
 from nbprof.model.events import Kind
 from nbprof.model.origin import Origin
 from nbprof.model.state import Device, Snapshot
+from nbprof.model.trace import DeviceInfo
 from tests.support.files import contents, load_bytes, reloaded
 from tests.support.stored_schema import stored_schema
+from tests.support.traces import profile_from, trace_of
 
 DATA = Path(__file__).parents[1] / "data"
 SAMPLE = DATA / f"version-{VERSION}.nbprof"
@@ -64,12 +66,12 @@ def test_the_stored_schema_changes_only_on_purpose():
 def test_everything_survives_saving(tmp_path, name):
     device = Device(power_watts=1.5, context_created_by=Origin(3, "é"), unavailable={"a": "b"})
     trace = dataclasses.replace(
-        nbprof.load(SAMPLE)._trace,
+        trace_of(nbprof.load(SAMPLE)),
         state_after=Snapshot(driver="loaded", fork_safe=True, devices=(device,)),
-        device_capabilities={0: (9, 0)},
+        devices={0: DeviceInfo("A", (9, 0), 2**35)},
         rank=2,
     )
-    assert contents(reloaded(nbprof.Profile(trace), tmp_path / name)) == contents(trace)
+    assert contents(reloaded(profile_from(trace), tmp_path / name)) == contents(trace)
 
 
 @given(
@@ -90,10 +92,11 @@ def test_a_newer_file_says_so():
 
 def test_absent_fields_take_defaults_and_unknown_ones_are_ignored():
     def edit(manifest):
-        del manifest["trace"]["notes"], manifest["trace"]["events"]["shapes"]
-        manifest["trace"]["from_the_future"] = 1
+        trace = manifest["recording"]["processes"][0]["trace"]
+        del trace["notes"], trace["events"]["shapes"]
+        trace["from_the_future"] = 1
 
-    trace = load_bytes(edited(edit))._trace
+    trace = trace_of(load_bytes(edited(edit)))
     assert (trace.notes, set(trace.events.shapes)) == ((), {-1})
 
 
@@ -102,13 +105,13 @@ def test_kinds_are_stored_by_name():
         names = {"KERNEL": "MEMSET", "MEMSET": "KERNEL"}
         manifest["kinds"] = [[n, names.get(name, name)] for n, name in manifest["kinds"]]
 
-    assert len(load_bytes(edited(swap))._trace.events.rows(Kind.MEMSET)) == 3
+    assert len(trace_of(load_bytes(edited(swap))).events.rows(Kind.MEMSET)) == 3
 
 
 @given(st.data())
 def test_an_inconsistent_manifest_is_refused_or_usable(data):
     def edit(value):
-        key = "trace"
+        key = "recording"
         while value[key] and isinstance(value[key], dict | list):
             value = value[key]
             key = data.draw(

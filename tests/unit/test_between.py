@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbprof
-from nbprof import Profile
 from nbprof.model.allocations import Allocations
 from nbprof.model.intervals import Intervals
+from nbprof.model.markers import StepMark
 from tests.support.made_up import marked_trace, small_profile, small_trace
-from tests.support.traces import kernel, launch, profile_of, samples_of
+from tests.support.traces import kernel, launch, profile_from, profile_of, samples_of, trace_of
 
 
 def test_a_range_has_its_own_clock_and_cuts_what_crosses_it():
@@ -42,14 +42,14 @@ def test_samples_and_allocations_move_with_the_clock():
     times = np.array([100, 500, 900]) * 1000
     allocations = Allocations(**{field.name: times for field in fields(Allocations)})
     trace = replace(small_trace(), samples=samples_of(times / 1e9), allocations=allocations)
-    part = Profile(trace).between(400_000, 800_000)._trace
+    part = trace_of(profile_from(trace).between(400_000, 800_000))
     assert part.samples.time_ns.tolist() == part.allocations.time_ns.tolist() == [100_000]
     assert part.origin_ns == trace.origin_ns + 400_000
 
 
 def test_marks_move_with_the_clock_too():
-    part = Profile(marked_trace()).between(400_000, 800_000)._trace
-    assert part.step_marks_ns == (100_000,)
+    part = trace_of(profile_from(marked_trace()).between(400_000, 800_000))
+    assert part.step_marks == (StepMark(100_000),)
     assert [signpost.time_ns for signpost in part.signposts] == [350_000]
     assert [(each.start_ns, each.duration_ns) for each in part.compiles] == [(0, 50_000)]
 
@@ -59,14 +59,16 @@ def test_folded_lines_are_left_out_with_a_warning():
     stacks = replace(
         trace.line_log.stacks, folded_ns=np.array([7, 7]), folded_hits=np.array([1, 1])
     )
-    part = Profile(replace(trace, line_log=replace(trace.line_log, stacks=stacks))).between(0, 1000)
+    part = profile_from(replace(trace, line_log=replace(trace.line_log, stacks=stacks))).between(
+        0, 1000
+    )
     assert part.lines.cpu_ns.tolist() == [1000]
     assert "lower bounds" in " ".join(part.to_dict()["notes"])
 
 
 def test_an_untraced_range_is_not_called_idle():
     trace = replace(small_trace(), traced=Intervals.union([0, 800_000], [710_000, 1_000_000]))
-    assert str(Profile(trace).between(720_000, 790_000)).startswith("Nothing was traced")
+    assert str(profile_from(trace).between(720_000, 790_000)).startswith("Nothing was traced")
 
 
 @pytest.mark.parametrize("range_ns", [(5, 1), (0, float("nan"))])

@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pytest
 
-from nbprof.analysis.usage import usage_rows
+from nbprof.analysis.tables.device_usage import usage_rows
 from nbprof.capture import process_state
 from nbprof.gpu import worker
 from nbprof.gpu.numbering import guess_from_mask

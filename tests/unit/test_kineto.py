@@ -9,9 +9,22 @@ from hypothesis import strategies as st
 from msgspec import Raw
 
 import nbprof
-from nbprof.formats import content
-from nbprof.formats.microseconds import INVALID, durations_to_nanoseconds, to_nanoseconds
-from tests.support.traces import document, kernel, launch, operator, profile_of, read, span
+from nbprof.formats.io import input_file
+from nbprof.formats.trace_event.microseconds import (
+    INVALID,
+    durations_to_nanoseconds,
+    to_nanoseconds,
+)
+from tests.support.traces import (
+    document,
+    kernel,
+    launch,
+    operator,
+    profile_from,
+    profile_of,
+    read,
+    span,
+)
 
 STEP = [operator("aten::mm", 10, 10), launch(1, 12), kernel("gemm", 1, 30, 5)]
 
@@ -52,7 +65,7 @@ def test_metadata_after_the_events():
             STEP, baseTimeNanoseconds=10**18, deviceProperties=devices, distributedInfo={"rank": 3}
         )
     )
-    assert (trace.origin_ns, trace.device_names, trace.rank) == (10**18 + 10_000, {0: "A"}, 3)
+    assert (trace.origin_ns, trace.device(0).name, trace.rank) == (10**18 + 10_000, "A", 3)
 
 
 def test_device_properties():
@@ -61,7 +74,7 @@ def test_device_properties():
         {"id": 3},
     ]
     trace = read(document(STEP, deviceProperties=devices))
-    assert (trace.device_capabilities, trace.device_memory_bytes) == ({2: (8, 0)}, {2: 2**35})
+    assert (trace.device(2).capability, trace.device(2).memory_bytes) == ((8, 0), 2**35)
 
 
 def test_allocations_are_in_time_order_and_within_the_trace():
@@ -91,7 +104,7 @@ def test_the_oldest_dialect():
         span("Runtime", "cudaLaunchKernel", 12, 2, tid=5, correlation=1),
         span("Kernel", "gemm", 30, 5, tid="stream 7", correlation=1, device=0, stream=7),
     ]
-    figures = nbprof.Profile(read(json.dumps(events).encode())).to_dict()
+    figures = profile_from(read(json.dumps(events).encode())).to_dict()
     assert figures["operators"][0]["gpu_ns"] == 5000
     assert figures["operators_by_shape"][0]["shapes"] == "int[2]"
 
@@ -110,14 +123,14 @@ def test_only_work_counts_as_busy_and_annotations_are_clipped():
 @pytest.mark.parametrize("block_bytes", [1, 7, 100, 333])
 @pytest.mark.parametrize("indent", [None, 2])
 def test_any_cut_between_blocks_gives_the_same_events(monkeypatch, block_bytes, indent):
-    monkeypatch.setattr(content, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(input_file, "BLOCK_BYTES", block_bytes)
     tricky = ['}, {"ph": "X"}]', "é漢", "plain"] * 4
     events = [
         span("cpu_op", name, i, 1, nested=[{"a": 1}, {"ph": 2}]) for i, name in enumerate(tricky)
     ]
     whole = {"traceEvents": events, "deviceProperties": [{"id": 0, "name": "A"}, {"id": 1}]}
     trace = read(json.dumps(whole, indent=indent, ensure_ascii=False).encode())
-    assert (names(trace), trace.notes, trace.device_names) == (tricky, (), {0: "A"})
+    assert (names(trace), trace.notes, trace.device(0).name) == (tricky, (), "A")
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from plotly.graph_objects import Figure
 
-from nbprof import Profile
 from nbprof.model.intervals import Intervals
+from nbprof.model.markers import StepMark
 from tests.support.made_up import large_profile, small_profile, small_trace
-from tests.support.traces import kernel, launch, operator, profile_of, samples_of
+from tests.support.traces import kernel, launch, operator, profile_from, profile_of, samples_of
 
 CHARTS = ["timeline", "kernels", "devices"]
 
@@ -37,12 +37,14 @@ def test_busy_shares_add_up_and_untraced_time_is_blank():
     _, *streams = small_profile().plot.timeline().data
     assert [stream.z.mean() for stream in streams] == pytest.approx([40, 10])
     trace = replace(small_trace(), traced=Intervals.union([0, 800_000], [700_000, 1_000_000]))
-    assert np.isnan(Profile(trace).plot.devices().data[0].y).mean() == 0.1
+    assert np.isnan(profile_from(trace).plot.devices().data[0].y).mean() == 0.1
 
 
 def test_many_steps_are_thinned_without_losing_the_slowest():
     marks_ns = np.cumsum([5000 if step == 777 else 1000 for step in range(900)])
-    profile = Profile(replace(small_trace(), step_marks_ns=tuple(marks_ns.tolist())))
+    profile = profile_from(
+        replace(small_trace(), step_marks=tuple(map(StepMark, marks_ns.tolist())))
+    )
     figure = profile.plot.steps()
     elapsed_ms = figure.data[0].y
     assert (len(elapsed_ms), figure.layout.title.text[-6:]) == (300, "each 3")
@@ -51,5 +53,5 @@ def test_many_steps_are_thinned_without_losing_the_slowest():
 
 def test_devices_shows_the_readings_that_there_are():
     trace = replace(small_trace(), samples=samples_of([0, 1], power_watts=75.5))
-    _, power = Profile(trace).plot.devices().data
+    _, power = profile_from(trace).plot.devices().data
     assert set(power.y) == {75.5}

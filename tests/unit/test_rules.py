@@ -242,4 +242,4 @@ def test_the_idle_ends_of_a_file_raise_no_finding():
     job.python(900_000)
     job.call("cudaDeviceSynchronize", 1)
     assert rules(job.profile()) == []
-    assert "nothing looks wrong" in str(job.profile())
+    assert "No known performance problem" in str(job.profile())

@@ -15,10 +15,17 @@ import pytest
 import nbprof
 from nbprof.api import files
 from nbprof.cli import main
-from nbprof.formats.privacy import without_home
 from nbprof.model.samples import Samples
 from tests.support.files import load_bytes, notes, reloaded
-from tests.support.traces import kernel, launch, operator, profile_of
+from tests.support.traces import (
+    document,
+    kernel,
+    launch,
+    operator,
+    profile_from,
+    profile_of,
+    trace_of,
+)
 
 SAMPLE = Path(__file__).parents[1] / "data/version-1.nbprof"
 
@@ -32,8 +39,8 @@ def test_the_export_has_lines_flows_and_counters(tmp_path):
     columns = {field.name: np.full(2, np.nan) for field in dataclasses.fields(Samples)}
     columns |= dict.fromkeys(("time_ns", "device", "throttle_mask"), np.zeros(2, np.int64))
     samples = Samples(**columns | {"power_watts": np.array([70.5, np.nan])})
-    trace = dataclasses.replace(nbprof.load(SAMPLE)._trace, samples=samples, allocations=None)
-    events = exported(nbprof.Profile(trace), tmp_path)["traceEvents"]
+    trace = dataclasses.replace(trace_of(nbprof.load(SAMPLE)), samples=samples, allocations=None)
+    events = exported(profile_from(trace), tmp_path)["traceEvents"]
     phases = Counter(event["ph"] for event in events)
     assert (phases["s"], phases["f"]) == (3, 3)
     assert [event["args"] for event in events if event["ph"] == "C"] == [{"watts": 70.5}]
@@ -57,23 +64,11 @@ def test_an_edited_export_is_read_from_its_events(tmp_path):
     assert loaded.kernels.equals(profile.kernels)
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("open('/home/ann/x')", "open('~/x')"),
-        (r"C:\Users\ann\x.py", r"~\x.py"),
-        ("/data/users/ann/x", "~/x"),
-        ("model/home/x", "model/home/x"),
-        ("https://example.org/users/ann", "https://example.org/users/ann"),
-    ],
-)
-def test_home_folders_are_recognised(text, expected):
-    assert without_home(text) == expected
-
-
 def test_saved_files_hold_nothing_private(tmp_path):
-    profile = profile_of(operator("/home/ann/x", 1, 1), traceName="ann", host_name="ann")
-    assert reloaded(profile, tmp_path / "p.nbprof")._trace.strings == ("~/x",)
+    profile = load_bytes(
+        document([operator("/home/ann/x", 1, 1)], traceName="ann", host_name="ann")
+    )
+    assert trace_of(reloaded(profile, tmp_path / "p.nbprof")).strings == ("~/x",)
     assert "ann" not in json.dumps(exported(profile, tmp_path) | {"nbprof": None})
 
 

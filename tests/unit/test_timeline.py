@@ -9,21 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbprof import Profile
-from nbprof.model.events import NONE
+from nbprof.model.columns import NONE
 from nbprof.views.assets import script
-from nbprof.views.interactive import MOST_OUTPUT_BYTES
-from nbprof.views.page import render_page
-from nbprof.views.paths import without_folders
+from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
+from nbprof.views.render.page import render_page
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.coarsen import coarsened
 from nbprof.views.timeline.codec import serialise
-from nbprof.views.timeline.rows import stacked
-from nbprof.views.timeline.shapes import (
+from nbprof.views.timeline.parts import (
     Category,
     CounterLane,
     Label,
@@ -32,8 +28,17 @@ from nbprof.views.timeline.shapes import (
     SliceLane,
     Slices,
 )
+from nbprof.views.timeline.rows import stacked
 from tests.support.made_up import large_profile, line_log, small_profile, small_trace
-from tests.support.traces import kernel, launch, operator, profile_of, samples_of, span
+from tests.support.traces import (
+    kernel,
+    launch,
+    operator,
+    profile_from,
+    profile_of,
+    samples_of,
+    trace_of,
+)
 
 FIXTURE = Path(__file__).parents[2] / "labextension/test/fixture/timeline.bin"
 
@@ -51,13 +56,13 @@ def header_of(html):
 
 
 def lanes_of(trace):
-    timeline = build_timeline(Profile(trace)._summary)
+    timeline = build_timeline(profile_from(trace)._analysis)
     return {lane.title: lane for lane in timeline.lanes}, timeline
 
 
 def test_the_encoder_writes_what_the_decoder_is_tested_on():
     """After a change of format, run this once with NBPROF_UPDATE_FIXTURE=1."""
-    timeline = build_timeline(small_profile()._summary)
+    timeline = build_timeline(small_profile()._analysis)
     lanes = tuple(lane for lane in timeline.lanes if lane.group in ("Your code", "Host", "GPU 0"))
     label = len(timeline.labels)
     merged = Slices.of([0], [1000], [label], merged=np.array([3]), gaps_ns=np.array([250]))
@@ -90,7 +95,7 @@ def test_calls_nest_and_a_chain_of_overlaps_takes_two_rows():
 @given(spans, st.integers(1, 40))
 def test_coarsening_keeps_counts_and_busy_time(spans, most):
     lane = SliceLane("", stacked(slices_of(spans)))
-    whole = replace(build_timeline(small_profile()._summary), wall_ns=240, lanes=(lane,))
+    whole = replace(build_timeline(small_profile()._analysis), wall_ns=240, lanes=(lane,))
     (coarse,) = coarsened(whole, most).lanes
     assert len(coarse) <= max(most, len(lane.rows))
     for before, after in zip(lane.rows, coarse.rows, strict=True):
@@ -126,7 +131,7 @@ def test_the_idle_lane_holds_all_idle_time_with_its_lines():
 
 
 def test_lost_gpu_records_are_not_drawn_as_idle():
-    lanes, _ = lanes_of(profile_of(operator("aten::mm", 0, 10), launch(1, 2))._trace)
+    lanes, _ = lanes_of(trace_of(profile_of(operator("aten::mm", 0, 10), launch(1, 2))))
     assert (lanes["GPU"].incomplete, lanes["GPU"].caption) == (True, "not captured")
 
 
@@ -135,7 +140,7 @@ def test_a_large_output_is_coarsened_to_fit_and_the_page_is_not():
     output = profile._repr_html_()
     assert MOST_OUTPUT_BYTES / 2 < len(output.encode()) < MOST_OUTPUT_BYTES * 1.01
     assert header_of(output)["resolutionNs"] > 0
-    page = header_of(render_page(profile._summary, profile._report))
+    page = header_of(render_page(profile._analysis))
     assert page["resolutionNs"] == 0
     assert page["lanes"][0]["rows"][0]["length"] == 200_000
 
@@ -148,22 +153,3 @@ def test_many_long_names_fit_too():
 
 def test_the_script_cannot_end_its_own_tag():
     assert not re.search("</script|<!--", script("output"), re.IGNORECASE)
-
-
-@pytest.mark.parametrize(
-    ("name", "shown"),
-    [
-        ("/home/ann/x/train.py(3): main", "train.py(3): main"),
-        ("/opt/ann/lib/python3.11/site-packages/torch/nn/a.py(1): f", "torch/nn/a.py(1): f"),
-        (r"C:\Users\Ann Lee\train.py(3): main", "train.py(3): main"),
-        ("load /home/ann/data/a.bin twice", "load a.bin twice"),
-        ("in /home/ann", "in ~"),
-        ("k<(lambda at /scratch/ann/k.cu:3:1)>", "k<(lambda at k.cu:3:1)>"),
-        ("jit(f)/root/conv/add", "jit(f)/root/conv/add"),
-        ("torch/nn/a.py(1): f", "torch/nn/a.py(1): f"),
-    ],
-)
-def test_folders_are_left_out(name, shown):
-    assert without_folders(name) == shown
-    header = header_of(profile_of(span("python_function", name, 0, 1))._repr_html_())
-    assert [label[1:3] for label in header["labels"]] == [[shown, ""]]

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbprof.analysis.trees import Forest
-from nbprof.model.events import NONE
+from nbprof.analysis.core.trees import Forest
+from nbprof.model.columns import NONE
 
 
 @given(st.lists(st.tuples(st.integers(0, 99), st.integers(NONE, 3)), max_size=40))

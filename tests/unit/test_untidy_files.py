@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbprof
-from nbprof.formats import limits
 from nbprof.formats.files import read_path
+from nbprof.formats.io import limits
 from tests.support.files import load_bytes, notes
 from tests.support.ranks import rank_documents
-from tests.support.traces import document, kernel, launch, operator, span
+from tests.support.traces import document, kernel, launch, operator, span, trace_of
 
 EVENTS = [
     event
@@ -84,7 +84,7 @@ def test_cut_or_damaged_gzip_keeps_what_is_readable():
 def test_damage_never_loses_events_silently(sort_keys, position, removed, inserted):
     clean = json.dumps(json.loads(CLEAN), indent=2, sort_keys=sort_keys).encode()
     profile = outcome(clean[:position] + inserted + clean[position + removed :])
-    assert profile is None or len(profile.events) == len(EVENTS) or profile._trace.notes
+    assert profile is None or len(profile.events) == len(EVENTS) or trace_of(profile).notes
 
 
 JSON = st.recursive(
@@ -103,7 +103,7 @@ def test_any_value_anywhere_costs_at_most_its_own_event(index, key, value):
     event = EVENTS[index]
     change = {key: value} if key in event else {"args": event["args"] | {key: value}}
     profile = outcome(document([*EVENTS, event | change]))
-    assert len(profile.events) >= len(EVENTS) + (not profile._trace.notes)
+    assert len(profile.events) >= len(EVENTS) + (not trace_of(profile).notes)
 
 
 def test_zero_timestamps_do_not_stretch_the_trace():

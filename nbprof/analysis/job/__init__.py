@@ -1,1 +1,1 @@
-"""Several ranks as one: their clocks, their tables, and who waits for whom."""
+"""Matches the collectives of a job's ranks, and aligns their clocks by them."""

@@ -6,48 +6,37 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbprof.analysis.job.matching import Meetings, match
-from nbprof.model.events import NONE
-from nbprof.model.intervals import Intervals
-from nbprof.model.job import Clock, Job
-from nbprof.model.trace import Trace
+from nbprof.analysis.job.matching import Collectives, match
+from nbprof.model.columns import NONE
+from nbprof.model.recording import Clock, Process, Recording
 
 
-def aligned(job: Job) -> Job:
-    if job.clocks:
-        return job
-    meetings = [Meetings.of(trace) for trace in job.ranks]
-    clocks = [Clock(0, 0), *(_clock(meetings[0], theirs) for theirs in meetings[1:])]
-    starts_ns = [t.origin_ns - (c.offset_ns or 0) for t, c in zip(job.ranks, clocks, strict=True)]
+def aligned(recording: Recording) -> Recording:
+    """Put a job's ranks on the first rank's clock, unless they already are."""
+    processes = recording.processes
+    if not recording.is_job or processes[0].clock:
+        return recording
+    first, *others = (Collectives.of(process.trace) for process in processes)
+    clocks = [Clock(0, 0), *(_clock(first, theirs) for theirs in others)]
+    starts_ns = [
+        p.trace.origin_ns - (c.offset_ns or 0) for p, c in zip(processes, clocks, strict=True)
+    ]
     origin_ns = min(starts_ns)
-    placed = [(t, start_ns - origin_ns) for t, start_ns in zip(job.ranks, starts_ns, strict=True)]
-    wall_ns = max(delay_ns + trace.wall_ns for trace, delay_ns in placed)
-    ranks = (replace(_delayed(*each), origin_ns=origin_ns, wall_ns=wall_ns) for each in placed)
-    return replace(job, ranks=tuple(ranks), clocks=tuple(clocks))
+    delays_ns = [start_ns - origin_ns for start_ns in starts_ns]
+    wall_ns = max(delay + p.trace.wall_ns for p, delay in zip(processes, delays_ns, strict=True))
+
+    def moved(process: Process, clock: Clock, delay_ns: int) -> Process:
+        trace = replace(process.trace.shifted(delay_ns), origin_ns=origin_ns, wall_ns=wall_ns)
+        shown = process.shown and process.shown.shifted(delay_ns)
+        return replace(process, trace=trace, clock=clock, shown=shown)
+
+    return replace(recording, processes=tuple(map(moved, processes, clocks, delays_ns)))
 
 
-def _clock(ours: Meetings, theirs: Meetings) -> Clock:
+def _clock(ours: Collectives, theirs: Collectives) -> Clock:
     partner = match(ours, theirs)
     gaps_ns = theirs.end_ns[partner[partner != NONE]] - ours.end_ns[partner != NONE]
     if not len(gaps_ns):
         return Clock()
     offset_ns = round(float(np.median(gaps_ns)))
     return Clock(offset_ns, round(float(np.quantile(np.abs(gaps_ns - offset_ns), 0.9))))
-
-
-def _delayed(trace: Trace, delay_ns: int) -> Trace:
-    log, allocations, samples = trace.line_log, trace.allocations, trace.samples
-    if log is not None:
-        start_ns, end_ns = log.runs.start_ns + delay_ns, log.runs.end_ns + delay_ns
-        log = replace(log, runs=replace(log.runs, start_ns=start_ns, end_ns=end_ns))
-    return replace(
-        trace,
-        events=trace.events.shifted(delay_ns),
-        traced=Intervals(trace.traced.start_ns + delay_ns, trace.traced.end_ns + delay_ns),
-        line_log=log,
-        allocations=allocations and replace(allocations, time_ns=allocations.time_ns + delay_ns),
-        samples=samples and replace(samples, time_ns=samples.time_ns + delay_ns),
-        step_marks_ns=tuple(time_ns + delay_ns for time_ns in trace.step_marks_ns),
-        compiles=tuple(replace(c, start_ns=c.start_ns + delay_ns) for c in trace.compiles),
-        signposts=tuple(replace(s, time_ns=s.time_ns + delay_ns) for s in trace.signposts),
-    )

@@ -9,8 +9,8 @@ from zlib import crc32
 
 import numpy as np
 
-from nbprof.analysis.communication import collective_rows
-from nbprof.model.events import NONE, Columns, Ints
+from nbprof.analysis.core.names import collective_rows
+from nbprof.model.columns import NONE, Columns, Ints
 from nbprof.model.trace import Trace
 
 # In these, a rank can finish before another has arrived.
@@ -24,7 +24,7 @@ FEWEST_MATCHES = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Meetings(Columns):
+class Collectives(Columns):
     """The collectives that no rank leaves until all have arrived, in order."""
 
     name: Ints
@@ -33,14 +33,14 @@ class Meetings(Columns):
     end_ns: Ints
 
     @classmethod
-    def of(cls, trace: Trace) -> Meetings:
+    def of(cls, trace: Trace) -> Collectives:
         events = trace.events.take(collective_rows(trace))
         name = np.array([_digest(trace.strings[i]) for i in events.name.tolist()], np.int64)
         every = cls(name, events.start_ns + trace.origin_ns, events.end_ns + trace.origin_ns)
         return every.take(name != NONE)
 
 
-def match(ours: Meetings, theirs: Meetings) -> Ints:
+def match(ours: Collectives, theirs: Collectives) -> Ints:
     """For each of ours, the index of the same collective in theirs, or NONE."""
     found, best = np.full(len(ours), NONE), None
     for lag in _likely_lags(ours, theirs):
@@ -59,7 +59,7 @@ def match(ours: Meetings, theirs: Meetings) -> Ints:
     return found
 
 
-def _likely_lags(ours: Meetings, theirs: Meetings) -> set[int]:
+def _likely_lags(ours: Collectives, theirs: Collectives) -> set[int]:
     """Ranks that traced equally many began together. Else one began late or ended early."""
     extra = len(theirs) - len(ours)
     if not extra or not len(ours) or not len(theirs):

@@ -1,14 +1,17 @@
 """Matrix products run in full precision on a GPU whose tensor cores are several times faster."""
 
 import re
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.evidence import Diagnosis, Evidence
-from nbprof.analysis.names import is_on_amd, named
-from nbprof.analysis.rules.wording import share_of_time
-from nbprof.analysis.trees import lookup
-from nbprof.model.events import NONE, Kind, Mask
+from nbprof.analysis.core.names import is_on_amd, matching, named
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.rules.base import Rule, Wording
+from nbprof.analysis.rules.cost import cost_of_work
+from nbprof.model.columns import Mask, lookup
+from nbprof.model.events import Kind
 
 _LEAST_SHARE = 0.10
 _LEAST_BUSY_SHARE = 0.5
@@ -21,44 +24,57 @@ _PRODUCT = re.compile(r"^aten::(add|badd|b)?mm$")
 _CONVOLUTION = re.compile("conv")
 
 
-def check(evidence: Evidence) -> Diagnosis | None:
-    trace = evidence.trace
-    capability = min(trace.device_capabilities.values(), default=(0, 0))
-    has_tf32 = capability >= _FIRST_WITH_TF32
-    is_unfit = is_on_amd(trace) or capability < _FIRST_WITH_TENSOR_CORES
-    if is_unfit or (has_tf32 and trace.tf32_allowed):
-        return None
-    kernels = _fp32_products(evidence)
-    stake = evidence.work_stake(kernels)
-    if not stake.reaches(_LEAST_SHARE) or evidence.busy_share < _LEAST_BUSY_SHARE:
-        return None
-    fix = (
-        'Call torch.set_float32_matmul_precision("high") for TF32, or use bfloat16 torch.autocast.'
-        if has_tf32
-        else "Use float16 torch.autocast, with a GradScaler for training."
-    )
-    return Diagnosis(
-        "fp32-matmul",
-        stake,
-        f"{int(kernels.sum()):,} matrix products ran in float32 without the tensor cores, for "
-        f"{share_of_time(evidence, stake)}.",
-        f"{fix} That keeps fewer digits, so check your results.",
-        brief="float32 matrix products",
-        hint="try TF32 or autocast" if has_tf32 else "try autocast",
-        is_device_work=True,
-    )
+@dataclass(frozen=True)
+class Fp32Matmul(Rule):
+    name = "fp32-matmul"
+    needs_idle_time = False
+    framework = "PyTorch"
+
+    products: int
+    has_tf32: bool
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        trace = process.trace
+        capabilities = (device.capability for device in trace.devices.values())
+        capability = min(filter(None, capabilities), default=(0, 0))
+        has_tf32 = capability >= _FIRST_WITH_TF32
+        is_unfit = is_on_amd(trace) or capability < _FIRST_WITH_TENSOR_CORES
+        if is_unfit or (has_tf32 and trace.tf32_allowed):
+            return None
+        kernels = _fp32_products(process)
+        cost, busy = cost_of_work(process, kernels), process.breakdown(process.window).busy_share
+        if not cost.reaches(_LEAST_SHARE) or busy < _LEAST_BUSY_SHARE:
+            return None
+        return cls(cost, int(kernels.sum()), has_tf32)
+
+    def describe(self) -> Wording:
+        fix, hint = "Use float16 torch.autocast, with a GradScaler for training", "try autocast"
+        if self.has_tf32:
+            fix = (
+                'Call torch.set_float32_matmul_precision("high") for TF32, or use bfloat16 '
+                "torch.autocast"
+            )
+            hint = "try TF32 or autocast"
+        return Wording(
+            f"{self.products:,} matrix products ran in float32 without the tensor cores, for "
+            f"{self.cost.share_in_words}.",
+            f"{fix}. That keeps fewer digits, so check your results.",
+            brief="float32 matrix products",
+            hint=hint,
+            is_device_work=True,
+        )
 
 
-def _fp32_products(evidence: Evidence) -> Mask:
-    """Known by the kernel's name, or by its operator's input types where those were recorded."""
-    trace, links = evidence.trace, evidence.links
-    operator = lookup(links.operators.rows, links.operator)
+def _fp32_products(process: ProcessAnalysis) -> Mask:
+    """Find the kernels by name, or by their operators' input types where those were recorded."""
+    trace, links = process.trace, process.links
     takes_floats = np.array([text.startswith("float[") for text in (*trace.strings, "")], bool)
-    float_products = named(trace, Kind.OPERATOR, _PRODUCT) & takes_floats[trace.events.shapes]
-    convolutions = named(trace, Kind.OPERATOR, _CONVOLUTION)
-    by_type = (operator != NONE) & float_products[operator] & (trace.events.kind == Kind.KERNEL)
-    by_name = named(trace, Kind.KERNEL, _FP32_KERNEL) & ~(
-        (operator != NONE) & convolutions[operator]
+    is_product = matching(trace, links.operators.name, _PRODUCT)
+    is_convolution = matching(trace, links.operators.name, _CONVOLUTION).view(np.int8)
+    by_type = lookup(is_product & takes_floats[links.operators.shapes], links.operator) == 1
+    by_name = named(trace, Kind.KERNEL, _FP32_KERNEL) & (
+        lookup(is_convolution, links.operator) != 1
     )
-    products: Mask = (by_name | by_type) & ~named(trace, Kind.KERNEL, _TENSOR_CORE_KERNEL)
-    return products
+    products: Mask = by_name | (by_type & trace.events.is_a(Kind.KERNEL))
+    return products & ~named(trace, Kind.KERNEL, _TENSOR_CORE_KERNEL)

@@ -1,41 +1,57 @@
 """A device is nearly full, counting its other tenants."""
 
-from nbprof.analysis.evidence import Diagnosis, Evidence, Stake
-from nbprof.analysis.memory import MemoryRow, memory_rows
-from nbprof.model.state import Device
+from dataclasses import dataclass
+from typing import Self
+
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.rules.base import Rule, Wording
+from nbprof.analysis.rules.cost import Cost, top_line
 from nbprof.units import percent, size
 
 _LEAST_SHARE = 0.90
 
 
-def check(evidence: Evidence) -> Diagnosis | None:
-    rows = memory_rows(evidence.trace, evidence.memory)
-    return next(filter(None, (_check(evidence, r) for r in rows if r.device != "cpu")), None)
+@dataclass(frozen=True)
+class MemoryPressure(Rule):
+    name = "memory-pressure"
+    needs_idle_time = False
+    framework = "PyTorch"
 
+    device: str
+    tensor_bytes: int
+    other_bytes: int
+    total_bytes: int
 
-def _check(evidence: Evidence, row: MemoryRow) -> Diagnosis | None:
-    trace, index = evidence.trace, int(row.device.removeprefix("cuda:"))
-    devices = trace.state_after.devices if trace.state_after else ()
-    device = next((each for each in devices if each.cuda_index == index), Device())
-    total = device.memory_total_bytes or trace.device_memory_bytes.get(index)
-    tensors = row.peak_allocated_bytes or row.allocated_after_bytes or 0
-    # Not PyTorch's cache, which fills any GPU and gives way when it must.
-    others = max(0, (device.memory_used_bytes or 0) - (device.reserved_bytes or 0))
-    if not total or tensors + others < _LEAST_SHARE * total:
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        for row in (row for row in process.memory if row.device != "cpu"):
+            index = int(row.device.removeprefix("cuda:"))
+            state = process.trace.state_of(index)
+            total = state.memory_total_bytes or process.trace.device(index).memory_bytes
+            tensors = row.peak_allocated_bytes or row.allocated_after_bytes or 0
+            # Leave out PyTorch's cache, which fills any GPU and shrinks when it must.
+            others = max(0, (state.memory_used_bytes or 0) - (state.reserved_bytes or 0))
+            if total and tensors + others >= _LEAST_SHARE * total:
+                return cls(_peak(process, index), row.device, tensors, others, total)
         return None
-    stake = Stake()
-    for history in (each for each in evidence.memory if each.device == index):
-        live, peak_ns = history.live_after(history.peak), int(history.time_ns[history.peak])
-        line = evidence.top_line(history.stack[live], history.size_bytes[live])
-        stake = Stake(
-            line=line, example_ns=(int(history.time_ns[live].min(initial=peak_ns)), peak_ns)
+
+    def describe(self) -> Wording:
+        full = percent(self.tensor_bytes + self.other_bytes, self.total_bytes)
+        others = f" and {size(self.other_bytes)} of contexts and other processes"
+        return Wording(
+            f"{self.device} was {full} full: {size(self.tensor_bytes)} of tensors"
+            f"{others if self.other_bytes else ''}, out of {size(self.total_bytes)}.",
+            "Lower the batch size and accumulate gradients, or use autocast or activation "
+            "checkpointing. --memory shows the lines behind the peak, and %gpumemory who holds it "
+            "now.",
         )
-    return Diagnosis(
-        "memory-pressure",
-        stake,
-        f"{row.device} was {percent(tensors + others, total)} full: {size(tensors)} of tensors"
-        + f" and {size(others)} of contexts and other processes" * bool(others)
-        + f", out of {size(total)}.",
-        "Lower the batch size and accumulate gradients, or use autocast or activation "
-        "checkpointing. --memory shows the lines behind the peak, and %gpumemory who holds it now.",
-    )
+
+
+def _peak(process: ProcessAnalysis, device: int) -> Cost:
+    """Find the line that allocated most of the peak, and the time over which that built up."""
+    history = next((each for each in process.memory_histories if each.device == device), None)
+    if history is None:
+        return Cost()
+    live, peak_ns = history.live_after(history.peak), int(history.time_ns[history.peak])
+    line = top_line(process, history.stack[live], history.size_bytes[live])
+    return Cost(line=line, worst_ns=(int(history.time_ns[live].min(initial=peak_ns)), peak_ns))

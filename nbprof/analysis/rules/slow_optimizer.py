@@ -1,11 +1,15 @@
 """The optimizer updates one parameter at a time."""
 
 import re
+from dataclasses import dataclass
+from typing import Self
 
-from nbprof.analysis.evidence import Diagnosis, Evidence
-from nbprof.analysis.names import named
-from nbprof.analysis.rules.wording import INFLATED, share_of_time
-from nbprof.model.events import NONE, Kind
+from nbprof.analysis.core.names import named
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.rules.base import INFLATED, Rule, Wording
+from nbprof.analysis.rules.cost import cost_of_idle
+from nbprof.model.columns import NONE
+from nbprof.model.events import Kind
 
 _LEAST_SHARE = 0.10
 _FEWEST_KERNELS_A_STEP = 20
@@ -13,28 +17,34 @@ _BATCHED_OPERATOR = re.compile(r"^aten::_(foreach|fused)_")
 _BATCHED_KERNEL = re.compile("multi_tensor_apply|^triton_")
 
 
-def check(evidence: Evidence) -> Diagnosis | None:
-    trace, spans = evidence.trace, evidence.host.optimizing
-    if not evidence.knows_idle_time or not len(spans):
-        return None
-    inside = spans.index_at(evidence.host.time_ns) != NONE
-    batched = named(trace, Kind.OPERATOR, _BATCHED_OPERATOR) | named(
-        trace, Kind.KERNEL, _BATCHED_KERNEL
-    )
-    kernels = inside & (trace.events.kind == Kind.KERNEL)
-    per_step = int(kernels.sum()) // len(spans)
-    if per_step < _FEWEST_KERNELS_A_STEP or (inside & batched).any():
-        return None
-    stake = evidence.idle_stake(spans.index_at(evidence.idle.start_ns) != NONE, kernels)
-    if not stake.reaches(_LEAST_SHARE):
-        return None
-    return Diagnosis(
-        "slow-optimizer",
-        stake,
-        f"The optimizer launched {per_step:,} kernels a step, one parameter at a time, and took "
-        f"{share_of_time(evidence, stake)}. {INFLATED}",
-        "Build it with fused=True or foreach=True, which update all parameters in a few kernels.",
-        brief="the optimizer's many small kernels",
-        hint="try fused=True",
-        is_device_work=True,
-    )
+@dataclass(frozen=True)
+class SlowOptimizer(Rule):
+    name = "slow-optimizer"
+
+    kernels_per_step: int
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        trace, spans = process.trace, process.host.optimizing
+        if not len(spans):
+            return None
+        inside = spans.index_at(process.host.time_ns) != NONE
+        batched = named(trace, Kind.OPERATOR, _BATCHED_OPERATOR)
+        batched |= named(trace, Kind.KERNEL, _BATCHED_KERNEL)
+        kernels = inside & trace.events.is_a(Kind.KERNEL)
+        per_step = int(kernels.sum()) // len(spans)
+        if per_step < _FEWEST_KERNELS_A_STEP or (inside & batched).any():
+            return None
+        cost = cost_of_idle(process, spans.index_at(process.idle.start_ns) != NONE, kernels)
+        return cls(cost, per_step) if cost.reaches(_LEAST_SHARE) else None
+
+    def describe(self) -> Wording:
+        return Wording(
+            f"The optimizer launched {self.kernels_per_step:,} kernels a step, one parameter at a "
+            f"time, and took {self.cost.share_in_words}. {INFLATED}",
+            "Build it with fused=True or foreach=True, which update all parameters in a few "
+            "kernels.",
+            brief="the optimizer's many small kernels",
+            hint="try fused=True",
+            is_device_work=True,
+        )

@@ -1,14 +1,17 @@
 """Attention is written out as a product, a softmax and a product."""
 
 import re
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.evidence import Diagnosis, Evidence
-from nbprof.analysis.names import named
-from nbprof.analysis.rules.wording import share_of_time
-from nbprof.analysis.trees import lookup
-from nbprof.model.events import NONE, Kind, Mask
+from nbprof.analysis.core.names import matching
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.rules.base import Rule, Wording
+from nbprof.analysis.rules.cost import cost_of_work
+from nbprof.model.columns import NONE, lookup
+from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 
 _LEAST_SHARE = 0.10
@@ -17,50 +20,49 @@ _SOFTMAX = re.compile(r"^aten::_softmax$")
 _OTHER_LAYER = re.compile(r"^aten::(mm|addmm|convolution)$")
 
 
-def check(evidence: Evidence) -> Diagnosis | None:
-    events, blocks = evidence.trace.events, _attention_blocks(evidence)
-    if not len(blocks):
-        return None
-    forward_ns = lookup(events.start_ns, evidence.links.forward)
-    belongs = (blocks.index_at(evidence.host.time_ns) != NONE) | (
-        blocks.index_at(forward_ns) != NONE
-    )
-    is_work = events.on_device if evidence.on_gpu else events.kind == Kind.OPERATOR
-    stake = evidence.work_stake(belongs & is_work)
-    if not stake.reaches(_LEAST_SHARE):
-        return None
-    return Diagnosis(
-        "unfused-attention",
-        stake,
-        f"Attention ran {len(blocks):,} times as separate products and a softmax, which store the "
-        f"whole score matrix. That took {share_of_time(evidence, stake)}.",
-        "Use torch.nn.functional.scaled_dot_product_attention. In nn.MultiheadAttention pass "
-        'need_weights=False; in Transformers, attn_implementation="sdpa".',
-        brief="unfused attention",
-        hint="try scaled_dot_product_attention",
-        is_device_work=True,
-    )
+@dataclass(frozen=True)
+class UnfusedAttention(Rule):
+    name = "unfused-attention"
+    needs_idle_time = False
+
+    count: int
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        events, links, blocks = process.events, process.links, _attention_blocks(process)
+        if not len(blocks):
+            return None
+        forward_ns = lookup(links.operators.start_ns, links.forward)
+        is_forward, is_backward = (
+            blocks.index_at(t) != NONE for t in (process.host.time_ns, forward_ns)
+        )
+        is_work = events.on_device if process.on_gpu else events.is_a(Kind.OPERATOR)
+        cost = cost_of_work(process, (is_forward | is_backward) & is_work)
+        return cls(cost, len(blocks)) if cost.reaches(_LEAST_SHARE) else None
+
+    def describe(self) -> Wording:
+        return Wording(
+            f"Attention ran {self.count:,} times as separate products and a softmax, which store "
+            f"the whole score matrix. That took {self.cost.share_in_words}.",
+            "Use torch.nn.functional.scaled_dot_product_attention. In nn.MultiheadAttention pass "
+            'need_weights=False; in Transformers, attn_implementation="sdpa".',
+            brief="unfused attention",
+            hint="try scaled_dot_product_attention",
+            is_device_work=True,
+        )
 
 
-def _attention_blocks(evidence: Evidence) -> Intervals:
-    """The host time of each such sequence, with no other layer in between."""
-    trace, rows = evidence.trace, evidence.links.operators.rows
+def _attention_blocks(process: ProcessAnalysis) -> Intervals:
+    """Find the host time of each such sequence that has no other layer in between."""
+    operators = process.links.operators
     product, softmax, other = (
-        named(trace, Kind.OPERATOR, pattern)[rows]
+        matching(process.trace, operators.name, pattern) & (operators.rows != NONE)
         for pattern in (_BATCHED_PRODUCT, _SOFTMAX, _OTHER_LAYER)
     )
-    is_top = ~_inside(evidence, product)
-    nodes = np.flatnonzero((product | softmax | other) & is_top)  # By thread, then time.
+    # On the CPU, a batched product can call the plain one for each matrix.
+    is_inside_product = (operators.inherit(np.where(product, 1, NONE)) == 1) & ~product
+    nodes = np.flatnonzero((product | softmax | other) & ~is_inside_product)
     first, middle, last = nodes[:-2], nodes[1:-1], nodes[2:]
     matches = product[first] & softmax[middle] & product[last]
-    matches &= trace.events.lane[rows[first]] == trace.events.lane[rows[last]]
-    return Intervals.union(
-        trace.events.start_ns[rows[first[matches]]], trace.events.end_ns[rows[last[matches]]]
-    )
-
-
-def _inside(evidence: Evidence, outer: Mask) -> Mask:
-    """On the CPU, a batched product can call the plain one for each matrix."""
-    operators = evidence.links.operators
-    inside: Mask = (operators.inherit(np.where(outer, 1, NONE)) == 1) & ~outer
-    return inside
+    matches &= operators.lane[first] == operators.lane[last]
+    return Intervals.union(operators.start_ns[first[matches]], operators.end_ns[last[matches]])

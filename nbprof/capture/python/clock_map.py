@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nbprof.capture.python.clock_marks import MARK_PREFIX, SPANS_PER_MARK, ClockMarks
-from nbprof.model.events import Ints
+from nbprof.model.columns import Ints
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
 
@@ -67,13 +67,10 @@ def on_our_clock(trace: Trace, marks: ClockMarks | None, unix_offset_ns: int) ->
             warning = _STEPPED
 
     is_mark = np.array([text.startswith(MARK_PREFIX) for text in trace.strings], bool)
-    events = trace.events.take(~is_mark[trace.events.name])
-    start_ns = moved(events.start_ns)
-    allocations = trace.allocations
+    trace = replace(trace, events=trace.events.take(~is_mark[trace.events.name])).retimed(moved)
     return replace(
         trace,
-        events=replace(events, start_ns=start_ns, end_ns=moved(events.end_ns).clip(start_ns)),
-        allocations=allocations and replace(allocations, time_ns=moved(allocations.time_ns)),
+        events=replace(trace.events, end_ns=trace.events.end_ns.clip(trace.events.start_ns)),
         strings=tuple("" if text.startswith(MARK_PREFIX) else text for text in trace.strings),
         notes=(*trace.notes, Note(warning, warning=True)) if warning else trace.notes,
         gpu_gap_explained=warning is _SET_BACK,

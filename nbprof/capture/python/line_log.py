@@ -9,8 +9,8 @@ import numpy as np
 
 from nbprof.capture.python import user_code
 from nbprof.capture.python.line_recorder import NO_LINE, LineRecorder
-from nbprof.model.events import NONE
-from nbprof.model.lines import LineLog, Runs, SourceLine, Stacks
+from nbprof.model.columns import NONE
+from nbprof.model.lines import LineLog, LineSpans, SourceLine, Stacks
 
 
 def build_line_log(
@@ -42,7 +42,7 @@ def build_line_log(
             )
         )
         runs += [
-            Runs(
+            LineSpans(
                 lane=np.full(len(stack), lane, np.int32),
                 stack=stack + first_stack,
                 start_ns=starts.clip(start_ns, end_ns) - start_ns,
@@ -54,7 +54,7 @@ def build_line_log(
         first_stack += len(recorder.stacks)
         recorder.clear()
 
-    all_runs = Runs.concatenate(runs)
+    all_runs = LineSpans.concatenate(runs)
     files = [describe(filename) for filename in {filename for filename, _ in places}]
     return LineLog(
         lines=tuple(lines),

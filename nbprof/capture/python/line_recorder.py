@@ -7,7 +7,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from nbprof.model.events import Ints, Mask
+    from nbprof.model.columns import Ints, Mask
 
 _Place: TypeAlias = tuple[str, int]
 

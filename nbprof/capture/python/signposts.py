@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import re
 from collections.abc import Mapping
 from itertools import islice
 from typing import Any
@@ -18,16 +17,10 @@ _MOST_SIGNPOSTS = 20_000
 _MOST_ITEMS = 100
 _DEEPEST = 3
 _LONGEST_TEXT = 1000
-_FOLDERS = re.compile(r"(?<![\w/.])(?:[A-Za-z]:)?[/\\](?:[^\s/\\:'\"]+[/\\])+")
 
 
 def log_signpost(category: str, name: str, parameters: object) -> None:
     logger.info("%s %s: %r", category, name, parameters)
-
-
-def without_folders(text: str) -> str:
-    """The framework's messages quote absolute paths, which must stay out of saved output."""
-    return _FOLDERS.sub("", text[:_LONGEST_TEXT])
 
 
 class SignpostLog:

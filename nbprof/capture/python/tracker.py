@@ -17,13 +17,13 @@ from nbprof.capture.python.line_recorder import LineRecorder
 from nbprof.capture.python.monitoring import MonitoringHook, monitoring
 from nbprof.capture.python.signposts import SignpostLog
 from nbprof.capture.python.spans import CollectionTimer, SpanRecorder
-from nbprof.capture.python.steps import StepCounter
 from nbprof.capture.python.tracing import ProfileHook, TraceHook
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY
 from nbprof.model.markers import MOST_COMPILES, Compile
 from nbprof.model.notes import Note
 from nbprof.model.origin import Origin
+from nbprof.model.steps import StepCounter
 from nbprof.options import Options
 
 _FOLD_AT_LENGTH = 1 << 20
@@ -46,6 +46,8 @@ class Tracker:
         self.modules = SpanRecorder()
         self.annotations = SpanRecorder()
         self.steps = StepCounter()
+        self.step_marks_ns: list[int] = []
+        """When `nbprof.step()` was called while tracing."""
         self.signposts = SignpostLog()
         self.compiles: list[Compile] = []
         self.notes: list[Note] = []

@@ -10,9 +10,10 @@ import sys
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from nbprof.options import FRAMEWORKS
+from nbprof.paths import short_path
+from nbprof.shell import current_shell
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _GENERATED = re.compile(r"/torchinductor_[^/]*/|/([a-z2-7]{2})/c\1[a-z2-7]{49}\.py$")
@@ -40,12 +41,6 @@ class UserFile:
         return self.text[editor_line - 1] if 0 < editor_line <= len(self.text) else ""
 
 
-def current_shell() -> Any:
-    """The running IPython shell or None, without importing IPython."""
-    get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
-    return get_ipython() if get_ipython else None
-
-
 def is_user_file(filename: str) -> bool:
     if filename == "<stdin>" or _is_cell(filename):
         return True
@@ -65,7 +60,7 @@ def describe(filename: str) -> UserFile:
         linecache.checkcache(filename)
     ran = tuple(line.rstrip("\r\n") for line in linecache.getlines(filename))
     if not is_cell:
-        return UserFile(_short_path(filename), ran)
+        return UserFile(short_path(filename, map(os.path.abspath, ("", *sys.path))), ran)
     number = _cell_numbers().get(filename)
     if number is None:
         number = _number_in_history(ran)
@@ -114,14 +109,3 @@ def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> tuple[int, ...]:
         for _, start, stop, typed_start, typed_stop in matcher.get_opcodes()
         for offset in range(stop - start)
     )
-
-
-def _short_path(filename: str) -> str:
-    """A name that does not give away the user's home folder."""
-    path = Path(filename)
-    if not path.is_absolute():
-        return path.as_posix()
-    for root in (Path(folder).absolute() for folder in ("", *sys.path)):
-        if path.is_relative_to(root) and root not in Path.home().parents:
-            return path.relative_to(root).as_posix()
-    return path.name if path.parent == Path.home() else f"{path.parent.name}/{path.name}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from plotly.graph_objects import Figure
 
-from nbprof.analysis.job.summary import AnySummary
+from nbprof.analysis.recording import Analysis
 from nbprof.views.plots.bars import kernels_figure, steps_figure
 from nbprof.views.plots.memory import memory_figure
 from nbprof.views.plots.over_time import devices_figure, timeline_figure
@@ -13,25 +13,25 @@ from nbprof.views.plots.over_time import devices_figure, timeline_figure
 class Plots:
     """Each method returns a new `plotly.graph_objects.Figure` that is yours to restyle."""
 
-    def __init__(self, summary: AnySummary) -> None:
-        self._summary = summary
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis = analysis
 
     def timeline(self) -> Figure:
         """How busy each thread and stream was, over time."""
-        return timeline_figure(self._summary)
+        return timeline_figure(self._analysis)
 
     def kernels(self, top: int = 15) -> Figure:
         """The total time of the longest kernels, and of all the others together."""
-        return kernels_figure(self._summary, top)
+        return kernels_figure(self._analysis, top)
 
     def steps(self) -> Figure:
         """Each step's elapsed time and the GPU work that it launched, with warm-up set apart."""
-        return steps_figure(self._summary)
+        return steps_figure(self._analysis)
 
     def devices(self) -> Figure:
         """Each GPU's busy share over time, with utilisation, power and memory if sampled."""
-        return devices_figure(self._summary)
+        return devices_figure(self._analysis)
 
     def memory(self) -> Figure:
         """Allocated memory over time, stacked by the line or operator that allocated it."""
-        return memory_figure(self._summary)
+        return memory_figure(self._analysis)

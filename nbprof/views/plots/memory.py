@@ -8,13 +8,12 @@ import numpy as np
 from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
-from nbprof.analysis.job.summary import AnySummary
-from nbprof.analysis.memory import MemoryHistory, of_interest
-from nbprof.analysis.summary import Summary
-from nbprof.analysis.trees import lookup, sum_by
-from nbprof.model.events import Ints
-from nbprof.units import size
-from nbprof.views.kernel_names import LONGEST, elided
+from nbprof.analysis.memory import MemoryHistory, gpus_or_host
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.recording import Analysis
+from nbprof.model.columns import Ints, lookup, sum_by
+from nbprof.units import elided, size
+from nbprof.views.kernel_names import LONGEST
 from nbprof.views.palette import SERIES_COLOURS
 from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, rank_prefix, styled
 
@@ -23,10 +22,10 @@ _MIB = 2**20
 _GREYS = {"from before the trace": "#c4c4c4", "the rest": "#8a8a8a"}
 
 
-def memory_figure(whole: AnySummary) -> Figure:
-    summary = max(whole.parts, key=lambda part: part.peak_bytes)
-    title = f"{rank_prefix(summary, whole)}allocated memory".capitalize()
-    histories = of_interest(summary.memory_histories)
+def memory_figure(analysis: Analysis) -> Figure:
+    process = analysis.fullest
+    title = f"{rank_prefix(process, analysis)}allocated memory".capitalize()
+    histories = gpus_or_host(process.memory_histories)
     if not histories:
         return empty_figure(title, "No allocations were recorded. Profile with --memory.")
     figure = make_subplots(len(histories), shared_xaxes=True)
@@ -34,7 +33,7 @@ def memory_figure(whole: AnySummary) -> Figure:
     for panel, history in enumerate(histories, 1):
         shown = _highest_events(history)
         time_ms = history.time_ns[shown] / NS_PER_MS
-        for name, live_bytes in _layers(summary, history):
+        for name, live_bytes in _layers(process, history):
             if is_new := name not in colours:
                 colours[name] = _GREYS.get(name, SERIES_COLOURS[len(colours) % len(SERIES_COLOURS)])
             figure.add_scatter(
@@ -63,9 +62,9 @@ def _highest_events(history: MemoryHistory) -> Ints:
     return np.array([events[history.allocated_bytes[events].argmax()] for events in stretches])
 
 
-def _layers(summary: Summary, history: MemoryHistory) -> Iterator[tuple[str, Ints]]:
+def _layers(process: ProcessAnalysis, history: MemoryHistory) -> Iterator[tuple[str, Ints]]:
     """From the bottom up. They add up to the allocator's total."""
-    owner, names = _owners(summary, history)
+    owner, names = _owners(process, history)
     at_peak = sum_by(owner, history.size_bytes * history.live_after(history.peak), len(names))
     largest = np.argsort(-at_peak, kind="stable")[: min(5, np.count_nonzero(at_peak))]
     traced = history.live_bytes(history.size_bytes > 0)
@@ -78,9 +77,9 @@ def _layers(summary: Summary, history: MemoryHistory) -> Iterator[tuple[str, Int
         yield "the rest", rest
 
 
-def _owners(summary: Summary, history: MemoryHistory) -> tuple[Ints, Sequence[str]]:
-    log = summary.trace.line_log
+def _owners(process: ProcessAnalysis, history: MemoryHistory) -> tuple[Ints, Sequence[str]]:
+    log = process.trace.line_log
     if log is None:
-        return history.operator, summary.trace.strings
+        return history.operator, process.trace.strings
     names = [f"{line.file}:{line.line} {line.source.strip()}" for line in log.lines]
     return lookup(log.stacks.line, history.stack), names

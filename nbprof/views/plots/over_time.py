@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 from plotly.graph_objects import Figure, Scatter
 from plotly.subplots import make_subplots
 
-from nbprof.analysis.devices import covered, device_column
-from nbprof.analysis.job.summary import AnySummary
-from nbprof.model.events import Kind
+from nbprof.analysis.recording import Analysis
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 from nbprof.views.palette import SERIES_COLOURS, colour
@@ -26,7 +24,7 @@ from nbprof.views.plots.style import (
     why_no_gpu_work,
 )
 from nbprof.views.timeline.counter_lanes import counter_lanes
-from nbprof.views.timeline.shapes import Readings
+from nbprof.views.timeline.parts import Readings
 
 _BINS = 500
 _MOST_LANES = 24
@@ -59,21 +57,21 @@ class _BusyLane(NamedTuple):
     event_count: int
 
 
-def timeline_figure(summary: AnySummary) -> Figure:
+def timeline_figure(analysis: Analysis) -> Figure:
     title = "Busy share over time"
     lanes = [
         lane
-        for part in summary.parts
-        for lane in _busy_lanes(part.trace, rank_prefix(part, summary))
+        for process in analysis.processes
+        for lane in _busy_lanes(process.trace, rank_prefix(process, analysis))
     ]
-    if not summary.traced.total_ns or not lanes:
+    if not analysis.traced.total_ns or not lanes:
         return empty_figure(title, "No operator or kernel was traced.")
     fullest = sorted(range(len(lanes)), key=lambda index: -lanes[index].event_count)[:_MOST_LANES]
     shown = [lanes[index] for index in sorted(fullest)]
     if len(shown) < len(lanes):
         title += f", in the fullest {len(shown)} of {len(lanes)} lanes"
 
-    bins, figure = _Bins(summary.traced), Figure()
+    bins, figure = _Bins(analysis.traced), Figure()
     for position, lane in enumerate(shown):
         figure.add_heatmap(
             name=as_text(lane.name),
@@ -90,37 +88,35 @@ def timeline_figure(summary: AnySummary) -> Figure:
     ticks = {"tickvals": list(range(len(shown))), "ticktext": [each.name for each in figure.data]}
     figure.update_xaxes(title="ms", showgrid=False, zeroline=False)
     figure.update_yaxes(autorange="reversed", showgrid=False, zeroline=False, **ticks)
-    return styled(figure, qualified(title, summary), 120 + 30 * len(shown))
+    return styled(figure, qualified(title, analysis), 120 + 30 * len(shown))
 
 
 def _busy_lanes(trace: Trace, prefix: str) -> list[_BusyLane]:
     """Threads and then streams, each with the fullest first."""
     events, lanes = trace.events, []
-    is_work = events.on_device | (events.kind == Kind.OPERATOR) | (events.kind == Kind.RUNTIME)
+    is_work = events.on_device | events.is_call
     counts = np.bincount(events.lane[is_work])
     for index in np.flatnonzero(counts).tolist():
-        lane, busy = trace.lanes[index], covered(events, is_work & (events.lane == index))
+        lane, busy = trace.lanes[index], Intervals.of(events, is_work & (events.lane == index))
         owner = "Host thread" if lane.device is None else f"GPU {lane.device} stream"
         lanes.append(_BusyLane(f"{prefix}{owner} {lane.id}", lane.device, busy, counts[index]))
     return sorted(lanes, key=lambda x: (x.device is not None, x.device or 0, -x.event_count))
 
 
-def devices_figure(summary: AnySummary) -> Figure:
+def devices_figure(analysis: Analysis) -> Figure:
     title = "GPUs over time"
     panels: dict[str, dict[str, NDArray[np.float32]]] = defaultdict(dict)
-    for part in summary.parts if summary.traced.total_ns else ():
-        bins, prefix = _Bins(summary.traced), rank_prefix(part, summary)
-        device = device_column(part.trace)
-        for row in part.devices:
-            busy = covered(part.trace.events, device == row.index)
-            panels["Busy, %"][f"{prefix}GPU {row.index}"] = bins.percent_busy(busy)
-        for lane in counter_lanes(part):
+    for process in analysis.processes if analysis.traced.total_ns else ():
+        bins, prefix = _Bins(analysis.traced), rank_prefix(process, analysis)
+        for index, activity in process.devices.items():
+            panels["Busy, %"][f"{prefix}GPU {index}"] = bins.percent_busy(activity.busy)
+        for lane in counter_lanes(process):
             unit, scale = _UNITS[lane.unit]
             panels[f"{lane.title}, {unit}"][prefix + lane.caption] = bins.highest(
                 lane.readings, scale
             )
     if not panels:
-        return empty_figure(title, why_no_gpu_work(summary))
+        return empty_figure(title, why_no_gpu_work(analysis))
 
     figure, names = make_subplots(len(panels), shared_xaxes=True), []
     for position, (axis_title, series) in enumerate(panels.items(), 1):
@@ -135,4 +131,4 @@ def devices_figure(summary: AnySummary) -> Figure:
             figure.add_trace(Scatter(y=values, line=line, **legend, **bins.axis), position, 1)
         figure.update_yaxes(title=axis_title, rangemode="tozero", row=position)
     figure.update_xaxes(title="ms", row=len(panels))
-    return styled(figure, qualified(title, summary), 120 + 140 * len(panels))
+    return styled(figure, qualified(title, analysis), 120 + 140 * len(panels))

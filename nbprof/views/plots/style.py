@@ -6,8 +6,8 @@ import html
 
 from plotly.graph_objects import Figure
 
-from nbprof.analysis.job.summary import AnySummary
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.recording import Analysis
 
 NS_PER_MS = 1e6
 
@@ -17,8 +17,8 @@ def as_text(name: str) -> str:
     return html.escape(name, quote=False)
 
 
-def rank_prefix(part: Summary, whole: AnySummary) -> str:
-    return "" if part is whole else f"Rank {part.trace.rank} "
+def rank_prefix(process: ProcessAnalysis, analysis: Analysis) -> str:
+    return f"Rank {process.trace.rank} " if analysis.is_job else ""
 
 
 def styled(figure: Figure, title: str, height: int) -> Figure:
@@ -33,13 +33,13 @@ def empty_figure(title: str, reason: str) -> Figure:
     return styled(figure, title, 180)
 
 
-def why_no_gpu_work(summary: AnySummary) -> str:
-    if not summary.traced.total_ns:
+def why_no_gpu_work(analysis: Analysis) -> str:
+    if not analysis.traced.total_ns:
         return "Nothing was traced."
-    is_missing = summary.coverage.status == "missing"
+    is_missing = analysis.coverage.status == "missing"
     return "GPU activity was not captured." if is_missing else "No kernel ran."
 
 
-def qualified(title: str, summary: AnySummary) -> str:
-    is_whole = summary.coverage.status in ("complete", "none")
+def qualified(title: str, analysis: Analysis) -> str:
+    is_whole = analysis.coverage.status in ("complete", "none")
     return title if is_whole else f"{title} (GPU records are missing: lower bounds)"

@@ -1,1 +1,1 @@
-"""The data behind the interactive timeline: built from a summary, coarsened, and encoded."""
+"""The data behind the interactive timeline: built from an analysis, coarsened, and encoded."""

@@ -2,43 +2,42 @@
 
 from __future__ import annotations
 
-from nbprof.analysis.job.summary import AnySummary
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.recording import Analysis
 from nbprof.views.timeline.counter_lanes import allocator_lanes, counter_lanes
 from nbprof.views.timeline.diagnosis_lanes import idle_lanes, signpost_lanes, step_lanes
 from nbprof.views.timeline.event_lanes import EventLanes
 from nbprof.views.timeline.job import joined
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.origins import Origins
-from nbprof.views.timeline.shapes import Lane, Timeline
+from nbprof.views.timeline.parts import Lane, Timeline
 from nbprof.views.timeline.source_lanes import source_lanes
 
 # The main thread and autograd's. Any others go below the GPU, which must stay in sight.
 _THREADS_ON_TOP = 2
 
 
-def build_timeline(summary: AnySummary) -> Timeline:
-    if isinstance(summary, Summary):
-        return _of_process(summary)
-    return joined(summary, map(_of_process, summary.parts))
+def build_timeline(analysis: Analysis) -> Timeline:
+    timelines = map(_of_process, analysis.processes)
+    return joined(analysis, timelines) if analysis.is_job else next(timelines)
 
 
-def _of_process(summary: Summary) -> Timeline:
-    trace = summary.trace
-    labels = Labels(trace)
-    origins = Origins(summary, labels)
-    events = EventLanes(summary, labels.of_event, origins.of_event)
+def _of_process(process: ProcessAnalysis) -> Timeline:
+    trace = process.trace
+    labels = Labels(trace, process.links)
+    origins = Origins(process, labels)
+    events = EventLanes(process, labels.of_event, origins.of_event)
     source, threads = source_lanes(trace, labels.of_line), events.threads()
     lanes: tuple[Lane, ...] = (
-        *step_lanes(summary, labels),
-        *signpost_lanes(summary, labels),
+        *step_lanes(process, labels),
+        *signpost_lanes(process, labels),
         *events.annotations(),
         *source[:1],
         *sorted(threads[:_THREADS_ON_TOP], key=lambda lane: int(lane.rows[0].start_ns[0])),
         *events.streams(),
-        *idle_lanes(summary, labels, origins),
-        *allocator_lanes(summary),
-        *counter_lanes(summary),
+        *idle_lanes(process, labels, origins),
+        *allocator_lanes(process),
+        *counter_lanes(process),
         *source[1:],
         *threads[_THREADS_ON_TOP:],
         *events.python_calls(),

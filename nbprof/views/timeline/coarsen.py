@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbprof.model.events import NONE, Ints
-from nbprof.views.timeline.shapes import CounterLane, Lane, Readings, Slices, Timeline
+from nbprof.model.columns import NONE, Ints
+from nbprof.views.timeline.parts import CounterLane, Lane, Readings, Slices, Timeline
 
 
 def coarsened(timeline: Timeline, most_slices: int) -> Timeline:

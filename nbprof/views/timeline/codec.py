@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from nbprof.analysis.trees import lookup
-from nbprof.model.events import NONE, Ints
+from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.views.timeline.coarsen import coarsened
-from nbprof.views.timeline.shapes import CounterLane, Lane, Readings, SliceLane, Slices, Timeline
+from nbprof.views.timeline.parts import CounterLane, Lane, Readings, SliceLane, Slices, Timeline
 
 _BYTES_PER_SLICE = 6  # A first guess, at the low end of real traces.
 _FEWEST_SLICES = 100

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nbprof.analysis.memory import of_interest
-from nbprof.analysis.summary import Summary
-from nbprof.model.events import Ints
-from nbprof.model.samples import Floats, Samples
+from nbprof.analysis.memory import gpus_or_host
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.model.columns import Floats, Ints
+from nbprof.model.samples import Samples
 from nbprof.model.state import Device
 from nbprof.units import size
 from nbprof.views.timeline import palette
-from nbprof.views.timeline.shapes import CounterLane, Mark, Readings
+from nbprof.views.timeline.parts import CounterLane, Mark, Readings
 
 _LONGEST_WAIT_PERIODS = 3
 
 
-def allocator_lanes(summary: Summary) -> Iterator[CounterLane]:
-    traced_until_ns = int(summary.trace.traced.end_ns.max(initial=0))
-    for history in of_interest(summary.memory_histories):
+def allocator_lanes(process: ProcessAnalysis) -> Iterator[CounterLane]:
+    traced_until_ns = int(process.trace.traced.end_ns.max(initial=0))
+    for history in gpus_or_host(process.memory_histories):
         time_ns, total = history.time_ns, history.allocated_bytes
         end_ns = np.append(time_ns[1:], max(traced_until_ns, time_ns[-1]))
         peak_bytes = int(total[history.peak])
@@ -29,19 +29,17 @@ def allocator_lanes(summary: Summary) -> Iterator[CounterLane]:
         yield CounterLane("Allocated", readings, "bytes", palette.MEMORY, top, history.label, peak)
 
 
-def counter_lanes(summary: Summary) -> list[CounterLane]:
+def counter_lanes(process: ProcessAnalysis) -> list[CounterLane]:
     """For the devices that this process used, if they were sampled for long enough to mean much."""
-    samples, state = summary.trace.samples, summary.trace.state_after
+    samples = process.trace.samples
     if samples is None:
         return []
-    known = {device.cuda_index: device for device in (state.devices if state else ())}
-    worked = {device.index for device in summary.devices}
     lanes: list[CounterLane] = []
-    for usage in summary.device_usage:
-        device = known.get(usage.device, Device())
-        if not usage.withheld and (usage.device in worked or device.primary_context):
+    for usage in process.device_usage:
+        device = process.trace.state_of(usage.device)
+        if not usage.withheld and (usage.device in process.devices or device.primary_context):
             own = samples.take(samples.device == usage.device)
-            lanes += _lanes_of(own, device, f"GPU {usage.device}", summary.trace.wall_ns)
+            lanes += _lanes_of(own, device, f"GPU {usage.device}", process.trace.wall_ns)
     return lanes
 
 

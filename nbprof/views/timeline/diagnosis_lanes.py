@@ -6,51 +6,52 @@ import json
 
 import numpy as np
 
-from nbprof.analysis.idle import Cause
-from nbprof.analysis.summary import Summary
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.time.causes import Cause
 from nbprof.model.markers import Signpost
-from nbprof.views.kernel_names import elided
-from nbprof.views.palette import CAUSE_COLOURS, CAUSE_LABELS
-from nbprof.views.paths import without_folders
+from nbprof.paths import without_home
+from nbprof.units import elided
+from nbprof.views.palette import CAUSE_COLOURS
 from nbprof.views.targets import key_of
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.origins import Origins
+from nbprof.views.timeline.parts import Category, Label, SliceLane, Slices
 from nbprof.views.timeline.rows import stacked
-from nbprof.views.timeline.shapes import Category, Label, SliceLane, Slices
 
 _LONGEST_SIGNPOST = 500
 
 
-def step_lanes(summary: Summary, labels: Labels) -> list[SliceLane]:
-    steps, traced = summary.steps, summary.trace.traced
+def step_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
+    steps, traced = process.steps, process.trace.traced
     if not steps:
         return []
     start_ns, wall_ns = np.array([(step.start_ns, step.wall_ns) for step in steps]).T
     # A step's wall time leaves out the pauses between cells.
     end_ns = traced.time_covering(traced.covered_before(start_ns) + wall_ns).clip(start_ns)
     label = labels.add(
-        Label(palette.STEP, f"Step {step.index}{' (warm-up)' * step.warmup}") for step in steps
+        Label(palette.STEP, f"Step {step.index}{' (warm-up)' if step.warmup else ''}")
+        for step in steps
     )
     return [SliceLane("Steps", stacked(Slices.of(start_ns, end_ns, label)))]
 
 
-def idle_lanes(summary: Summary, labels: Labels, origins: Origins) -> list[SliceLane]:
-    idle = summary.idle
-    if not summary.devices or not len(idle):
+def idle_lanes(process: ProcessAnalysis, labels: Labels, origins: Origins) -> list[SliceLane]:
+    idle = process.idle
+    if not process.devices or not len(idle):
         return []
     opens = np.ones(len(idle), bool)
     opens[1:] = idle.start_ns[1:] > idle.end_ns[:-1]
     opens[1:] |= (np.diff(idle.cause) != 0) | (np.diff(idle.stack) != 0)
-    label = labels.add(_cause_label(cause.name.lower()) for cause in Cause)[idle.cause[opens]]
+    label = labels.add(map(_cause_label, Cause))[idle.cause[opens]]
     origin = origins.of_stacks(idle.stack[opens])
     row = Slices.of(idle.start_ns[opens], idle.end_ns[np.roll(opens, -1)], label, origin=origin)
-    title = "All GPUs idle" if len(summary.devices) > 1 else "GPU idle"
+    title = "All GPUs idle" if len(process.devices) > 1 else "GPU idle"
     return [SliceLane(title, (row,), "by cause", group=title)]
 
 
-def signpost_lanes(summary: Summary, labels: Labels) -> list[SliceLane]:
-    signposts = sorted(summary.trace.signposts, key=lambda signpost: signpost.time_ns)
+def signpost_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
+    signposts = sorted(process.trace.signposts, key=lambda signpost: signpost.time_ns)
     if not signposts:
         return []
     time_ns = [signpost.time_ns for signpost in signposts]
@@ -58,15 +59,15 @@ def signpost_lanes(summary: Summary, labels: Labels) -> list[SliceLane]:
     return [SliceLane("Signposts", (row,), markers=True)]
 
 
-def _cause_label(cause: str) -> Label:
-    category = Category("Idle", CAUSE_COLOURS[cause], in_legend=False)  # The time bar has one.
-    return Label(category, CAUSE_LABELS[cause], key=key_of("idle", cause))
+def _cause_label(cause: Cause) -> Label:
+    category = Category("Idle", CAUSE_COLOURS[cause.key], in_legend=False)  # The time bar has one.
+    return Label(category, cause.label, key=key_of("idle", cause.key))
 
 
 def _signpost_label(signpost: Signpost) -> Label:
     parameters = json.dumps(signpost.parameters, ensure_ascii=False) if signpost.parameters else ""
     name, detail = (
-        elided(without_folders(text), _LONGEST_SIGNPOST)
+        elided(without_home(text), _LONGEST_SIGNPOST)
         for text in (f"{signpost.category}: {signpost.name}", parameters)
     )
     return Label(palette.SIGNPOST, name, detail)

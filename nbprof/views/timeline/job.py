@@ -7,29 +7,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbprof.analysis.job.summary import JobSummary
-from nbprof.analysis.trees import lookup
-from nbprof.model.events import NONE
+from nbprof.analysis.recording import Analysis
+from nbprof.model.columns import NONE, lookup
 from nbprof.views.timeline.coarsen import coarsened
-from nbprof.views.timeline.shapes import CounterLane, Label, Lane, SliceLane, Slices, Timeline
+from nbprof.views.timeline.parts import CounterLane, Label, Lane, SliceLane, Slices, Timeline
 
 _MOST_SLICES = 2_000_000
 _RANKS_WITH_EVERY_LANE = 8
 
 
-def joined(job: JobSummary, timelines: Iterator[Timeline]) -> Timeline:
+def joined(job: Analysis, timelines: Iterator[Timeline]) -> Timeline:
     """Each rank is thinned to its share before the next is built, which bounds the memory."""
-    joiner, resolution_ns = _Joiner(), 0
+    joiner, resolution_ns, straggler = _Joiner(), 0, job.straggler
     for index, (row, timeline) in enumerate(zip(job.ranks, timelines, strict=True)):
-        if index >= _RANKS_WITH_EVERY_LANE and index != job.straggler:
+        if index >= _RANKS_WITH_EVERY_LANE and index != straggler:
             timeline = replace(timeline, lanes=_main_lane(timeline))
         timeline = coarsened(timeline, _MOST_SLICES // len(job.ranks))
         resolution_ns = max(resolution_ns, timeline.resolution_ns)
-        joiner.add(timeline, f"Rank {row.rank}", is_on_gpu=bool(job.parts[index].devices))
-    wall_ns, lanes = job.job.ranks[0].wall_ns, tuple(joiner.lanes)
-    return Timeline(
-        wall_ns, job.traced, lanes, list(joiner.labels), list(joiner.origins), resolution_ns
-    )
+        joiner.add(timeline, f"Rank {row.rank}", is_on_gpu=bool(job.processes[index].devices))
+    labels, origins = list(joiner.labels), list(joiner.origins)
+    return Timeline(job.wall_ns, job.traced, tuple(joiner.lanes), labels, origins, resolution_ns)
 
 
 def _main_lane(timeline: Timeline) -> tuple[Lane, ...]:

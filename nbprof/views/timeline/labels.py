@@ -6,43 +6,50 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nbprof.model.events import Ints, Kind
+from nbprof.analysis.core.links import Links
+from nbprof.model.columns import Ints
+from nbprof.model.events import Kind
 from nbprof.model.lines import SourceLine
 from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
 from nbprof.model.trace import Trace
-from nbprof.views.kernel_names import elided, short_kernel_name
-from nbprof.views.paths import without_folders
+from nbprof.paths import without_home
+from nbprof.units import elided
+from nbprof.views.kernel_names import short_kernel_name
 from nbprof.views.targets import key_of, line_key
 from nbprof.views.timeline import palette
-from nbprof.views.timeline.shapes import Label
+from nbprof.views.timeline.parts import Label
 
 _LONGEST_NAME = 160
 _LONGEST_DETAIL = 6000
 
 
 class Labels:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, links: Links) -> None:
         self.all: list[Label] = []
         events, kinds = trace.events, len(Kind)
-        pair = events.name.astype(np.int64) * kinds + events.kind
-        pairs = np.flatnonzero(np.bincount(pair))
-        label_of_pair = np.zeros(len(trace.strings) * kinds, np.int32)
-        label_of_pair[pairs] = self.add(
-            _event_label(Kind(each % kinds), trace.strings[each // kinds])
-            for each in pairs.tolist()
+        pairs: list[tuple[Ints, Ints | int]] = [
+            (events.name, events.kind),
+            (links.operators.name, Kind.OPERATOR),
+            (links.modules.name, Kind.MODULE),
+        ]
+        codes = [name.astype(np.int64) * kinds + kind for name, kind in pairs]
+        used = np.flatnonzero(np.bincount(np.concatenate(codes)))
+        label = np.zeros(len(trace.strings) * kinds, np.int32)
+        label[used] = self.add(
+            _event_label(Kind(code % kinds), trace.strings[code // kinds]) for code in used.tolist()
         )
-        self.of_event = label_of_pair[pair]
+        self.of_event, self.of_operator, self.of_module = (label[each] for each in codes)
         self.of_line = self.add(map(_line_label, trace.line_log.lines if trace.line_log else ()))
 
     def add(self, labels: Iterable[Label]) -> Ints:
-        """Returns their indices."""
+        """Add the labels, and return their indices."""
         first = len(self.all)
         self.all.extend(labels)
         return np.arange(first, len(self.all), dtype=np.int32)
 
 
 def _event_label(kind: Kind, recorded: str) -> Label:
-    category, full = palette.OF_KIND[kind], without_folders(recorded)
+    category, full = palette.OF_KIND[kind], without_home(recorded)
     name, key = full, ""
     if kind == Kind.KERNEL:
         name, key = short_kernel_name(full), key_of("kernel", recorded)

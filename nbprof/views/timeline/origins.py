@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from nbprof.analysis.nesting import Nesting
-from nbprof.analysis.summary import Summary
-from nbprof.analysis.trees import lookup
-from nbprof.model.events import NONE, Ints
-from nbprof.views.kernel_names import elided
+from nbprof.analysis.core.nesting import Nesting
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.units import elided
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels
-from nbprof.views.timeline.shapes import Label
+from nbprof.views.timeline.parts import Label
 
 _DEEPEST = 24
 _LONGEST_INPUTS = 300
@@ -20,15 +19,14 @@ _LONGEST_INPUTS = 300
 class Origins:
     """Each list names the innermost cause of each kind first."""
 
-    def __init__(self, summary: Summary, labels: Labels) -> None:
-        events, links = summary.trace.events, summary.links
-        self._line_paths = _line_paths(summary, labels)
-        operator_row = lookup(links.operators.rows, links.operator)
+    def __init__(self, process: ProcessAnalysis, labels: Labels) -> None:
+        links = process.links
+        self._line_paths = _line_paths(process, labels)
         module_path, module_paths = _module_paths(links.modules, labels)
         parts = (
             lookup(labels.of_event, links.launch),
-            lookup(labels.of_event, operator_row),
-            lookup(_input_labels(summary, labels), lookup(events.shapes, operator_row)),
+            lookup(labels.of_operator, links.operator),
+            lookup(_input_labels(process, labels), lookup(links.operators.shapes, links.operator)),
             lookup(module_path, links.module),
             links.stack,
         )
@@ -62,7 +60,7 @@ def _distinct_rows(columns: tuple[Ints, ...]) -> tuple[Ints, Ints]:
 
 def _module_paths(modules: Nesting, labels: Labels) -> tuple[Ints, dict[int, tuple[int, ...]]]:
     """For each call the number of its path, and each path as labels."""
-    label = labels.of_event[modules.rows]
+    label = labels.of_module
     path = np.full(len(modules), NONE)
     paths: dict[int, tuple[int, ...]] = {NONE: ()}
     for calls in modules.levels:
@@ -74,9 +72,9 @@ def _module_paths(modules: Nesting, labels: Labels) -> tuple[Ints, dict[int, tup
     return path, paths
 
 
-def _line_paths(summary: Summary, labels: Labels) -> dict[int, tuple[int, ...]]:
+def _line_paths(process: ProcessAnalysis, labels: Labels) -> dict[int, tuple[int, ...]]:
     paths: dict[int, tuple[int, ...]] = {NONE: ()}
-    if log := summary.trace.line_log:
+    if log := process.trace.line_log:
         label, parent = labels.of_line[log.stacks.line].tolist(), log.stacks.parent.tolist()
         for stack in range(len(log.stacks)):
             path: list[int] = []
@@ -88,9 +86,9 @@ def _line_paths(summary: Summary, labels: Labels) -> dict[int, tuple[int, ...]]:
     return paths
 
 
-def _input_labels(summary: Summary, labels: Labels) -> Ints:
+def _input_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
     """For each string that describes an operator's inputs, its label."""
-    strings, shapes = summary.trace.strings, summary.trace.events.shapes
+    strings, shapes = process.trace.strings, process.links.operators.shapes
     used = np.unique(shapes[shapes != NONE])
     label = np.full(len(strings), NONE)
     label[used] = labels.add(

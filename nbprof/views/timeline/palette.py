@@ -2,7 +2,7 @@
 
 from nbprof.model.events import Kind
 from nbprof.views.palette import GPU_COLOUR, HOST_COLOUR
-from nbprof.views.timeline.shapes import Category
+from nbprof.views.timeline.parts import Category
 
 LINE = Category("Line", "#8fa3bf")
 STEP = Category("Step", "#6b7280")

@@ -6,8 +6,8 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from nbprof.model.events import Ints
-from nbprof.views.timeline.shapes import Slices
+from nbprof.model.columns import Ints
+from nbprof.views.timeline.parts import Slices
 
 
 def stacked(slices: Slices) -> tuple[Slices, ...]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nbprof.analysis.trees import Forest
-from nbprof.model.events import NONE, Ints
-from nbprof.model.lines import LineLog, Runs
+from nbprof.analysis.core.trees import Forest
+from nbprof.model.columns import NONE, Ints
+from nbprof.model.lines import LineLog, LineSpans
 from nbprof.model.trace import Trace
-from nbprof.views.timeline.shapes import SliceLane, Slices
+from nbprof.views.timeline.parts import SliceLane, Slices
 
 _DEEPEST = 12
 
@@ -26,7 +26,7 @@ def source_lanes(trace: Trace, label_of_line: Ints) -> list[SliceLane]:
     return lanes
 
 
-def _rows(log: LineLog, runs: Runs, label_of_line: Ints) -> tuple[Slices, ...]:
+def _rows(log: LineLog, runs: LineSpans, label_of_line: Ints) -> tuple[Slices, ...]:
     forest = Forest(log.stacks.parent)
     follows_on = np.append(False, runs.start_ns[1:] <= runs.end_ns[:-1])
     rows = []

@@ -7,7 +7,7 @@ from typing import Any
 import anywidget
 
 from nbprof.views.timeline.codec import encode
-from nbprof.views.timeline.shapes import Timeline
+from nbprof.views.timeline.parts import Timeline
 
 
 class DetailWidget(anywidget.AnyWidget):

@@ -8,7 +8,7 @@ from collections import deque
 import traitlets
 
 from nbprof.views.assets import script
-from nbprof.views.timeline.shapes import Timeline
+from nbprof.views.timeline.parts import Timeline
 from nbprof.views.widgets.detail import DetailWidget
 
 MOST_LINKS = 4

@@ -7,11 +7,11 @@ from typing import Any
 
 import traitlets
 
-from nbprof.analysis.job.summary import AnySummary
+from nbprof.analysis.recording import Analysis
 from nbprof.errors import OptionError
 from nbprof.views.assets import script
-from nbprof.views.interactive import fitted_content
-from nbprof.views.report import Report
+from nbprof.views.render.interactive import fitted_content
+from nbprof.views.report.build import Report
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.widgets.detail import DetailWidget
 
@@ -26,8 +26,8 @@ class ProfileWidget(DetailWidget):
     _content = traitlets.Unicode().tag(sync=True)
     selection = traitlets.Any().tag(sync=True)
 
-    def __init__(self, summary: AnySummary, report: Report) -> None:
-        timeline = build_timeline(summary)
+    def __init__(self, analysis: Analysis, report: Report) -> None:
+        timeline = build_timeline(analysis)
         content, is_whole = fitted_content(timeline, report)
         self._wall_ns, self._headline = timeline.wall_ns, report.headline
         super().__init__(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import threading
-from contextlib import suppress
 from types import CodeType
 from typing import Any
 
@@ -13,6 +12,7 @@ from nbprof import clock
 from nbprof.capture.backends.jax import private
 from nbprof.capture.python import user_code
 from nbprof.capture.python.tracker import Tracker
+from nbprof.errors import faults_logged
 from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
 
 _STAGE = "/jax/core/compile/"
@@ -32,7 +32,7 @@ class CompileListener:
         self._last_inputs: dict[object, tuple[str, ...]] = {}
 
     def __call__(self, event: str, seconds: float, **details: Any) -> None:
-        with suppress(Exception):  # It would surface as a failure of the user's call.
+        with faults_logged():  # It would surface as a failure of the user's call.
             if event.startswith(_STAGE):
                 self._add_stage(event, seconds, str(details.get("fun_name", "a function")))
 

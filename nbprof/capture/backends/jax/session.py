@@ -93,7 +93,7 @@ class JaxSession(Session):
             self.stop(())
 
     def read(self) -> Trace | None:
-        from nbprof.formats.xplane import read_xspace
+        from nbprof.formats.xla.xplane import read_xspace
 
         xspace, self._xspace = self._xspace, None
         return None if xspace is None else read_xspace(xspace)

@@ -35,7 +35,7 @@ class TorchBackend(Backend):
         self._torch: Any = None
         self._compile_log = CompileLog(tracker)
         self._module_names = ModuleNames()
-        self._graph_replays = 0
+        self._graph_replays = self._optimizer_depth = 0
         self._place = _place_in_group()
 
     @property
@@ -53,6 +53,7 @@ class TorchBackend(Backend):
             private.CUDA_INIT: Watch(leave=self._after_cuda_init),
             private.MODULE_CALL: Watch(self._enter_module, self._leave_module),
             private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.NEXT_BATCH: Watch(enter=self._before_batch),
             private.GRAPH_REPLAY: Watch(leave=self._after_graph_replay),
             private.JOIN_JOB: Watch(leave=self._after_joining),
             private.SPAWN: Watch(enter=self._before_spawning),
@@ -125,14 +126,21 @@ class TorchBackend(Backend):
     def _leave_module(self, frame: FrameType) -> None:
         self.tracker.modules.close(id(frame), clock.now_ns())
 
-    def _enter_optimizer(self, _frame: FrameType) -> None:
-        if self.tracker.this_thread():
-            self.tracker.steps.enter_optimizer()
+    def _enter_optimizer(self, frame: FrameType) -> None:
+        if self.tracker.this_thread() and private.is_optimizer_step(frame):
+            self._optimizer_depth += 1
 
-    def _leave_optimizer(self, _frame: FrameType) -> None:
+    def _leave_optimizer(self, frame: FrameType) -> None:
+        if self.tracker.this_thread() and private.is_optimizer_step(frame):
+            self._optimizer_depth = max(0, self._optimizer_depth - 1)
+            if not self._optimizer_depth:  # An optimizer that wraps another updates once.
+                self.tracker.steps.updates += 1
+                self.tracker.boundary(at_once=True)
+
+    def _before_batch(self, _frame: FrameType) -> None:
         if self.tracker.this_thread():
-            self.tracker.steps.leave_optimizer()
-            self.tracker.boundary(at_once=True)
+            self.tracker.steps.begin_batch()
+            self.tracker.boundary(at_once=not self.tracker.is_tracing)
 
     def _after_graph_replay(self, _frame: FrameType) -> None:
         self._graph_replays += 1

@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import logging
 import time
-from contextlib import suppress
 from typing import Any
 
 from nbprof import clock
 from nbprof.capture.backends.pytorch import private
-from nbprof.capture.python.signposts import log_signpost, without_folders
+from nbprof.capture.python.signposts import log_signpost
 from nbprof.capture.python.tracker import Tracker
+from nbprof.errors import faults_logged
 from nbprof.model.markers import COMPILE_SPAN_PREFIX, Compile
+from nbprof.paths import without_home
+
+_LONGEST_REASON = 1000
 
 
 class CompileLog:
@@ -39,7 +42,7 @@ class CompileLog:
         self._lowered_from = None
 
     def filter(self, record: logging.LogRecord) -> bool:
-        with suppress(Exception):  # It would surface as a failure of the user's compile.
+        with faults_logged():  # It would surface as a failure of the user's compile.
             self._record(record)
         if self._lowered_from is None:
             return True
@@ -51,7 +54,7 @@ class CompileLog:
         if signpost := private.logged_signpost(record):
             category, name, parameters = signpost
             public = {
-                k: without_folders(v) if isinstance(v, str) else v for k, v in parameters.items()
+                k: without_home(v) if isinstance(v, str) else v for k, v in parameters.items()
             }
             self._tracker.signposts.add(category, name, public)
             log_signpost(category, name, parameters)
@@ -85,4 +88,4 @@ class CompileLog:
 
 
 def _first_line(text: object) -> str:
-    return without_folders(str(text).strip().partition("\n")[0])
+    return without_home(str(text).strip().partition("\n")[0][:_LONGEST_REASON])

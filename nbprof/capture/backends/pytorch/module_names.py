@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 from nbprof.capture.backends.pytorch import private
+from nbprof.errors import log_fault
 
 
 class ModuleNames:
@@ -32,6 +33,7 @@ class ModuleNames:
                 ):
                     self._name_tree(root, self._path_for_unnamed(root))
         except Exception:  # This runs inside the user's call, which must not fail for a name.
+            log_fault()
             return type(module).__name__
         return self._names[id(module)][0]
 

@@ -19,6 +19,8 @@ TORCH_IMPORT = "/torch/__init__.py", "<module>"
 CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
+# Without it: --skip and --steps count each of several optimizers.
+NEXT_BATCH = "/torch/utils/data/dataloader.py", "__next__"
 GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
 # Without it: a rank that leaves its group before the end is known only by its environment.
 JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"
@@ -35,6 +37,11 @@ _BLOCK_COUNTER = (
 
 def called_module(frame: FrameType) -> Any:
     return frame.f_locals.get("self")
+
+
+def is_optimizer_step(frame: FrameType) -> bool:
+    """Tell `OPTIMIZER_STEP` from the other functions of that name in its file."""
+    return "profile_hook_step" in frame.f_code.co_qualname
 
 
 def child_modules(module: Any) -> Iterable[tuple[str, Any]]:

@@ -111,7 +111,7 @@ class TorchSession(Session):
                 self.warn(f"CUPTI reported {', '.join(sorted(self._cupti_errors))}.")
 
     def read(self) -> Trace | None:
-        from nbprof.formats.kineto import read_kineto
+        from nbprof.formats.kineto.reader import read_kineto
 
         if self._export is None:
             return None

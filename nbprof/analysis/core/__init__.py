@@ -1,0 +1,1 @@
+"""Links each event to what caused it. All other analysis builds on this."""

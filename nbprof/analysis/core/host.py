@@ -1,0 +1,188 @@
+"""What the host's events mean: waits, loading, compiling, allocating and the rest."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+import numpy as np
+
+from nbprof.analysis.core.links import Links
+from nbprof.analysis.core.names import annotated, named
+from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+from nbprof.model.markers import COMPILE_SPAN_PREFIX, GC_SPAN, GLOO_SPAN, JAX_COMPILE_SPAN_PREFIX
+from nbprof.model.trace import Trace
+
+LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)")
+OPTIMIZER_STEP = re.compile(r"^Optimizer\.step#")
+PROFILER_STEP = re.compile(r"^ProfilerStep#\d+$")
+_ANY_RANGE = re.compile(r"^(ProfilerStep#|Optimizer\.|enumerate\(|gloo:)")
+_COMPILE = re.compile(
+    rf"^({re.escape(COMPILE_SPAN_PREFIX)}|{re.escape(JAX_COMPILE_SPAN_PREFIX)})|\(dynamo_timed\)$"
+)
+_GC = re.compile(rf"^{GC_SPAN}$")
+_SYNCHRONIZE = re.compile(r"Synchronize|Memcpy(WithStream|[DH]to[DH])?(_v\d+)?$")
+PAGEABLE = re.compile("Pageable")
+# ROCm does not say whether the host's memory was pinned, only whether the call blocked.
+_ROCM_HOST_COPY = re.compile(r"\(Host -> Device|Device -> Host\)")
+_ROCM_BLOCKING_CALL = re.compile("^hipMemcpy(WithStream)?$")
+_ALLOCATE = re.compile(
+    r"^(cuda|cu|hip)(Malloc|Free|HostAlloc|HostMalloc|Mem(Alloc|Free|Create|Map|Unmap))"
+)
+
+_SMALLEST_BULK_BYTES = 256 << 10
+_SHORTEST_BULK_NS = 25_000
+"""For a copy of unknown size."""
+_LONGEST_CALL_NS = 1_000_000
+"""A runtime call that takes longer is loading a library or waiting, not launching."""
+_LONGEST_DISPATCH_NS = 200_000
+"""An operator that takes longer and launches nothing is computing on the CPU."""
+
+
+class HostEvents:
+    """Masks over the events. Only threads that drive the work count, not helper threads."""
+
+    def __init__(self, trace: Trace, links: Links) -> None:
+        self._trace, self._links, self._events = trace, links, trace.events
+        self.launch = links.launch
+
+    @cached_property
+    def main_lane(self) -> int:
+        """The recording thread, or in a file the one with the most forward operators."""
+        operators = self._links.operators
+        log = self._trace.line_log
+        in_backward = operators.inherit(
+            np.where(lookup(self._events.forward_thread, operators.rows) > 0, 1, NONE)
+        )
+        lanes = operators.lane[in_backward == NONE]
+        if log and (not len(lanes) or (lanes == log.main_lane).any()):
+            return log.main_lane
+        if not len(lanes):
+            lanes = self._events.lane[~self._events.on_device]
+        return int(np.bincount(lanes).argmax()) if len(lanes) else NONE
+
+    @cached_property
+    def is_driving(self) -> Mask:
+        events = self._events
+        # XLA hands all its work to threads of its own.
+        lanes = np.full(len(self._trace.lanes) + 1, self._trace.framework == "XLA")
+        lanes[self.main_lane] = True
+        lanes[events.lane[self._links.launch[self._links.launch != NONE]]] = True
+        lanes[events.lane[events.forward_thread > 0]] = True
+        driving: Mask = lanes[events.lane]
+        return driving
+
+    @cached_property
+    def loading(self) -> Mask:
+        return annotated(self._trace, LOADER) & self.is_driving
+
+    @cached_property
+    def communicating(self) -> Mask:
+        """gloo's collectives, which run on threads of their own."""
+        return annotated(self._trace, GLOO_SPAN)
+
+    @cached_property
+    def backward(self) -> Intervals:
+        return Intervals.of(self._events, self._events.forward_thread > 0)
+
+    @cached_property
+    def optimizing(self) -> Intervals:
+        """The time in optimizer.step(), less any forward and backward pass run by its closure."""
+        steps, backward_ns = (
+            Intervals.of(self._events, annotated(self._trace, OPTIMIZER_STEP)),
+            self.backward.end_ns,
+        )
+        latest_ns = lookup(backward_ns, np.searchsorted(backward_ns, steps.end_ns) - 1)
+        return Intervals(np.maximum(steps.start_ns, latest_ns), steps.end_ns)
+
+    @cached_property
+    def compiling(self) -> Mask:
+        """The spans of compiles, which include waiting for Inductor's workers."""
+        return annotated(self._trace, _COMPILE) & self.is_driving
+
+    @cached_property
+    def collecting(self) -> Mask:
+        return annotated(self._trace, _GC) | named(self._trace, Kind.PYTHON, _GC)
+
+    @cached_property
+    def allocating(self) -> Mask:
+        return named(self._trace, Kind.RUNTIME, _ALLOCATE) & self.is_driving
+
+    @cached_property
+    def waiting(self) -> Mask:
+        """Calls that return only when the GPU has caught up."""
+        waits = named(self._trace, Kind.RUNTIME, _SYNCHRONIZE)
+        copies = self._links.launch[named(self._trace, Kind.MEMCPY, PAGEABLE)]
+        waits[copies[copies != NONE]] = True
+        return waits & self.is_driving
+
+    @cached_property
+    def bulk_copies(self) -> Mask:
+        """Large copies between the host and a GPU, for which the host waits."""
+        trace, events, launch = self._trace, self._events, self._links.launch
+        is_large = events.size_bytes >= _SMALLEST_BULK_BYTES
+        is_large |= (events.size_bytes == NONE) & (events.duration_ns >= _SHORTEST_BULK_NS)
+        blocks = named(trace, Kind.RUNTIME, _ROCM_BLOCKING_CALL)[launch] & (launch != NONE)
+        blocks &= named(trace, Kind.MEMCPY, _ROCM_HOST_COPY)
+        copies: Mask = (named(trace, Kind.MEMCPY, PAGEABLE) | blocks) & is_large
+        return copies
+
+    @cached_property
+    def waits_for_bulk_copies(self) -> Ints:
+        """The rows of the calls that make those copies, and of the syncs in the same operators."""
+        links = self._links
+        operators, launches = links.operator[self.bulk_copies], links.launch[self.bulk_copies]
+        waits = self.waiting & np.isin(links.operator, operators[operators != NONE])
+        return np.union1d(np.flatnonzero(waits), launches[launches != NONE])
+
+    @cached_property
+    def dispatching(self) -> Mask:
+        """Calls of operators and of the GPU's runtime."""
+        dispatching: Mask = (
+            self._events.is_call & self.is_driving & ~annotated(self._trace, _ANY_RANGE)
+        )
+        return dispatching
+
+    @cached_property
+    def in_calls(self) -> Intervals:
+        return Intervals.of(self._events, self.dispatching)
+
+    @cached_property
+    def slow_calls(self) -> Mask:
+        """Calls that take too long to be launches: CPU operators, and loading libraries."""
+        events, operators = self._events, self._links.operators
+        duration_ns = events.duration_ns
+        busy: Mask = (events.kind == Kind.RUNTIME) & (duration_ns > _LONGEST_CALL_NS)
+        calls = sum_by(self._links.operator[events.kind == Kind.RUNTIME], 1, len(operators))
+        computes = (operators.subtree_sums(calls) == 0) & (
+            operators.duration_ns > _LONGEST_DISPATCH_NS
+        )
+        busy[operators.rows[computes]] = True
+        return busy & self.dispatching
+
+    @cached_property
+    def time_ns(self) -> Ints:
+        """For each event, when the host began it or launched it. NONE if that is unknown."""
+        events = self._events
+        launched_ns = lookup(events.start_ns, self._links.launch)
+        return np.where(events.on_device, launched_ns, events.start_ns)
+
+    def stack_at(self, time_ns: Ints) -> Ints:
+        """The main thread's call stack at each time."""
+        log = self._trace.line_log
+        if log is None:
+            return np.full(len(time_ns), NONE)
+        runs = self.main_runs
+        run = np.searchsorted(log.runs.start_ns[runs], time_ns, "right") - 1
+        row = lookup(runs, run)
+        stack = lookup(log.runs.stack, row)
+        if log.stacks.folded_ns.any():  # A gap is then most likely more of the same hot loop.
+            return stack
+        return np.where(time_ns < lookup(log.runs.end_ns, row), stack, NONE)
+
+    @cached_property
+    def main_runs(self) -> Ints:
+        log = self._trace.line_log
+        return np.flatnonzero(log.runs.lane == self.main_lane) if log else np.zeros(0, np.intp)

@@ -1,0 +1,121 @@
+"""What caused each event: its launch, operator, module, source line and forward operator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nbprof.analysis.core.nesting import Nesting, latest_started
+from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking
+from nbprof.model.events import Events, Kind, last_match, launch_rows
+from nbprof.model.lines import LineLog
+from nbprof.model.timed import TimeRange
+from nbprof.model.trace import Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Links:
+    """The arrays hold NONE where there is no answer."""
+
+    operators: Nesting
+    modules: Nesting
+    forward_of_operator: Ints
+    """For each node of `operators` in a backward pass, the node of its forward operator."""
+    stack_of_operator: Ints
+    module_of_operator: Ints
+    # The others have an entry for each event.
+    launch: Ints
+    """For device work, the row of the runtime call that launched it."""
+    operator: Ints
+    """The innermost node of `operators`. An operator's is itself."""
+    module: Ints
+    """The innermost node of `modules`. A module's is itself."""
+    stack: Ints
+    """The call stack in the line log."""
+
+    @property
+    def forward(self) -> Ints:
+        """For backward work, the node of the forward operator that made it necessary."""
+        return lookup(self.forward_of_operator, self.operator)
+
+    def cut(self, kept: Mask, shown: TimeRange, origin_ns: int) -> Links:
+        """Keep the links of these events, even to operators and modules outside the range."""
+        new_row = rows_after_taking(kept)
+        return replace(
+            self,
+            operators=self.operators.cut(shown, origin_ns, new_row),
+            modules=self.modules.cut(shown, origin_ns, new_row),
+            launch=lookup(new_row, self.launch[kept]),
+            operator=self.operator[kept],
+            module=self.module[kept],
+            stack=self.stack[kept],
+        )
+
+
+def link(trace: Trace) -> Links:
+    events = trace.events
+    launch = launch_rows(events)
+    # Device work happens, for the host, where it was launched. Midpoints tolerate the small
+    # difference between the profiler's clock and the line log's.
+    host_row = np.where(events.on_device, launch, np.arange(len(events)))
+    lane = lookup(events.lane, host_row)
+    time_ns = lookup(events.start_ns + events.duration_ns // 2, host_row)
+
+    operators, modules = Nesting(events, Kind.OPERATOR), Nesting(events, Kind.MODULE)
+    launches_or_is_launched = (events.kind == Kind.RUNTIME) | events.on_device
+    operator = _enclosing(operators, np.where(launches_or_is_launched, lane, NONE), time_ns)
+    module, stack = _enclosing(modules, lane, time_ns), stacks_at(trace.line_log, lane, time_ns)
+    return Links(
+        operators=operators,
+        modules=modules,
+        forward_of_operator=_forward_nodes(events, operators),
+        stack_of_operator=stack[operators.rows],
+        module_of_operator=module[operators.rows],
+        launch=launch,
+        operator=operator,
+        module=module,
+        stack=stack,
+    )
+
+
+def _enclosing(nesting: Nesting, lane: Ints, time_ns: Ints) -> Ints:
+    node = nesting.innermost(lane, time_ns)
+    node[nesting.rows] = np.arange(len(nesting))
+    return node
+
+
+def stacks_at(log: LineLog | None, lane: Ints, time_ns: Ints) -> Ints:
+    if log is None:
+        return np.full(len(lane), NONE)
+    runs = log.runs
+
+    def running(lane: Ints, time_ns: Ints) -> Ints:
+        run = latest_started(runs.lane, runs.start_ns, lane, time_ns)
+        return np.where(time_ns <= lookup(runs.end_ns, run), lookup(runs.stack, run), NONE)
+
+    stack = running(lane, time_ns)
+    # Autograd's thread has no lines: it works for the line that called backward().
+    helpers = np.flatnonzero((stack == NONE) & (lane != NONE) & (lane != log.main_lane))
+    stack[helpers] = running(np.full(len(helpers), log.main_lane), time_ns[helpers])
+    return stack
+
+
+def _forward_nodes(events: Events, operators: Nesting) -> Ints:
+    """For each operator within a backward node, find that node's forward operator."""
+    sequence = events.sequence[operators.rows]
+    forward_thread = events.forward_thread[operators.rows]
+    is_forward = (sequence != NONE) & (forward_thread <= 0)
+    forward = np.full(len(operators), NONE)
+    for thread in np.unique(forward_thread[forward_thread > 0]):
+        backward = np.flatnonzero((forward_thread == thread) & (sequence != NONE))
+        # Each thread numbers its own operators, and the trace does not say which lane a
+        # framework thread is: take the lane that explains the most. Several operators can share a
+        # sequence number, and the last of them created the backward node.
+        explained = 0
+        for lane in np.unique(operators.lane[is_forward]):
+            candidates = np.flatnonzero(is_forward & (operators.lane == lane))
+            matched = lookup(candidates, last_match(sequence[candidates], sequence[backward]))
+            if (count := int((matched != NONE).sum())) > explained:
+                explained, forward[backward] = count, matched
+    return operators.inherit(forward)

@@ -1,0 +1,59 @@
+"""Selecting events by name."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from nbprof.analysis.core.nesting import Nesting
+from nbprof.model.columns import NONE, Ints, Mask, lookup
+from nbprof.model.events import Kind
+from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
+from nbprof.model.trace import Trace
+
+_HIP_CALL = re.compile("^hip[A-Z]")
+
+
+def named(trace: Trace, kind: Kind, pattern: re.Pattern[str]) -> Mask:
+    """Which events are of this kind and have the pattern in their name."""
+    rows = trace.events.rows(kind)
+    selected = np.zeros(len(trace.events), bool)
+    selected[rows[matching(trace, trace.events.name[rows], pattern)]] = True
+    return selected
+
+
+def matching(trace: Trace, names: Ints, pattern: re.Pattern[str]) -> Mask:
+    """Which of these indices into the trace's strings have the pattern in their text."""
+    names, matches = names.astype(np.intp), np.zeros(len(trace.strings), bool)
+    for name in np.flatnonzero(np.bincount(names)):
+        matches[name] = pattern.search(trace.strings[name]) is not None
+    return matches[names]
+
+
+def annotated(trace: Trace, pattern: re.Pattern[str]) -> Mask:
+    """Which events are annotations of this name. Traces from before 2022 file them as operators."""
+    return named(trace, Kind.ANNOTATION, pattern) | named(trace, Kind.OPERATOR, pattern)
+
+
+def collective_rows(trace: Trace) -> Ints:
+    """Find NCCL's and RCCL's kernels and gloo's spans, in the order in which they started."""
+    rows = np.flatnonzero(
+        named(trace, Kind.KERNEL, COLLECTIVE_KERNEL) | annotated(trace, GLOO_SPAN)
+    )
+    return rows[np.argsort(trace.events.start_ns[rows], kind="stable")]
+
+
+def is_on_amd(trace: Trace) -> bool:
+    """Whether the GPUs are AMD's. Some traces name no device, but their calls are HIP's."""
+    is_named = any("AMD" in (device.name or "") for device in trace.devices.values())
+    return is_named or bool(named(trace, Kind.RUNTIME, _HIP_CALL).any())
+
+
+def written_operators(trace: Trace, operators: Nesting) -> Ints:
+    """For each operator, the name of the one that the user wrote: "aten::item", not its helper."""
+    is_aten = np.array([text.startswith("aten::") for text in trace.strings], np.int8)[
+        operators.name
+    ]
+    is_helper = (is_aten == 1) & (lookup(is_aten, operators.parent) == 1)
+    return operators.inherit(np.where(is_helper, NONE, operators.name))

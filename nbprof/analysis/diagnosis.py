@@ -1,0 +1,96 @@
+"""Running the rules, and turning their measurements into findings."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.rules import RULES
+from nbprof.analysis.rules.base import Rule, Wording
+from nbprof.analysis.rules.straggler import Straggler
+from nbprof.errors import log_fault
+from nbprof.model.notes import Note
+from nbprof.paths import without_home
+from nbprof.units import named_ranks
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    message: str
+    advice: str
+    at_stake_ns: int
+    """An upper bound on what a fix would save."""
+    file: str | None
+    line: int | None
+    source: str | None
+    start_ns: int | None
+    """With `end_ns`, the worst instance."""
+    end_ns: int | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What one rule found, in the process where it costs the most."""
+
+    measured: Rule
+    wording: Wording
+    process: int
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    problems: list[Problem]
+    """The costliest is first."""
+    failures: list[Note]
+    """A warning for each rule that raised."""
+
+    def of(self, rule: type[Rule]) -> Problem | None:
+        return next((each for each in self.problems if isinstance(each.measured, rule)), None)
+
+
+def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
+    """Run every rule. One that raises costs only its own finding."""
+    found: dict[str, Mapping[int, Rule]] = defaultdict(dict)
+    problems, failures = [], []
+
+    @contextmanager
+    def guarded(rule: type[Rule]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as fault:
+            log_fault()
+            text = f"The check for {rule.name} failed ({fault!r}), so a finding may be missing."
+            failures.append(Note(without_home(text), warning=True))
+
+    for rule in RULES:
+        with guarded(rule):
+            found[rule.name] = rule.measure_all(processes)
+    ranks = [process.trace.rank or 0 for process in processes] if is_job else None
+    for rule in RULES:
+        with guarded(rule):
+            left = {
+                i: kept for i, own in found[rule.name].items() if (kept := own.beside(found, i))
+            }
+            if left:
+                problems.append(_problem(left, ranks))
+    return Diagnosis(sorted(problems, key=lambda each: -each.finding.at_stake_ns), failures)
+
+
+def _problem(by_process: Mapping[int, Rule], ranks: Sequence[int] | None) -> Problem:
+    worst = max(by_process, key=lambda index: by_process[index].cost.total_ns)
+    measured = by_process[worst]
+    cost, wording = measured.cost, measured.describe()
+    message = wording.message
+    if ranks and not isinstance(measured, Straggler):  # That one names its rank itself.
+        message = f"Rank {ranks[worst]}: {message}"
+        if others := [ranks[index] for index in by_process if index != worst]:
+            message += f" The same is found on {named_ranks(others)}."
+    place = (cost.line.file, cost.line.line, cost.line.source) if cost.line else (None, None, None)
+    worst_ns = cost.worst_ns or (None, None)
+    finding = Finding(measured.name, message, wording.advice, cost.total_ns, *place, *worst_ns)
+    return Problem(measured, wording, worst, finding)

@@ -1,0 +1,231 @@
+"""The analysis of a whole recording. Each table is computed when it is first asked for."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import zip_longest
+from operator import attrgetter
+from typing import Any
+
+from nbprof.analysis.core.coverage import Coverage
+from nbprof.analysis.core.figures import combined, combined_by, sum_by_key
+from nbprof.analysis.diagnosis import Diagnosis, Finding, diagnose
+from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis
+from nbprof.analysis.rules.straggler import Straggler
+from nbprof.analysis.tables.attribution import (
+    LineRow,
+    ModuleRow,
+    OperatorRow,
+    ShapeRow,
+    line_identity,
+)
+from nbprof.analysis.tables.devices import DeviceRow, KernelRow, device_row, kernel_rows
+from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
+from nbprof.analysis.time.idle import Breakdown
+from nbprof.analysis.time.phases import time_by_phase
+from nbprof.analysis.time.steps import StepRow
+from nbprof.model.intervals import Intervals
+from nbprof.model.notes import Note
+from nbprof.model.plain import plain
+from nbprof.model.recording import Recording
+from nbprof.units import named_ranks
+
+_TABLES = (
+    "devices",
+    "ranks",
+    "kernels",
+    "operators",
+    "operators_by_shape",
+    "modules",
+    "lines",
+    "steps",
+    "findings",
+)
+
+
+class Analysis:
+    """Combines the processes' figures. Times and counts are sums over them."""
+
+    def __init__(self, recording: Recording, wholes: Sequence[ProcessAnalysis] = ()) -> None:
+        """`wholes` saves linking the traces again, if they have been analysed for another range."""
+        self.recording, self.is_job = recording, recording.is_job
+        self._wholes = wholes or [ProcessAnalysis(each.trace) for each in recording.processes]
+
+    def between(self, start_ns: float, end_ns: float) -> Analysis:
+        return Analysis(self.recording.between(start_ns, end_ns), self._wholes)
+
+    def of_each_process(self) -> Iterator[Analysis]:
+        """Analyse each process as a recording of its own."""
+        for process, whole in zip(self.recording.processes, self._wholes, strict=True):
+            yield Analysis(Recording((replace(process, role="main", clock=None),)), [whole])
+
+    @cached_property
+    def processes(self) -> list[ProcessAnalysis]:
+        recording = self.recording
+        each = zip(recording.processes, recording.shown_traces(), self._wholes, strict=True)
+        return [
+            RangeAnalysis(part, whole, p.shown) if p.shown else whole for p, part, whole in each
+        ]
+
+    @property
+    def wall_ns(self) -> int:
+        return self.processes[0].trace.wall_ns
+
+    @property
+    def truncated(self) -> bool:
+        return any(process.trace.truncated for process in self.processes)
+
+    @cached_property
+    def traced(self) -> Intervals:
+        """When any process was traced."""
+        return Intervals.joined(process.trace.traced for process in self.processes)
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return combined([process.coverage for process in self.processes])
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        """The traced time, summed over the processes that did GPU work."""
+        return combined([p.breakdown(self.traced) for p in self._on_gpus])
+
+    @cached_property
+    def steady_breakdown(self) -> Breakdown:
+        """The same for the windows on which findings rest."""
+        return combined([p.breakdown(p.window) for p in self._on_gpus])
+
+    @cached_property
+    def devices(self) -> list[DeviceRow]:
+        return [
+            device_row(p.trace, i, activity, p.idle_of(i).breakdown(self.traced, p.trace.traced))
+            for p in self.processes
+            for i, activity in p.devices.items()
+        ]
+
+    @property
+    def gpu_ns(self) -> int:
+        """The sum of all device work, which exceeds busy time where work overlaps."""
+        return sum(d.kernel_ns + d.memcpy_ns + d.memset_ns for d in self.devices)
+
+    @cached_property
+    def ranks(self) -> list[RankRow]:
+        pairs = zip(self.processes, self.recording.processes, strict=True)
+        return [rank_row(analysis, process.clock) for analysis, process in pairs if process.clock]
+
+    @cached_property
+    def kernels(self) -> list[KernelRow]:
+        return _ranked(kernel_rows(process.trace) for process in self.processes)
+
+    @cached_property
+    def operators(self) -> list[OperatorRow]:
+        return _ranked(process.attribution.operators() for process in self.processes)
+
+    @cached_property
+    def operators_by_shape(self) -> list[ShapeRow]:
+        tables = (process.attribution.operators_by_shape() for process in self.processes)
+        return _ranked(tables, "shapes")
+
+    @cached_property
+    def modules(self) -> list[ModuleRow]:
+        return _ranked(process.attribution.modules() for process in self.processes)
+
+    @cached_property
+    def lines(self) -> list[LineRow]:
+        lines = combined_by((process.lines for process in self.processes), line_identity)
+        files = {file: n for n, file in enumerate(dict.fromkeys(line.file for line in lines))}
+        return sorted(lines, key=lambda line: (files[line.file], line.line))
+
+    @cached_property
+    def cells(self) -> dict[str, tuple[str, ...]]:
+        """The text of each cell in `lines`."""
+        logs = filter(None, (process.trace.line_log for process in reversed(self.processes)))
+        return {name: text for log in logs for name, text in log.cells.items()}
+
+    @cached_property
+    def steps(self) -> list[StepRow]:
+        """Each step as it went on its slowest process."""
+        each_step = zip_longest(*(process.steps for process in self.processes))
+        return [max(filter(None, rows), key=lambda step: step.elapsed_ns) for rows in each_step]
+
+    @cached_property
+    def phases_ns(self) -> dict[str, int]:
+        """The phases that took any time, longest first."""
+        phases = sum_by_key(time_by_phase(p.trace, p.host) for p in self._on_gpus)
+        return {name: ns for name, ns in Counter(phases).most_common() if ns}
+
+    @property
+    def fullest(self) -> ProcessAnalysis:
+        """The process whose memory peaked highest."""
+        return max(
+            self.processes,
+            key=lambda p: max((row.peak_allocated_bytes or 0 for row in p.memory), default=0),
+        )
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        return diagnose(self.processes, self.is_job)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [problem.finding for problem in self.diagnosis.problems]
+
+    @property
+    def straggler(self) -> int | None:
+        """The index of the process that the others keep waiting for."""
+        problem = self.diagnosis.of(Straggler)
+        return problem.process if problem else None
+
+    @cached_property
+    def notes(self) -> tuple[Note, ...]:
+        """All the notes. Those that only some ranks have are marked with their numbers."""
+        ranks_by_note: dict[Note, list[int]] = defaultdict(list)
+        for process in self.processes:
+            for note in dict.fromkeys(process.notes):
+                ranks_by_note[note].append(process.trace.rank or 0)
+        of_processes = (
+            note
+            if len(ranks) == len(self.processes)
+            else replace(note, text=f"On {named_ranks(ranks)}: {note.text}")
+            for note, ranks in ranks_by_note.items()
+        )
+        world_size = max(process.trace.world_size or 0 for process in self.processes)
+        of_job = rank_notes(self.ranks, world_size) if self.ranks else ()
+        return (*self.recording.notes, *of_job, *of_processes, *self.diagnosis.failures)
+
+    def to_dict(self) -> dict[str, Any]:
+        first = self.processes[0].trace
+        return {
+            "wall_ns": self.wall_ns,
+            "traced_ns": self.traced.total_ns,
+            "truncated": self.truncated,
+            "notes": plain(self.notes),
+            "gpu_trace": plain(self.coverage),
+            **{name: plain(getattr(self, name)) for name in _TABLES},
+            "compiles": self._by_process(lambda process: process.trace.compiles),
+            "signposts": self._by_process(lambda process: process.trace.signposts),
+            "memory": self._by_process(lambda process: process.memory),
+            "device_usage": self._by_process(lambda process: process.device_usage),
+            "state_before": None if self.is_job else plain(first.state_before),
+            "state_after": None if self.is_job else plain(first.state_after),
+        }
+
+    @property
+    def _on_gpus(self) -> list[ProcessAnalysis]:
+        """The processes that did GPU work, or all of them if none did."""
+        return [process for process in self.processes if process.devices] or self.processes
+
+    def _by_process(self, rows_of: Callable[[ProcessAnalysis], Iterable[Any]]) -> list[Any]:
+        """List every process's rows. In a job, each gets its rank."""
+        return [
+            ({"rank": process.trace.rank} if self.is_job else {}) | plain(row)
+            for process in self.processes
+            for row in rows_of(process)
+        ]
+
+
+def _ranked(tables: Iterable[Iterable[Any]], *more_keys: str) -> list[Any]:
+    """Combine the rows that have the same name, and put the costliest first."""
+    return sorted(combined_by(tables, attrgetter("name", *more_keys)), key=attrgetter("order"))

@@ -1,0 +1,235 @@
+"""Host and device time by line, operator and module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Annotated, Any
+
+import numpy as np
+
+from nbprof.analysis.core.figures import Name, Row, Total, TotalByName, TotalIfKnown
+from nbprof.analysis.core.links import Links
+from nbprof.analysis.core.trees import Forest
+from nbprof.analysis.memory import MemoryHistory, bytes_by, gpus_or_host
+from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.time.idle import Idle
+from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
+from nbprof.model.lines import SourceLine
+from nbprof.model.trace import Trace
+
+
+@dataclass(frozen=True)
+class LineRow:
+    file: Name
+    line: Annotated[int, min]
+    source: Name
+    hits: Total
+    cpu_ns: Total
+    self_cpu_ns: Total
+    gpu_ns: Total
+    self_gpu_ns: Total
+    backward_cpu_ns: Total
+    backward_gpu_ns: Total
+    idle_ns: Total
+    """GPU idle time that is blamed on this line."""
+    idle_cause: str | None = field(init=False)
+    """The largest part of it."""
+    allocated_bytes: TotalIfKnown
+    """On GPUs, or on the host if no GPU allocated. None unless allocations were recorded."""
+    live_at_peak_bytes: TotalIfKnown
+    idle_by_cause: TotalByName
+
+    def __post_init__(self) -> None:
+        largest = max(self.idle_by_cause, key=self.idle_by_cause.__getitem__, default=None)
+        object.__setattr__(self, "idle_cause", largest)
+
+
+@dataclass(frozen=True)
+class OperatorRow:
+    name: Name
+    count: Total
+    cpu_ns: Total
+    self_cpu_ns: Total
+    gpu_ns: Total
+    self_gpu_ns: Total
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        return -self.self_gpu_ns, -self.self_cpu_ns, self.name
+
+
+@dataclass(frozen=True)
+class ShapeRow:
+    name: Name
+    shapes: Name
+    count: Total
+    self_cpu_ns: Total
+    self_gpu_ns: Total
+
+    @property
+    def order(self) -> tuple[int, int, str]:
+        return -self.self_gpu_ns, -self.self_cpu_ns, self.name
+
+
+@dataclass(frozen=True)
+class ModuleRow:
+    name: Name
+    count: Total
+    cpu_ns: Total
+    gpu_ns: Total
+    backward_cpu_ns: Total
+    backward_gpu_ns: Total
+
+    @property
+    def order(self) -> tuple[int, int]:
+        return -self.gpu_ns - self.backward_gpu_ns, -self.cpu_ns - self.backward_cpu_ns
+
+
+class _Groups:
+    """Sums, for each group of a forest's nodes, of a value that each node has."""
+
+    def __init__(self, forest: Forest, group: Ints, size: int) -> None:
+        self._forest, self._group, self._size = forest, group, size
+        self._outermost = np.where(forest.outermost(group), group, NONE)
+
+    def own(self, values: Ints | Mask) -> list[int]:
+        sums: list[int] = sum_by(
+            self._group, values.astype(np.int64, copy=False), self._size
+        ).tolist()
+        return sums
+
+    def once(self, values: Ints) -> list[int]:
+        """Sum values that already include a node's descendants, so that recursion counts once."""
+        sums: list[int] = sum_by(self._outermost, values, self._size).tolist()
+        return sums
+
+    def inclusive(self, values: Ints) -> list[int]:
+        return self.once(self._forest.subtree_sums(values))
+
+
+def line_identity(line: SourceLine | LineRow) -> Hashable:
+    """Identify a line across ranks. Engines number their cells separately, so drop the number."""
+    return "" if line.file.startswith("In[") else line.file, line.line, line.source
+
+
+def _idle_by_line(idle: Idle | None, line_of_stack: Ints, size: int) -> list[dict[str, int]]:
+    sums = np.zeros((size, len(Cause)), np.int64)
+    if idle is not None:
+        blamed = idle.take(idle.stack != NONE)
+        np.add.at(sums, (line_of_stack[blamed.stack], blamed.cause), blamed.duration_ns)
+    return [{c.key: line[c] for c in Cause if line[c]} for line in sums.tolist()]
+
+
+def _rows(row_type: Callable[..., Row], is_kept: Iterable[object], **columns: Any) -> list[Row]:
+    """Make a row of each position in the columns for which `is_kept` is true."""
+    values = compress(zip(*columns.values(), strict=True), is_kept)
+    return [row_type(**dict(zip(columns, row, strict=True))) for row in values]
+
+
+class Attribution:
+    """Charges each event's own time to the line, operator and module that it links to."""
+
+    def __init__(self, trace: Trace, links: Links) -> None:
+        self._trace, self._links = trace, links
+        self._work = np.flatnonzero(trace.events.on_device)
+        self._operator_cpu_ns = links.operators.self_ns()
+        self._operator_gpu_ns = self._gpu_ns(links.operator, len(links.operators))
+
+    def lines(self, idle: Idle | None, memory: list[MemoryHistory]) -> list[LineRow]:
+        """Build the rows of the lines that ran. `idle` is None if no GPU worked."""
+        log = self._trace.line_log
+        if log is None:
+            return []
+        stacks, runs, size, count = log.stacks, log.runs, len(log.stacks), len(log.lines)
+        hits = sum_by(runs.stack[runs.is_hit], 1, size) + stacks.folded_hits
+        cpu_ns = sum_by(runs.stack, runs.duration_ns, size) + stacks.folded_ns
+        gpu_ns = self._gpu_ns(self._links.stack, size)
+        backward_cpu_ns, backward_gpu_ns = self._backward(self._links.stack_of_operator, size)
+        by_line = _Groups(Forest(stacks.parent), stacks.line, count)
+        idle_by_cause = _idle_by_line(idle, stacks.line, count)
+        memory = gpus_or_host(memory)
+        allocated, at_peak = bytes_by(memory, [lookup(stacks.line, m.stack) for m in memory], count)
+        figures = {
+            "hits": by_line.own(hits),
+            "cpu_ns": by_line.inclusive(cpu_ns),
+            "self_cpu_ns": by_line.own(cpu_ns),
+            "gpu_ns": by_line.inclusive(gpu_ns),
+            "self_gpu_ns": by_line.own(gpu_ns),
+            "backward_cpu_ns": by_line.own(backward_cpu_ns),
+            "backward_gpu_ns": by_line.own(backward_gpu_ns),
+            "idle_ns": [sum(each.values()) for each in idle_by_cause],
+            "allocated_bytes": allocated.tolist() if memory else [None] * count,
+            "live_at_peak_bytes": at_peak.tolist() if memory else [None] * count,
+            "idle_by_cause": idle_by_cause,
+        }
+        places = {
+            name: [getattr(each, name) for each in log.lines] for name in ("file", "line", "source")
+        }
+        return _rows(LineRow, map(any, zip(*figures.values(), strict=True)), **places, **figures)
+
+    def operators(self) -> list[OperatorRow]:
+        operators, names = self._links.operators, self._trace.strings
+        by_name = _Groups(operators, operators.name, len(names))
+        count, gpu_ns = (
+            by_name.own(operators.rows != NONE),
+            by_name.inclusive(self._operator_gpu_ns),
+        )
+        return _rows(
+            OperatorRow,
+            np.add(count, gpu_ns),
+            name=names,
+            count=count,
+            cpu_ns=by_name.once(operators.duration_ns),
+            self_cpu_ns=by_name.own(self._operator_cpu_ns),
+            gpu_ns=gpu_ns,
+            self_gpu_ns=by_name.own(self._operator_gpu_ns),
+        )
+
+    def operators_by_shape(self) -> list[ShapeRow]:
+        operators, texts = self._links.operators, self._trace.strings
+        nodes = np.flatnonzero(operators.shapes != NONE)
+        pair = operators.name[nodes].astype(np.int64) * len(texts) + operators.shapes[nodes]
+        pairs, group = np.unique(pair, return_inverse=True)
+        count, cpu_ns, gpu_ns = (
+            sum_by(group, values[nodes].astype(np.int64), len(pairs)).tolist()
+            for values in (operators.rows != NONE, self._operator_cpu_ns, self._operator_gpu_ns)
+        )
+        return _rows(
+            ShapeRow,
+            np.add(count, gpu_ns),
+            name=[texts[key // len(texts)] for key in pairs],
+            shapes=[texts[key % len(texts)] for key in pairs],
+            count=count,
+            self_cpu_ns=cpu_ns,
+            self_gpu_ns=gpu_ns,
+        )
+
+    def modules(self) -> list[ModuleRow]:
+        modules, names = self._links.modules, self._trace.strings
+        backward_cpu_ns, backward_gpu_ns = self._backward(
+            self._links.module_of_operator, len(modules)
+        )
+        by_name = _Groups(modules, modules.name, len(names))
+        figures = {
+            "count": by_name.own(modules.rows != NONE),
+            "cpu_ns": by_name.once(modules.duration_ns),
+            "gpu_ns": by_name.inclusive(self._gpu_ns(self._links.module, len(modules))),
+            "backward_cpu_ns": by_name.inclusive(backward_cpu_ns),
+            "backward_gpu_ns": by_name.inclusive(backward_gpu_ns),
+        }
+        return _rows(
+            ModuleRow, map(any, zip(*figures.values(), strict=True)), name=names, **figures
+        )
+
+    def _gpu_ns(self, owner: Ints, size: int) -> Ints:
+        """Sum the device work by the owner of each event."""
+        return sum_by(owner[self._work], self._trace.events.duration_ns[self._work], size)
+
+    def _backward(self, owner: Ints, size: int) -> tuple[Ints, Ints]:
+        """Sum backward CPU and GPU time by the owner of the forward operator."""
+        owner = lookup(owner, self._links.forward_of_operator)
+        return sum_by(owner, self._operator_cpu_ns, size), sum_by(
+            owner, self._operator_gpu_ns, size
+        )

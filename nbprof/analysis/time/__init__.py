@@ -1,0 +1,1 @@
+"""Divides the time into steps, phases and causes."""

@@ -1,0 +1,215 @@
+"""Recording a block of code: the one path behind `profile()`, the magics and `nbprof run`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import sys
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TextIO, TypeVar, cast
+
+from nbprof import clock
+from nbprof.api.comparison import as_profile, compare
+from nbprof.api.files import check_destination, save_or_rescue
+from nbprof.api.holders import memory_at_failure
+from nbprof.api.result import Profile
+from nbprof.capture.recorder import Recorder
+from nbprof.capture.side_effects import TerminationHandler, interrupts_held
+from nbprof.errors import OptionError, RecordingError, log_fault, warn
+from nbprof.options import DEFAULT_LIMIT_MB, Options
+from nbprof.shell import current_shell
+
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+_newest: Profile | None = None
+
+
+def last() -> Profile:
+    """The newest recorded Profile. It is the only one that nbprof keeps."""
+    if _newest is None:
+        raise RecordingError("nothing has been profiled yet")
+    return _newest
+
+
+class Profiler:
+    """Records a block of code, and shows its Profile. A fault of ours becomes a warning."""
+
+    def __init__(self, options: Options, terminal: TextIO | None = None) -> None:
+        """Outside IPython the report goes to `terminal`, which by default is stderr."""
+        self._destination = None if options.save is None else check_destination(options.save)
+        self.profile = Profile()
+        self.recorder: Recorder | None = None
+        self._options = options
+        self._baseline = None if options.against is None else as_profile(options.against)
+        self._terminal = terminal
+        self._start_ns = clock.now_ns()
+        self._refusal = "an interrupt came first"
+        self._termination = TerminationHandler(self.finish)
+        self._saves_by_rank = self._destination is not None and self._destination.is_dir()
+
+    def start(self, caller: FrameType | None) -> None:
+        try:
+            with interrupts_held():
+                recorder = Recorder(self._options)
+                recorder.start(caller)
+                self.recorder = recorder
+                if self._saves_by_rank:
+                    self._termination.install()
+        except KeyboardInterrupt:  # The caller will never ask for a finish.
+            if self.recorder:
+                with self._termination.finishing():
+                    self.recorder.release()
+                self.recorder = None
+            raise
+        except Exception as error:
+            log_fault()
+            self._refusal = str(error) if isinstance(error, RecordingError) else repr(error)
+            warn(f"not profiling this code: {self._refusal}.")
+
+    def finish(self, error: BaseException | None = None, at_last_line: bool = False) -> None:
+        """Fill in `profile` and show it. An interrupt is delivered only after that.
+
+        `error` is what ended the code, if anything did.
+        """
+        try:
+            self._finish(error, at_last_line)
+        except KeyboardInterrupt:
+            if self.recorder:  # It came before interrupts were held.
+                self._finish(error, at_last_line)
+            raise
+
+    def _finish(self, error: BaseException | None, at_last_line: bool) -> None:
+        global _newest
+        recorder = self.recorder
+        if recorder is None:
+            self._fill_with_wall_time(self._refusal)
+            if self._destination:
+                warn(f"nothing was recorded, so {self._options.save} was not written.")
+        elif recorder.was_inherited:
+            self._fill_with_wall_time("the recording stayed with the parent of this forked process")
+        else:
+            recorder.check_can_stop()
+            with interrupts_held(), self._termination.finishing():
+                self.recorder = None
+                try:
+                    self._fill(recorder.stop(at_last_line))
+                except Exception as fault:
+                    log_fault()
+                    warn(f"could not process the recording: {fault!r}")
+                    self._fill_with_wall_time(f"nbprof failed ({fault!r})")
+                _newest = self.profile
+                if self._destination:
+                    save_or_rescue(self.profile._analysis, self._destination)
+                if not self._options.quiet:
+                    self._show(error)
+
+    def _fill(self, trace: Trace) -> None:
+        from nbprof.model.recording import Recording
+
+        self.profile._recording = Recording.of(trace)
+
+    def _fill_with_wall_time(self, reason: str) -> None:
+        from nbprof.model.trace import Trace
+
+        wall_ns = clock.now_ns() - self._start_ns
+        self._fill(Trace.untraced(time.time_ns() - wall_ns, wall_ns, reason))
+
+    def _show(self, error: BaseException | None) -> None:
+        try:
+            if error is not None and (holders := memory_at_failure(error)):
+                self._display(holders)
+            trace = self.profile._analysis.processes[0].trace
+            if self._saves_by_rank and (trace.world_size or 1) > 1:  # Reports would interleave.
+                folder = os.fspath(self._options.save or "")
+                warn(f"rank {trace.rank} is done; nbprof.load({folder!r}) shows the job.")
+                return
+            as_widget = self._options.widget and _can_display()
+            self._display(self.profile.widget() if as_widget else self.profile)
+            if self._baseline:
+                self._display(compare(self._baseline, self.profile))
+        except Exception as fault:
+            log_fault()
+            warn(f"could not show the report: {fault!r}. The profile is in nbprof.last().")
+
+    def _display(self, result: object) -> None:
+        if not _can_display():
+            print(result, file=self._terminal or sys.stderr)
+        else:
+            from IPython.display import display
+
+            display(result)
+
+
+def _can_display() -> bool:
+    """Whether there is a shell to display in. A forked child must not use its parent's."""
+    shell = current_shell()
+    session = getattr(getattr(shell, "kernel", None), "session", None)
+    return shell is not None and getattr(session, "pid", os.getpid()) == os.getpid()
+
+
+class profile:
+    """Profile a `with` block, or each call of a decorated function.
+
+    The keywords are the options of `%%gpuprofile`, as in `shapes=True` or `no_lines=True`. The
+    block's value is the Profile, which has its figures once the block has ended. A decorated
+    function's is `nbprof.last()`.
+    """
+
+    def __init__(
+        self,
+        *,
+        memory: bool = False,
+        shapes: bool = False,
+        stack: bool = False,
+        threads: bool = False,
+        no_lines: bool = False,
+        skip: int = 0,
+        steps: int | None = None,
+        limit: float = DEFAULT_LIMIT_MB,
+        save: str | os.PathLike[str] | None = None,
+        against: Profile | None = None,
+        widget: bool = False,
+        quiet: bool = False,
+        framework: str = "auto",
+        force: bool = False,
+        **unknown: NoReturn,
+    ) -> None:
+        given = {name: value for name, value in locals().items() if name not in ("self", "unknown")}
+        self._options = Options.from_keywords(given | unknown)
+        self._profilers: list[Profiler] = []
+
+    def __enter__(self) -> Profile:
+        profiler = Profiler(self._options)
+        profiler.start(caller=sys._getframe(1))
+        self._profilers.append(profiler)
+        return profiler.profile
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if not self._profilers:
+            raise RecordingError("this profile was not started, so it cannot be stopped")
+        if recorder := self._profilers[-1].recorder:
+            recorder.check_can_stop()
+        self._profilers.pop().finish(error)
+
+    def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise OptionError("a generator runs in its consumer's loop: profile that loop instead")
+        options = vars(self._options)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with profile(**options):
+                return function(*args, **kwargs)
+
+        async def call_and_await(*args: Any, **kwargs: Any) -> Any:
+            with profile(**options):
+                return await cast(Any, function(*args, **kwargs))
+
+        wrapper = call_and_await if inspect.iscoroutinefunction(function) else call
+        return cast(Callable[Arguments, Result], functools.wraps(function)(wrapper))

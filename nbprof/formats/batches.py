@@ -1,0 +1,88 @@
+"""Tools for building columns from decoded values, a batch at a time."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbprof.model.columns import NONE, Columns, Ints
+
+Key = TypeVar("Key", bound=Hashable)
+Table = TypeVar("Table", bound=Columns)
+
+
+class Memo(dict[Key, int]):
+    """A dict that fills itself in, which makes the common case one lookup in C."""
+
+    def __init__(self, compute: Callable[[Key], int] | None = None) -> None:
+        """By default, keys are numbered in the order in which they are met."""
+        self._compute = compute
+
+    def __missing__(self, key: Key) -> int:
+        value = self[key] = self._compute(key) if self._compute else len(self)
+        return value
+
+    def column(self, keys: Iterable[Key]) -> Ints:
+        if isinstance(keys, list) and _is_uniform(keys):
+            return np.full(len(keys), self[keys[0]], np.int32)
+        return packed([*map(self.__getitem__, keys)], "i")
+
+    def pairs(self: Memo[tuple[Any, Any]], firsts: list[Any], seconds: list[Any]) -> Ints:
+        if _is_uniform(firsts) and _is_uniform(seconds):
+            return np.full(len(firsts), self[firsts[0], seconds[0]], np.int32)
+        return self.column(zip(firsts, seconds, strict=True))
+
+
+def _is_uniform(values: list[Any]) -> bool:
+    """Comparing is several times quicker than hashing."""
+    return len(values) > 0 and values[0] == values[-1] and values.count(values[0]) == len(values)
+
+
+class GrowingTable(Generic[Table]):
+    """Appends in place. Joining the batches at the end would need twice the memory."""
+
+    def __init__(self, empty: Table) -> None:
+        self._empty = empty
+        self._buffers = {name: bytearray() for name in empty.columns()}
+
+    def append(self, rows: Table) -> None:
+        for name, column in rows.columns().items():
+            self._buffers[name] += column.astype(getattr(self._empty, name).dtype, copy=False).data
+
+    def finish(self) -> Table:
+        """Hands over the rows, and is left empty."""
+        buffers, self._buffers = self._buffers, {name: bytearray() for name in self._buffers}
+        empty = self._empty.columns()
+        return type(self._empty)(**{n: np.frombuffer(buffers[n], empty[n].dtype) for n in empty})
+
+
+def packed(values: Sequence[Any], code: str) -> NDArray[Any]:
+    """An array of this `struct` type, made several times quicker than numpy would make it."""
+    column = np.empty(len(values), code)
+    struct.pack_into(f"{len(values)}{code}", column.data, 0, *values)
+    return column
+
+
+def integers(values: Sequence[Any]) -> Ints:
+    """Whole numbers, which may be written as text. Anything else becomes NONE."""
+    try:
+        return packed(values, "q")
+    except struct.error:
+        return packed([*map(_integer, values)], "q")
+
+
+def _integer(value: Any) -> int:
+    try:
+        number = int(value)
+    except (TypeError, ValueError, OverflowError):
+        return NONE
+    return number if abs(number) < 2**63 else NONE
+
+
+def whole_number(owner: object, key: str) -> int | None:
+    number = _integer(owner.get(key)) if isinstance(owner, dict) else NONE
+    return number if 0 <= number < 2**62 else None

@@ -1,0 +1,1 @@
+"""Reads and writes bytes safely, whatever their format."""

@@ -1,0 +1,144 @@
+"""The content of a file: decompressed if need be, bounded, and readable more than once."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import os
+import tempfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, TypeAlias
+
+from nbprof.errors import FormatError
+from nbprof.formats.io import limits
+
+Progress: TypeAlias = Callable[[int, int], None]
+"""Is told how much of the work is done, and how much there is."""
+
+BLOCK_BYTES = 1 << 19
+_HEAD_BYTES = 1 << 16
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_WINDOW = zlib.MAX_WBITS | 16
+# zlib withholds the output of a call that meets damage, so each call gets little input.
+_COMPRESSED_BLOCK_BYTES = 1 << 15
+
+
+def blocks_of(stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
+    return iter(partial(stream.read, size or BLOCK_BYTES), b"")
+
+
+class InputFile:
+    def __init__(self, path: Path, progress: Progress) -> None:
+        self.path = path
+        self.progress = progress
+        self.is_damaged = False
+        """Whether decompression has failed. What came before the damage is still given."""
+        self._size = path.stat().st_size
+        limits.check_size(self._size, self._size)
+        self._layers = 0
+        while (head := self._read_head()).startswith(_GZIP_MAGIC):
+            self._layers += 1  # Servers sometimes compress a compressed file again.
+            if self._layers > limits.MOST_GZIP_LAYERS:
+                raise FormatError("it is gzipped too many times over")
+        if self._layers and self.is_damaged and not head:
+            raise FormatError("its gzip compression is damaged")
+        self.head = head
+
+    def blocks(self) -> Iterator[bytes]:
+        """The content from its start."""
+        with self.path.open("rb") as file:
+            blocks = blocks_of(file, _COMPRESSED_BLOCK_BYTES if self._layers else None)
+            for _ in range(self._layers):
+                blocks = self._gunzip(blocks)
+            content_bytes = 0
+            for block in blocks:
+                content_bytes += len(block)
+                limits.check_size(file.tell(), content_bytes)
+                yield block
+                self.progress(file.tell(), self._size)
+
+    @property
+    def text_head(self) -> bytes:
+        return b"".join(as_utf8([self.head], self.head))
+
+    def text_blocks(self) -> Iterator[bytes]:
+        return as_utf8(self.blocks(), self.head)
+
+    @contextmanager
+    def as_plain_file(self) -> Iterator[Path]:
+        """For formats that need random access."""
+        if not self._layers:
+            yield self.path
+        else:
+            with spooled(self.blocks()) as path:
+                yield path
+
+    def _read_head(self) -> bytes:
+        head = b""
+        for block in self.blocks():
+            head += block
+            if len(head) >= _HEAD_BYTES:
+                break
+        return head[:_HEAD_BYTES]
+
+    def _gunzip(self, compressed: Iterable[bytes]) -> Iterator[bytes]:
+        # Not gzip.GzipFile, which discards what it has decompressed when the file ends early.
+        member = zlib.decompressobj(_GZIP_WINDOW)
+        for data in compressed:
+            while data:
+                if member.eof:
+                    if not _GZIP_MAGIC.startswith(data[:2]):
+                        return  # Padding.
+                    member = zlib.decompressobj(_GZIP_WINDOW)
+                before = member.copy()
+                try:
+                    block = member.decompress(data, 2 * BLOCK_BYTES)
+                except zlib.error:
+                    self.is_damaged = True
+                    yield _salvage(before.decompress, data)
+                    return
+                data = member.unused_data if member.eof else member.unconsumed_tail
+                if block:
+                    yield block
+        yield member.flush()
+
+
+def _salvage(decompress: Callable[[bytes], bytes], data: bytes) -> bytes:
+    """Everything up to the very byte at which decompression fails."""
+    salvaged = bytearray()
+    for position in range(len(data)):
+        try:
+            salvaged += decompress(data[position : position + 1])
+        except zlib.error:
+            break
+    return bytes(salvaged)
+
+
+def as_utf8(blocks: Iterable[bytes], head: bytes) -> Iterator[bytes]:
+    """JSON text in any Unicode encoding, as UTF-8 with no byte order mark."""
+    encoding = json.detect_encoding(head)
+    if encoding == "utf-8":
+        return iter(blocks)
+    if encoding == "utf-8-sig":  # Not decoded, which would hide the bytes that need mending.
+        rest = iter(blocks)
+        return chain([next(rest, b"").removeprefix(codecs.BOM_UTF8)], rest)
+    return map(str.encode, codecs.iterdecode(blocks, encoding, errors="replace"))
+
+
+@contextmanager
+def spooled(blocks: Iterable[bytes]) -> Iterator[Path]:
+    """A temporary file that holds the blocks."""
+    descriptor, name = tempfile.mkstemp(prefix="nbprof-")
+    try:
+        with open(descriptor, "wb") as file:
+            for block in blocks:
+                file.write(block)
+                limits.check_size(file.tell(), file.tell())
+        yield Path(name)
+    finally:
+        os.unlink(name)

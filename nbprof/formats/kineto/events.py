@@ -1,0 +1,59 @@
+"""The parts of Kineto's events that nbprof reads. Everything else is skipped undecoded."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+from nbprof.formats.trace_event.reader import ABSENT, BaseEvent
+from nbprof.model.columns import NONE
+from nbprof.model.events import Kind
+
+# Spellings changed one at a time, so one file can mix old and new.
+KINDS = {
+    "cpu_op": Kind.OPERATOR,
+    "operator": Kind.OPERATOR,
+    "user_annotation": Kind.ANNOTATION,
+    "python_function": Kind.PYTHON,
+    "cuda_runtime": Kind.RUNTIME,
+    "cuda_driver": Kind.RUNTIME,
+    "runtime": Kind.RUNTIME,
+    "kernel": Kind.KERNEL,
+    "gpu_memcpy": Kind.MEMCPY,
+    "memcpy": Kind.MEMCPY,
+    "gpu_memset": Kind.MEMSET,
+    "memset": Kind.MEMSET,
+    # The span of the recording itself, and second views of other events.
+    "trace": NONE,
+    "gpu_user_annotation": NONE,
+    "source_line": NONE,
+}
+MODULE_PREFIX = "nn.Module: "
+
+
+class Args(Struct, gc=False):
+    # Typed loosely: the same key holds a number in one category and text in another.
+    correlation: Any = NONE
+    device: Any = None
+    stream: Any = None
+    size_bytes: Any = field(default=NONE, name="bytes")
+    sequence: Any = field(default=NONE, name="Sequence number")
+    forward_thread: Any = field(default=NONE, name="Fwd thread id")
+    dims: Raw = field(default=ABSENT, name="Input Dims")
+    dims_2020: Raw = field(default=ABSENT, name="Input dims")
+    types: Raw = field(default=ABSENT, name="Input type")
+    call_stack: Any = field(default=None, name="Call stack")
+    change_bytes: Any = field(default=None, name="Bytes")
+    device_type: Any = field(default=0, name="Device Type")
+    device_id: Any = field(default=NONE, name="Device Id")
+    address: Any = field(default=NONE, name="Addr")
+    allocated_bytes: Any = field(default=NONE, name="Total Allocated")
+    reserved_bytes: Any = field(default=NONE, name="Total Reserved")
+
+
+NO_ARGS = Args()
+
+
+class Event(BaseEvent, gc=False):
+    args: Args | None = None

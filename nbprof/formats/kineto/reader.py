@@ -1,0 +1,184 @@
+"""The reader for PyTorch's Kineto JSON, in every dialect since 2020, live or saved."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+
+from nbprof.errors import FormatError
+from nbprof.formats.batches import GrowingTable, Memo, integers, whole_number
+from nbprof.formats.builder import TraceBuilder, spans
+from nbprof.formats.io.input_file import blocks_of
+from nbprof.formats.kineto.allocations import AllocationReader
+from nbprof.formats.kineto.events import KINDS, MODULE_PREFIX, NO_ARGS, Args, Event
+from nbprof.formats.perfetto import embedding
+from nbprof.formats.source_view import CallStacks, with_source_view
+from nbprof.formats.trace_event.reader import ABSENT, TraceEventReader
+from nbprof.model.columns import NONE, Ints, Mask
+from nbprof.model.events import DEVICE_WORK, Events, Kind
+from nbprof.model.recording import Recording
+from nbprof.model.trace import DeviceInfo, Trace
+
+_COUNTER_CATEGORY = "cuda_profiler_range"
+_VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
+
+
+def read_kineto(stream: IO[bytes]) -> Trace:
+    """The events alone, for a live recording, which has a line log of its own."""
+    return _KinetoReader(blocks_of(stream)).read()
+
+
+def read_saved_kineto(blocks: Iterable[bytes]) -> Recording:
+    reader = _KinetoReader(blocks)
+    trace = reader.read()
+    document = reader.document
+    if embedding.KEY in document.metadata:
+        return embedding.restore(document.metadata[embedding.KEY], trace, document.event_count)
+    return Recording.of(with_source_view(trace, reader.call_stacks(trace)))
+
+
+class _KinetoReader:
+    def __init__(self, blocks: Iterable[bytes]) -> None:
+        self.document = TraceEventReader(blocks, Event, _VITAL_KEYS)
+        self._builder = TraceBuilder()
+        self._allocations = AllocationReader(self._builder)
+        self._kinds = Memo[str](lambda category: KINDS.get(category.lower(), Kind.OTHER))
+        self._streams = Memo[tuple[Any, Any]](self._stream_lane)
+        self._shapes = Memo[tuple[bytes, bytes]](self._describe_inputs)
+        self._stack_texts = Memo[str]()
+        self._stacked_operators = GrowingTable(Events.of([]))
+        self._base_ns = 0
+
+    def read(self) -> Trace:
+        builder, document = self._builder, self.document
+        for timed, others in document:
+            self._add_spans(timed)
+            self._allocations.add(others)
+        metadata = document.metadata
+        categories = {category.lower() for category in self._kinds}
+        if categories.isdisjoint(KINDS) and "schemaVersion" not in metadata:
+            raise FormatError(
+                "it was cut off before its first event"
+                if document.cut_off and not document.event_count
+                else "it has no events from PyTorch, JAX or TensorFlow"
+            )
+        if _COUNTER_CATEGORY in categories:
+            builder.gpu_gap = (
+                "This trace was taken in hardware-counter mode, which records no kernels."
+            )
+        builder.lost_events += document.unreadable_events
+        builder.cut_off = document.cut_off
+        self._base_ns = whole_number(metadata, "baseTimeNanoseconds") or 0
+        trace = builder.build(
+            _recognise_modules(builder.take_events(), builder.strings),
+            self._base_ns,
+            rank=whole_number(metadata.get("distributedInfo"), "rank"),
+            world_size=whole_number(metadata.get("distributedInfo"), "world_size"),
+            # Kineto writes the GPU's events last, so they are the first that a cut loses.
+            gpu_unobserved=document.cut_off and bool(metadata.get("deviceProperties")),
+            devices=_devices(metadata.get("deviceProperties")),
+        )
+        allocations = self._allocations.finish(trace.origin_ns - self._base_ns, trace.wall_ns)
+        return dataclasses.replace(trace, allocations=allocations)
+
+    def call_stacks(self, trace: Trace) -> CallStacks:
+        """Before Python frames were events, each operator carried its call stack as text."""
+        start_ns = trace.origin_ns - self._base_ns
+        operators = self._stacked_operators.finish().clipped(start_ns, start_ns + trace.wall_ns)
+        return CallStacks(operators.shifted(-start_ns), tuple(self._stack_texts))
+
+    def _add_spans(self, batch: list[Event]) -> None:
+        kind = self._kinds.column([event.cat for event in batch])
+        if (kind == NONE).any():
+            batch = [batch[row] for row in np.flatnonzero(kind != NONE).tolist()]
+            kind = kind[kind != NONE]
+        args = [event.args or NO_ARGS for event in batch]
+        # Kineto writes each category in long stretches, so most batches need only one set.
+        columns: dict[str, Ints] = {}
+        is_framework_call = (kind == Kind.OPERATOR) | (kind == Kind.ANNOTATION)
+        if has_framework_calls := is_framework_call.any():
+            columns["sequence"] = integers([a.sequence for a in args])
+            columns["forward_thread"] = integers([a.forward_thread for a in args])
+            columns["shapes"] = self._shape_column(args)
+        if not is_framework_call.all():
+            columns["correlation"] = integers([a.correlation for a in args])
+        if ((kind == Kind.MEMCPY) | (kind == Kind.MEMSET)).any():
+            columns["size_bytes"] = integers([a.size_bytes for a in args])
+        events = spans(
+            [event.ts for event in batch],
+            [event.dur for event in batch],
+            kind=kind,
+            name=self._builder.strings.column([event.name for event in batch]),
+            lane=self._lane_column(batch, args, np.isin(kind, DEVICE_WORK)),
+            **columns,
+        )
+        self._builder.add(events)
+        if has_framework_calls and any(stacks := [a.call_stack for a in args]):
+            rows = np.flatnonzero(
+                is_framework_call & list(map(bool, stacks)) & (events.start_ns > 0)
+            )
+            texts = self._stack_texts.column(str(stacks[row]) for row in rows.tolist())
+            self._stacked_operators.append(dataclasses.replace(events.take(rows), name=texts))
+
+    def _lane_column(self, batch: list[Event], args: list[Args], on_device: Mask) -> Ints:
+        lane = self._builder.threads.pairs([e.pid for e in batch], [e.tid for e in batch])
+        rows = np.flatnonzero(on_device).tolist()
+        work = [(batch[row], args[row]) for row in rows]
+        lane[rows] = self._streams.pairs(
+            [a.device if type(a.device) in (int, float) else event.pid for event, a in work],
+            [a.stream if type(a.stream) in (int, float, str) else event.tid for event, a in work],
+        )
+        return lane
+
+    def _stream_lane(self, key: tuple[Any, Any]) -> int:
+        device, stream = (int(id) if type(id) is float and id.is_integer() else id for id in key)
+        return self._builder.stream_lane(device, str(stream).removeprefix("stream "))
+
+    def _shape_column(self, args: list[Args]) -> Ints:
+        shapes = np.full(len(args), NONE)
+        rows = [row for row, a in enumerate(args) if a.types is not ABSENT]
+        shapes[rows] = self._shapes.column(
+            (bytes(a.types), bytes(a.dims_2020 if a.dims is ABSENT else a.dims))
+            for a in map(args.__getitem__, rows)
+        )
+        return shapes
+
+    def _describe_inputs(self, raw: tuple[bytes, bytes]) -> int:
+        """Intern a text such as "float[32, 64], float[64]". Inputs with no shape are left out."""
+        try:
+            types, dims = (msgspec.json.decode(part, type=list) for part in raw)
+            inputs = [f"{kind}{shape}" for kind, shape in zip(types, dims, strict=False) if shape]
+        except (ValueError, RecursionError):
+            return NONE
+        return self._builder.strings[", ".join(inputs)] if inputs else NONE
+
+
+def _recognise_modules(events: Events, strings: Iterable[str]) -> Events:
+    """Traces with stacks record each module call as a Python frame with a special name."""
+    names_module = np.array([text.startswith(MODULE_PREFIX) for text in strings], bool)
+    if not names_module.any():
+        return events
+    kind = events.kind.copy()
+    kind[(kind == Kind.PYTHON) & names_module[events.name]] = Kind.MODULE
+    return dataclasses.replace(events, kind=kind)
+
+
+def _devices(properties: object) -> dict[int, DeviceInfo]:
+    return {
+        index: _device(device)
+        for device in (properties if isinstance(properties, list) else [])
+        if (index := whole_number(device, "id")) is not None
+    }
+
+
+def _device(properties: dict[str, Any]) -> DeviceInfo:
+    major, minor = (whole_number(properties, key) for key in ("computeMajor", "computeMinor"))
+    return DeviceInfo(
+        name=str(properties.get("name") or "").encode(errors="replace").decode() or None,
+        capability=None if major is None or minor is None else (major, minor),
+        memory_bytes=whole_number(properties, "totalGlobalMem") or None,
+    )

@@ -1,0 +1,38 @@
+"""Bringing the manifests of older .nbprof files up to date, one version at a time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+VERSION = 2
+"""Raise it, and add a migration, for any change to the model other than a field with a default."""
+
+
+def migrated(manifest: Any, version: int) -> Any:
+    for migrate in (_from_version_1,)[max(version, 1) - 1 :]:
+        manifest = migrate(manifest)
+    return manifest
+
+
+def _from_version_1(manifest: Any) -> Any:
+    """Version 1 held either one trace or a job, with three tables of device properties."""
+    stored = manifest["trace"]
+    recording = {"processes": [{"trace": stored}]}
+    if manifest.get("is_job"):
+        pairs = zip(stored["ranks"], stored["clocks"], strict=True)
+        recording = stored | {
+            "processes": [{"trace": t, "role": "rank", "clock": c} for t, c in pairs]
+        }
+    for process in recording["processes"]:
+        process["trace"] = _trace_from_version_1(process["trace"])
+    return manifest | {"recording": recording}
+
+
+def _trace_from_version_1(trace: Any) -> Any:
+    devices: dict[int, dict[str, Any]] = {}
+    fields = {"names": "name", "capabilities": "capability", "memory_bytes": "memory_bytes"}
+    for old, new in fields.items():
+        for index, value in trace.get(f"device_{old}", ()):
+            devices.setdefault(index, {})[new] = value
+    marks = [{"time_ns": time_ns} for time_ns in trace.get("step_marks_ns", ())]
+    return trace | {"devices": list(map(list, devices.items())), "step_marks": marks}

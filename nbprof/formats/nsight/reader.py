@@ -1,0 +1,191 @@
+"""The reader for the SQLite export of Nsight Systems."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from nbprof.errors import FormatError
+from nbprof.formats.batches import Memo, integers
+from nbprof.formats.builder import TraceBuilder
+from nbprof.formats.io.input_file import InputFile
+from nbprof.formats.nsight.database import Database, open_read_only
+from nbprof.formats.trace_event.microseconds import INVALID
+from nbprof.model.columns import NONE, Ints
+from nbprof.model.events import Events, Kind
+from nbprof.model.recording import Recording
+from nbprof.model.trace import DeviceInfo, Trace
+
+_KERNELS, _COPIES, _MEMSETS, _CALLS, _GRAPHS = (
+    f"CUPTI_ACTIVITY_KIND_{name}"
+    for name in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME", "GRAPH_TRACE")
+)
+_NVTX = "NVTX_EVENTS"
+_NVTX_RANGE_TYPES = (59, 60, 70, 71)
+_WORK_COLUMNS = ("start", "end", "deviceId", "streamId", "correlationId", "globalPid", "bytes")
+
+# Copies get Kineto's names, so that they read and are diagnosed alike.
+_DIRECTIONS = {1: "HtoD", 2: "DtoH", 3: "HtoA", 4: "AtoH", 5: "AtoA", 6: "AtoD", 7: "DtoA"}
+_DIRECTIONS |= {8: "DtoD", 9: "HtoH", 10: "PtoP", 11: "HtoD", 12: "DtoH", 13: "DtoD"}
+_MEMORIES = dict(
+    enumerate(("Pageable", "Pinned", "Device", "Array", "Managed", "Device", "Managed"))
+)
+_VERSION_SUFFIX = re.compile(r"_v\d{4,}$")
+_ID_BITS = 24  # A global id is a machine, a process and a thread, of this many bits each.
+_CORRELATION_BITS = 32
+_LATEST_NS = 2**62
+
+
+def is_sqlite(file: InputFile) -> bool:
+    return file.head.startswith(b"SQLite format 3\0")
+
+
+def read_nsight(file: InputFile) -> Recording:
+    try:
+        with file.as_plain_file() as path, closing(open_read_only(path)) as connection:
+            return Recording.of(_NsightReader(Database(connection, file.progress)).read())
+    except sqlite3.Error as error:
+        raise FormatError(f"it is a damaged or cut off SQLite database ({error})") from error
+
+
+class _NsightReader:
+    def __init__(self, database: Database) -> None:
+        if not database.has("StringIds"):
+            raise FormatError("it is an SQLite database, but not an export from Nsight Systems")
+        self._database = database
+        self._builder = builder = TraceBuilder()
+        self._latest_ns = 0
+        self._processes = Memo[int]()
+        self._threads = Memo[int](lambda id: builder.threads[divmod(id, 1 << _ID_BITS)])
+        self._streams = Memo[tuple[Any, Any]](lambda key: builder.stream_lane(*key))
+
+    def read(self) -> Trace:
+        database, builder = self._database, self._builder
+        database.expect(_KERNELS, _COPIES, _MEMSETS, _CALLS, _NVTX)
+        self._add_work(_KERNELS, Kind.KERNEL, ["demangledName", "shortName"])
+        self._add_work(_COPIES, Kind.MEMCPY, ["copyKind", "srcKind", "dstKind"])
+        self._add_work(_MEMSETS, Kind.MEMSET, ["memKind"])
+        self._add_calls()
+        self._add_ranges()
+        events = _without_repeated_calls(builder.take_events())
+        if not len(events):
+            raise FormatError(
+                "it is a damaged or cut off SQLite database"
+                if database.is_damaged
+                else "it has no CUDA or NVTX events; record with: nsys profile --trace=cuda,nvtx"
+            )
+        if database.rows(_GRAPHS, "start", most=1):
+            builder.gpu_gap = (
+                "CUDA graphs were traced as wholes, so their kernels are missing. "
+                "Record with: nsys profile --cuda-graph-trace=node"
+            )
+        epoch = database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", most=1)
+        base_ns = max(0, int(integers(epoch[0])[0])) if epoch else 0
+        devices = self._devices()
+        if database.is_damaged:
+            builder.warnings.append("The database is damaged or cut off, so events are missing.")
+        return builder.build(events, base_ns % _LATEST_NS, devices=devices)
+
+    def _add_work(self, table: str, kind: Kind, name_columns: list[str]) -> None:
+        names = Memo[tuple[Any, ...]](lambda key: self._builder.strings[self._work_name(kind, key)])
+        for batch in self._database.batches(table, *_WORK_COLUMNS, *name_columns):
+            start, end, device, stream, correlation, process, size, *name = batch
+            self._add(
+                start,
+                end,
+                kind=kind,
+                name=names.column(zip(*name, strict=True)),
+                lane=self._streams.column(zip(device, stream, strict=True)),
+                correlation=self._correlations(correlation, process),
+                size_bytes=integers(size),
+            )
+
+    def _work_name(self, kind: Kind, key: tuple[Any, ...]) -> str:
+        if kind == Kind.KERNEL:
+            return self._text(key[0]) or self._text(key[1]) or "unnamed kernel"
+        if kind == Kind.MEMSET:
+            return f"Memset ({_MEMORIES.get(key[0], 'Unknown')})"
+        source, target = (_MEMORIES.get(memory, "Unknown") for memory in key[1:])
+        return f"Memcpy {_DIRECTIONS.get(key[0], 'Unknown')} ({source} -> {target})"
+
+    def _add_calls(self) -> None:
+        names = Memo[Any](lambda id: self._builder.strings[_VERSION_SUFFIX.sub("", self._text(id))])
+        columns = ("start", "end", "globalTid", "correlationId", "nameId")
+        for start, end, thread, correlation, name in self._database.batches(_CALLS, *columns):
+            self._add(
+                start,
+                end,
+                kind=Kind.RUNTIME,
+                name=names.column(name),
+                lane=self._threads.column(integers(thread).tolist()),
+                correlation=self._correlations(correlation, thread),
+            )
+
+    def _add_ranges(self) -> None:
+        names = Memo[tuple[Any, Any]](
+            lambda key: self._builder.strings[str(key[0] or self._text(key[1]))]
+        )
+        columns = ("eventType", "start", "end", "globalTid", "text", "textId")
+        for batch in self._database.batches(_NVTX, *columns):
+            ranges = [row[1:] for row in zip(*batch, strict=True) if row[0] in _NVTX_RANGE_TYPES]
+            if not ranges:
+                continue
+            start, end, thread, *name = zip(*ranges, strict=True)
+            latest = max(integers(start).max(), integers(end).max(), self._latest_ns)
+            self._add(
+                start,
+                [latest if time is None else time for time in end],  # Never closed.
+                kind=Kind.ANNOTATION,
+                name=names.column(zip(*name, strict=True)),
+                lane=self._threads.column(integers(thread).tolist()),
+            )
+
+    def _add(self, start: Sequence[Any], end: Sequence[Any], **columns: Ints | int) -> None:
+        start_ns, end_ns = integers(start), integers(end)
+        start_ns[(start_ns == NONE) | (start_ns < -_LATEST_NS) | (end_ns >= _LATEST_NS)] = INVALID
+        self._latest_ns = int(end_ns[start_ns != INVALID].max(initial=self._latest_ns))
+        self._builder.add(Events.of(start_ns, end_ns=end_ns, **columns))
+
+    def _correlations(self, ids: Sequence[Any], global_ids: Sequence[Any]) -> Ints:
+        """Each process counts from 1, so the ids of later ones are moved clear of the first's."""
+        correlation = integers(ids)
+        process = self._processes.column((integers(global_ids) >> _ID_BITS).tolist())
+        offset = process.astype(np.int64) << _CORRELATION_BITS
+        return np.where(correlation == NONE, NONE, correlation + offset)
+
+    def _text(self, id: Any) -> str:
+        # Look up each string alone: the table also holds environment variables, even secrets.
+        return str(self._database.look_up("StringIds", "value", id) or "")
+
+    def _devices(self) -> dict[int, DeviceInfo]:
+        columns = ("id", "cuDevice", "name", "totalMemory", "computeMajor", "computeMinor")
+        cuda_ids = dict(self._database.rows("TARGET_INFO_CUDA_DEVICE", "gpuId", "cudaId"))
+        devices = {}
+        for id, cuda_id, name, size, major, minor in self._database.rows(
+            "TARGET_INFO_GPU", *columns
+        ):
+            # Events carry CUDA's number for the device, which need not be Nsight's.
+            index = cuda_ids.get(id) if cuda_ids else id if cuda_id is None else cuda_id
+            if isinstance(index, int):
+                devices[index] = DeviceInfo(
+                    name=str(name) if name else None,
+                    capability=(major, minor) if type(major) is type(minor) is int else None,
+                    memory_bytes=size if isinstance(size, int) else None,
+                )
+        return devices
+
+
+def _without_repeated_calls(events: Events) -> Events:
+    """Some exports list a call twice, with and without its version suffix."""
+    rows = np.flatnonzero((events.kind == Kind.RUNTIME) & (events.correlation > 0))
+    name, correlation = events.name[rows], events.correlation[rows]
+    order = np.lexsort((events.start_ns[rows], name, correlation))
+    repeats = (np.diff(correlation[order]) == 0) & (np.diff(name[order]) == 0)
+    if not repeats.any():
+        return events
+    return events.take(np.delete(np.arange(len(events)), rows[order[1:][repeats]]))

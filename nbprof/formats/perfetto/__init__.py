@@ -1,0 +1,1 @@
+"""Writes trace-event JSON for Perfetto."""

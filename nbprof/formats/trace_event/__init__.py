@@ -1,0 +1,1 @@
+"""Parses the trace-event JSON that several profilers write."""

@@ -1,0 +1,133 @@
+"""The reader for XPlane protobufs, live or saved. JAX parses them, which starts no back end."""
+
+from __future__ import annotations
+
+import importlib
+import re
+import warnings
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from nbprof.errors import FormatError
+from nbprof.formats.batches import integers
+from nbprof.formats.builder import TraceBuilder
+from nbprof.formats.io import limits
+from nbprof.formats.io.input_file import InputFile
+from nbprof.formats.source_view import with_source_view
+from nbprof.formats.xla.tracks import GPU, Track, build_trace, kind_from_arguments, transfer_size
+from nbprof.model.columns import NONE
+from nbprof.model.events import Events
+from nbprof.model.markers import THREAD_MARK_PREFIX
+from nbprof.model.recording import Recording
+from nbprof.model.trace import Trace
+
+_START = re.compile(
+    rb"\n(?=.{0,64}[\x00-\x08\x12]).*(?:/device:|/host:|Task Environment)", re.DOTALL
+)
+_WARNINGS_FIELD, _LENGTH_PREFIXED = 3, 2
+_BATCH_EVENTS = 1 << 14
+_MOST_GPU_EVENTS = 1 << 21
+"""XLA keeps this many launches, and as many records from the GPU, and drops the rest."""
+
+
+def is_xplane(file: InputFile) -> bool:
+    return _START.match(file.head) is not None or ".xplane.pb" in file.path.name
+
+
+def read_xplane(file: InputFile) -> Recording:
+    xspace = bytearray()
+    for block in file.blocks():
+        xspace += block
+        if len(xspace) > limits.LARGEST_PROTOBUF_BYTES:
+            raise FormatError("it is over 2 GB, which is the limit of a protobuf")
+    return Recording.of(with_source_view(read_xspace(bytes(xspace))))
+
+
+def read_xspace(xspace: bytes) -> Trace:
+    builder, base_ns = TraceBuilder(), 0
+    rows: list[Track] = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # About JAX's own bindings.
+        planes = list(_parse(xspace).planes)
+        for plane in planes:
+            base_ns = int(dict(plane.stats).get("profile_start_time", base_ns))
+            for line in plane.lines:
+                thread = _add_events(builder, iter(line.events), len(rows)) or str(len(rows))
+                rows.append(Track(plane.name, line.name, (plane.name, thread)))
+    names, events = [plane.name for plane in planes], builder.take_events()
+    if not any("/host:" in name or "/device:" in name for name in names):
+        raise FormatError("it has no events from JAX or TensorFlow")
+    on_gpu = np.array([GPU.search(row.process) is not None for row in rows], bool)[events.lane]
+    launches = ~on_gpu & (events.correlation != NONE)
+    truncated = _dropped_events(xspace) or max(on_gpu.sum(), launches.sum()) >= _MOST_GPU_EVENTS
+    if truncated:
+        builder.warnings.append("XLA's profiler was full and dropped the last events.")
+    return build_trace(builder, events, rows, names, base_ns=base_ns, truncated=bool(truncated))
+
+
+def _parse(xspace: bytes) -> Any:
+    try:
+        reader = importlib.import_module("jax.profiler").ProfileData
+    except (ImportError, AttributeError):
+        raise FormatError(
+            "it is an XPlane protobuf, which needs a recent JAX to read; install that, or load "
+            "the .trace.json.gz beside it"
+        ) from None
+    try:
+        return reader.from_serialized_xspace(xspace)
+    except (RuntimeError, ValueError):
+        raise FormatError("it is an XPlane protobuf that was damaged or cut off") from None
+
+
+def _dropped_events(xspace: bytes) -> bool:
+    """Whether XLA warned that it dropped events. JAX's reader does not give its warnings."""
+    position = 0
+    while position < len(xspace):
+        key, position = _varint(xspace, position)
+        if key & 7 != _LENGTH_PREFIXED:  # No field of an XSpace is anything else.
+            return False
+        length, start = _varint(xspace, position)
+        position = start + length
+        if key >> 3 == _WARNINGS_FIELD and b"dropped" in xspace[start:position]:
+            return True
+    return False
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    """A protobuf integer, and the position after it."""
+    value = shift = 0
+    while data[position] & 0x80:
+        value, shift, position = value | (data[position] & 0x7F) << shift, shift + 7, position + 1
+    return value | data[position] << shift, position + 1
+
+
+def _add_events(builder: TraceBuilder, events: Iterator[Any], row: int) -> str | None:
+    """Returns the thread's native id if nbprof marked it. JAX's reader tells no thread's id."""
+    thread = None
+    while batch := list(islice(events, _BATCH_EVENTS)):
+        names = [event.name for event in batch]
+        if marks := [i for i, name in enumerate(names) if name.startswith(THREAD_MARK_PREFIX)]:
+            thread = names.pop(marks[0]).removeprefix(THREAD_MARK_PREFIX)
+            del batch[marks[0]]
+        stats = [dict(event.stats) for event in batch]
+        details = [(s.get("memcpy_details"), s.get("memset_details")) for s in stats]
+        kinds = (
+            kind_from_arguments(*d, s.get("step_num")) for d, s in zip(details, stats, strict=True)
+        )
+        start_ns = np.array([event.start_ns for event in batch]).round().astype(np.int64)
+        duration_ns = np.array([event.duration_ns for event in batch]).round().astype(np.int64)
+        builder.add(
+            Events.of(
+                start_ns,
+                end_ns=start_ns + duration_ns,
+                kind=list(kinds),
+                name=builder.strings.column(names),
+                lane=row,
+                correlation=integers([s.get("correlation_id", NONE) for s in stats]),
+                size_bytes=[transfer_size(copy or fill) for copy, fill in details],
+            )
+        )
+    return thread

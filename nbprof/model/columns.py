@@ -1,0 +1,92 @@
+"""Tables that are stored as numpy columns, and the operations that all of them need."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbprof.model.timed import Retiming, Timed, TimeRange
+
+Ints: TypeAlias = NDArray[np.signedinteger[Any]]
+Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+NONE = -1
+"""In a column of indices, ids or sizes: there is none, or it was not recorded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Base of tables whose fields are all read-only arrays of one length."""
+
+    def __post_init__(self) -> None:
+        for column in self.columns().values():
+            column.flags.writeable = False
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns().values())))
+
+    def columns(self) -> dict[str, NDArray[Any]]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def take(self, rows: Ints | Mask) -> Self:
+        return type(self)(**{name: column[rows] for name, column in self.columns().items()})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        names = parts[0].columns()
+        return cls(**{name: np.concatenate([getattr(p, name) for p in parts]) for name in names})
+
+
+class Spans(Columns, Timed):
+    """Base of tables whose rows each last from `start_ns` to `end_ns`."""
+
+    start_ns: Ints
+    end_ns: Ints
+
+    @property
+    def duration_ns(self) -> Ints:
+        return self.end_ns - self.start_ns
+
+    def retimed(self, new_time: Retiming) -> Self:
+        times = {"start_ns": new_time(self.start_ns), "end_ns": new_time(self.end_ns)}
+        return type(self)(**self.columns() | times)
+
+    def during(self, time_range: TimeRange) -> Self:
+        return self.take(time_range.overlaps(self.start_ns, self.end_ns)).retimed(time_range.clip)
+
+
+class Instants(Columns, Timed):
+    """Base of tables whose rows each happen at `time_ns`."""
+
+    time_ns: Ints
+
+    def retimed(self, new_time: Retiming) -> Self:
+        return type(self)(**self.columns() | {"time_ns": new_time(self.time_ns)})
+
+    def during(self, time_range: TimeRange) -> Self | None:
+        return self.take(time_range.holds(self.time_ns)) or None
+
+
+def lookup(values: Ints, index: Ints) -> Ints:
+    """Return `values[index]`, with NONE where the index is NONE."""
+    if len(values) <= len(index):  # Then a spare slot at the end is cheaper than a mask.
+        return np.append(values, np.int8(NONE))[index]
+    return np.where(index == NONE, NONE, values[index])
+
+
+def sum_by(group: Ints, values: Ints | int, size: int) -> Ints:
+    """Sum `values` exactly for each group below `size`, ignoring group NONE."""
+    sums = np.zeros(size + 1, np.int64)  # NONE indexes the spare slot at the end.
+    np.add.at(sums, group.astype(np.intp, copy=False), values)
+    return sums[:size]
+
+
+def rows_after_taking(kept: Mask) -> Ints:
+    """For each row of a table, find its number in `table.take(kept)`, or NONE."""
+    return np.where(kept, np.cumsum(kept) - 1, NONE)

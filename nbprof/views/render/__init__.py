@@ -1,0 +1,1 @@
+"""Draws reports as text and as HTML."""

@@ -1,0 +1,69 @@
+"""The report with its timeline: the static HTML, and a script that brings it to life.
+
+It is plain `text/html`, not a widget, so it needs no kernel, extension or saved widget state.
+Where scripts may not run, the static report is what remains.
+"""
+
+from __future__ import annotations
+
+import base64
+import zlib
+
+from nbprof.analysis.recording import Analysis
+from nbprof.shell import current_shell
+from nbprof.views.assets import script
+from nbprof.views.render.html import render_html
+from nbprof.views.report.build import Report
+from nbprof.views.timeline.build import build_timeline
+from nbprof.views.timeline.codec import encode_within
+from nbprof.views.timeline.parts import Timeline
+
+MOST_OUTPUT_BYTES = 500_000
+_LEAST_DATA_BYTES = 50_000
+
+
+def render_output(analysis: Analysis, report: Report) -> str:
+    """For a notebook. Where it can be, detail that does not fit is offered over a link."""
+    timeline = build_timeline(analysis)
+    if not timeline.lanes:
+        return render_html(report)
+    content, is_whole = fitted_content(timeline, report)
+    if is_whole or not _can_link():
+        return with_script(content)
+    from nbprof.views.widgets.link import open_link  # Importing ipywidgets takes a while.
+
+    return with_script(content, open_link(timeline))
+
+
+def _can_link() -> bool:
+    """A link needs a kernel, and a page that it shares with the output.
+
+    Colab gives each output a frame of its own. A link there would deliver nothing, and making one
+    would turn on Colab's custom widget manager.
+    """
+    shell = current_shell()
+    is_colab = any(base.__module__.startswith("google.colab") for base in type(shell).__mro__)
+    return hasattr(shell, "kernel") and not is_colab
+
+
+def fitted_content(timeline: Timeline, report: Report) -> tuple[str, bool]:
+    """The report with as much of the timeline as fits in an output, and whether that is all."""
+    static = render_html(report)
+    room = MOST_OUTPUT_BYTES - len(static.encode(errors="replace")) - len(script("output"))
+    data, is_whole = encode_within(timeline, max(room * 3 // 4, _LEAST_DATA_BYTES))
+    return with_data(static, data), is_whole
+
+
+def with_data(static: str, data: bytes) -> str:
+    # In an attribute, which sanitisers drop. They would print the content of a tag as text.
+    return f'{static}<div hidden data-nbprof-data="{base64.b64encode(data).decode()}"></div>'
+
+
+def with_script(content: str, link_id: str = "") -> str:
+    code = script("output")
+    # A page keeps the first definition of a tag, and may hold outputs of several versions.
+    tag = f"nbprof-output-{zlib.crc32(code.encode()):08x}"
+    return (
+        f'<{tag} data-link="{link_id}" style="display:block">{content}</{tag}>'
+        f'<script type="module">{code}nbprof.define("{tag}")</script>'
+    )

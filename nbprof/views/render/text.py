@@ -1,0 +1,101 @@
+"""The report as plain text, for terminals."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from nbprof.analysis.time.causes import CAUSES
+from nbprof.units import elided
+from nbprof.views.render.layout import WIDTH, grid_lines, joined, wrapped
+from nbprof.views.report.build import Report
+from nbprof.views.report.findings import FindingView
+from nbprof.views.report.overview import Overview
+from nbprof.views.report.table import IDLE_COLUMN, Row, Table
+
+_BAR_WIDTH = 10
+_STRIP_WIDTH = 60
+_RANKED_ROWS = 6
+_LEVELS = " ▁▂▃▄▅▆▇█"
+_UNTRACED = "╱"  # noqa: RUF001
+
+
+def render_text(report: Report) -> str:
+    blocks = [[report.headline], [line for w in report.warnings for line in wrapped(w, "! ")]]
+    blocks += [_finding(number, view) for number, view in enumerate(report.findings, start=1)]
+    blocks.append(wrapped(report.without_findings or "", ""))
+    split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
+    overview = _overview(report.overview) if report.overview else ()
+    blocks.append([*overview, *wrapped(split, ""), *wrapped(report.steps or "", "")])
+    blocks.append([line for sentence in report.memory for line in wrapped(sentence, "")])
+    blocks += [table_lines(t, len(t.rows)) for t in (report.ranks, report.source) if t]
+    blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
+    if devices := report.devices:
+        grid = grid_lines(devices.columns, devices.rows)
+        blocks.append([*devices.sentences, *grid, *wrapped(devices.footnote, "")])
+    blocks.append([line for note in report.footnotes for line in wrapped(note, "- ")])
+    return joined(blocks)
+
+
+def table_lines(table: Table, most_rows: int) -> list[str]:
+    rows = [_with_cause_in_words(row, table) for row in table.rows[:most_rows]]
+    widths = [
+        max([len(column), *(len(row.figures[i]) for row in rows if row.figures)])
+        for i, column in enumerate(table.columns)
+    ]
+    number_width = max(len(row.number) for row in rows)
+
+    def line(figures: tuple[str, ...], bar: str, label: str) -> str:
+        cells = (
+            text.rjust(w) for text, w in zip(figures or [""] * len(widths), widths, strict=True)
+        )
+        return elided(f"{'  '.join(cells)}  {bar:{_BAR_WIDTH}}  {label}", WIDTH + 30)
+
+    def label(row: Row) -> str:
+        is_numbered = number_width and not row.is_heading
+        return f"{row.number:>{number_width}}  {row.label}" if is_numbered else row.label
+
+    lines = [line(table.columns, "", table.title)]
+    lines += [line(row.figures, _bar(row), label(row)) for row in rows]
+    if len(table.rows) > most_rows or table.left_out:
+        lines.append(line((), "", "…" if len(table.rows) > most_rows else f"… {table.left_out}"))
+    return lines
+
+
+def _finding(number: int, view: FindingView) -> list[str]:
+    finding = view.finding
+    place = f" at {view.place}: {(finding.source or '').strip()}" if view.place else ""
+    title = elided(f"{number}. {view.title}{place}", WIDTH)
+    return [title, *wrapped(finding.message, "  "), *wrapped(finding.advice, "  ")]
+
+
+def _overview(overview: Overview) -> Iterator[str]:
+    step = len(overview.traced) // _STRIP_WIDTH
+    for strip in overview.strips:
+        picture = "".join(
+            _level(sum(strip.levels[i : i + step]) / step)
+            if any(overview.traced[i : i + step])
+            else _UNTRACED
+            for i in range(0, len(strip.levels), step)
+        )
+        yield f"{strip.label + ' ':7}|{picture}| {strip.busy}"
+        if strip.on_gpu and strip.caption:
+            yield f"{'':8}{strip.caption}"
+
+
+def _with_cause_in_words(row: Row, table: Table) -> Row:
+    if row.idle_cause is None:
+        return row
+    label = CAUSES[row.idle_cause].label
+    figures = zip(table.columns, row.figures, strict=True)
+    worded = (f"{label} {text}" if name == IDLE_COLUMN else text for name, text in figures)
+    return dataclasses.replace(row, figures=tuple(worded))
+
+
+def _level(share: float) -> str:
+    return _LEVELS[max(share > 0, round(share * (len(_LEVELS) - 1)))]
+
+
+def _bar(row: Row) -> str:
+    own = round(row.share * _BAR_WIDTH)
+    return ("█" * own).ljust(round((row.share + row.nested_share) * _BAR_WIDTH), "░")

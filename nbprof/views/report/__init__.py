@@ -1,0 +1,1 @@
+"""Decides what the report says, whatever it is drawn with."""

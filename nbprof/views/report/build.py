@@ -1,0 +1,102 @@
+"""What a report says, whatever it is drawn with."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from nbprof.analysis.recording import Analysis
+from nbprof.units import counted, duration
+from nbprof.views.report.device_changes import DeviceChanges, device_changes
+from nbprof.views.report.findings import FindingView, compiles_table, finding_views, steps_sentence
+from nbprof.views.report.headline import headline, phases_sentence, without_findings
+from nbprof.views.report.memory import memory_sentences, peak_table
+from nbprof.views.report.overview import Overview, build_overview
+from nbprof.views.report.rankings import ranking_tables
+from nbprof.views.report.ranks import rank_table
+from nbprof.views.report.source_table import source_table
+from nbprof.views.report.table import Table
+from nbprof.views.report.time_bar import Segment, time_bar
+
+_LINES_ON_SCREEN = 16
+_LINES_FOLDED = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    headline: str
+    warnings: tuple[str, ...]
+    findings: tuple[FindingView, ...]
+    without_findings: str | None
+    time_bar: tuple[Segment, ...]
+    ranks: Table | None
+    steps: str | None
+    memory: tuple[str, ...]
+    overview: Overview | None
+    source: Table | None
+    more_source: Table | None
+    """A longer `source`, if that one leaves lines out."""
+    rankings: tuple[Table, ...]
+    devices: DeviceChanges | None
+    footnotes: tuple[str, ...]
+
+
+def build_report(analysis: Analysis) -> Report:
+    is_job, fullest = analysis.is_job, analysis.fullest
+    title = "Your code, summed over the ranks" if is_job else "Your code"
+    source = source_table(analysis, title, _LINES_ON_SCREEN)
+    is_cut = source is not None and source.left_out
+    of_rank = f"Rank {fullest.trace.rank}: " if is_job else ""
+    return Report(
+        headline=headline(analysis),
+        warnings=_warnings(analysis),
+        findings=finding_views(analysis),
+        without_findings=without_findings(analysis),
+        time_bar=time_bar(analysis),
+        ranks=rank_table(analysis) if is_job else None,
+        steps=" ".join(filter(None, (steps_sentence(analysis), phases_sentence(analysis)))),
+        memory=tuple(of_rank + sentence for sentence in memory_sentences(fullest)),
+        overview=build_overview(analysis),
+        source=source,
+        more_source=source_table(analysis, "More lines", _LINES_FOLDED) if is_cut else None,
+        rankings=_rankings(analysis),
+        devices=None if is_job else device_changes(fullest),
+        footnotes=tuple(_footnotes(analysis)),
+    )
+
+
+def _warnings(analysis: Analysis) -> tuple[str, ...]:
+    """List the warnings that neither the headline nor a finding already gives."""
+    said = {text for each in analysis.diagnosis.problems for text in each.measured.repeated_notes}
+    if not analysis.is_job:
+        said.update(note.text for note in analysis.processes[0].untraced_notes)
+    return tuple(note.text for note in analysis.notes if note.warning and note.text not in said)
+
+
+def _rankings(analysis: Analysis) -> tuple[Table, ...]:
+    compiles = compiles_table(each for p in analysis.processes for each in p.trace.compiles)
+    tables = list(filter(None, [*ranking_tables(analysis), compiles]))
+    trace, peak = analysis.fullest.trace, peak_table(analysis.fullest)
+    if analysis.is_job:
+        tables = [replace(table, title=f"{table.title}, all ranks") for table in tables]
+        peak = peak and replace(peak, title=f"{peak.title}, rank {trace.rank}")
+    if (
+        peak
+    ):  # Someone who asked for allocations wants them first. In a file they may be incidental.
+        tables.insert(0 if trace.is_live else len(tables), peak)
+    return tuple(tables)
+
+
+def _footnotes(analysis: Analysis) -> Iterator[str]:
+    yield from (note.text for note in analysis.notes if not note.warning)
+    if orphans := analysis.coverage.activities_without_launch:
+        yield (
+            f"No launch was recorded for {counted(orphans, 'kernel or copy', 'kernels and copies')}"
+            ", which count for the device but for no line or operator."
+        )
+    ends_ns = max(each.trace.traced.total_ns - each.active.total_ns for each in analysis.processes)
+    if analysis.findings and ends_ns > analysis.wall_ns / 100:
+        yield (
+            f"The headline and findings leave out {'up to' if analysis.is_job else 'the'} "
+            f"{duration(ends_ns)} before the first launch and after the last activity."
+        )

@@ -1,0 +1,104 @@
+"""The whole recording at a glance: how busy each lane was, slice by slice."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.devices import DeviceRow
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+from nbprof.units import counted, duration, percent, size
+from nbprof.views.report.ranks import ranks_to_show
+
+_SLICES = 360
+_MOST_DEVICES = 16
+
+
+@dataclass(frozen=True)
+class Strip:
+    label: str
+    busy: str
+    caption: str
+    on_gpu: bool
+    levels: tuple[float, ...]
+    """For each slice of time, the share that was busy."""
+
+
+@dataclass(frozen=True)
+class Overview:
+    strips: tuple[Strip, ...]
+    traced: tuple[bool, ...]
+    """For each slice, whether it was watched at all."""
+    start: str
+    end: str
+
+
+def build_overview(analysis: Analysis) -> Overview | None:
+    """Draw a strip for the host and for each GPU, or in a job for each rank."""
+    if not analysis.traced.total_ns:
+        return None
+    slices = _Slices(analysis.traced)
+    if analysis.is_job:
+        ranks = (analysis.processes[index] for index in ranks_to_show(analysis))
+        return slices.overview([_rank_strip(rank, slices) for rank in ranks])
+    (process,) = analysis.processes
+    host, traced_ns = Intervals.of(process.events, process.events.is_call), analysis.traced.total_ns
+    operators = counted(len(process.events.rows(Kind.OPERATOR)), "operator call")
+    share = f"{percent(min(host.total_ns, traced_ns), traced_ns)} in {process.trace.framework}"
+    strips = [Strip("Host", share, operators, False, slices.levels(host))]
+    for row in analysis.devices[:_MOST_DEVICES]:
+        busy, levels = (
+            busy_in_words(process, row.index),
+            slices.levels(process.devices[row.index].busy),
+        )
+        strips.append(Strip(f"GPU {row.index}", busy, _caption(row), True, levels))
+    return slices.overview(strips)
+
+
+def busy_in_words(process: ProcessAnalysis, device: int) -> str:
+    share = percent(process.devices[device].busy.total_ns, process.trace.traced.total_ns)
+    return f"{share} busy" if process.coverage.status == "complete" else f"≥ {share} busy"
+
+
+def _rank_strip(rank: ProcessAnalysis, slices: _Slices) -> Strip:
+    computing, share = rank.activity.computing, "not captured"
+    if rank.is_captured:
+        share = f"{percent(computing.total_ns, rank.trace.traced.total_ns)} computing"
+    return Strip(f"Rank {rank.trace.rank}", share, "", bool(rank.devices), slices.levels(computing))
+
+
+class _Slices:
+    """Equal slices from the first traced moment to the last, so a short trace stays readable."""
+
+    def __init__(self, traced: Intervals) -> None:
+        self._traced = traced
+        edges_ns = np.linspace(traced.start_ns[0], traced.end_ns[-1], _SLICES + 1)
+        self._edges_ns = edges_ns.astype(np.int64)
+
+    def levels(self, busy: Intervals) -> tuple[float, ...]:
+        shares = np.diff(busy.covered_before(self._edges_ns)) / np.diff(self._edges_ns).clip(1)
+        return tuple(shares.tolist())
+
+    def overview(self, strips: list[Strip]) -> Overview:
+        start_ns, end_ns = self._edges_ns[[0, -1]].tolist()
+        traced = tuple(level > 0 for level in self.levels(self._traced))
+        start = duration(start_ns) if start_ns else "0"
+        return Overview(tuple(strips), traced, start, duration(end_ns))
+
+
+def _caption(device: DeviceRow) -> str:
+    parts = [
+        device.name,
+        f"{counted(device.kernel_count, 'kernel')} ({duration(device.kernel_ns)})",
+    ]
+    if device.memcpy_count:
+        moved = "" if device.memcpy_without_bytes else f", {size(device.memcpy_bytes)}"
+        copies = counted(device.memcpy_count, "copy", "copies")
+        parts.append(f"{copies} ({duration(device.memcpy_ns)}{moved})")
+    if device.stream_count > 1:
+        parts.append(counted(device.stream_count, "stream"))
+    return " · ".join(filter(None, parts))

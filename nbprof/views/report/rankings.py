@@ -1,0 +1,95 @@
+"""The tables of top kernels, operators and modules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.attribution import ModuleRow, OperatorRow, ShapeRow
+from nbprof.paths import without_home
+from nbprof.units import duration, elided, percent
+from nbprof.views.kernel_names import LONGEST, short_kernel_name
+from nbprof.views.report.table import Row, Table, time_cell
+from nbprof.views.targets import Target, key_of
+
+_MOST_ROWS = 15
+_LONGEST_DETAIL = 6000
+
+
+def ranking_tables(analysis: Analysis) -> list[Table]:
+    """The most telling table comes first."""
+    on_gpu = analysis.gpu_ns > 0
+    kernels = _kernels(analysis)
+    modules = _modules(analysis.modules, on_gpu)
+    operators = _operators("Operators", analysis.operators, on_gpu)
+    by_shape = _operators("Operators by input shape", analysis.operators_by_shape, on_gpu)
+    # A one-line trainer.train() is explained by its modules, not by its line.
+    is_opaque = 0 < len(analysis.lines) <= 3
+    tables = [modules, kernels, operators] if is_opaque else [kernels, operators, modules]
+    return [table for table in (*tables, by_shape) if table.rows]
+
+
+def _kernels(analysis: Analysis) -> Table:
+    rows = [
+        Row(
+            label=short_kernel_name(kernel.name),
+            figures=(
+                duration(kernel.total_ns),
+                percent(kernel.total_ns, analysis.gpu_ns),
+                f"{kernel.count:,}",
+                duration(kernel.total_ns // kernel.count),
+            ),
+            share=kernel.total_ns / (analysis.gpu_ns or 1),
+            detail=elided(without_home(kernel.name), _LONGEST_DETAIL),
+            target=Target(key_of("kernel", kernel.name)),
+        )
+        for kernel in analysis.kernels[:_MOST_ROWS]
+    ]
+    columns = ("GPU", "share", "count", "mean")
+    return Table("Kernels", columns, tuple(rows), True, _rest(len(analysis.kernels), ".kernels"))
+
+
+def _operators(title: str, operators: Sequence[OperatorRow | ShapeRow], on_gpu: bool) -> Table:
+    def own_ns(operator: OperatorRow | ShapeRow) -> int:
+        return operator.self_gpu_ns if on_gpu else operator.self_cpu_ns
+
+    whole_ns = sum(map(own_ns, operators)) or 1
+    rows = []
+    for operator in operators[:_MOST_ROWS]:
+        name = f"{operator.name} {getattr(operator, 'shapes', '')}".rstrip()
+        gpu = (time_cell(operator.self_gpu_ns),) * on_gpu
+        figures = (*gpu, time_cell(operator.self_cpu_ns), f"{operator.count:,}")
+        key = key_of("operator", operator.name)
+        rows.append(_named_row(name, figures, own_ns(operator) / whole_ns, key))
+    columns = ("own GPU",) * on_gpu + ("own host", "count")
+    place = ".operators" if title == "Operators" else ".to_dict()"
+    return Table(title, columns, tuple(rows), on_gpu, _rest(len(operators), place))
+
+
+def _modules(modules: Sequence[ModuleRow], on_gpu: bool) -> Table:
+    def times_ns(module: ModuleRow) -> tuple[int, int]:
+        if on_gpu:
+            return module.gpu_ns, module.backward_gpu_ns
+        return module.cpu_ns, module.backward_cpu_ns
+
+    whole_ns = max((sum(times_ns(module)) for module in modules), default=0) or 1
+    rows = [
+        _named_row(
+            module.name.removeprefix("nn.Module: "),
+            (*map(time_cell, times_ns(module) + (module.cpu_ns,) * on_gpu), f"{module.count:,}"),
+            sum(times_ns(module)) / whole_ns,
+            key_of("module", module.name),
+        )
+        for module in modules[:_MOST_ROWS]
+    ]
+    columns = ("GPU", "backward", "host", "calls") if on_gpu else ("host", "backward", "calls")
+    return Table("Modules", columns, tuple(rows), on_gpu, _rest(len(modules), ".modules"))
+
+
+def _named_row(name: str, figures: tuple[str, ...], share: float, key: str) -> Row:
+    detail = elided(name, _LONGEST_DETAIL)
+    return Row(elided(name, LONGEST), figures, share, detail=detail, target=Target(key))
+
+
+def _rest(count: int, place: str) -> str:
+    return f"{count - _MOST_ROWS:,} more in {place}" if count > _MOST_ROWS else ""

@@ -1,0 +1,97 @@
+"""The user's source, annotated with time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import groupby
+
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.attribution import LineRow
+from nbprof.units import counted, elided
+from nbprof.views.report.table import IDLE_COLUMN, Row, Table, time_cell
+from nbprof.views.targets import Target, line_key
+
+_LONGEST_SOURCE = 160
+
+
+def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None:
+    """The lines that matter most, in reading order, with their context if there is room."""
+    lines = analysis.lines
+    if not lines:
+        return None
+    on_gpu = any(line.gpu_ns for line in lines)
+    cpu_ns = sum(line.self_cpu_ns for line in lines) or 1
+    whole_ns = analysis.gpu_ns if on_gpu else cpu_ns
+
+    def weight(line: LineRow) -> float:
+        return (line.cpu_ns + line.idle_ns) / cpu_ns + (line.gpu_ns + line.backward_gpu_ns) / (
+            analysis.gpu_ns or 1
+        )
+
+    heaviest = sorted(range(len(lines)), key=lambda index: -weight(lines[index]))[:most_rows]
+    shown = [lines[index] for index in sorted(heaviest)]
+    context = _context(shown, analysis.cells)
+    if len(shown) + sum(map(len, context.values())) > most_rows:
+        context = {}
+
+    backward = [line.backward_gpu_ns if on_gpu else line.backward_cpu_ns for line in lines]
+    is_shown = {"GPU": on_gpu, "backward": any(backward), IDLE_COLUMN: on_gpu}
+    columns = (*(column for column in is_shown if is_shown[column]), "host", "hits")
+
+    def row(line: LineRow) -> Row:
+        own_ns, all_ns = (line.self_cpu_ns, line.cpu_ns)
+        if on_gpu:
+            own_ns, all_ns = line.self_gpu_ns, line.gpu_ns
+        figures = {
+            "GPU": time_cell(line.gpu_ns),
+            "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
+            IDLE_COLUMN: time_cell(line.idle_ns),
+            "host": time_cell(line.cpu_ns),
+            "hits": f"{line.hits:,}",
+        }
+        return Row(
+            label=_code(line.source),
+            figures=tuple(figures[column] for column in columns),
+            share=own_ns / whole_ns,
+            nested_share=(all_ns - own_ns) / whole_ns,
+            number=str(line.line),
+            idle_cause=line.idle_cause,
+            target=Target(line_key(line.file, line.line)),
+        )
+
+    rows = []
+    for file, in_file in groupby(shown, key=lambda line: line.file):
+        by_number = {
+            n: Row(_code(text), number=str(n)) for n, text in context.get(file, {}).items()
+        }
+        by_number |= {line.line: row(line) for line in in_file}
+        rows += [Row(file, is_heading=True), *(by_number[n] for n in sorted(by_number))]
+    hidden = len(lines) - len(shown)
+    left_out = f"{counted(hidden, 'quicker line')} in .lines" if hidden else ""
+    return Table(title, columns, tuple(rows), on_gpu, left_out)
+
+
+def _context(
+    shown: list[LineRow], cells: Mapping[str, tuple[str, ...]]
+) -> dict[str, dict[int, str]]:
+    """For each cell, the lines that did not run but that a shown line is indented under."""
+    context: dict[str, dict[int, str]] = {}
+    ran = {(line.file, line.line) for line in shown}
+    for line in shown:
+        text = cells.get(line.file, ())
+        depth = _indent(line.source)
+        for number in range(min(line.line - 1, len(text)), 0, -1):
+            above = text[number - 1]
+            if above.strip()[:1].isidentifier() and _indent(above) < depth:
+                depth = _indent(above)
+                if (line.file, number) not in ran:
+                    context.setdefault(line.file, {})[number] = above
+    return context
+
+
+def _indent(source: str) -> int:
+    return len(source) - len(source.lstrip())
+
+
+def _code(source: str) -> str:
+    return elided(source.expandtabs(4).rstrip(), _LONGEST_SOURCE)

@@ -1,0 +1,127 @@
+"""What a timeline is made of. The browser draws these, and knows nothing of GPUs or PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from nbprof.model.columns import NONE, Columns, Ints
+from nbprof.model.intervals import Intervals
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    colour: str
+    in_legend: bool = True
+
+
+@dataclass(frozen=True)
+class Label:
+    category: Category
+    name: str
+    detail: str = ""
+    """A longer form of the name, for a click or a search."""
+    key: str = ""
+    """See `Target.key`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Slices(Columns):
+    start_ns: Ints
+    end_ns: Ints
+    label: Ints
+    """Index into `Timeline.labels`."""
+    origin: Ints
+    """Index into `Timeline.origins`."""
+    flow_out: Ints
+    """An arrow leads from here to each slice whose `flow_in` is the same number."""
+    flow_in: Ints
+    size_bytes: Ints
+    merged: Ints
+    """How many slices this one stands for. The other columns describe the longest of them."""
+    gaps_ns: Ints
+    """The time between the slices that were merged."""
+
+    @classmethod
+    def of(cls, start_ns: ArrayLike, end_ns: ArrayLike, label: ArrayLike, **more: Ints) -> Slices:
+        starts, ends = np.asarray(start_ns, np.int64), np.asarray(end_ns, np.int64)
+        defaults = dict.fromkeys(("origin", "flow_out", "flow_in", "size_bytes"), NONE)
+        defaults |= {"merged": 1, "gaps_ns": 0}
+        filled = {name: np.broadcast_to(np.int32(v), len(starts)) for name, v in defaults.items()}
+        return cls(starts, ends, np.asarray(label, np.int32), **filled | more)
+
+
+@dataclass(frozen=True, eq=False)
+class SliceLane:
+    title: str
+    rows: tuple[Slices, ...]
+    """Each is in time order, with no overlap."""
+    caption: str = ""
+    group: str = ""
+    """The lanes of a group are added up in the totals of a range. Other lanes are left out."""
+    markers: bool = False
+    """Whether the slices are instants."""
+    incomplete: bool = False
+    """Whether records are missing, so that an empty stretch may not have been idle."""
+    in_overview: bool = False
+    size: Literal["normal", "tall", "collapsed"] = "normal"
+    """How it starts out. A tall lane has room for a second line of title."""
+    lights_up: bool = False
+    """Whether a click on a slice lights up all that has its label, or was caused by it."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Readings(Columns):
+    """Values that each hold for a stretch, in time order. Between stretches there is none."""
+
+    start_ns: Ints
+    end_ns: Ints
+    value: Ints
+
+
+@dataclass(frozen=True)
+class Mark:
+    time_ns: int
+    value: int
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
+class CounterLane:
+    title: str
+    readings: Readings
+    unit: Literal["percent", "milliwatts", "bytes"]
+    colour: str
+    top: int
+    """The value at the top of the lane."""
+    caption: str = ""
+    mark: Mark | None = None
+
+    def __len__(self) -> int:
+        return len(self.readings)
+
+
+Lane: TypeAlias = SliceLane | CounterLane
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    wall_ns: int
+    traced: Intervals
+    lanes: tuple[Lane, ...]
+    labels: Sequence[Label]
+    origins: Sequence[tuple[int, ...]]
+    """Each lists the labels of what caused a slice, such as its operator, modules and lines."""
+    resolution_ns: int = 0
+    """If not 0, slices shorter than this may have been merged."""
+
+    def __len__(self) -> int:
+        return sum(map(len, self.lanes))

@@ -1,0 +1,70 @@
+"""Home folders stay out of saved output, and all other text stays as it is."""
+
+from dataclasses import replace
+
+import pytest
+
+from nbprof import paths
+from tests.support.files import reloaded
+from tests.support.made_up import line_log, small_trace
+from tests.support.traces import profile_from
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    monkeypatch.setenv("HOME", "/nfs/people/bo")
+    paths._own_home.cache_clear()
+    yield
+    paths._own_home.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/data/users/train.csv",
+        "/home/shared/x",
+        "/nfs/people/bob/x",
+        "/mnt/nfs/people/bo/x",
+        "GET /api/v1/items",
+    ],
+)
+def test_saving_changes_only_the_users_own_home(tmp_path, text):
+    log = line_log(
+        [f"open({text!r})", "open('/nfs/people/bo/a')"], [-1, -1], [(0, 0, 9, 1), (1, 9, 20, 1)]
+    )
+    profile = profile_from(replace(small_trace(), line_log=log, options=()))
+    sources = reloaded(profile, tmp_path / "p.nbprof").lines.source.tolist()
+    assert sources == [f"open({text!r})", "open('~/a')"]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("load /home/ann/data/a.bin twice", "load ~/data/a.bin twice"),
+        ("in /home/ann", "in ~"),
+        (r"C:\Users\Ann Lee\x.py", r"~\x.py"),
+        ("/root/x", "~/x"),
+        ("model/home/x", "model/home/x"),
+        ("jit(f)/root/conv/add", "jit(f)/root/conv/add"),
+        ("https://example.org/home/ann", "https://example.org/home/ann"),
+    ],
+)
+def test_another_authors_home_is_known_by_its_usual_place(text, expected):
+    assert paths.without_any_home(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [
+        ("/home/ann/x/train.py", "x/train.py"),
+        ("/home/ann/train.py", "train.py"),
+        ("/data/users/ann/train.py", "train.py"),
+        ("/nfs/people/bo/train.py", "train.py"),
+        ("/nfs/people/bo/project/models/a.py", "models/a.py"),
+        ("/opt/ann/lib/python3.11/site-packages/torch/nn/a.py", "torch/nn/a.py"),
+        (r"C:\Users\Ann Lee\train.py", "train.py"),
+        ("a/b/c.py", "a/b/c.py"),
+    ],
+)
+def test_a_short_path_names_nobody_even_under_a_root_above_home(path, expected):
+    assert paths.short_path(path, ["/nfs", "/nfs/people/bo/project"]) == expected
