@@ -109,3 +109,21 @@ def test_only_the_newest_profile_is_kept(kernel):
     kernel.run("import gc, weakref; older = weakref.ref(nbprof.last())")
     kernel.run("%%gpuprofile\nx @ x;")
     assert kernel.value("[gc.collect(), older()][1]") is None
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"), [("", 12), ("--skip 4 --steps 2", 2), ("--steps 5", 5)]
+)
+def test_the_options_and_the_report_count_the_same_steps(kernel, options, steps):
+    kernel.run(TRAINING + "second = torch.optim.SGD(model.parameters(), lr=0.1)")
+    kernel.run(
+        f"""
+        %%gpuprofile {options}
+        for batch in torch.utils.data.DataLoader(torch.ones(12, 8)):
+            model(batch).sum().backward()
+            optimizer.step()
+            second.step()
+        """
+    )
+    profile = kernel.profile()
+    assert len(profile["steps"]) == by_name(profile["operators"])["aten::addmm"]["count"] == steps

@@ -27,10 +27,10 @@ DATA = Path(__file__).parents[1] / "data"
 SAMPLE = DATA / f"version-{VERSION}.nbprof"
 
 
-def edited(edit, member="trace.json"):
+def edited(edit, member="trace.json", sample=SAMPLE):
     """The sample, after `edit` has changed one of its JSON members in place."""
     output = io.BytesIO()
-    with zipfile.ZipFile(SAMPLE) as source, zipfile.ZipFile(output, "w") as target:
+    with zipfile.ZipFile(sample) as source, zipfile.ZipFile(output, "w") as target:
         for name in source.namelist():
             data = source.read(name)
             if name == member:
@@ -143,3 +143,16 @@ def test_a_damaged_file_is_refused_or_unchanged(data):
 def test_a_cut_file_is_refused():
     with pytest.raises(nbprof.Error, match="cut off"):
         load_bytes(SAMPLE.read_bytes()[:-100])
+
+
+def test_version_1_keeps_its_devices_and_step_marks():
+    def edit(manifest):
+        manifest["trace"] |= {
+            "device_capabilities": [[0, [9, 0]]],
+            "device_memory_bytes": [[1, 5]],
+            "step_marks_ns": [10, 20],
+        }
+
+    trace = trace_of(load_bytes(edited(edit, sample=DATA / "version-1.nbprof")))
+    assert trace.devices == {0: DeviceInfo("Constructed GPU", (9, 0)), 1: DeviceInfo(None, None, 5)}
+    assert [mark.time_ns for mark in trace.step_marks] == [10, 20]

@@ -1,4 +1,5 @@
 from dataclasses import fields, replace
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -6,11 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbprof
+from nbprof.analysis.core.figures import sum_by_key
 from nbprof.model.allocations import Allocations
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
+from tests.support.files import load_bytes, reloaded
 from tests.support.made_up import marked_trace, small_profile, small_trace
-from tests.support.traces import kernel, launch, profile_from, profile_of, samples_of, trace_of
+from tests.support.ranks import rank_documents
+from tests.support.traces import Job, kernel, launch, profile_from, profile_of, samples_of, trace_of
 
 
 def test_a_range_has_its_own_clock_and_cuts_what_crosses_it():
@@ -75,3 +79,54 @@ def test_an_untraced_range_is_not_called_idle():
 def test_a_bad_range_raises(range_ns):
     with pytest.raises(nbprof.Error, match="range"):
         small_profile().between(*range_ns)
+
+
+def test_work_keeps_the_operator_module_and_line_that_launched_it_before_the_range():
+    part = small_profile().between(
+        360_000, 400_000
+    )  # The second line runs, under the first kernel.
+    (work,) = part.events.to_dict("records")
+    assert (work["name"], work["operator"], work["line"]) == ("gemm", "aten::mm", 2)
+    assert work["module"] == "nn.Module: Linear_0"
+    assert part.operators[["count", "cpu_ns", "gpu_ns"]].values.tolist() == [[0, 0, 40_000]]
+    assert part.lines[["line", "cpu_ns", "gpu_ns"]].values.tolist() == [
+        [2, 0, 40_000],
+        [3, 40_000, 0],
+    ]
+    assert part.to_dict()["gpu_trace"]["activities_without_launch"] == 0
+
+
+def syncing_job():
+    job = Job()
+    for _ in range(4):
+        job.run(400)
+        job.item()
+        job.python(300)
+        job.load(200)
+    job.run(10)
+    return job.profile()
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=3))
+def test_the_parts_have_the_causes_and_operators_of_the_whole(shares):
+    whole = syncing_job()
+    edges_ns = [round(share * whole.to_dict()["wall_ns"]) for share in (0, *sorted(shares), 1)]
+    parts = [whole.between(start_ns, end_ns)._analysis for start_ns, end_ns in pairwise(edges_ns)]
+    idle = sum_by_key(part.breakdown.idle_by_cause for part in parts)
+    assert idle == whole.to_dict()["devices"][0]["idle_by_cause"]
+    assert idle["sync"] > 1_000_000
+    assert sum(row.self_gpu_ns for part in parts for row in part.operators) == 1_610_000
+
+
+@pytest.mark.parametrize("name", ["p.nbprof", "p.json"])
+def test_a_saved_range_keeps_its_links(tmp_path, name):
+    part = small_profile().between(100_000, 900_000).between(260_000, 300_000)
+    assert part.to_dict() == small_profile().between(360_000, 400_000).to_dict()
+    assert reloaded(part, tmp_path / name).to_dict() == part.to_dict()
+
+
+def test_a_range_of_a_job_survives_a_file_for_each_rank(tmp_path):
+    part = nbprof.merge(map(load_bytes, rank_documents())).between(30e6, 45e6)
+    part.save(f"{tmp_path}/")
+    again = nbprof.load(tmp_path).to_dict()
+    assert (again["wall_ns"], again["operators"]) == (15e6, part.to_dict()["operators"])

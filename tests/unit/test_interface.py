@@ -1,6 +1,7 @@
 """The command line, the API's errors and the manual's list of options."""
 
 import argparse
+import inspect
 import json
 import re
 from pathlib import Path
@@ -77,3 +78,8 @@ def test_the_manual_lists_exactly_the_parsers_options():
     manual = (Path(__file__).parents[2] / "docs/magics.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `(--[\w-]+)", manual, re.MULTILINE)
     assert listed == re.findall(r"\[(--[\w-]+)", parser.format_usage())
+
+
+def test_the_signature_of_profile_lists_the_options():
+    *named, _ = inspect.signature(nbprof.profile).parameters.values()
+    assert {each.name: each.default for each in named} == vars(Options())

@@ -1,0 +1,104 @@
+"""One lazy analysis serves a trace and a job, and survives a rule that fails."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+import nbprof
+from nbprof.analysis.core.figures import Name, combined
+from nbprof.analysis.rules.sync import Sync
+from nbprof.model.allocations import Allocations
+from nbprof.model.steps import StepCounter
+from tests.support.made_up import marked_trace, small_profile, small_trace
+from tests.support.traces import document, kernel, launch, profile_from, read
+
+
+def as_job(*traces):
+    return nbprof.merge(map(profile_from, traces))
+
+
+def test_a_job_has_the_keys_and_the_sums_of_its_ranks():
+    one, two = small_profile().to_dict(), as_job(small_trace(), small_trace()).to_dict()
+    assert one.keys() == two.keys()
+    for table in ("lines", "operators", "modules"):
+        assert [row["gpu_ns"] for row in two[table]] == [2 * row["gpu_ns"] for row in one[table]]
+    assert [row["line"] for row in two["lines"]] == [2, 3]
+
+
+def test_a_job_has_the_time_bar_of_its_mean_rank_and_the_peak_of_its_fullest():
+    def rank(size_bytes):
+        one = np.ones(1, int)
+        sizes = dict.fromkeys(("size_bytes", "allocated_bytes", "reserved_bytes"), size_bytes * one)
+        allocations = Allocations(time_ns=one, lane=0 * one, device=0 * one, address=one, **sizes)
+        return replace(small_trace(), allocations=allocations)
+
+    text = str(as_job(rank(1024), rank(4096)))
+    assert "GPU busy 50% (500 µs)" in text
+    assert re.search(r"Memory at the peak, rank 1\n +4.00 KiB", text)
+
+
+def test_a_figure_must_declare_how_it_combines():
+    @dataclass
+    class Row:
+        name: Name
+        flops: int
+
+    with pytest.raises(TypeError, match="flops"):
+        combined([Row("a", 1)])
+
+
+def test_compute_on_another_gpu_does_not_overlap_with_a_collective():
+    events = [launch(1, 0), launch(2, 10), kernel("ncclAllReduce", 1, 20, 100)]
+    figures = as_job(read(document([*events, kernel("gemm", 2, 20, 100, device=1)]))).to_dict()
+    assert figures["ranks"][0]["comm_exposed_ns"] == 100_000
+    assert [device["comm_exposed_ns"] for device in figures["devices"]] == [100_000, 0]
+
+
+def test_a_table_runs_no_rule(monkeypatch):
+    measured = []
+    monkeypatch.setattr(Sync, "measure", measured.append)
+    profile = small_profile()
+    assert len(profile.lines) + len(profile.kernels) == 4
+    assert not measured
+    assert profile.findings == []
+    assert len(measured) == 1
+
+
+def test_a_rule_that_fails_costs_only_a_warning_and_is_logged(monkeypatch, tmp_path):
+    monkeypatch.setattr(Sync, "measure", lambda process: 1 / 0)
+    monkeypatch.setenv("NBPROF_LOG", str(tmp_path))
+    profile = small_profile()
+    assert len(profile.to_dict()["kernels"]) == 2
+    assert "! The check for sync failed (ZeroDivisionError" in str(profile)
+    assert "No known performance problem" not in str(profile)
+    assert "1 / 0" in (tmp_path / "faults-rank0.log").read_text()
+
+
+def test_a_trace_shifts_all_that_it_holds():
+    trace = marked_trace().shifted(7)
+    assert trace.traced.start_ns[0] == trace.line_log.runs.start_ns[0] == 7
+    assert (trace.compiles[0].start_ns, trace.compiles[0].duration_ns) == (350_007, 100_000)
+    assert (trace.step_marks[0].time_ns, trace.signposts[0].time_ns) == (500_007, 750_007)
+
+
+@pytest.mark.parametrize(
+    ("signs", "steps"),
+    [
+        ("uuuu", 4),
+        ("buubuubuu", 3),
+        ("bbubbubbu", 3),
+        ("buuuub", 4),
+        ("uuuubbbb", 4),
+        ("buububuub", 5),
+    ],
+)
+def test_steps_from_batches_and_updates(signs, steps):
+    counter = StepCounter()
+    for sign in signs:
+        if sign == "b":
+            counter.begin_batch()
+        else:
+            counter.updates += 1
+    assert counter.count == steps
