@@ -1,4 +1,4 @@
-"""Did the change help? Two runs' figures, side by side, with a verdict that allows for noise."""
+"""Compares two runs' figures, and gives a verdict that allows for timing noise."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ Verdict: TypeAlias = Literal["faster", "slower", "unclear"]
 
 # Half-widths of the interval, on a log scale.
 _DRIFT = 0.12
-"""Between two runs of the same code. Their steps cannot reveal it, however many there are."""
+"""The usual drift between two runs of the same code, which no number of steps can reveal."""
 _SINGLE_TIMING = math.log(2.1)
-"""With no steps to show the noise, identical code has differed by this much on a busy machine."""
+"""The noise assumed without steps. Identical code has differed this much on a busy machine."""
 _STANDARD_ERRORS = 1.96
 _FEWEST_STEPS = 3
 _SHORTEST_SINGLE_TIMING_NS = 10_000_000
@@ -32,7 +32,7 @@ _CLOCK_TOLERANCE = 0.1
 
 @dataclass(frozen=True, eq=False)
 class RunFigures:
-    """What a comparison needs of a profile. It is small, so it can be kept when that is not."""
+    """The figures that a comparison needs. They are small, so they can outlive their profile."""
 
     traced_ns: int
     truncated: bool
@@ -74,7 +74,7 @@ class Change:
 
 @dataclass(frozen=True)
 class LineChange:
-    """A line that exists in only one run has None for its place in the other."""
+    """One line's times in both runs. Its place is None for a run that does not have the line."""
 
     file: str | None
     line: int | None
@@ -90,7 +90,7 @@ class LineChange:
 
 @dataclass(frozen=True)
 class Difference:
-    """If `basis` is "step", the tables hold each run's totals divided by its number of steps."""
+    """The result of comparing two runs. If `basis` is "step", its tables hold means per step."""
 
     verdict: Verdict
     ratio: float | None
@@ -112,8 +112,12 @@ def compare_runs(before: RunFigures, after: RunFigures) -> Difference:
         int(np.median(run.steady_ns)) if by_step else run.traced_ns for run in (before, after)
     )
     ratio = after_ns / before_ns if before_ns and after_ns else None
-    spread = _spread(before, after, by_step, max(before_ns, after_ns))
-    interval = (ratio / math.exp(spread), ratio * math.exp(spread)) if ratio and spread else None
+    half_width = _log_half_width(before, after, by_step, max(before_ns, after_ns))
+    interval = (
+        (ratio / math.exp(half_width), ratio * math.exp(half_width))
+        if ratio and half_width
+        else None
+    )
     low, high = interval or (1, 1)
     before_count, after_count = (len(run.steps_ns) if by_step else 1 for run in (before, after))
 
@@ -134,7 +138,7 @@ def compare_runs(before: RunFigures, after: RunFigures) -> Difference:
         after_ns=after_ns,
         lines=[
             _line_change(*pair, before_count, after_count)
-            for pair in _aligned(before.lines, after.lines)
+            for pair in _paired_lines(before.lines, after.lines)
         ],
         kernels=changes(before.kernels_ns, after.kernels_ns),
         idle_causes=changes(before.idle_ns, after.idle_ns),
@@ -144,8 +148,10 @@ def compare_runs(before: RunFigures, after: RunFigures) -> Difference:
     )
 
 
-def _spread(before: RunFigures, after: RunFigures, by_step: bool, longer_ns: int) -> float | None:
-    """None if the runs cannot be compared at all."""
+def _log_half_width(
+    before: RunFigures, after: RunFigures, by_step: bool, longer_ns: int
+) -> float | None:
+    """Estimate the interval's half-width on a log scale, or None if the runs cannot be compared."""
     if by_step and min(len(before.steady_ns), len(after.steady_ns)) >= _FEWEST_STEPS:
         errors = (_STANDARD_ERRORS * _error_of_median(run.steady_ns) for run in (before, after))
         return math.hypot(_DRIFT, *errors)
@@ -154,7 +160,11 @@ def _spread(before: RunFigures, after: RunFigures, by_step: bool, longer_ns: int
 
 
 def _error_of_median(steps_ns: Ints) -> float:
-    """On a log scale. Steps are not independent: a machine that is slow stays so for a while."""
+    """Estimate the standard error of the median step time, on a log scale.
+
+    Steps are not independent, since a slow machine stays slow for a while, so the scatter between
+    blocks of steps is a lower bound.
+    """
     logs = np.log(steps_ns.clip(1))
     deviation = 1.4826 * np.median(np.abs(logs - np.median(logs)))
     if len(logs) < 2 * _BLOCKS:
@@ -164,10 +174,10 @@ def _error_of_median(steps_ns: Ints) -> float:
     return float(max(independent, np.std(blocks)))
 
 
-def _aligned(
+def _paired_lines(
     before: Sequence[LineRow], after: Sequence[LineRow]
 ) -> Iterator[tuple[LineRow | None, LineRow | None]]:
-    """By text, because an edit moves lines and a cell gets a new number each time it runs."""
+    """Pair two runs' lines by text, because edits move lines and each run renumbers a cell."""
     old, new = ([line.source.strip() for line in lines] for lines in (before, after))
     partner: dict[int, int] = {}
     for block in difflib.SequenceMatcher(a=old, b=new, autojunk=False).get_matching_blocks():

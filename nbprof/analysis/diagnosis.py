@@ -28,7 +28,7 @@ class Finding:
     line: int | None
     source: str | None
     start_ns: int | None
-    """With `end_ns`, the worst instance."""
+    """The start of the worst instance, which ends at `end_ns`."""
     end_ns: int | None
 
 
@@ -45,7 +45,7 @@ class Problem:
 @dataclass(frozen=True)
 class Diagnosis:
     problems: list[Problem]
-    """The costliest is first."""
+    """Sorted by cost, highest first."""
     failures: list[Note]
     """A warning for each rule that raised."""
 
@@ -54,7 +54,7 @@ class Diagnosis:
 
 
 def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
-    """Run every rule. One that raises costs only its own finding."""
+    """Run every rule. If one raises, it yields a warning and the others still run."""
     found: dict[str, Mapping[int, Rule]] = defaultdict(dict)
     problems, failures = [], []
 

@@ -16,14 +16,14 @@ from nbprof.model.trace import Trace
 
 @dataclass(frozen=True, eq=False)
 class MemoryHistory:
-    """One device's allocator events, with one entry of each array for each."""
+    """One device's allocator events. Each array has an entry for each event."""
 
     device: int
     """NONE for the host."""
     time_ns: Ints
     size_bytes: Ints
     allocated_bytes: Ints
-    """After the event."""
+    """The total that was allocated just after the event."""
     has_totals: bool
     """Whether `allocated_bytes` includes memory from before the trace."""
     freed_by: Ints | None
@@ -44,14 +44,14 @@ class MemoryHistory:
         return int(self.allocated_bytes.argmax())
 
     def live_after(self, event: int) -> Mask:
-        """Which allocations had been made and not released by then."""
+        """Mark the allocations that were live just after this event."""
         if self.freed_by is None:
             return np.zeros(len(self.time_ns), bool)
         made: Mask = (self.size_bytes > 0) & (np.arange(len(self.time_ns)) <= event)
         return made & (self.freed_by > event)
 
     def live_bytes(self, allocations: Mask) -> Ints:
-        """After each event, how much of these allocations was still live."""
+        """Sum how much of these allocations was live after each event."""
         changes = np.zeros(len(self.time_ns) + 1, np.int64)
         if self.freed_by is not None:
             made = np.flatnonzero(allocations & (self.size_bytes > 0))
@@ -62,7 +62,7 @@ class MemoryHistory:
 
 @dataclass(frozen=True)
 class MemoryRow:
-    """PyTorch's allocator on one device. A figure that cannot be known is None."""
+    """The figures of PyTorch's allocator on one device. One that cannot be known is None."""
 
     device: str
     peak_allocated_bytes: int | None
@@ -91,7 +91,7 @@ def gpus_or_host(histories: list[MemoryHistory]) -> list[MemoryHistory]:
 
 
 def bytes_by(histories: list[MemoryHistory], groups: list[Ints], size: int) -> tuple[Ints, Ints]:
-    """For each group: the bytes allocated, and those live at their device's peak."""
+    """Sum each group's allocated bytes, and its bytes that were live at their device's peak."""
     allocated, at_peak = np.zeros((2, size), np.int64)
     for history, group in zip(histories, groups, strict=True):
         allocated += sum_by(group, history.size_bytes.clip(0), size)
@@ -125,7 +125,10 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
 
 
 def _from_counters(trace: Trace) -> list[MemoryRow]:
-    """Read the allocator's counters. Its peak is ours only if it rose, since we never reset it."""
+    """Build rows from the allocator's counters before and after the recording.
+
+    nbprof never resets the peak counter, so a peak that did not rise may be from earlier code.
+    """
     if trace.state_before is None or trace.state_after is None:
         return []
     earlier = {d.cuda_index: d for d in trace.state_before.devices if d.primary_context}

@@ -67,7 +67,7 @@ class ProcessAnalysis:
 
     @cached_property
     def devices(self) -> dict[int, Activity]:
-        """The devices that did work, by index."""
+        """Compute the activity of each device that did work, by its index."""
         device = self.trace.device_column()
         indices = np.unique(device[device != NONE]).tolist()
         return {i: device_activity(self.events, device == i, self.collectives) for i in indices}
@@ -79,7 +79,7 @@ class ProcessAnalysis:
 
     @cached_property
     def idle(self) -> Idle:
-        """When no device was working. With no GPU work, that is all of the traced time."""
+        """Find when no device was working, and why. With no GPU work, that is all traced time."""
         return blame_idle(self.trace, self.host, self.events.on_device, self.launches.lost)
 
     def idle_of(self, device: int) -> Idle:
@@ -97,7 +97,7 @@ class ProcessAnalysis:
 
     @cached_property
     def active(self) -> Intervals:
-        """The traced time, less a file's idle ends, which are its profiler's start and stop."""
+        """Find the traced time, less a file's idle ends, where its profiler starts and stops."""
         events, work = self.events, self.events.on_device
         if self.trace.is_live or not work.any():
             return self.trace.traced
@@ -108,13 +108,13 @@ class ProcessAnalysis:
 
     @cached_property
     def window(self) -> Intervals:
-        """The time on which findings rest: the active time after the warm-up."""
+        """Find the time that the rules examine: the active time after the warm-up."""
         warm_ns = max((step.done_ns for step in self.steps if step.warmup), default=0)
         return self.active.within(warm_ns, self.trace.wall_ns)
 
     @cached_property
     def in_window(self) -> Mask:
-        """Which events began within the window."""
+        """Mark the events that began within the window."""
         inside: Mask = self.window.index_at(self.events.start_ns) != NONE
         return inside
 
@@ -151,7 +151,7 @@ class ProcessAnalysis:
 
 
 class RangeAnalysis(ProcessAnalysis):
-    """The analysis of a range. It takes links and causes from the whole, and then cuts them."""
+    """The analysis of a time range. Its links and idle causes are cut from the whole trace's."""
 
     def __init__(self, part: Trace, whole: ProcessAnalysis, shown: TimeRange) -> None:
         super().__init__(part)

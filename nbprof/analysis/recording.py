@@ -50,7 +50,7 @@ class Analysis:
     """Combines the processes' figures. Times and counts are sums over them."""
 
     def __init__(self, recording: Recording, wholes: Sequence[ProcessAnalysis] = ()) -> None:
-        """`wholes` saves linking the traces again, if they have been analysed for another range."""
+        """Set up the analysis. Pass the full traces' analyses as `wholes` to reuse their links."""
         self.recording, self.is_job = recording, recording.is_job
         self._wholes = wholes or [ProcessAnalysis(each.trace) for each in recording.processes]
 
@@ -80,7 +80,7 @@ class Analysis:
 
     @cached_property
     def traced(self) -> Intervals:
-        """When any process was traced."""
+        """Find the time in which any process was traced."""
         return Intervals.joined(process.trace.traced for process in self.processes)
 
     @cached_property
@@ -89,12 +89,12 @@ class Analysis:
 
     @cached_property
     def breakdown(self) -> Breakdown:
-        """The traced time, summed over the processes that did GPU work."""
+        """Split the traced time into busy and idle, summed over the processes that used a GPU."""
         return combined([p.breakdown(self.traced) for p in self._on_gpus])
 
     @cached_property
     def steady_breakdown(self) -> Breakdown:
-        """The same for the windows on which findings rest."""
+        """Split the time like `breakdown`, but only within each process's `window`."""
         return combined([p.breakdown(p.window) for p in self._on_gpus])
 
     @cached_property
@@ -107,7 +107,7 @@ class Analysis:
 
     @property
     def gpu_ns(self) -> int:
-        """The sum of all device work, which exceeds busy time where work overlaps."""
+        """Sum all device work. This exceeds busy time where work overlaps."""
         return sum(d.kernel_ns + d.memcpy_ns + d.memset_ns for d in self.devices)
 
     @cached_property
@@ -140,25 +140,25 @@ class Analysis:
 
     @cached_property
     def cells(self) -> dict[str, tuple[str, ...]]:
-        """The text of each cell in `lines`."""
+        """Collect the text of each cell in `lines`."""
         logs = filter(None, (process.trace.line_log for process in reversed(self.processes)))
         return {name: text for log in logs for name, text in log.cells.items()}
 
     @cached_property
     def steps(self) -> list[StepRow]:
-        """Each step as it went on its slowest process."""
+        """List the steps, taking each from the process on which it was slowest."""
         each_step = zip_longest(*(process.steps for process in self.processes))
         return [max(filter(None, rows), key=lambda step: step.elapsed_ns) for rows in each_step]
 
     @cached_property
     def phases_ns(self) -> dict[str, int]:
-        """The phases that took any time, longest first."""
+        """Sum the time by training phase, longest first, leaving out empty phases."""
         phases = sum_by_key(time_by_phase(p.trace, p.host) for p in self._on_gpus)
         return {name: ns for name, ns in Counter(phases).most_common() if ns}
 
     @property
     def fullest(self) -> ProcessAnalysis:
-        """The process whose memory peaked highest."""
+        """Find the process whose memory peaked highest."""
         return max(
             self.processes,
             key=lambda p: max((row.peak_allocated_bytes or 0 for row in p.memory), default=0),
@@ -174,13 +174,13 @@ class Analysis:
 
     @property
     def straggler(self) -> int | None:
-        """The index of the process that the others keep waiting for."""
+        """Find the index of the process that the others keep waiting for, if any."""
         problem = self.diagnosis.of(Straggler)
         return problem.process if problem else None
 
     @cached_property
     def notes(self) -> tuple[Note, ...]:
-        """All the notes. Those that only some ranks have are marked with their numbers."""
+        """Collect all the notes. One that only some ranks have is prefixed with their numbers."""
         ranks_by_note: dict[Note, list[int]] = defaultdict(list)
         for process in self.processes:
             for note in dict.fromkeys(process.notes):
@@ -214,7 +214,7 @@ class Analysis:
 
     @property
     def _on_gpus(self) -> list[ProcessAnalysis]:
-        """The processes that did GPU work, or all of them if none did."""
+        """List the processes that did GPU work, or all of them if none did."""
         return [process for process in self.processes if process.devices] or self.processes
 
     def _by_process(self, rows_of: Callable[[ProcessAnalysis], Iterable[Any]]) -> list[Any]:

@@ -15,33 +15,33 @@ if TYPE_CHECKING:
 
 
 class Comparison:
-    """Before and after. Display or print it for the report."""
+    """A comparison of two profiles. Display or print it for the report."""
 
     def __init__(self, difference: Difference) -> None:
         self._difference = difference
 
     @property
     def verdict(self) -> Verdict:
-        """Faster or slower if the whole interval says so, else unclear."""
+        """The verdict: "faster" or "slower" if all of `interval` agrees, or else "unclear"."""
         return self._difference.verdict
 
     @property
     def ratio(self) -> float | None:
-        """After over before: of the median steady steps if both have steps, else of traced time."""
+        """The time after divided by that before: median steady steps, or else traced time."""
         return self._difference.ratio
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The ratios that the data allows, given the noise within runs and the drift between."""
+        """The range of plausible ratios, given the noise within runs and the drift between."""
         return self._difference.interval
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as plain data that `json.dumps` accepts."""
+        """Return all the figures as plain data that `json.dumps` accepts."""
         figures: dict[str, Any] = plain(self._difference)
         return figures
 
     def plot(self) -> Figure:
-        """A plotly figure of the lines, idle causes, kernels and steps."""
+        """Draw a plotly figure of the lines, idle causes, kernels and steps."""
         from nbprof.views.plots.comparison import comparison_chart
 
         return comparison_chart(self._difference)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class State:
-    """One moment's state. Display or print it for the report."""
+    """The state of the driver and GPUs at one moment. Display or print it for the report."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -39,13 +39,13 @@ class State:
         return self._snapshot.devices
 
     def widget(self) -> DevicesWidget:
-        """A live view of the devices, as an ipywidget."""
+        """Make an ipywidget that shows the devices' live readings."""
         from nbprof.views.widgets.devices import DevicesWidget
 
         return DevicesWidget(self._snapshot, read_snapshot)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as plain data that `json.dumps` accepts."""
+        """Return the whole state as plain data that `json.dumps` accepts."""
         state: dict[str, Any] = plain(self._snapshot)
         return state
 
@@ -67,6 +67,6 @@ class State:
 
 
 def state() -> State:
-    """Ask the driver and NVML, without initialising CUDA or creating a context."""
+    """Read the state of the driver and GPUs, without initialising CUDA or creating a context."""
     HISTORY.look()
     return State(current_state())

@@ -67,9 +67,9 @@ def read(path: AnyPath) -> Recording:
 
 
 def check_destination(path: AnyPath) -> Path:
-    """Raise now if saving there would fail. The result outlasts a change of working folder.
+    """Raise now if saving there would fail, and return the absolute path.
 
-    A folder is created.
+    That path stays right if the working folder changes. If it names a folder, that is created.
     """
     destination = _as_path(path).absolute()
     with _failures_explained(path):
@@ -95,7 +95,7 @@ def save(analysis: Analysis, path: AnyPath) -> None:
 
 
 def save_or_rescue(analysis: Analysis, path: Path) -> None:
-    """Save at the end of a recording, where a failure must cost neither the profile nor the run."""
+    """Save a recording that has just ended. On failure, try other folders and warn, not raise."""
     try:
         save(analysis, path)
     except Exception as error:
@@ -113,7 +113,7 @@ def _rescue(analysis: Analysis, name: str) -> Path | None:
     for parent in (None, *_SPARE_FOLDERS):
         with suppress(OSError):
             folder = Path(tempfile.mkdtemp(prefix="nbprof-", dir=parent))
-            # The second name is for a fault in the writer rather than in the disk.
+            # Fall back to the native format, in case the writer failed rather than the disk.
             for path in (folder / name, folder / "profile.nbprof"):
                 with suppress(Exception):
                     save(analysis, path)

@@ -1,4 +1,4 @@
-"""Who holds memory now."""
+"""Reports which variables, outputs and tracebacks hold memory now."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ class Memory:
 
     @property
     def holders(self) -> tuple[Holder, ...]:
-        """Largest first. Each storage is counted once."""
+        """The holders, largest first. Each storage is counted once."""
         return self._inventory.holders
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, as plain data that `json.dumps` accepts."""
+        """Return all the figures as plain data that `json.dumps` accepts."""
         figures: dict[str, Any] = plain(self._inventory)
         return figures
 
@@ -42,7 +42,7 @@ class Memory:
 
 
 def memory(cpu: bool = False) -> Memory:
-    """Who holds device memory, and with `cpu` host tensors too. It frees and keeps nothing."""
+    """Find what holds GPU tensors, and with `cpu` host tensors too. It frees and keeps nothing."""
     from nbprof.holders.inventory import take_inventory
 
     return Memory(take_inventory(cpu))
@@ -56,7 +56,7 @@ def memory_after_release(cpu: bool) -> Memory:
 
 
 def memory_at_failure(error: BaseException | None) -> Memory | None:
-    """None unless the error is that memory ran out."""
+    """Find what holds memory after an out-of-memory error. Return None for any other error."""
     from nbprof.holders.inventory import as_out_of_memory, take_inventory
 
     failure = as_out_of_memory(error)

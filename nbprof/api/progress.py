@@ -17,7 +17,7 @@ _FORMAT = "{desc} {percentage:3.0f}%|{bar:30}| {remaining} left"
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to call with the work done and the work in all."""
+    """Yield a function that updates the bar, given the work done and the total work."""
     is_watched = current_shell() is not None or (sys.stderr is not None and sys.stderr.isatty())
     due = time.monotonic() + _PATIENCE_SECONDS
     bar = None

@@ -34,7 +34,7 @@ class Profile:
     """
 
     def __init__(self, recording: Recording | None = None) -> None:
-        """A Profile without a recording is given one by its Profiler, when the code has ended."""
+        """Wrap a recording. With none, the Profiler supplies it when the profiled code ends."""
         self._recording = recording
 
     @property
@@ -64,12 +64,12 @@ class Profile:
 
     @property
     def ranks(self) -> DataFrame:
-        """For a job: each rank's computing, its communication, and its clock."""
+        """Compute time, communication time and clock offset of each rank of a job."""
         return self._table("ranks")
 
     @property
     def findings(self) -> list[Finding]:
-        """What is slow and what to do about it, with the most time at stake first."""
+        """What is slow and what to do about it, with the largest possible saving first."""
         return self._analysis.findings
 
     @property
@@ -85,20 +85,20 @@ class Profile:
         return Plots(self._analysis)
 
     def between(self, start_ns: float, end_ns: float) -> Profile:
-        """The Profile of a range of this one's time. Its own times count from `start_ns`."""
+        """Return the Profile of a time range. Its own times count from `start_ns`."""
         analysis = self._analysis.between(start_ns, end_ns)
         part = Profile(analysis.recording)
         part._analysis = analysis
         return part
 
     def widget(self) -> ProfileWidget:
-        """The report as an ipywidget, whose `selection` is the range that is dragged in it."""
+        """Show the report as an ipywidget, whose `selection` is the range dragged in it."""
         from nbprof.views.widgets.profile import ProfileWidget
 
         return ProfileWidget(self._analysis, self._report)
 
     def to_dict(self) -> dict[str, Any]:
-        """All the figures, as plain data that `json.dumps` accepts."""
+        """Return all the figures as plain data that `json.dumps` accepts."""
         return self._analysis.to_dict()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -155,7 +155,7 @@ def load(path: str | os.PathLike[str]) -> Profile:
 
 
 def merge(profiles: Iterable[Profile | BaseException | None]) -> Profile:
-    """One Profile of a job. Profiles that do not know their ranks are numbered in order.
+    """Merge the profiles of a job's ranks. Those that have no rank are numbered in order.
 
     None or an exception, as from an engine that died, stands for a rank that has no profile.
     """

@@ -35,7 +35,7 @@ class Check:
 
 
 class Examination:
-    """Iterate for the checks as they finish. Then `verdict` is the conclusion."""
+    """Runs the checks, yielding each as it finishes. Afterwards `verdict` is the conclusion."""
 
     verdict = "GPU tracing will not work here until the failures above are fixed."
 

@@ -17,7 +17,7 @@ import nbprof
 
 KERNELS = 10
 _TRACES = 2
-"""Some faults appear only from a process's second trace."""
+"""How many traces to take. Some faults appear only from a process's second trace."""
 
 
 def run_trial() -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""What the driver and the devices say, asked without changing them."""
+"""Reads the state of the CUDA driver and the devices, without changing it."""

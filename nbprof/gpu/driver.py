@@ -1,4 +1,4 @@
-"""Questions to the CUDA driver that neither load it, initialise it nor create a context."""
+"""Queries the CUDA driver without loading it, initialising it or creating a context."""
 
 from __future__ import annotations
 
@@ -16,18 +16,18 @@ _SUCCESS = 0
 
 
 class Driver:
-    """The driver library that someone else has loaded into this process."""
+    """Wraps the driver library that other code has already loaded into this process."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._cuda = library
 
     def device_count(self) -> int | None:
-        """None until someone has called cuInit, and in a child forked after that."""
+        """Count the devices. Return None before cuInit, and in a child forked after it."""
         count = ctypes.c_int()
         return count.value if self._cuda.cuDeviceGetCount(ctypes.byref(count)) == _SUCCESS else None
 
     def context_flags(self, device: int) -> int | None:
-        """The flags of the device's primary context, or None if it is not active."""
+        """Return the flags of the device's primary context, or None if it is not active."""
         flags, active = ctypes.c_uint(), ctypes.c_int(0)
         result = self._cuda.cuDevicePrimaryCtxGetState(
             device, ctypes.byref(flags), ctypes.byref(active)
@@ -39,7 +39,7 @@ class Driver:
         return [d for d in range(self.device_count() or 0) if self.context_flags(d) is not None]
 
     def uuid(self, device: int) -> str | None:
-        """Without NVML's "GPU-" or "MIG-" prefix. Under MIG it is the instance's."""
+        """Return the UUID, without NVML's "GPU-" or "MIG-". Under MIG it is the instance's."""
         import uuid  # Here, to keep %load_ext quick.
 
         raw = ctypes.create_string_buffer(16)
@@ -71,7 +71,7 @@ _loaded: Driver | None = None
 
 
 def loaded_driver() -> Driver | None:
-    """The driver, if it is in this process. A miss costs some tens of microseconds."""
+    """Return the driver if this process has loaded it. A miss costs tens of microseconds."""
     global _loaded
     if _loaded is None and (library := _open_if_loaded()):
         _loaded = Driver(library)

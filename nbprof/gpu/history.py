@@ -13,21 +13,21 @@ from nbprof.model.origin import Origin
 
 @dataclass
 class History:
-    """What was there at the first look has no origin."""
+    """Records which code initialised CUDA and made each context, if after the first `look`."""
 
     running_code: Callable[[], Origin] | None = None
-    """Set by the notebook, which knows the running cell."""
+    """Returns the code that is running. The notebook sets it, since it knows the current cell."""
     is_initialised: bool = False
     initialised_by: Origin | None = None
     initialised_in: int | None = None
-    """The process. In any other, this history was inherited through a fork."""
+    """The id of that process. Any other process inherited this history through a fork."""
     mask_when_initialised: str | None = None
     contexts: dict[int, Origin | None] = field(default_factory=dict)
     devices_seen_working: set[int] = field(default_factory=set)
     _has_looked: bool = False
 
     def look(self, refine: Callable[[Origin], Origin] = lambda origin: origin) -> None:
-        """Ask the driver, passively. If something has changed, `refine` can name the line."""
+        """Check the driver for changes. `refine` can narrow a change's origin to a line."""
         had_looked, self._has_looked = self._has_looked, True
         with faults_logged():  # This runs inside the user's code, which must not fail for it.
             self._update(refine if had_looked else None)

@@ -16,31 +16,31 @@ from nbprof.errors import MonitorError, log_file
 from nbprof.gpu import protocol
 
 _START_SECONDS = 20
-"""Starting NVML takes seconds for each GPU when the driver is not kept loaded."""
+"""The time allowed for starting NVML: seconds for each GPU if the driver is not kept loaded."""
 _REPLY_SECONDS = 3
 
 
 class Monitor:
-    """Starts its worker on first use, and a new one after any failure. Thread-safe."""
+    """A thread-safe client of the NVML worker, which it starts on first use and after a failure."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._worker: subprocess.Popen[bytes] | None = None
 
     def read(self) -> dict[str, Any]:
-        """The driver's versions, and a reading of each device."""
+        """Read the driver's versions and the state of each device."""
         with self._lock:
             self.request(protocol.START, _START_SECONDS)
             reading: dict[str, Any] = self.request(protocol.READ)
             return reading
 
     def start_sampling(self) -> None:
-        """Returns at once."""
+        """Tell the worker to start sampling, without waiting for it."""
         with self._lock:
             self._send(protocol.START_SAMPLING)
 
     def stop_sampling(self) -> dict[str, Any]:
-        """The readings "before" and "after", the "samples", and any "problem"."""
+        """Stop sampling. Return the readings "before" and "after", "samples" and any "problem"."""
         with self._lock:
             if self._worker and self._worker.poll() is not None:
                 raise self._failure()
@@ -108,7 +108,7 @@ def _start_worker() -> subprocess.Popen[bytes]:
     path.append(str(Path(__file__).parents[2]))
     try:
         with open(log_file("nvml") or os.devnull, "ab") as log:
-            return subprocess.Popen(  # Through vfork or its like: no fork handler runs.
+            return subprocess.Popen(  # This uses vfork or similar, so no fork handler runs.
                 [sys.executable, "-P", "-m", "nbprof.gpu.worker", str(os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -121,8 +121,8 @@ def _start_worker() -> subprocess.Popen[bytes]:
 
 
 _monitors: dict[int, Monitor] = {}
-"""By process. A forked child keeps its parent's and never uses it, because collecting it would
-touch pipes whose locks another thread may have held."""
+"""The monitors by process id. A forked child keeps its parent's but never uses it, because
+collecting it would touch pipes whose locks another thread may have held."""
 
 
 def shared_monitor() -> Monitor:

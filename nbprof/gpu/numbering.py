@@ -11,7 +11,7 @@ _INDEX = re.compile(r"\s*\+?(\d+)")
 def match_by_uuid(
     cuda_uuids: Sequence[str | None], nvml_uuids: Sequence[str | None]
 ) -> dict[int, int]:
-    """For each NVML position that CUDA can see, its CUDA index."""
+    """Map the NVML position of each device that CUDA can see to its CUDA index."""
     position_of = {uuid[4:]: position for position, uuid in enumerate(nvml_uuids) if uuid}
     matched = {position_of[uuid]: i for i, uuid in enumerate(cuda_uuids) if uuid in position_of}
     # A lost GPU does not give its UUID, but may be the only candidate left.
@@ -23,7 +23,7 @@ def match_by_uuid(
 
 
 def guess_from_mask(mask: str | None, nvml_uuids: Sequence[str | None]) -> dict[int, int]:
-    """The same before initialisation, supposing that CUDA will keep NVML's order."""
+    """Guess CUDA indices by NVML position from the mask, assuming that CUDA keeps NVML's order."""
     gpus = [p for p, uuid in enumerate(nvml_uuids) if not (uuid or "").startswith("MIG-")]
     chosen: list[int] = gpus if mask is None else []
     for entry in [] if mask is None else mask.split(","):

@@ -62,7 +62,7 @@ def versions() -> dict[str, str | None]:
 
 
 def find_devices() -> list[Device]:
-    """Every GPU, each followed by its MIG instances."""
+    """List every GPU, each followed by its MIG instances."""
     devices = []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
@@ -79,7 +79,7 @@ class Device:
         self._index, self._handle, self._failure = index, handle, failure
 
     def read(self, fields: Iterable[str] | None = None) -> dict[str, Any]:
-        """The given fields, or all. One that fails is None, with its reason in "unavailable"."""
+        """Read these fields, or all. One that fails is None, with its reason in "unavailable"."""
         reading: dict[str, Any] = {"nvml_index": self._index, "unavailable": {}}
         for field in fields or _QUERIES:
             try:
@@ -111,7 +111,7 @@ def _mig_instances(handle: Any) -> list[Any]:
     return [instance for instance in found if instance is not None]
 
 
-def _newest(names: tuple[str, str], *arguments: Any) -> Any:
+def _call_with_fallback(names: tuple[str, str], *arguments: Any) -> Any:
     """Call a function by its current name, or by its deprecated one on an older driver."""
     current = getattr(pynvml, names[0], None)
     result = _or_none(current, *arguments) if current else None
@@ -138,7 +138,7 @@ def _processes(handle: Any) -> list[tuple[int, int | None]]:
         raise _Unavailable("WSL2 does not list the GPU's processes reliably")
     found = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
     if not all(0 < process.pid <= _LARGEST_PID for process in found):
-        raise _Unavailable("the driver returned an implausible list")  # Some changed the struct.
+        raise _Unavailable("the driver returned an implausible list")  # Its struct can differ.
     return [(process.pid, process.usedGpuMemory) for process in found]
 
 
@@ -157,10 +157,10 @@ _QUERIES: dict[str, Callable[[Any], Any]] = {
         lambda h: pynvml.nvmlDeviceGetPowerManagementDefaultLimit(h) / 1000
     ),
     "energy_joules": lambda h: pynvml.nvmlDeviceGetTotalEnergyConsumption(h) / 1000,
-    "temperature_c": lambda h: _newest(_TEMPERATURE, h, pynvml.NVML_TEMPERATURE_GPU),
+    "temperature_c": lambda h: _call_with_fallback(_TEMPERATURE, h, pynvml.NVML_TEMPERATURE_GPU),
     "sm_clock_mhz": lambda h: pynvml.nvmlDeviceGetClockInfo(h, pynvml.NVML_CLOCK_SM),
     "max_sm_clock_mhz": lambda h: pynvml.nvmlDeviceGetMaxClockInfo(h, pynvml.NVML_CLOCK_SM),
     "memory_clock_mhz": lambda h: pynvml.nvmlDeviceGetClockInfo(h, pynvml.NVML_CLOCK_MEM),
-    "throttle_mask": lambda h: _newest(_THROTTLE, h),
+    "throttle_mask": lambda h: _call_with_fallback(_THROTTLE, h),
     "processes": _processes,
 }

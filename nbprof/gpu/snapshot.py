@@ -28,7 +28,7 @@ class DriverFacts:
 
     state: DriverState
     devices: tuple[Device, ...]
-    """By CUDA index, with bare UUIDs."""
+    """The devices in CUDA's order. Their UUIDs lack NVML's prefix."""
     mask: str | None
 
     @classmethod
@@ -53,7 +53,7 @@ class DriverFacts:
 
 
 def read_snapshot() -> Snapshot:
-    """The state now. A failure of NVML becomes a note."""
+    """Read the current state of the driver and the devices. A failure of NVML becomes a note."""
     facts = DriverFacts.now()
     try:
         return build_snapshot(facts, shared_monitor().read())
@@ -64,7 +64,7 @@ def read_snapshot() -> Snapshot:
 def build_snapshot(
     facts: DriverFacts, reading: dict[str, Any] | None, problem: str | None = None
 ) -> Snapshot:
-    """`problem` says why there is no reading."""
+    """Combine the driver's facts with NVML's reading. `problem` says why there is no reading."""
     readings = reading["devices"] if reading else []
     cuda_index_at = cuda_indices(facts, readings)
     devices = [_device(facts, each, cuda_index_at.get(p)) for p, each in enumerate(readings)]
@@ -82,7 +82,7 @@ def build_snapshot(
     notes += [Note(problem, warning=bool(devices))] if problem else []
     if reading and not readings:
         notes.append(Note("The NVIDIA driver is running but has no GPU."))
-    if any(map(_hides_this_process, devices)):
+    if any(map(_omits_this_process, devices)):
         notes.append(Note("NVML does not list this process by its PID, as is usual in containers."))
     return Snapshot(
         driver=facts.state,
@@ -96,7 +96,7 @@ def build_snapshot(
 
 
 def cuda_indices(facts: DriverFacts, readings: list[dict[str, Any]]) -> dict[int, int]:
-    """For each position in NVML's readings that CUDA can see, its CUDA index."""
+    """Map the position of each NVML reading that CUDA can see to its CUDA index."""
     nvml_uuids = [reading["uuid"] for reading in readings]
     if facts.state == "initialised":
         return match_by_uuid([device.uuid for device in facts.devices], nvml_uuids)
@@ -120,7 +120,7 @@ def _device(facts: DriverFacts, reading: dict[str, Any], cuda_index: int | None)
     return dataclasses.replace(from_driver, **fields)
 
 
-def _hides_this_process(device: Device) -> bool:
+def _omits_this_process(device: Device) -> bool:
     listed = device.processes
     return (
         device.primary_context and listed is not None and not any(p.is_this_process for p in listed)
@@ -144,7 +144,7 @@ def _warnings(
 def _mask_was_changed(facts: DriverFacts, readings: list[dict[str, Any]]) -> bool:
     if HISTORY.is_initialised and facts.mask != HISTORY.mask_when_initialised:
         return True
-    # One cell may have done both. Then the mask can still contradict the number of devices.
+    # If one cell initialised CUDA and then set the mask, only the device count can reveal it.
     uuids = [reading["uuid"] for reading in readings]
     can_predict = bool(uuids) and all((uuid or "").startswith("GPU-") for uuid in uuids)
     if facts.mask is None or not can_predict:

@@ -21,12 +21,71 @@ from typing import Any, TextIO
 
 from nbprof import clock
 from nbprof.gpu import nvml, protocol
-from nbprof.gpu.sampler import Sampler
+from nbprof.gpu.protocol import SAMPLED_FIELDS
 
 _IDLE_SECONDS = 30
 _PARENT_CHECK_SECONDS = 1
+_FIRST_PERIOD_SECONDS = 0.05
+_MOST_ROUNDS = 4096
+_PATIENCE_SECONDS = 2
+_MEMORY_COLUMN = 2 + SAMPLED_FIELDS.index("memory_used_bytes")
 
 log = logging.getLogger("nbprof.worker")
+
+
+class Sampler:
+    """A thread that samples the devices until it is stopped, between two full readings."""
+
+    def __init__(self, read_all: Callable[[], dict[str, Any]]) -> None:
+        self._read_all = read_all
+        self._result: dict[str, Any] = {"before": None, "after": None, "problem": None}
+        self._rounds: list[list[list[Any]]] = []
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> dict[str, Any]:
+        """Stop sampling and return what was gathered, even if NVML has hung since."""
+        self._stopping.set()
+        self._thread.join(_PATIENCE_SECONDS)
+        samples = [sample for samples in self._rounds for sample in samples]
+        return {**self._result, "samples": samples, "is_stuck": self._thread.is_alive()}
+
+    def _run(self) -> None:
+        try:
+            self._result["before"] = self._read_all()
+            self._sample(nvml.find_devices())
+            self._result["after"] = self._read_all()
+        except nvml.NotStarted as refusal:
+            self._result["problem"] = str(refusal)
+        except Exception as error:
+            traceback.print_exc()
+            self._result["problem"] = f"Sampling the devices failed: {error!r}."
+
+    def _sample(self, devices: list[nvml.Device]) -> None:
+        period = _FIRST_PERIOD_SECONDS
+        while True:
+            self._rounds.append([_sample_of(*each) for each in enumerate(devices)])
+            if len(self._rounds) >= _MOST_ROUNDS:
+                self._rounds, period = thinned(self._rounds), 2 * period
+            if self._stopping.wait(period):
+                return
+
+
+def thinned(rounds: list[list[list[Any]]]) -> list[list[list[Any]]]:
+    """Halve the rounds. Of each two samples, keep the one with more memory, so the peak stays."""
+    return [
+        [
+            max(pair, key=lambda sample: sample[_MEMORY_COLUMN] or 0)
+            for pair in zip(*two, strict=True)
+        ]
+        for two in zip(rounds[::2], rounds[1::2], strict=True)
+    ]
+
+
+def _sample_of(position: int, device: nvml.Device) -> list[Any]:
+    reading = device.read(SAMPLED_FIELDS)
+    return [clock.now_ns(), position, *(reading[field] for field in SAMPLED_FIELDS)]
 
 
 class Worker:
@@ -46,7 +105,7 @@ class Worker:
             try:
                 command = requests.get(timeout=_IDLE_SECONDS if self._is_started else None)
             except queue.Empty:
-                self._rest()
+                self._stop_if_idle()
                 continue
             reply = self._answer(command)
             if command != protocol.START_SAMPLING:
@@ -68,8 +127,8 @@ class Worker:
                 nvml.start()
                 self._is_started = True
 
-    def _rest(self) -> None:
-        """An open NVML holds the device files, which keeps a laptop's GPU awake."""
+    def _stop_if_idle(self) -> None:
+        """Shut NVML down unless sampling. Its open device files keep a laptop GPU awake."""
         if self._sampler is None:
             log.info("idle")
             self._is_started = False
@@ -102,7 +161,7 @@ def _read_requests(requests: queue.SimpleQueue[str]) -> None:
 
 
 def _exit_with_parent(parent: int) -> None:
-    """The pipe alone is not enough, because the kernel's children can inherit its other end."""
+    """Exit once the parent has. Its children can inherit the pipe, so that may never close."""
     while os.getppid() == parent:
         time.sleep(_PARENT_CHECK_SECONDS)
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Every storage that Python can reach, counted once, under the holder that explains it best."""
+"""Finds every storage that Python can reach, and counts it once, under its best holder."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> C
 
 
 def _precedence(torch: Any, root: Root) -> int:
-    """A model explains its parameters better than its optimizer does, or a list of them."""
+    """Rank a root's claim to shared tensors, lowest first: a model beats a list or an optimizer."""
     kind = type(root.value)
     if root.kind != "variable":
         return 4
@@ -83,7 +83,7 @@ def _claims(torch: Any, walk: Walk, ranks: dict[Root, int]) -> dict[tuple[str, i
 
 
 def _unreached_tensors(torch: Any, walk: Walk) -> list[object]:
-    """In autograd graphs, libraries' caches, running functions and uncollected garbage."""
+    """Find tensors that no root reaches: in autograd graphs, caches, frames or garbage."""
     reached = set(map(id, walk.tensors))
     kinds = set(map(id, _with_subclasses(torch.Tensor)))
     return [o for o in gc.get_objects() if id(type(o)) in kinds and id(o) not in reached]
@@ -111,7 +111,7 @@ def _grouped(claims: dict[tuple[str, int], _Claim]) -> list[Holder]:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """It would scan the whole heap again and again, and could run the user's finalisers."""
+    """Pause the garbage collector, which would rescan the heap and could run users' finalisers."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""The holders of memory, reconciled with the allocator and NVML, and releasing IPython's share."""
+"""Reconciles the holders of memory with the allocator and NVML, and frees what IPython holds."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _ASKED_FOR = re.compile(r"ried to allocate ([\d.]+ ?\w+)")
 
 
 def take_inventory(cpu: bool, error: BaseException | None = None) -> Inventory:
-    """`cpu` includes host tensors. `error` is one whose frames should be searched too."""
+    """List what holds memory. `cpu` adds host tensors, and `error`'s frames are searched too."""
     torch = imported_torch()
     holders: list[Holder] = []
     notes, is_cut = [], False
@@ -88,7 +88,7 @@ def as_out_of_memory(error: BaseException | None) -> OutOfMemory | None:
 
 
 def _drop_unless_variable(shell: Any, names: set[str]) -> tuple[str, ...]:
-    """In a function of its own, so that the roots are gone before the collection."""
+    """Drop the named outputs and tracebacks. As a function, it frees its roots before gc runs."""
     roots = [r for r in find_roots(shell, None) if r.kind != "variable" and r.name in names]
     for root in roots:
         drop(shell, root)

@@ -1,4 +1,4 @@
-"""Writing the way from a root to a tensor as Python would, without running the user's code."""
+"""Writes the path from a root to a tensor as a Python expression, without running user code."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The names from which the user's memory can be reached, and how to let go of IPython's own."""
+"""Finds the roots from which the user's memory is reachable, and drops those that are IPython's."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def namespace(shell: Any) -> dict[str, Any]:
 
 
 def find_roots(shell: Any, error: BaseException | None) -> list[Root]:
-    """Variables, then outputs, then tracebacks. `error` is one that is still being raised."""
+    """List the variables, outputs and tracebacks. `error` is one that is still being raised."""
     variables = {
         name: value
         for name, value in namespace(shell).copy().items()
@@ -72,7 +72,7 @@ def _outputs(shell: Any) -> dict[int, Any]:
 
 
 def _is_ipythons(shell: Any, name: str, value: object) -> bool:
-    """A variable that a start-up file defined is hidden too, but is the user's."""
+    """Whether IPython's output cache set this name. Hidden start-up variables are the user's."""
     is_output = name in (*_RECENT_OUTPUTS, "Out", "_oh") or _NUMBERED_OUTPUT.fullmatch(name)
     return bool(is_output) and name in shell.user_ns_hidden and shell.user_ns_hidden[name] is value
 

@@ -17,17 +17,20 @@ from nbprof.holders.roots import Root
 
 _SECONDS = 4
 _OBJECTS_A_TURN = 50_000
-"""Roots take turns, so that one huge container cannot use up the time of all the others."""
+"""Each root visits this many objects in turn, so one huge container cannot use up all the time."""
 _BATCH = 512
 _DEEPEST_PLAIN_DATA = 4
 _MOST_PLAIN_DATA = 16 * _BATCH
 
 
 class Walk:
-    """Each object belongs to the first root that reaches it. Drop the walk to drop the objects."""
+    """Searches the heap for tensors. Each object belongs to the first root that reaches it.
+
+    The walk keeps the objects that it has visited alive until it is dropped.
+    """
 
     def __init__(self, tensor_type: type, boundaries: Iterable[object]) -> None:
-        """The walk never enters `boundaries`, modules or classes, from which all is reachable."""
+        """Set up a walk that skips `boundaries`, modules and classes, which lead to everything."""
         self.tensors: list[object] = []
         self.was_cut_short = False
         self._tensor_type = tensor_type
@@ -49,19 +52,19 @@ class Walk:
         self._expanders.clear()  # They refer to the walk, and a cycle would keep the tensors alive.
 
     def chain(self, found: object) -> list[object]:
-        """The objects from the root's value to this one."""
+        """List the objects that lead from the root's value to this one."""
         chain = [found]
         while type(parent := self._parents[id(chain[-1])]) is not Root:
             chain.append(parent)
         return chain[::-1]
 
     def roots_of(self, chain: Sequence[object]) -> list[Root]:
-        """Its owner, then the other roots that reach any part of the chain."""
+        """List the root that owns the chain, then the other roots that reach any part of it."""
         others = (root for link in chain for root in self._also_reached.get(id(link), ()))
         return [self._owners[id(chain[0])], *others]
 
     def _search(self, root: Root) -> Iterator[bool]:
-        """Breadth first, for the shortest names. Yields True after each turn."""
+        """Search breadth first, for the shortest paths, and yield True after each turn."""
         parents, also_reached, expanders = self._parents, self._also_reached, self._expanders
         mine = set(self._boundaries)
         queue: deque[tuple[object, Iterable[object]]] = deque([(root, [root.value])])
@@ -69,7 +72,7 @@ class Walk:
         while queue:
             parent, children = queue.popleft()
             # An untracked object, such as a number or a tuple of strings, can hold no tensor.
-            for child in self._promising(list(filter(gc.is_tracked, children))):
+            for child in self._without_plain_data(list(filter(gc.is_tracked, children))):
                 if (key := id(child)) in mine:
                     continue
                 mine.add(key)
@@ -79,14 +82,14 @@ class Walk:
                 parents[key] = parent
                 if parent is root:
                     self._owners[key] = root
-                expand = expanders.get(id(type(child))) or self._learn(type(child))
+                expand = expanders.get(id(type(child))) or self._choose_expander(type(child))
                 queue.append((child, expand(child)))
                 if not (left := left - 1):
                     left = _OBJECTS_A_TURN
                     yield True
 
-    def _promising(self, children: list[object]) -> Iterable[object]:
-        """A large container mostly holds plain data, which C can rule out a batch at a time."""
+    def _without_plain_data(self, children: list[object]) -> Iterable[object]:
+        """Skip the batches of a large container that hold only plain data, which is fast in C."""
         if len(children) < _BATCH:
             return children
         batches = (children[first : first + _BATCH] for first in range(0, len(children), _BATCH))
@@ -96,13 +99,11 @@ class Walk:
         for _ in range(_DEEPEST_PLAIN_DATA):
             kinds = list(map(type, objects))
             expanders = {
-                key: self._expanders.get(key) or self._learn(kind)
+                key: self._expanders.get(key) or self._choose_expander(kind)
                 for key, kind in dict(zip(map(id, kinds), kinds, strict=True)).items()
             }
-            if len(objects) > _MOST_PLAIN_DATA or {*expanders.values()} - {
-                gc.get_referents,
-                _nothing,
-            }:
+            special = {*expanders.values()} - {gc.get_referents, _nothing}
+            if special or len(objects) > _MOST_PLAIN_DATA:
                 return False
             opened = {key for key, expand in expanders.items() if expand is not _nothing}
             holders = compress(objects, map(opened.__contains__, map(id, kinds)))
@@ -110,8 +111,8 @@ class Walk:
                 return True
         return False
 
-    def _learn(self, kind: type) -> Callable[[Any], Iterable[object]]:
-        """By id, because hashing a class can call its metaclass."""
+    def _choose_expander(self, kind: type) -> Callable[[Any], Iterable[object]]:
+        """Choose how to list a type's children. Cache it by id, as hashing can run a metaclass."""
         expand: Callable[[Any], Iterable[object]] = gc.get_referents
         if issubclass(kind, self._tensor_type):
             expand = self._note_tensor
@@ -144,6 +145,6 @@ def _frames(traceback: TracebackType) -> list[object]:
 
 
 def _local_values(frame: FrameType) -> list[object]:
-    """Not the caller, and not `f_locals`, which would leave a copy of them on the frame."""
+    """List a frame's locals, but not its caller. `f_locals` would leave a copy on the frame."""
     skipped = {id(frame.f_back), id(frame.f_globals), id(frame.f_builtins)}
     return [value for value in gc.get_referents(frame) if id(value) not in skipped]

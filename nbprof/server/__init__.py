@@ -13,6 +13,6 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 
 
 def _load_jupyter_server_extension(server: ServerApp) -> None:
-    """Only adds the route. NVML's worker starts with the first request."""
+    """Add the devices route. The NVML worker does not start until the first request."""
     url = url_path_join(server.base_url, "nbprof", "devices")
     server.web_app.add_handlers(".*$", [(url, DevicesHandler, {"reading": SharedReading()})])

@@ -1,4 +1,4 @@
-"""GET nbprof/devices: the GPUs of the server's host, with no kernel involved to stall it."""
+"""Serves GET nbprof/devices: the GPUs of the server's host. A busy kernel cannot stall it."""
 
 from __future__ import annotations
 
@@ -17,11 +17,11 @@ from nbprof.model.plain import plain
 
 _FRESH_SECONDS = 0.5
 _RETRY_SECONDS = 10
-"""Without a GPU, or with a failing driver, each try can cost a new worker process."""
+"""The wait after a read finds no GPU or fails, since each try can cost a new worker process."""
 
 
 class SharedReading:
-    """However many clients ask, there is one read at a time, and it is off the event loop."""
+    """Caches one reading for all clients. Reads run one at a time, off the event loop."""
 
     def __init__(self) -> None:
         self._lock = asyncio.Lock()

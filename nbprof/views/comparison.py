@@ -8,7 +8,7 @@ from nbprof.analysis.comparison import Change, Difference, LineChange
 from nbprof.analysis.time.causes import CAUSES
 from nbprof.units import duration, elided
 from nbprof.views.kernel_names import short_kernel_name
-from nbprof.views.render.layout import grid_lines, joined, wrapped
+from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 
 _MOST_ROWS = 8
@@ -38,7 +38,7 @@ def render_comparison_text(difference: Difference) -> str:
     return joined(
         [
             wrapped(verdict_sentence(difference), ""),
-            [line for note in difference.notes for line in wrapped(note, "! ")],
+            paragraphs(difference.notes, "! "),
             *(grid_lines(grid.columns, grid.rows) for grid in _grids(difference)),
             wrapped(_footnote(difference), "- "),
         ]
@@ -61,9 +61,8 @@ def line_label(line: LineChange) -> str:
 
 def biggest_line_changes(difference: Difference) -> list[LineChange]:
     def size(line: LineChange) -> int:
-        return abs(line.after_cpu_ns - line.before_cpu_ns) + abs(
-            line.after_gpu_ns - line.before_gpu_ns
-        )
+        host_ns = abs(line.after_cpu_ns - line.before_cpu_ns)
+        return host_ns + abs(line.after_gpu_ns - line.before_gpu_ns)
 
     return sorted(difference.lines, key=size, reverse=True)[:_MOST_ROWS]
 
@@ -75,7 +74,7 @@ def _grids(difference: Difference) -> list[Grid]:
             f"{line.file or line.before_file}:{line.line or line.before_line}",
             line_label(line),
             _arrow(line.before_cpu_ns, line.after_cpu_ns),
-            *[_arrow(line.before_gpu_ns, line.after_gpu_ns)] * on_gpu,
+            *([_arrow(line.before_gpu_ns, line.after_gpu_ns)] if on_gpu else []),
         )
         for line in biggest_line_changes(difference)
     ]
@@ -90,7 +89,7 @@ def _grids(difference: Difference) -> list[Grid]:
         if steps_ns
     ]
     return [
-        Grid(("Line", "", "host", *["GPU"] * on_gpu), lines),
+        Grid(("Line", "", "host", "GPU") if on_gpu else ("Line", "", "host"), lines),
         Grid(("GPU idle", "time", "change"), idle),
         Grid(("Kernel", "time", "change"), kernels),
         Grid(("Steps", "count", "first", "fastest", "slowest"), steps),

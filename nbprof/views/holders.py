@@ -6,10 +6,10 @@ from collections import Counter
 
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, OutOfMemory, Release
 from nbprof.units import counted, elided, known, size
-from nbprof.views.render.layout import grid_lines, joined, wrapped
+from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 from nbprof.views.render.text import table_lines
-from nbprof.views.report.table import Row, Table
+from nbprof.views.report.table import Table, TableRow
 
 _MOST_HOLDERS = 12
 _MOST_DETAILS = 10
@@ -25,10 +25,10 @@ def render_holders_text(inventory: Inventory, occasion: Release | OutOfMemory | 
     return joined(
         [
             wrapped(_headline(inventory, occasion), ""),
-            [line for text in _warnings(inventory) for line in wrapped(text, "! ")],
+            paragraphs(_warnings(inventory), "! "),
             table_lines(table, len(table.rows)) if table.rows else [],
             grid_lines(_ACCOUNT_COLUMNS, _account_rows(inventory)),
-            [line for text in _footnotes(inventory) for line in wrapped(text, "- ")],
+            paragraphs(_footnotes(inventory), "- "),
         ]
     )
 
@@ -51,11 +51,9 @@ def _headline(inventory: Inventory, occasion: Release | OutOfMemory | None) -> s
         total = size(sum(holder.bytes for holder in holders))
         held = f"Tensors hold {total}, of which {size(holders[0].bytes)} is in {holders[0].name}."
     if isinstance(occasion, OutOfMemory):
-        place = f" at {occasion.file} line {occasion.line} ({occasion.source})" * bool(
-            occasion.line
-        )
-        asked = f", asking for {occasion.asked_for}" * bool(occasion.asked_for)
-        return f"Out of memory{place}{asked}. {held}"
+        place = f" at {occasion.file} line {occasion.line} ({occasion.source})"
+        asked = f", asking for {occasion.asked_for}" if occasion.asked_for else ""
+        return f"Out of memory{place if occasion.line else ''}{asked}. {held}"
     if isinstance(occasion, Release):
         dropped = elided(", ".join(occasion.dropped), 80) or "nothing"
         returned = occasion.returned_bytes
@@ -67,7 +65,7 @@ def _headline(inventory: Inventory, occasion: Release | OutOfMemory | None) -> s
 def _holders_table(inventory: Inventory) -> Table:
     holders = inventory.holders
     rows = [
-        Row(
+        TableRow(
             label=elided(holder.name + _in_brief(holder), 90),
             figures=(size(holder.bytes), holder.device, holder.kind),
             share=holder.bytes / holders[0].bytes,
@@ -78,7 +76,8 @@ def _holders_table(inventory: Inventory) -> Table:
     rest = holders[_MOST_HOLDERS:]
     left_out = f"{len(rest):,} more ({size(sum(h.bytes for h in rest))}) in nbprof.memory()"
     on_gpu = any(holder.device != "cpu" for holder in holders)
-    return Table("Holder", ("size", "device", "kind"), tuple(rows), on_gpu, left_out * bool(rest))
+    columns = ("size", "device", "kind")
+    return Table("Holder", columns, tuple(rows), on_gpu, left_out if rest else "")
 
 
 def _in_brief(holder: Holder) -> str:
@@ -100,7 +99,7 @@ def _in_detail(holder: Holder) -> str:
     if len(holder.storages) == 1 or holder.kind == "other":
         return ""
     lines = [f"{size(each.bytes):>10}  {each.path}" for each in holder.storages[:_MOST_DETAILS]]
-    return "\n".join(lines + ["…"] * (len(holder.storages) > _MOST_DETAILS))
+    return "\n".join([*lines, "…"] if len(holder.storages) > _MOST_DETAILS else lines)
 
 
 def _account_rows(inventory: Inventory) -> list[tuple[str, ...]]:
@@ -126,4 +125,4 @@ def _footnotes(inventory: Inventory) -> list[str]:
         footnotes.insert(
             0, f"%gpumemory --release frees the {size(spare)} in outputs and tracebacks."
         )
-    return footnotes + [_EXPLANATION] * bool(_account_rows(inventory))
+    return [*footnotes, _EXPLANATION] if _account_rows(inventory) else footnotes

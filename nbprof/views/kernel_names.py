@@ -17,14 +17,14 @@ _GENERIC = re.compile(
     r"elementwise|^reduce_kernel|multi_tensor_apply|^Kernel2?$|^device_kernel$|^kernel$"
 )
 _OPERATION = re.compile(r"Functor|functor|_kernel|Kernel|Ops?$|_cuda$|_impl$|gemm|^cutlass_|^sm\d")
-_PLUMBING = re.compile(
+_WRAPPER = re.compile(
     r"^(gpu_(index_)?kernel\w*|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|index_kernel_impl"
     r"|(Unary|Binary|Ternary|Pointwise)Op\w*Functor|distribution_nullary_kernel)$"
 )
 
 
 def short_kernel_name(name: str) -> str:
-    """For example "vectorized_elementwise_kernel<CUDAFunctor_add>"."""
+    """Shorten a kernel's signature, as to "vectorized_elementwise_kernel<CUDAFunctor_add>"."""
     signature = _ANONYMOUS.sub("", name).removeprefix("void ")
     qualified, *arguments = re.split(r"[<(]", signature, maxsplit=1)
     short = _last_mangled_name(qualified) or qualified.rpartition("::")[2].strip()
@@ -32,13 +32,13 @@ def short_kernel_name(name: str) -> str:
         short = name
     elif arguments and _GENERIC.search(short):
         words = _IDENTIFIER.findall(arguments[0])
-        operation = next((w for w in words if _OPERATION.search(w) and not _PLUMBING.match(w)), "")
+        operation = next((w for w in words if _OPERATION.search(w) and not _WRAPPER.match(w)), "")
         short += f"<{operation}>" if operation else ""
     return elided(short, LONGEST)
 
 
 def _last_mangled_name(symbol: str) -> str | None:
-    """Kineto leaves very long names mangled, as a series of lengths and identifiers."""
+    """Extract the last identifier of a mangled symbol. Kineto leaves very long names mangled."""
     prefix = _MANGLED_PREFIX.match(symbol)
     if prefix is None:
         return None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from nbprof.model.origin import Origin
 from nbprof.model.state import Device, GpuProcess, Snapshot
 from nbprof.units import UNKNOWN, elided, known, size
-from nbprof.views.render.layout import grid_lines, joined, wrapped
+from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 
 _WAIT_POLICIES = {0: "auto", 1: "spin", 2: "yield", 4: "blocking"}
@@ -56,15 +56,15 @@ def render_state_text(snapshot: Snapshot) -> str:
     return joined(
         [
             wrapped(report.headline, ""),
-            [line for warning in report.warnings for line in wrapped(warning, "! ")],
+            paragraphs(report.warnings, "! "),
             [
                 line
                 for change in report.changes
                 for line in (change.sentence, *(f"    {code}" for code in change.source))
             ],
             grid_lines(report.columns, report.rows),
-            [line for detail in report.details for line in wrapped(detail, "")],
-            [line for note in report.footnotes for line in wrapped(note, "- ")],
+            paragraphs(report.details, ""),
+            paragraphs(report.footnotes, "- "),
         ]
     )
 
@@ -105,7 +105,8 @@ def _headline(snapshot: Snapshot) -> str:
     if snapshot.driver == "initialised":
         return "CUDA is initialised, so a child forked now cannot use it."
     state = "not loaded" if snapshot.driver == "not-loaded" else "loaded but not initialised"
-    return f"The CUDA driver is {state}{', so forking is still safe' * snapshot.fork_safe}."
+    forking = ", so forking is still safe" if snapshot.fork_safe else ""
+    return f"The CUDA driver is {state}{forking}."
 
 
 def _changes(snapshot: Snapshot) -> list[Change]:
@@ -118,20 +119,21 @@ def _changes(snapshot: Snapshot) -> list[Change]:
     ]
     # Changes with one origin share its source, which is shown after the last of them.
     return [
-        Change(f"{what} {by_whom(origin)}.", () if origin == following else _telling_lines(origin))
+        Change(f"{what} {by_whom(origin)}.", () if origin == following else _source_excerpt(origin))
         for (what, origin), (_, following) in zip(origins, [*origins[1:], ("", None)], strict=True)
     ]
 
 
-def _telling_lines(origin: Origin | None) -> tuple[str, ...]:
-    """A long cell is cut to the lines that mention the GPU, or else to its first."""
+def _source_excerpt(origin: Origin | None) -> tuple[str, ...]:
+    """Quote the origin's source, cut if long to the lines that mention the GPU, or its first."""
     if origin is None or origin.in_background:
         return ()
     lines = [line.strip() for line in origin.source.splitlines() if line.strip()]
     shown = lines
     if len(lines) > _SOURCE_LINES:
         shown = (list(filter(_ABOUT_THE_GPU.search, lines)) or lines)[:_SOURCE_LINES]
-    return (*(elided(line, 120) for line in shown), *["…"] * (shown != lines))
+    excerpt = tuple(elided(line, 120) for line in shown)
+    return excerpt if shown == lines else (*excerpt, "…")
 
 
 def _row(device: Device) -> tuple[str, ...]:
@@ -140,7 +142,7 @@ def _row(device: Device) -> tuple[str, ...]:
     power = known(device.power_watts, "{:.0f} W".format)
     clock = known(device.sm_clock_mhz, "{} MHz".format)
     return (
-        cuda + " (guess)" * device.cuda_index_is_guess,
+        f"{cuda} (guess)" if device.cuda_index_is_guess else cuda,
         known(device.nvml_index, str),
         device.name or UNKNOWN,
         "none" if device.context_flags is None else f"active ({_flag_words(device.context_flags)})",
@@ -168,7 +170,7 @@ def _details(device: Device) -> list[str]:
         parts.append(f"PyTorch holds {size(device.reserved_bytes)}, {tensors} of it in tensors")
     if device.processes:
         largest = sorted(device.processes, key=lambda process: -(process.memory_bytes or 0))
-        more = [f"{len(largest) - _MOST_PROCESSES} more"] * (len(largest) > _MOST_PROCESSES)
+        more = [f"{len(largest) - _MOST_PROCESSES} more"] if len(largest) > _MOST_PROCESSES else []
         parts.append("used by " + ", ".join([*map(_process, largest[:_MOST_PROCESSES]), *more]))
     missing: dict[str, list[str]] = defaultdict(list)
     for field, name in _FIELD_NAMES.items():

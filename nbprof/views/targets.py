@@ -15,9 +15,9 @@ Subject: TypeAlias = Literal["line", "kernel", "operator", "module", "idle"]
 @dataclass(frozen=True)
 class Target:
     key: str = ""
-    """Lights up the slices that have a label with this key, and the work that they caused."""
+    """A click highlights the slices whose label has this key, and the work that they caused."""
     range_ns: tuple[int, int] | None = None
-    """Zooms to this range."""
+    """A click zooms to this range."""
 
     @property
     def attributes(self) -> dict[str, str | None]:
@@ -26,7 +26,7 @@ class Target:
 
 
 def key_of(subject: Subject, name: str) -> str:
-    """A digest, because a kernel's full name can run to thousands of characters."""
+    """Make a short key by hashing, since a kernel's name can run to thousands of characters."""
     text = f"{subject}:{name}".encode(errors="replace")
     return hashlib.blake2b(text, digest_size=6).hexdigest()
 

@@ -8,7 +8,7 @@ from nbprof.analysis.tables.device_usage import usage_rows
 from nbprof.capture import process_state
 from nbprof.gpu import worker
 from nbprof.gpu.numbering import guess_from_mask
-from nbprof.gpu.sampler import thinned
+from nbprof.gpu.worker import thinned
 from nbprof.model.state import Snapshot
 from tests.support.traces import samples_of
 

@@ -1,4 +1,4 @@
-"""The self-check: does every launch have its record from the device?"""
+"""Checks that every launch has a matching record from the device."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _LIKELY_CAUSES = {
 
 @dataclass(frozen=True, eq=False)
 class LaunchRecords(Columns):
-    """Masks over the events."""
+    """Masks over the events that say which launches and device records found a match."""
 
     answered: Mask
     """Launches that have a record from the device."""
@@ -93,7 +93,7 @@ def launch_records(trace: Trace, links: Links) -> LaunchRecords:
 
 
 def _during_capture(trace: Trace) -> Mask:
-    """Which events fall in a graph capture. Launches from any thread then go into the graph."""
+    """Mark the events inside a graph capture, when any thread's launches go into the graph."""
     start_ns = trace.events.start_ns
     begins = np.sort(start_ns[named(trace, Kind.RUNTIME, _BEGIN_CAPTURE)])
     ends = np.sort(start_ns[named(trace, Kind.RUNTIME, _END_CAPTURE)])
@@ -104,7 +104,7 @@ def _during_capture(trace: Trace) -> Mask:
 
 
 def _before_a_graph_call(trace: Trace, launched: Mask) -> Mask:
-    """Which calls are followed on their thread by a call on a graph, with no real launch between.
+    """Mark the calls that a graph call follows on their thread, with no real launch between.
 
     XLA does not record the start or end of a capture, so this is the only sign of one.
     """
@@ -119,7 +119,7 @@ def _before_a_graph_call(trace: Trace, launched: Mask) -> Mask:
 
 
 def _repeats_a_launch(trace: Trace, launches: Mask, answered: Mask) -> Mask:
-    """Which launches are duplicates: a runtime call and the driver call in it share one kernel."""
+    """Mark duplicate launches: a runtime call and the driver call in it share one kernel."""
     events = trace.events
     rows = np.flatnonzero(launches)
     rows = rows[np.lexsort((events.start_ns[rows], events.lane[rows]))]

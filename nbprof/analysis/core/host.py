@@ -1,4 +1,4 @@
-"""What the host's events mean: waits, loading, compiling, allocating and the rest."""
+"""Classifies the host's events: waiting, loading, compiling, allocating and the rest."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _ALLOCATE = re.compile(
 
 _SMALLEST_BULK_BYTES = 256 << 10
 _SHORTEST_BULK_NS = 25_000
-"""For a copy of unknown size."""
+"""A copy of unknown size counts as large if it takes this long."""
 _LONGEST_CALL_NS = 1_000_000
 """A runtime call that takes longer is loading a library or waiting, not launching."""
 _LONGEST_DISPATCH_NS = 200_000
@@ -42,7 +42,7 @@ _LONGEST_DISPATCH_NS = 200_000
 
 
 class HostEvents:
-    """Masks over the events. Only threads that drive the work count, not helper threads."""
+    """Classifies the host's events, mostly as masks. Helper threads are left out."""
 
     def __init__(self, trace: Trace, links: Links) -> None:
         self._trace, self._links, self._events = trace, links, trace.events
@@ -50,7 +50,7 @@ class HostEvents:
 
     @cached_property
     def main_lane(self) -> int:
-        """The recording thread, or in a file the one with the most forward operators."""
+        """Find the recording thread, or in a file the one with the most forward operators."""
         operators = self._links.operators
         log = self._trace.line_log
         in_backward = operators.inherit(
@@ -80,7 +80,7 @@ class HostEvents:
 
     @cached_property
     def communicating(self) -> Mask:
-        """gloo's collectives, which run on threads of their own."""
+        """Mark gloo's collectives, which run on threads of their own."""
         return annotated(self._trace, GLOO_SPAN)
 
     @cached_property
@@ -89,7 +89,7 @@ class HostEvents:
 
     @cached_property
     def optimizing(self) -> Intervals:
-        """The time in optimizer.step(), less any forward and backward pass run by its closure."""
+        """Find the time in optimizer.step(), less any forward and backward pass in its closure."""
         steps, backward_ns = (
             Intervals.of(self._events, annotated(self._trace, OPTIMIZER_STEP)),
             self.backward.end_ns,
@@ -99,7 +99,7 @@ class HostEvents:
 
     @cached_property
     def compiling(self) -> Mask:
-        """The spans of compiles, which include waiting for Inductor's workers."""
+        """Mark the spans of compiles, which include waiting for Inductor's workers."""
         return annotated(self._trace, _COMPILE) & self.is_driving
 
     @cached_property
@@ -112,7 +112,7 @@ class HostEvents:
 
     @cached_property
     def waiting(self) -> Mask:
-        """Calls that return only when the GPU has caught up."""
+        """Mark the calls that return only when the GPU has caught up."""
         waits = named(self._trace, Kind.RUNTIME, _SYNCHRONIZE)
         copies = self._links.launch[named(self._trace, Kind.MEMCPY, PAGEABLE)]
         waits[copies[copies != NONE]] = True
@@ -120,7 +120,7 @@ class HostEvents:
 
     @cached_property
     def bulk_copies(self) -> Mask:
-        """Large copies between the host and a GPU, for which the host waits."""
+        """Mark the large copies between the host and a GPU that block the host."""
         trace, events, launch = self._trace, self._events, self._links.launch
         is_large = events.size_bytes >= _SMALLEST_BULK_BYTES
         is_large |= (events.size_bytes == NONE) & (events.duration_ns >= _SHORTEST_BULK_NS)
@@ -131,7 +131,7 @@ class HostEvents:
 
     @cached_property
     def waits_for_bulk_copies(self) -> Ints:
-        """The rows of the calls that make those copies, and of the syncs in the same operators."""
+        """Find the rows of the calls that make bulk copies, and of syncs in the same operators."""
         links = self._links
         operators, launches = links.operator[self.bulk_copies], links.launch[self.bulk_copies]
         waits = self.waiting & np.isin(links.operator, operators[operators != NONE])
@@ -139,7 +139,7 @@ class HostEvents:
 
     @cached_property
     def dispatching(self) -> Mask:
-        """Calls of operators and of the GPU's runtime."""
+        """Mark the calls of operators and of the GPU's runtime."""
         dispatching: Mask = (
             self._events.is_call & self.is_driving & ~annotated(self._trace, _ANY_RANGE)
         )
@@ -151,7 +151,7 @@ class HostEvents:
 
     @cached_property
     def slow_calls(self) -> Mask:
-        """Calls that take too long to be launches: CPU operators, and loading libraries."""
+        """Mark the calls that take too long to be launches: CPU operators and library loads."""
         events, operators = self._events, self._links.operators
         duration_ns = events.duration_ns
         busy: Mask = (events.kind == Kind.RUNTIME) & (duration_ns > _LONGEST_CALL_NS)
@@ -164,13 +164,13 @@ class HostEvents:
 
     @cached_property
     def time_ns(self) -> Ints:
-        """For each event, when the host began it or launched it. NONE if that is unknown."""
+        """Find when the host began or launched each event, or NONE if that is unknown."""
         events = self._events
         launched_ns = lookup(events.start_ns, self._links.launch)
         return np.where(events.on_device, launched_ns, events.start_ns)
 
     def stack_at(self, time_ns: Ints) -> Ints:
-        """The main thread's call stack at each time."""
+        """Look up the main thread's call stack at each time."""
         log = self._trace.line_log
         if log is None:
             return np.full(len(time_ns), NONE)

@@ -16,7 +16,7 @@ from nbprof.model.trace import Trace
 
 @dataclass(frozen=True, eq=False)
 class Links:
-    """The arrays hold NONE where there is no answer."""
+    """Indices from each event to what caused it. They are NONE where there is no such link."""
 
     operators: Nesting
     modules: Nesting
@@ -28,15 +28,15 @@ class Links:
     launch: Ints
     """For device work, the row of the runtime call that launched it."""
     operator: Ints
-    """The innermost node of `operators`. An operator's is itself."""
+    """The innermost enclosing node of `operators`. For an operator, its own node."""
     module: Ints
-    """The innermost node of `modules`. A module's is itself."""
+    """The innermost enclosing node of `modules`. For a module, its own node."""
     stack: Ints
     """The call stack in the line log."""
 
     @property
     def forward(self) -> Ints:
-        """For backward work, the node of the forward operator that made it necessary."""
+        """Find the node of the forward operator behind each event of a backward pass."""
         return lookup(self.forward_of_operator, self.operator)
 
     def cut(self, kept: Mask, shown: TimeRange, origin_ns: int) -> Links:
@@ -56,7 +56,7 @@ class Links:
 def link(trace: Trace) -> Links:
     events = trace.events
     launch = launch_rows(events)
-    # Device work happens, for the host, where it was launched. Midpoints tolerate the small
+    # Device work takes the thread and time of its launch. Midpoints tolerate the small
     # difference between the profiler's clock and the line log's.
     host_row = np.where(events.on_device, launch, np.arange(len(events)))
     lane = lookup(events.lane, host_row)

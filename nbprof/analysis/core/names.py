@@ -16,7 +16,7 @@ _HIP_CALL = re.compile("^hip[A-Z]")
 
 
 def named(trace: Trace, kind: Kind, pattern: re.Pattern[str]) -> Mask:
-    """Which events are of this kind and have the pattern in their name."""
+    """Mark the events of this kind that have the pattern in their name."""
     rows = trace.events.rows(kind)
     selected = np.zeros(len(trace.events), bool)
     selected[rows[matching(trace, trace.events.name[rows], pattern)]] = True
@@ -24,7 +24,7 @@ def named(trace: Trace, kind: Kind, pattern: re.Pattern[str]) -> Mask:
 
 
 def matching(trace: Trace, names: Ints, pattern: re.Pattern[str]) -> Mask:
-    """Which of these indices into the trace's strings have the pattern in their text."""
+    """Mark which of these indices into the trace's strings have the pattern in their text."""
     names, matches = names.astype(np.intp), np.zeros(len(trace.strings), bool)
     for name in np.flatnonzero(np.bincount(names)):
         matches[name] = pattern.search(trace.strings[name]) is not None
@@ -32,7 +32,7 @@ def matching(trace: Trace, names: Ints, pattern: re.Pattern[str]) -> Mask:
 
 
 def annotated(trace: Trace, pattern: re.Pattern[str]) -> Mask:
-    """Which events are annotations of this name. Traces from before 2022 file them as operators."""
+    """Mark the annotations with this name. Traces from before 2022 file them as operators."""
     return named(trace, Kind.ANNOTATION, pattern) | named(trace, Kind.OPERATOR, pattern)
 
 
@@ -51,7 +51,7 @@ def is_on_amd(trace: Trace) -> bool:
 
 
 def written_operators(trace: Trace, operators: Nesting) -> Ints:
-    """For each operator, the name of the one that the user wrote: "aten::item", not its helper."""
+    """Name each operator after the one that the user called: "aten::item", not its helper."""
     is_aten = np.array([text.startswith("aten::") for text in trace.strings], np.int8)[
         operators.name
     ]

@@ -45,7 +45,7 @@ class Nesting(Forest):
         return (duration_ns - sum_by(self.parent, duration_ns, len(self))).clip(0)
 
     def innermost(self, lane: Ints, time_ns: Ints) -> Ints:
-        """The deepest node that is open on each lane at each time, or NONE."""
+        """Find the deepest node that is open on each lane at each time, or NONE."""
         found = latest_started(self.lane, self.start_ns, lane, time_ns)
         pending = np.flatnonzero(found != NONE)
         while len(pending := pending[self.end_ns[found[pending]] < time_ns[pending]]):
@@ -66,7 +66,7 @@ class Nesting(Forest):
 
 
 def latest_started(span_lane: Ints, span_start_ns: Ints, lane: Ints, time_ns: Ints) -> Ints:
-    """For each lane and time, the last span to start there by then, or NONE.
+    """For each lane and time, find the last span to have started there, or NONE.
 
     The spans must be ordered by lane and then by start.
     """

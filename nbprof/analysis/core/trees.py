@@ -15,7 +15,7 @@ class Forest:
 
     @cached_property
     def levels(self) -> list[Ints]:
-        """The nodes at each depth, roots first."""
+        """List the nodes at each depth, roots first."""
         depth = (self.parent != NONE).astype(np.int32)
         ancestor = self.parent.copy()
         while len(climbing := np.flatnonzero(ancestor != NONE)):
@@ -38,7 +38,7 @@ class Forest:
         return values
 
     def outermost(self, group: Ints) -> Mask:
-        """Which nodes have no ancestor in their own group. Only these count under recursion."""
+        """Mark the nodes with no ancestor in their own group, so that recursion counts once."""
         # In depth-first order a subtree is a range. A node repeats its group if it lies within
         # the range of an earlier member. Walking up instead would be quadratic in the depth.
         size = self.subtree_sums(np.ones(len(group), np.int64))

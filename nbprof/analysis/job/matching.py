@@ -1,4 +1,4 @@
-"""Finding the same collective in two ranks' traces. Traces carry no id for that, only an order."""
+"""Matches collectives between two ranks' traces, by order because they carry no ids."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nbprof.analysis.core.names import collective_rows
 from nbprof.model.columns import NONE, Columns, Ints
 from nbprof.model.trace import Trace
 
-# In these, a rank can finish before another has arrived.
+# In these collectives, a rank can finish before another has arrived.
 _ONE_SIDED = re.compile(
     r"broadcast|send|recv|(?<!all)(?<!all_)(?:reduce(?!_?scatter)|gather)|(?<!reduce)(?<!reduce_)scatter",
     re.IGNORECASE,
@@ -25,10 +25,10 @@ FEWEST_MATCHES = 3
 
 @dataclass(frozen=True, eq=False)
 class Collectives(Columns):
-    """The collectives that no rank leaves until all have arrived, in order."""
+    """One rank's collectives in order, keeping only those that wait for every rank to arrive."""
 
     name: Ints
-    """A digest, which means the same in every rank."""
+    """A hash of the name, which is comparable between ranks."""
     start_ns: Ints
     end_ns: Ints
 
@@ -41,7 +41,7 @@ class Collectives(Columns):
 
 
 def match(ours: Collectives, theirs: Collectives) -> Ints:
-    """For each of ours, the index of the same collective in theirs, or NONE."""
+    """For each of our collectives, find the index of the same one in theirs, or NONE."""
     found, best = np.full(len(ours), NONE), None
     for lag in _likely_lags(ours, theirs):
         mine = np.arange(max(0, -lag), min(len(ours), len(theirs) - lag))
@@ -60,7 +60,10 @@ def match(ours: Collectives, theirs: Collectives) -> Ints:
 
 
 def _likely_lags(ours: Collectives, theirs: Collectives) -> set[int]:
-    """Ranks that traced equally many began together. Else one began late or ended early."""
+    """List the index offsets worth trying between two ranks' collectives.
+
+    Ranks that traced equally many began together. Otherwise one began late or ended early.
+    """
     extra = len(theirs) - len(ours)
     if not extra or not len(ours) or not len(theirs):
         return {0}

@@ -1,4 +1,4 @@
-"""What every rule is made of: a cost, further measurements, and the words for them."""
+"""The base class of the rules, and the wording that each gives for its finding."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Found: TypeAlias = Mapping[str, Mapping[int, "Rule"]]
 
 class Wording(NamedTuple):
     message: str
-    """The evidence, in figures."""
+    """What was measured, with its figures."""
     advice: str
     brief: str = ""
     """For the headline: what the time is, as in "39% is waiting for the DataLoader"."""
@@ -35,7 +35,7 @@ class Rule:
     needs_idle_time: ClassVar[bool] = True
     """Whether lost records could be mistaken for this problem."""
     framework: ClassVar[str | None] = None
-    """The only one to which it applies."""
+    """The only framework to which the rule applies, or None for all."""
 
     cost: Cost
 
@@ -56,7 +56,7 @@ class Rule:
         }
 
     def beside(self, found: Found, index: int) -> Self | None:
-        """Leave out what other rules have explained. `index` is that of this one's process."""
+        """Drop any cost that other rules explain, or return None. `index` is this process's."""
         return self
 
     def describe(self) -> Wording:
@@ -64,5 +64,5 @@ class Rule:
 
     @property
     def repeated_notes(self) -> tuple[str, ...]:
-        """The profile's notes that the message already gives."""
+        """List the profile's notes that the message already includes."""
         return ()

@@ -20,7 +20,7 @@ class Cost:
     total_ns: int = 0
     """An upper bound on what a fix would save."""
     share: float = 0
-    """Of the process's window."""
+    """The cost as a fraction of the process's window."""
     line: SourceLine | None = None
     worst_ns: tuple[int, int] | None = None
     """The start and end of its worst instance."""
@@ -38,7 +38,7 @@ class Cost:
 
 
 def cost_of_idle(process: ProcessAnalysis, pieces: Mask, work: Mask | None = None) -> Cost:
-    """Cost these pieces of idle time, together with that device work if it is given."""
+    """Compute the cost of these pieces of idle time, plus that of any device `work` given."""
     idle, events = process.idle, process.events
     rows = np.zeros(0, np.intp) if work is None else np.flatnonzero(work)
     return cost_of_spans(
@@ -50,7 +50,7 @@ def cost_of_idle(process: ProcessAnalysis, pieces: Mask, work: Mask | None = Non
 
 
 def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
-    """Cost these events. Backward work is blamed on its forward line."""
+    """Compute the cost of these events. Backward work is blamed on its forward line."""
     links, events, rows = process.links, process.events, np.flatnonzero(work)
     forward = lookup(links.stack_of_operator, links.forward[rows])
     stack = np.where(forward == NONE, links.stack[rows], forward)
@@ -58,7 +58,7 @@ def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
 
 
 def cost_of_spans(process: ProcessAnalysis, start_ns: Ints, end_ns: Ints, stack: Ints) -> Cost:
-    """Cost these spans in the steady state. A warm-up step adds no more than a steady one would."""
+    """Compute these spans' cost. A warm-up step adds no more to it than a steady step would."""
     spans, window = Intervals.union(start_ns, end_ns), process.window
     each_ns = window.covered_within(spans.start_ns, spans.end_ns)
     steady_ns = int(each_ns.sum())

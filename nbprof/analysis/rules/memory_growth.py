@@ -51,7 +51,7 @@ class MemoryGrowth(Rule):
         if (rises > 0).mean() < _LEAST_RISING_SHARE or rises.sum() < least:
             return None
 
-        # What the last step allocated may only be waiting for the next one to replace it.
+        # Ignore the last step's allocations, which the next step might have freed.
         kept = history.live_after(events[-1])
         kept &= (history.time_ns > ends_ns[0]) & (history.time_ns <= ends_ns[-2])
         line = top_line(process, history.stack[kept], history.size_bytes[kept])
@@ -78,7 +78,7 @@ def _loop_ends_ns(process: ProcessAnalysis, history: MemoryHistory) -> Ints:
         return history.time_ns[:0]
     stack = np.bincount(history.stack[kept], history.size_bytes[kept]).argmax()
     hits_ns: Ints = log.runs.start_ns[(log.runs.stack == stack) & log.runs.is_hit][1:]
-    # One forward pass keeps each layer's activations, as it must.
+    # Count one hit for each forward pass: keeping each layer's activations is not a leak.
     calls = Intervals.of(process.events, process.events.kind == Kind.MODULE).index_at(hits_ns)
     ends_ns: Ints = hits_ns[(calls == NONE) | (np.diff(calls, prepend=NONE) != 0)]
     return ends_ns[:: max(1, len(ends_ns) // _SLICES)]

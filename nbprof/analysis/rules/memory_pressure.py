@@ -1,4 +1,4 @@
-"""A device is nearly full, counting its other tenants."""
+"""A device is nearly full, counting other processes' memory."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -32,7 +32,7 @@ class MemoryPressure(Rule):
             # Leave out PyTorch's cache, which fills any GPU and shrinks when it must.
             others = max(0, (state.memory_used_bytes or 0) - (state.reserved_bytes or 0))
             if total and tensors + others >= _LEAST_SHARE * total:
-                return cls(_peak(process, index), row.device, tensors, others, total)
+                return cls(_cost_of_peak(process, index), row.device, tensors, others, total)
         return None
 
     def describe(self) -> Wording:
@@ -47,7 +47,7 @@ class MemoryPressure(Rule):
         )
 
 
-def _peak(process: ProcessAnalysis, device: int) -> Cost:
+def _cost_of_peak(process: ProcessAnalysis, device: int) -> Cost:
     """Find the line that allocated most of the peak, and the time over which that built up."""
     history = next((each for each in process.memory_histories if each.device == device), None)
     if history is None:

@@ -46,9 +46,9 @@ class Recompile(Rule):
         start_ns = np.array([each.start_ns for each in recompiles], np.int64)
         duration_ns = np.array([each.duration_ns for each in recompiles], np.int64)
         cost_ns = trace.traced.covered_within(start_ns, start_ns + duration_ns)
-        if not cost_ns.any() or _is_settling_in(process, recompiles):
+        if not cost_ns.any() or _is_warmup(process, recompiles):
             return None
-        # Against all the traced time: steps that recompile would themselves pass for warm-up.
+        # The share is of all traced time, because steps that recompile look like warm-up.
         worst = recompiles[cost_ns.argmax()]
         cost = Cost(
             total_ns=int(cost_ns.sum()),
@@ -73,8 +73,8 @@ class Recompile(Rule):
         return Wording(message, advice, "recompiling", hint)
 
 
-def _is_settling_in(process: ProcessAnalysis, recompiles: list[Compile]) -> bool:
-    """Whether this is warm-up: a second shape makes Dynamo compile once more, for all shapes."""
+def _is_warmup(process: ProcessAnalysis, recompiles: list[Compile]) -> bool:
+    """Whether the recompiles are only warm-up, as when a second shape makes Dynamo generalise."""
     steps = process.steps
     is_once_each = len({each.function for each in recompiles}) == len(recompiles)
     return is_once_each and len(steps) > 2 and recompiles[-1].start_ns < steps[2].start_ns

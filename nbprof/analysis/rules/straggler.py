@@ -83,7 +83,7 @@ class Straggler(Rule):
 
 
 def _arrivals(ranks: Sequence[ProcessAnalysis]) -> Ints:
-    """A row for each rank, and a column for each collective that all of them recorded."""
+    """Tabulate start times: a row for each rank, a column for each collective that all recorded."""
     collectives = [Collectives.of(rank.trace) for rank in ranks]
     partners = np.array([match(collectives[0], theirs) for theirs in collectives])
     shared = partners[:, (partners != NONE).all(axis=0)]
@@ -98,7 +98,7 @@ def _has_steps(rank: ProcessAnalysis) -> bool:
 
 
 def _rounds(rank: ProcessAnalysis, last_arrival_ns: Ints) -> tuple[Ints, Ints]:
-    """The steady steps, or else the stretches from one collective to the next."""
+    """Find the rounds' starts and ends: the steady steps, or else the gaps between collectives."""
     if _has_steps(rank):
         steady = [step for step in rank.steps if step.steady]
         done_ns = np.array([step.done_ns for step in steady])
@@ -137,7 +137,7 @@ def _largest_excess(
 
 
 def _time_by_line(rank: ProcessAnalysis) -> Counter[Hashable]:
-    """Host and GPU time after the warm-up, which varies too much between ranks."""
+    """Sum host and GPU time by line, leaving out the warm-up, which varies between ranks."""
     log, events, times_ns = rank.trace.line_log, rank.trace.events, Counter[Hashable]()
     if log is None:
         return times_ns

@@ -47,7 +47,7 @@ class Sync(Rule):
 
 
 def _costliest_call(process: ProcessAnalysis, pieces: Mask) -> str:
-    """The outermost operator, which is the one that the user wrote, or else the runtime call."""
+    """Name the costliest sync by the operator that the user called, or else its runtime call."""
     trace, links, wait = process.trace, process.links, process.idle.wait[pieces]
     name = lookup(written_operators(trace, links.operators), links.operator[wait])
     name = np.where(name == NONE, trace.events.name[wait], name)

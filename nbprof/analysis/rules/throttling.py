@@ -17,7 +17,7 @@ _LEAST_SHARE = 0.05
 _LEAST_SAMPLES_SHARE = 0.10
 _FAULTS = 0x8 | 0x20 | 0x40 | 0x80
 _LEAST_POWER_CAP_DROP = 0.3
-"""For a power limit that someone has lowered. The board's own limit is never a fault."""
+"""The clock drop at which a lowered power limit counts. The default limit is never a fault."""
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,13 @@ class Throttling(Rule):
         drop = 1 - samples.sm_clock_mhz / (state.max_sm_clock_mhz or np.nan)
         is_capped = (samples.throttle_mask & POWER_CAP != 0) & (drop >= _LEAST_POWER_CAP_DROP)
         slowed = (samples.throttle_mask & _FAULTS != 0) | (is_capped & state.power_limit_is_lowered)
-        if (
-            not slowed.any()
-            or slowed.mean() < _LEAST_SAMPLES_SHARE
-            or device not in process.devices
-        ):
+        is_frequent = slowed.any() and slowed.mean() >= _LEAST_SAMPLES_SHARE
+        if not is_frequent or device not in process.devices:
             return None
 
         lost_share = np.nan_to_num(drop[slowed], nan=1).clip(0).sum() / len(samples)
-        lost_ns, slow = (
-            int(process.devices[device].busy.total_ns * lost_share),
-            samples.take(slowed),
-        )
+        lost_ns = int(process.devices[device].busy.total_ns * lost_share)
+        slow = samples.take(slowed)
         cost = Cost(
             total_ns=lost_ns,
             share=lost_ns / (trace.traced.total_ns or 1),

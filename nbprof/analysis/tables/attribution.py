@@ -35,7 +35,7 @@ class LineRow:
     idle_ns: Total
     """GPU idle time that is blamed on this line."""
     idle_cause: str | None = field(init=False)
-    """The largest part of it."""
+    """The cause of the largest part of `idle_ns`."""
     allocated_bytes: TotalIfKnown
     """On GPUs, or on the host if no GPU allocated. None unless allocations were recorded."""
     live_at_peak_bytes: TotalIfKnown
@@ -88,7 +88,7 @@ class ModuleRow:
 
 
 class _Groups:
-    """Sums, for each group of a forest's nodes, of a value that each node has."""
+    """Sums a value of a forest's nodes by the group that each node is in."""
 
     def __init__(self, forest: Forest, group: Ints, size: int) -> None:
         self._forest, self._group, self._size = forest, group, size
@@ -172,10 +172,8 @@ class Attribution:
     def operators(self) -> list[OperatorRow]:
         operators, names = self._links.operators, self._trace.strings
         by_name = _Groups(operators, operators.name, len(names))
-        count, gpu_ns = (
-            by_name.own(operators.rows != NONE),
-            by_name.inclusive(self._operator_gpu_ns),
-        )
+        count = by_name.own(operators.rows != NONE)
+        gpu_ns = by_name.inclusive(self._operator_gpu_ns)
         return _rows(
             OperatorRow,
             np.add(count, gpu_ns),
@@ -230,6 +228,5 @@ class Attribution:
     def _backward(self, owner: Ints, size: int) -> tuple[Ints, Ints]:
         """Sum backward CPU and GPU time by the owner of the forward operator."""
         owner = lookup(owner, self._links.forward_of_operator)
-        return sum_by(owner, self._operator_cpu_ns, size), sum_by(
-            owner, self._operator_gpu_ns, size
-        )
+        cpu_ns = sum_by(owner, self._operator_cpu_ns, size)
+        return cpu_ns, sum_by(owner, self._operator_gpu_ns, size)

@@ -1,4 +1,4 @@
-"""What the samples say about each whole device, whoever was using it."""
+"""Summarises the NVML samples of each whole device, whichever process was using it."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from nbprof.model.samples import Samples
 from nbprof.model.state import THROTTLE_REASONS, throttle_words
 
 SHORTEST_SAMPLED_NS = 750_000_000
-"""The sensors average over up to a second, so a shorter cell mostly gets its predecessor's."""
+"""Shorter runs get no figures: the sensors average over up to a second, so show earlier work."""
 
 _ANY_THROTTLE = sum(THROTTLE_REASONS)
 
 
 @dataclass(frozen=True)
 class UsageRow:
-    """A figure that is None was not offered by the device, or is `withheld`."""
+    """One device's sampled figures. They are None if it lacks them, or if they are `withheld`."""
 
     device: int
     sample_count: int
@@ -26,11 +26,11 @@ class UsageRow:
     withheld: str | None = None
     peak_memory_used_bytes: int | None = None
     energy_joules: float | None = None
-    """By the device's counter, over `sampled_ns`."""
+    """The rise in the device's energy counter over `sampled_ns`."""
     mean_sm_clock_mhz: float | None = None
-    """While it was in use."""
+    """The mean over the samples in which the device was in use."""
     throttled_share: float | None = None
-    """Of the samples in which it was in use."""
+    """A fraction of the samples in which the device was in use."""
     throttle_reasons: tuple[str, ...] = ()
 
 
@@ -42,7 +42,7 @@ def usage_rows(samples: Samples | None) -> list[UsageRow]:
 
 
 def in_use(samples: Samples) -> Samples:
-    """An idle GPU lowers its clocks on purpose. Unknown utilisation counts as in use."""
+    """Drop the samples known to be at 0% utilisation: an idle GPU lowers its clocks anyway."""
     return samples.take(samples.utilization_percent != 0)
 
 

@@ -47,7 +47,7 @@ class KernelRow:
         return -self.total_ns, self.name
 
 
-def device_row(trace: Trace, index: int, activity: Activity, time: Breakdown) -> DeviceRow:
+def device_row(trace: Trace, index: int, activity: Activity, breakdown: Breakdown) -> DeviceRow:
     work = trace.events.take(trace.device_column() == index)
     kernels, copies, memsets = (work.kind == k for k in (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET))
     duration_ns = work.duration_ns
@@ -55,7 +55,7 @@ def device_row(trace: Trace, index: int, activity: Activity, time: Breakdown) ->
         rank=trace.rank,
         index=index,
         name=trace.device(index).name,
-        busy_ns=time.busy_ns,
+        busy_ns=breakdown.busy_ns,
         kernel_count=int(kernels.sum()),
         kernel_ns=int(duration_ns[kernels].sum()),
         memcpy_count=int(copies.sum()),
@@ -67,8 +67,8 @@ def device_row(trace: Trace, index: int, activity: Activity, time: Breakdown) ->
         stream_count=len(np.unique(work.lane)),
         comm_ns=activity.communicating.total_ns,
         comm_exposed_ns=activity.exposed.total_ns,
-        idle_ns=time.idle_ns,
-        idle_by_cause=time.idle_by_cause,
+        idle_ns=breakdown.idle_ns,
+        idle_by_cause=breakdown.idle_by_cause,
     )
 
 

@@ -21,7 +21,7 @@ class RankRow:
     compute_ns: int | None
     comm_ns: int | None
     comm_exposed_ns: int | None
-    """The three are None if the rank's work was not recorded."""
+    """This and the two times above are None if the rank's work was not recorded."""
     clock_offset_ns: int | None
     clock_error_ns: int | None
 

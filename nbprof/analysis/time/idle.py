@@ -56,7 +56,7 @@ class Idle(Spans):
 
     @property
     def middle_ns(self) -> Ints:
-        """The middle of each piece, for looking it up in spans that it was not cut at."""
+        """Find each piece's midpoint, for looking it up in spans whose edges it may cross."""
         return (self.start_ns + self.end_ns) // 2
 
     def breakdown(self, window: Intervals, traced: Intervals) -> Breakdown:
@@ -66,7 +66,7 @@ class Idle(Spans):
         return Breakdown(window.total_ns, {cause.key: int(sums[cause]) for cause in Cause})
 
     def in_long_python_stretches(self, calls: Intervals, wall_ns: int) -> Mask:
-        """Which pieces fall in a long gap between the host's calls."""
+        """Mark the pieces that fall in a long gap between the host's calls."""
         gap_ns = np.append(calls.start_ns, wall_ns) - np.append(0, calls.end_ns)
         gap = np.searchsorted(calls.end_ns, self.start_ns, "right")
         stretches: Mask = self.in_python & (gap_ns[gap] >= _SHORTEST_STRETCH_NS)
@@ -81,7 +81,7 @@ def blame_idle(trace: Trace, host: HostEvents, work: Mask, lost_launches: Mask) 
     refills = _Refills(trace, host, busy, idle, work)
     queued, stalled = _already_launched(trace, host, work, idle)
     loading, compiling = Intervals.of(events, host.loading), Intervals.of(events, host.compiling)
-    # Later layers win. The refill is settled apart, because it replaces only launch and python.
+    # Later layers win. Refills after a sync come below, as they replace only LAUNCH and PYTHON.
     layers = [
         (Cause.OTHER, Intervals.of(events, host.communicating)),
         (Cause.LAUNCH, host.in_calls),
@@ -122,7 +122,7 @@ def blame_idle(trace: Trace, host: HostEvents, work: Mask, lost_launches: Mask) 
 
 
 class _Refills:
-    """Idle time caused by a sync.
+    """Finds the idle time that each sync causes.
 
     The sync drains the queue, so it is blamed for later idle time, up to the GPU time that it
     waited for.
@@ -142,7 +142,7 @@ class _Refills:
         self.until_ns: Ints = np.maximum(end_ns, np.minimum(until_ns, lookup(work_ns, refilled)))
 
     def wait_at(self, time_ns: Ints) -> Ints:
-        """Of the waits that have begun, the one that reaches furthest, if it reaches this far."""
+        """Find the sync to blame at each time, or NONE. Of several, the furthest-reaching wins."""
         reach_ns = np.maximum.accumulate(self.until_ns)
         extends = np.where(self.until_ns == reach_ns, np.arange(len(reach_ns)), 0)
         wait = lookup(
@@ -154,7 +154,7 @@ class _Refills:
 def _already_launched(
     trace: Trace, host: HostEvents, work: Mask, idle: Intervals
 ) -> tuple[Intervals, Intervals]:
-    """Idle time before work that was in the queue, for which the host is not to blame.
+    """Find the short and the long idle gaps before queued work. The host causes neither.
 
     A short wait is the latency of a launch. A long one is for another stream, device or process.
     """
@@ -173,7 +173,7 @@ def _already_launched(
 
 
 def _unrecorded(trace: Trace, host: HostEvents, work: Mask, lost_launches: Mask) -> Intervals:
-    """When work with no record may have run, and the gaps before work with no launch."""
+    """Find when work with no record may have run, and the gaps before work with no launch."""
     events = trace.events
     recorded = np.flatnonzero(work & (host.launch != NONE))
     recorded = recorded[np.argsort(host.time_ns[recorded], kind="stable")]

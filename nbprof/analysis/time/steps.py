@@ -19,7 +19,7 @@ _FEWEST_FOR_OUTLIERS = 15
 _FEWEST_OUTLIERS = 2
 _OUTLIER_FACTOR = 2
 _LEAST_EXCESS_NS = 5_000_000
-"""The operating system alone can delay a step by less."""
+"""An outlier must be this much slower. The operating system alone can cause smaller delays."""
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,15 @@ class StepRow:
     index: int
     start_ns: int
     wall_ns: int
-    """On the host, which can run far ahead of the GPU."""
+    """The step's duration on the host, which can run far ahead of the GPU."""
     gpu_ns: int
     """The work that the step launched, whenever it ran."""
     elapsed_ns: int
-    """The pace: from when host and GPU had both finished the step before, to the same for this."""
+    """The time from the previous step's end to this one's, once host and GPU have both finished."""
     done_ns: int
     warmup: bool
     steady: bool
-    """Neither warm-up nor empty, as is the stub that PyTorch's profiler can leave at the end."""
+    """False for warm-up, and for the empty last step that PyTorch's profiler can leave."""
 
 
 def find_steps(trace: Trace, host: HostEvents) -> list[StepRow]:
@@ -82,7 +82,7 @@ def outlier_steps(steps: Sequence[StepRow]) -> Intervals:
 
 
 def _backlog_end_ns(trace: Trace, host: HostEvents) -> int:
-    """When the GPU finished what had been queued before the trace began."""
+    """Find when the GPU finished what had been queued before the trace began."""
     events = trace.events
     launched = events.on_device & (host.time_ns != NONE)
     before = events.start_ns < events.start_ns[launched].min(initial=trace.wall_ns)
@@ -138,7 +138,7 @@ def _batches(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Ints, In
 
 
 def _warmup_steps(elapsed_ns: Ints) -> int:
-    """The leading steps that are much slower than the later half."""
+    """Count the leading steps that are much slower than the later half."""
     half = len(elapsed_ns) // 2
     is_slow = elapsed_ns[:half] > _SLOWER_THAN_STEADY * np.median(elapsed_ns[half:])
     is_slow[:1] |= is_slow[1:2].any()  # The second step can be the one that tunes or records.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import html
-
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
@@ -12,6 +10,7 @@ from nbprof.analysis.time.causes import CAUSES
 from nbprof.views.comparison import biggest_line_changes, line_label, verdict_sentence
 from nbprof.views.kernel_names import short_kernel_name
 from nbprof.views.palette import GPU_COLOUR
+from nbprof.views.plots.style import NS_PER_MS, as_text
 
 _COLOURS = {"before": "#999999", "after": GPU_COLOUR}
 _MOST_BARS = 8
@@ -32,32 +31,27 @@ def comparison_chart(difference: Difference) -> go.Figure:
     }
     bars = {title: rows for title, rows in bars.items() if rows}
     steps = {"before": difference.before_steps_ns, "after": difference.after_steps_ns}
-    titles = [*bars, *["Steps"] * any(steps.values())] or ["Nothing was recorded"]
+    titles = [*bars, "Steps"] if any(steps.values()) else list(bars) or ["Nothing was recorded"]
     figure = make_subplots(rows=len(titles), subplot_titles=titles)
     unit = "ms a step" if difference.basis == "step" else "ms"
     for panel, rows in enumerate(bars.values(), start=1):
         positions = list(range(len(rows)))  # Labels can repeat, and plotly would merge those bars.
         for column, (run, colour) in enumerate(_COLOURS.items(), start=1):
-            times_ms = [int(row[column]) / 1e6 for row in rows]
-            style = {
-                "name": run,
-                "legendgroup": run,
-                "showlegend": panel == 1,
-                "marker_color": colour,
-            }
+            times_ms = [int(row[column]) / NS_PER_MS for row in rows]
+            legend = {"name": run, "legendgroup": run, "showlegend": panel == 1}
+            style = {**legend, "marker_color": colour}
             figure.add_bar(x=times_ms, y=positions, orientation="h", row=panel, col=1, **style)
-        labels = [html.escape(row[0], quote=False) for row in rows]  # Plotly reads them as markup.
+        labels = [as_text(row[0]) for row in rows]
         figure.update_yaxes(tickvals=positions, ticktext=labels, autorange="reversed", row=panel)
         figure.update_xaxes(title_text=unit, row=panel)
     for run, steps_ns in steps.items():
         if steps_ns:
             every = -(-len(steps_ns) // _MOST_POINTS)
-            times_ms = [ns / 1e6 for ns in steps_ns[::every]]
+            times_ms = [ns / NS_PER_MS for ns in steps_ns[::every]]
             name = run if every == 1 else f"{run} (one step in {every})"
             style = {"name": name, "legendgroup": run, "line_color": _COLOURS[run]}
             figure.add_scatter(y=times_ms, dx=every, row=len(titles), col=1, **style)
             figure.update_yaxes(title_text="ms", rangemode="tozero", row=len(titles))
     title = {"text": verdict_sentence(difference), "font": {"size": 14}}
-    return figure.update_layout(
-        title=title, height=120 + 260 * len(titles), template="none"
-    ).update_yaxes(automargin=True)
+    figure.update_layout(title=title, height=120 + 260 * len(titles), template="none")
+    return figure.update_yaxes(automargin=True)

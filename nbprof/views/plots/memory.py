@@ -56,14 +56,14 @@ def memory_figure(analysis: Analysis) -> Figure:
 
 
 def _highest_events(history: MemoryHistory) -> Ints:
-    """One for each stretch of events, so that thinning loses no peak."""
+    """Thin the events to the highest of each group, so that no peak is lost."""
     count = len(history.time_ns)
     stretches = np.array_split(np.arange(count), min(count, _MOST_POINTS))
     return np.array([events[history.allocated_bytes[events].argmax()] for events in stretches])
 
 
 def _layers(process: ProcessAnalysis, history: MemoryHistory) -> Iterator[tuple[str, Ints]]:
-    """From the bottom up. They add up to the allocator's total."""
+    """Yield the chart's layers from the bottom up. They add up to the allocator's total."""
     owner, names = _owners(process, history)
     at_peak = sum_by(owner, history.size_bytes * history.live_after(history.peak), len(names))
     largest = np.argsort(-at_peak, kind="stable")[: min(5, np.count_nonzero(at_peak))]

@@ -1,4 +1,4 @@
-"""Charts against time, in a fixed number of bins. Time that was not watched is left blank."""
+"""Charts against time, in a fixed number of bins. Time that was not traced is left blank."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ def timeline_figure(analysis: Analysis) -> Figure:
 
 
 def _busy_lanes(trace: Trace, prefix: str) -> list[_BusyLane]:
-    """Threads and then streams, each with the fullest first."""
+    """Find when each lane was busy. Threads come before streams, and the most events first."""
     events, lanes = trace.events, []
     is_work = events.on_device | events.is_call
     counts = np.bincount(events.lane[is_work])
@@ -112,9 +112,8 @@ def devices_figure(analysis: Analysis) -> Figure:
             panels["Busy, %"][f"{prefix}GPU {index}"] = bins.percent_busy(activity.busy)
         for lane in counter_lanes(process):
             unit, scale = _UNITS[lane.unit]
-            panels[f"{lane.title}, {unit}"][prefix + lane.caption] = bins.highest(
-                lane.readings, scale
-            )
+            panel = panels[f"{lane.title}, {unit}"]
+            panel[prefix + lane.caption] = bins.highest(lane.readings, scale)
     if not panels:
         return empty_figure(title, why_no_gpu_work(analysis))
 
@@ -123,10 +122,7 @@ def devices_figure(analysis: Analysis) -> Figure:
         for name, values in series.items():
             if is_new := name not in names:
                 names.append(name)
-            line = {
-                "color": SERIES_COLOURS[names.index(name) % len(SERIES_COLOURS)],
-                "width": 1.5,
-            }
+            line = {"color": SERIES_COLOURS[names.index(name) % len(SERIES_COLOURS)], "width": 1.5}
             legend = {"name": name, "legendgroup": name, "showlegend": is_new}
             figure.add_trace(Scatter(y=values, line=line, **legend, **bins.axis), position, 1)
         figure.update_yaxes(title=axis_title, rangemode="tozero", row=position)

@@ -13,7 +13,7 @@ NS_PER_MS = 1e6
 
 
 def as_text(name: str) -> str:
-    """plotly reads some HTML tags in its labels, and C++ names are full of angle brackets."""
+    """Escape a label. plotly reads some HTML tags, and C++ names are full of angle brackets."""
     return html.escape(name, quote=False)
 
 

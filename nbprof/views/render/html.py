@@ -23,7 +23,7 @@ def render_html(report: Report) -> str:
 
 
 def _strip_image(strip: Strip, traced: tuple[bool, ...]) -> str:
-    """An area chart of the strip, hatched where nothing was traced."""
+    """Draw the strip as an area chart in a data URI, hatched where nothing was traced."""
     heights = (max(level > 0, round(level * _STRIP_HEIGHT)) for level in strip.levels)
     outline = "".join(f"V{_STRIP_HEIGHT - h}h{len(list(run))}" for h, run in groupby(heights))
     hatching = "".join(

@@ -23,7 +23,7 @@ _LEAST_DATA_BYTES = 50_000
 
 
 def render_output(analysis: Analysis, report: Report) -> str:
-    """For a notebook. Where it can be, detail that does not fit is offered over a link."""
+    """Render a notebook output. Detail that does not fit comes over a kernel link, if possible."""
     timeline = build_timeline(analysis)
     if not timeline.lanes:
         return render_html(report)
@@ -36,7 +36,7 @@ def render_output(analysis: Analysis, report: Report) -> str:
 
 
 def _can_link() -> bool:
-    """A link needs a kernel, and a page that it shares with the output.
+    """Whether a kernel link can work: it needs a kernel, and a page shared with the output.
 
     Colab gives each output a frame of its own. A link there would deliver nothing, and making one
     would turn on Colab's custom widget manager.
@@ -47,7 +47,7 @@ def _can_link() -> bool:
 
 
 def fitted_content(timeline: Timeline, report: Report) -> tuple[str, bool]:
-    """The report with as much of the timeline as fits in an output, and whether that is all."""
+    """Render the report with as much of the timeline as fits, and say whether that is all."""
     static = render_html(report)
     room = MOST_OUTPUT_BYTES - len(static.encode(errors="replace")) - len(script("output"))
     data, is_whole = encode_within(timeline, max(room * 3 // 4, _LEAST_DATA_BYTES))
@@ -55,7 +55,7 @@ def fitted_content(timeline: Timeline, report: Report) -> tuple[str, bool]:
 
 
 def with_data(static: str, data: bytes) -> str:
-    # In an attribute, which sanitisers drop. They would print the content of a tag as text.
+    # The data goes in an attribute, which sanitisers drop. They would print a tag's content.
     return f'{static}<div hidden data-nbprof-data="{base64.b64encode(data).decode()}"></div>'
 
 

@@ -9,7 +9,7 @@ WIDTH = 110
 
 
 def joined(blocks: list[list[str]]) -> str:
-    """Names come from files and from users: none may move the cursor or change colours."""
+    """Join blocks of lines. Control characters are replaced, as names come from files and users."""
     return "\n\n".join("\n".join(map(_printable, block)) for block in blocks if block)
 
 
@@ -17,6 +17,10 @@ def wrapped(text: str, bullet: str) -> list[str]:
     return textwrap.wrap(
         text, WIDTH, initial_indent=bullet, subsequent_indent="  ", break_on_hyphens=False
     )
+
+
+def paragraphs(texts: Sequence[str], bullet: str) -> list[str]:
+    return [line for text in texts for line in wrapped(text, bullet)]
 
 
 def grid_lines(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 from nbprof.analysis.time.causes import CAUSES
 from nbprof.units import elided
-from nbprof.views.render.layout import WIDTH, grid_lines, joined, wrapped
+from nbprof.views.render.layout import WIDTH, grid_lines, joined, paragraphs, wrapped
 from nbprof.views.report.build import Report
 from nbprof.views.report.findings import FindingView
 from nbprof.views.report.overview import Overview
-from nbprof.views.report.table import IDLE_COLUMN, Row, Table
+from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow
 
 _BAR_WIDTH = 10
 _STRIP_WIDTH = 60
@@ -21,19 +21,19 @@ _UNTRACED = "╱"  # noqa: RUF001
 
 
 def render_text(report: Report) -> str:
-    blocks = [[report.headline], [line for w in report.warnings for line in wrapped(w, "! ")]]
+    blocks = [[report.headline], paragraphs(report.warnings, "! ")]
     blocks += [_finding(number, view) for number, view in enumerate(report.findings, start=1)]
     blocks.append(wrapped(report.without_findings or "", ""))
     split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
     overview = _overview(report.overview) if report.overview else ()
     blocks.append([*overview, *wrapped(split, ""), *wrapped(report.steps or "", "")])
-    blocks.append([line for sentence in report.memory for line in wrapped(sentence, "")])
+    blocks.append(paragraphs(report.memory, ""))
     blocks += [table_lines(t, len(t.rows)) for t in (report.ranks, report.source) if t]
     blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
     if devices := report.devices:
         grid = grid_lines(devices.columns, devices.rows)
         blocks.append([*devices.sentences, *grid, *wrapped(devices.footnote, "")])
-    blocks.append([line for note in report.footnotes for line in wrapped(note, "- ")])
+    blocks.append(paragraphs(report.footnotes, "- "))
     return joined(blocks)
 
 
@@ -51,7 +51,7 @@ def table_lines(table: Table, most_rows: int) -> list[str]:
         )
         return elided(f"{'  '.join(cells)}  {bar:{_BAR_WIDTH}}  {label}", WIDTH + 30)
 
-    def label(row: Row) -> str:
+    def label(row: TableRow) -> str:
         is_numbered = number_width and not row.is_heading
         return f"{row.number:>{number_width}}  {row.label}" if is_numbered else row.label
 
@@ -83,7 +83,7 @@ def _overview(overview: Overview) -> Iterator[str]:
             yield f"{'':8}{strip.caption}"
 
 
-def _with_cause_in_words(row: Row, table: Table) -> Row:
+def _with_cause_in_words(row: TableRow, table: Table) -> TableRow:
     if row.idle_cause is None:
         return row
     label = CAUSES[row.idle_cause].label
@@ -96,6 +96,6 @@ def _level(share: float) -> str:
     return _LEVELS[max(share > 0, round(share * (len(_LEVELS) - 1)))]
 
 
-def _bar(row: Row) -> str:
+def _bar(row: TableRow) -> str:
     own = round(row.share * _BAR_WIDTH)
     return ("█" * own).ljust(round((row.share + row.nested_share) * _BAR_WIDTH), "░")

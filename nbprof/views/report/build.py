@@ -1,4 +1,4 @@
-"""What a report says, whatever it is drawn with."""
+"""Assembles the report's content, which the text and HTML renderers both draw."""
 
 from __future__ import annotations
 
@@ -11,12 +11,11 @@ from nbprof.views.report.device_changes import DeviceChanges, device_changes
 from nbprof.views.report.findings import FindingView, compiles_table, finding_views, steps_sentence
 from nbprof.views.report.headline import headline, phases_sentence, without_findings
 from nbprof.views.report.memory import memory_sentences, peak_table
-from nbprof.views.report.overview import Overview, build_overview
+from nbprof.views.report.overview import Overview, Segment, build_overview, time_bar
 from nbprof.views.report.rankings import ranking_tables
 from nbprof.views.report.ranks import rank_table
 from nbprof.views.report.source_table import source_table
 from nbprof.views.report.table import Table
-from nbprof.views.report.time_bar import Segment, time_bar
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 200
@@ -80,9 +79,8 @@ def _rankings(analysis: Analysis) -> tuple[Table, ...]:
     if analysis.is_job:
         tables = [replace(table, title=f"{table.title}, all ranks") for table in tables]
         peak = peak and replace(peak, title=f"{peak.title}, rank {trace.rank}")
-    if (
-        peak
-    ):  # Someone who asked for allocations wants them first. In a file they may be incidental.
+    if peak:
+        # Someone who asked for allocations wants them first. In a file they may be incidental.
         tables.insert(0 if trace.is_live else len(tables), peak)
     return tuple(tables)
 

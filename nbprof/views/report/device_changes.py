@@ -39,7 +39,7 @@ def device_changes(process: ProcessAnalysis) -> DeviceChanges | None:
 
 
 def _earlier(device: Device, before: Snapshot) -> Device:
-    """By UUID, because a CUDA index from before initialisation was only a guess."""
+    """Find the device in an earlier snapshot by UUID, as its CUDA index may have been a guess."""
     same = (each for each in before.devices if device.uuid and each.uuid == device.uuid)
     return next(same, Device())
 
@@ -67,7 +67,7 @@ def _row(before: Device, after: Device, usage: UsageRow | None) -> tuple[str, ..
             _throttling(usage, after),
         )
     return (
-        after.label + " (guess)" * after.cuda_index_is_guess,
+        f"{after.label} (guess)" if after.cuda_index_is_guess else after.label,
         change(lambda device: "active" if device.primary_context else "none"),
         change(lambda device: known(device.memory_used_bytes, size)),
         *sampled,

@@ -12,7 +12,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.steps import steady_paces_ns
 from nbprof.model.markers import Compile
 from nbprof.units import counted, duration, elided
-from nbprof.views.report.table import Row, Table
+from nbprof.views.report.table import Table, TableRow
 from nbprof.views.targets import Target, line_key
 
 _MOST_COMPILES = 15
@@ -51,16 +51,18 @@ def compiles_table(recorded: Iterable[Compile]) -> Table | None:
         label = f"{each.function}: {each.reason}" if each.reason else each.function
         kind = "recompile" if each.recompile else "graph break" if each.graph_breaks else "first"
         share = each.duration_ns / (compiles[0].duration_ns or 1)
-        rows.append(Row(elided(label, 90), (duration(each.duration_ns), kind), share, detail=label))
+        rows.append(
+            TableRow(elided(label, 90), (duration(each.duration_ns), kind), share, detail=label)
+        )
     hidden = len(compiles) - len(rows)
     left_out = f"{hidden:,} more in .to_dict()" if hidden else ""
     return Table("Compiles", ("time", "kind"), tuple(rows), False, left_out)
 
 
 def _view(finding: Finding) -> FindingView:
-    stake = f": up to {duration(finding.at_stake_ns)}" if finding.at_stake_ns else ""
+    saving = f": up to {duration(finding.at_stake_ns)}" if finding.at_stake_ns else ""
     place = f"{finding.file} line {finding.line}" if finding.line else ""
     key = line_key(finding.file, finding.line) if finding.file and finding.line else ""
     start_ns, end_ns = finding.start_ns, finding.end_ns
     worst_ns = None if start_ns is None or end_ns is None else (start_ns, end_ns)
-    return FindingView(finding, finding.rule + stake, place, Target(key, worst_ns))
+    return FindingView(finding, finding.rule + saving, place, Target(key, worst_ns))

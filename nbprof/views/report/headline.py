@@ -1,4 +1,4 @@
-"""What a report opens with: the answer, in a sentence or two."""
+"""The headline that opens a report, and the other sentences that sum up the recording."""
 
 from __future__ import annotations
 
@@ -52,11 +52,8 @@ def headline(analysis: Analysis) -> str:
 def without_findings(analysis: Analysis) -> str | None:
     """Say what it means that no rule fired, which is not always that all is well."""
     diagnosis = analysis.diagnosis
-    if (
-        diagnosis.problems
-        or diagnosis.failures
-        or not any(len(p.events) for p in analysis.processes)
-    ):
+    has_events = any(len(process.events) for process in analysis.processes)
+    if diagnosis.problems or diagnosis.failures or not has_events:
         return None
     if analysis.coverage.status == "partial" or not all(p.is_captured for p in analysis.processes):
         return "No findings, but the missing records may hide some."
@@ -111,13 +108,13 @@ def _opening(analysis: Analysis, top: Problem) -> str:
 
 
 def phases_sentence(analysis: Analysis) -> str | None:
-    phases = _is_one_call(analysis) and _phases(analysis)
+    phases = _phases(analysis)
     if not phases or phases in headline(analysis):
         return None
     return f"Of the {'GPU work' if analysis.gpu_ns else 'time'}, {phases}."
 
 
-def _is_one_call(analysis: Analysis) -> bool:
+def _one_line_dominates(analysis: Analysis) -> bool:
     """Whether a single line, such as trainer.train(), hides where the time went."""
     times_ns = [
         line.self_gpu_ns if analysis.gpu_ns else line.self_cpu_ns for line in analysis.lines
@@ -127,16 +124,18 @@ def _is_one_call(analysis: Analysis) -> bool:
 
 
 def _work_ns(analysis: Analysis) -> int:
-    """The time of which phases are shares: all GPU work, or with none the traced time."""
+    """Return the total that phases are shares of: all GPU work, or with none the traced time."""
     return analysis.gpu_ns or sum(each.trace.traced.total_ns for each in analysis.processes)
 
 
-def _is_one_bare_line(analysis: Analysis) -> bool:
-    return len(analysis.lines) == 1 and _is_one_call(analysis)
+def _is_one_line_run(analysis: Analysis) -> bool:
+    return len(analysis.lines) == 1 and _one_line_dominates(analysis)
 
 
 def _phases(analysis: Analysis) -> str:
-    """List the phases' shares, if there are several."""
+    """List the phases' shares, but only if there are several and one line hides them."""
+    if not _one_line_dominates(analysis):
+        return ""
     whole_ns = _work_ns(analysis)
     (name, time_ns), *others = analysis.phases_ns.items()
     rest = "".join(f", {percent(ns, whole_ns)} {n}" for n, ns in others if ns > whole_ns / 100)
@@ -144,10 +143,10 @@ def _phases(analysis: Analysis) -> str:
 
 
 def _most_gpu_time(analysis: Analysis) -> str:
-    if _is_one_call(analysis) and (phases := _phases(analysis)):
+    if phases := _phases(analysis):
         return f". Of its work, {phases}"
     line = max(analysis.lines, key=lambda line: line.self_gpu_ns, default=None)
-    if line and line.self_gpu_ns and not _is_one_bare_line(analysis):
+    if line and line.self_gpu_ns and not _is_one_line_run(analysis):
         share = percent(line.self_gpu_ns, analysis.gpu_ns)
         return f", and {share} of the GPU work came from {line.file} line {line.line}"
     sources = [(operator.self_gpu_ns, operator.name) for operator in analysis.operators[:1]]
@@ -159,9 +158,9 @@ def _most_gpu_time(analysis: Analysis) -> str:
 
 
 def _most_host_time(analysis: Analysis) -> str:
-    if _is_one_call(analysis) and (phases := _phases(analysis)):
+    if phases := _phases(analysis):
         return f"; {phases}"
-    if analysis.lines and not _is_one_bare_line(analysis):
+    if analysis.lines and not _is_one_line_run(analysis):
         line = max(analysis.lines, key=lambda line: line.self_cpu_ns)
         return f"; {line.file} line {line.line} took the longest, {duration(line.self_cpu_ns)}"
     if analysis.operators:

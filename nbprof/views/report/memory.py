@@ -8,7 +8,7 @@ from nbprof.analysis.memory import MemoryRow, bytes_by, gpus_or_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.units import elided, size
 from nbprof.views.kernel_names import LONGEST
-from nbprof.views.report.table import Row, Table
+from nbprof.views.report.table import Table, TableRow
 
 _MOST_ROWS = 15
 
@@ -19,7 +19,7 @@ def memory_sentences(process: ProcessAnalysis) -> tuple[str, ...]:
 
 
 def peak_table(process: ProcessAnalysis) -> Table | None:
-    """Who had allocated what was live at the peak: lines, or operators if there are none."""
+    """Tabulate what was live at the peak, by the line or else the operator that allocated it."""
     histories = gpus_or_host(process.memory_histories)
     if not histories:
         return None
@@ -41,16 +41,13 @@ def peak_table(process: ProcessAnalysis) -> Table | None:
     parts.append(("(from before the trace)", sum(r.from_before_trace_bytes or 0 for r in rows), 0))
     parts = sorted((part for part in parts if any(part[1:])), key=lambda p: (-p[1], -p[2]))
     peak_bytes = sum(row.peak_allocated_bytes or 0 for row in rows) or 1
-    return Table(
-        "Memory at the peak",
-        ("live at peak", "allocated"),
-        tuple(
-            Row(elided(label, LONGEST + 16), (_cell(live), _cell(allocated)), live / peak_bytes)
-            for label, live, allocated in parts[:_MOST_ROWS]
-        ),
-        on_gpu=labels != {"cpu"},
-        left_out=f"{len(parts) - _MOST_ROWS:,} smaller" if len(parts) > _MOST_ROWS else "",
+    shown = tuple(
+        TableRow(elided(label, LONGEST + 16), (_cell(live), _cell(allocated)), live / peak_bytes)
+        for label, live, allocated in parts[:_MOST_ROWS]
     )
+    columns, on_gpu = ("live at peak", "allocated"), labels != {"cpu"}
+    left_out = f"{len(parts) - _MOST_ROWS:,} smaller" if len(parts) > _MOST_ROWS else ""
+    return Table("Memory at the peak", columns, shown, on_gpu, left_out)
 
 
 def _sentence(row: MemoryRow) -> str:

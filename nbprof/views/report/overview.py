@@ -1,7 +1,8 @@
-"""The whole recording at a glance: how busy each lane was, slice by slice."""
+"""The recording at a glance: how busy each lane was over time, and why the GPU was idle."""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +10,16 @@ import numpy as np
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.devices import DeviceRow
+from nbprof.analysis.time.causes import CAUSES
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.units import counted, duration, percent, size
+from nbprof.views.palette import CAUSE_COLOURS, GPU_COLOUR
 from nbprof.views.report.ranks import ranks_to_show
 
 _SLICES = 360
 _MOST_DEVICES = 16
+_LEAST_LABELLED_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Strip:
 class Overview:
     strips: tuple[Strip, ...]
     traced: tuple[bool, ...]
-    """For each slice, whether it was watched at all."""
+    """For each slice, whether any of it was traced."""
     start: str
     end: str
 
@@ -51,10 +55,8 @@ def build_overview(analysis: Analysis) -> Overview | None:
     share = f"{percent(min(host.total_ns, traced_ns), traced_ns)} in {process.trace.framework}"
     strips = [Strip("Host", share, operators, False, slices.levels(host))]
     for row in analysis.devices[:_MOST_DEVICES]:
-        busy, levels = (
-            busy_in_words(process, row.index),
-            slices.levels(process.devices[row.index].busy),
-        )
+        busy = busy_in_words(process, row.index)
+        levels = slices.levels(process.devices[row.index].busy)
         strips.append(Strip(f"GPU {row.index}", busy, _caption(row), True, levels))
     return slices.overview(strips)
 
@@ -72,7 +74,7 @@ def _rank_strip(rank: ProcessAnalysis, slices: _Slices) -> Strip:
 
 
 class _Slices:
-    """Equal slices from the first traced moment to the last, so a short trace stays readable."""
+    """Divides the traced range, not the wall time, equally, so a short trace stays readable."""
 
     def __init__(self, traced: Intervals) -> None:
         self._traced = traced
@@ -102,3 +104,38 @@ def _caption(device: DeviceRow) -> str:
     if device.stream_count > 1:
         parts.append(counted(device.stream_count, "stream"))
     return " · ".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Segment:
+    label: str
+    share: float
+    text: str
+    colour: str
+    is_labelled: bool
+
+
+def time_bar(analysis: Analysis) -> tuple[Segment, ...]:
+    """Divide the traced time: busy, then idle for each cause from the largest down.
+
+    For a job, each time is the mean of the ranks that did GPU work.
+    """
+    if not analysis.devices:
+        return ()
+    time, traced_ns = analysis.breakdown, analysis.traced.total_ns
+    has_several = any(len(process.devices) > 1 for process in analysis.processes)
+    parts = [("a GPU busy" if has_several else "GPU busy", time.busy_ns, GPU_COLOUR)] + [
+        (CAUSES[cause].label, ns, CAUSE_COLOURS[cause])
+        for cause, ns in Counter(time.idle_by_cause).most_common()
+    ]
+    return tuple(
+        Segment(
+            label,
+            ns / time.window_ns,
+            f"{percent(ns, time.window_ns)} ({duration(ns * traced_ns // time.window_ns)})",
+            colour,
+            ns / time.window_ns >= _LEAST_LABELLED_SHARE,
+        )
+        for label, ns, colour in parts
+        if ns
+    )

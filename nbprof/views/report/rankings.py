@@ -9,7 +9,7 @@ from nbprof.analysis.tables.attribution import ModuleRow, OperatorRow, ShapeRow
 from nbprof.paths import without_home
 from nbprof.units import duration, elided, percent
 from nbprof.views.kernel_names import LONGEST, short_kernel_name
-from nbprof.views.report.table import Row, Table, time_cell
+from nbprof.views.report.table import Table, TableRow, time_cell
 from nbprof.views.targets import Target, key_of
 
 _MOST_ROWS = 15
@@ -17,21 +17,21 @@ _LONGEST_DETAIL = 6000
 
 
 def ranking_tables(analysis: Analysis) -> list[Table]:
-    """The most telling table comes first."""
+    """Build the tables of kernels, operators and modules, with the most useful first."""
     on_gpu = analysis.gpu_ns > 0
     kernels = _kernels(analysis)
     modules = _modules(analysis.modules, on_gpu)
     operators = _operators("Operators", analysis.operators, on_gpu)
     by_shape = _operators("Operators by input shape", analysis.operators_by_shape, on_gpu)
     # A one-line trainer.train() is explained by its modules, not by its line.
-    is_opaque = 0 < len(analysis.lines) <= 3
-    tables = [modules, kernels, operators] if is_opaque else [kernels, operators, modules]
+    has_few_lines = 0 < len(analysis.lines) <= 3
+    tables = [modules, kernels, operators] if has_few_lines else [kernels, operators, modules]
     return [table for table in (*tables, by_shape) if table.rows]
 
 
 def _kernels(analysis: Analysis) -> Table:
     rows = [
-        Row(
+        TableRow(
             label=short_kernel_name(kernel.name),
             figures=(
                 duration(kernel.total_ns),
@@ -46,7 +46,9 @@ def _kernels(analysis: Analysis) -> Table:
         for kernel in analysis.kernels[:_MOST_ROWS]
     ]
     columns = ("GPU", "share", "count", "mean")
-    return Table("Kernels", columns, tuple(rows), True, _rest(len(analysis.kernels), ".kernels"))
+    return Table(
+        "Kernels", columns, tuple(rows), True, _left_out(len(analysis.kernels), ".kernels")
+    )
 
 
 def _operators(title: str, operators: Sequence[OperatorRow | ShapeRow], on_gpu: bool) -> Table:
@@ -57,13 +59,13 @@ def _operators(title: str, operators: Sequence[OperatorRow | ShapeRow], on_gpu: 
     rows = []
     for operator in operators[:_MOST_ROWS]:
         name = f"{operator.name} {getattr(operator, 'shapes', '')}".rstrip()
-        gpu = (time_cell(operator.self_gpu_ns),) * on_gpu
+        gpu = (time_cell(operator.self_gpu_ns),) if on_gpu else ()
         figures = (*gpu, time_cell(operator.self_cpu_ns), f"{operator.count:,}")
         key = key_of("operator", operator.name)
         rows.append(_named_row(name, figures, own_ns(operator) / whole_ns, key))
-    columns = ("own GPU",) * on_gpu + ("own host", "count")
+    columns = ("own GPU", "own host", "count") if on_gpu else ("own host", "count")
     place = ".operators" if title == "Operators" else ".to_dict()"
-    return Table(title, columns, tuple(rows), on_gpu, _rest(len(operators), place))
+    return Table(title, columns, tuple(rows), on_gpu, _left_out(len(operators), place))
 
 
 def _modules(modules: Sequence[ModuleRow], on_gpu: bool) -> Table:
@@ -73,23 +75,20 @@ def _modules(modules: Sequence[ModuleRow], on_gpu: bool) -> Table:
         return module.cpu_ns, module.backward_cpu_ns
 
     whole_ns = max((sum(times_ns(module)) for module in modules), default=0) or 1
-    rows = [
-        _named_row(
-            module.name.removeprefix("nn.Module: "),
-            (*map(time_cell, times_ns(module) + (module.cpu_ns,) * on_gpu), f"{module.count:,}"),
-            sum(times_ns(module)) / whole_ns,
-            key_of("module", module.name),
-        )
-        for module in modules[:_MOST_ROWS]
-    ]
+    rows = []
+    for module in modules[:_MOST_ROWS]:
+        name, key = module.name.removeprefix("nn.Module: "), key_of("module", module.name)
+        host = (time_cell(module.cpu_ns),) if on_gpu else ()
+        figures = (*map(time_cell, times_ns(module)), *host, f"{module.count:,}")
+        rows.append(_named_row(name, figures, sum(times_ns(module)) / whole_ns, key))
     columns = ("GPU", "backward", "host", "calls") if on_gpu else ("host", "backward", "calls")
-    return Table("Modules", columns, tuple(rows), on_gpu, _rest(len(modules), ".modules"))
+    return Table("Modules", columns, tuple(rows), on_gpu, _left_out(len(modules), ".modules"))
 
 
-def _named_row(name: str, figures: tuple[str, ...], share: float, key: str) -> Row:
+def _named_row(name: str, figures: tuple[str, ...], share: float, key: str) -> TableRow:
     detail = elided(name, _LONGEST_DETAIL)
-    return Row(elided(name, LONGEST), figures, share, detail=detail, target=Target(key))
+    return TableRow(elided(name, LONGEST), figures, share, detail=detail, target=Target(key))
 
 
-def _rest(count: int, place: str) -> str:
+def _left_out(count: int, place: str) -> str:
     return f"{count - _MOST_ROWS:,} more in {place}" if count > _MOST_ROWS else ""

@@ -6,7 +6,7 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.ranks import RankRow
 from nbprof.units import duration, known
-from nbprof.views.report.table import Row, Table
+from nbprof.views.report.table import Table, TableRow
 
 _MOST_RANKS = 16
 
@@ -27,12 +27,12 @@ def rank_table(job: Analysis) -> Table:
     return Table("Ranks", columns, rows, bool(job.devices), left_out)
 
 
-def _rank_row(row: RankRow, process: ProcessAnalysis, is_straggler: bool) -> Row:
+def _rank_row(row: RankRow, process: ProcessAnalysis, is_straggler: bool) -> TableRow:
     devices = ", ".join(
         f"GPU {i} {process.trace.device(i).name or ''}".strip() for i in process.devices
     )
     times_ns = (row.compute_ns, row.comm_ns, row.comm_exposed_ns, row.traced_ns)
-    return Row(
+    return TableRow(
         label=f"Rank {row.rank}{' (straggler)' if is_straggler else ''}  {devices}".strip(),
         figures=tuple(known(time_ns, duration) for time_ns in times_ns),
         share=(row.compute_ns or 0) / (row.traced_ns or 1),

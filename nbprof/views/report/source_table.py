@@ -8,14 +8,14 @@ from itertools import groupby
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import LineRow
 from nbprof.units import counted, elided
-from nbprof.views.report.table import IDLE_COLUMN, Row, Table, time_cell
+from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow, time_cell
 from nbprof.views.targets import Target, line_key
 
 _LONGEST_SOURCE = 160
 
 
 def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None:
-    """The lines that matter most, in reading order, with their context if there is room."""
+    """Tabulate the costliest lines in reading order, with their context if there is room."""
     lines = analysis.lines
     if not lines:
         return None
@@ -24,9 +24,8 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     whole_ns = analysis.gpu_ns if on_gpu else cpu_ns
 
     def weight(line: LineRow) -> float:
-        return (line.cpu_ns + line.idle_ns) / cpu_ns + (line.gpu_ns + line.backward_gpu_ns) / (
-            analysis.gpu_ns or 1
-        )
+        gpu_share = (line.gpu_ns + line.backward_gpu_ns) / (analysis.gpu_ns or 1)
+        return (line.cpu_ns + line.idle_ns) / cpu_ns + gpu_share
 
     heaviest = sorted(range(len(lines)), key=lambda index: -weight(lines[index]))[:most_rows]
     shown = [lines[index] for index in sorted(heaviest)]
@@ -38,7 +37,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     is_shown = {"GPU": on_gpu, "backward": any(backward), IDLE_COLUMN: on_gpu}
     columns = (*(column for column in is_shown if is_shown[column]), "host", "hits")
 
-    def row(line: LineRow) -> Row:
+    def row(line: LineRow) -> TableRow:
         own_ns, all_ns = (line.self_cpu_ns, line.cpu_ns)
         if on_gpu:
             own_ns, all_ns = line.self_gpu_ns, line.gpu_ns
@@ -49,7 +48,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             "host": time_cell(line.cpu_ns),
             "hits": f"{line.hits:,}",
         }
-        return Row(
+        return TableRow(
             label=_code(line.source),
             figures=tuple(figures[column] for column in columns),
             share=own_ns / whole_ns,
@@ -62,10 +61,10 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     rows = []
     for file, in_file in groupby(shown, key=lambda line: line.file):
         by_number = {
-            n: Row(_code(text), number=str(n)) for n, text in context.get(file, {}).items()
+            n: TableRow(_code(text), number=str(n)) for n, text in context.get(file, {}).items()
         }
         by_number |= {line.line: row(line) for line in in_file}
-        rows += [Row(file, is_heading=True), *(by_number[n] for n in sorted(by_number))]
+        rows += [TableRow(file, is_heading=True), *(by_number[n] for n in sorted(by_number))]
     hidden = len(lines) - len(shown)
     left_out = f"{counted(hidden, 'quicker line')} in .lines" if hidden else ""
     return Table(title, columns, tuple(rows), on_gpu, left_out)
@@ -74,7 +73,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
 def _context(
     shown: list[LineRow], cells: Mapping[str, tuple[str, ...]]
 ) -> dict[str, dict[int, str]]:
-    """For each cell, the lines that did not run but that a shown line is indented under."""
+    """Find, for each cell, the lines not yet shown that a shown line is indented under."""
     context: dict[str, dict[int, str]] = {}
     ran = {(line.file, line.line) for line in shown}
     for line in shown:

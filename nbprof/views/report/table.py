@@ -11,7 +11,7 @@ IDLE_COLUMN = "GPU idle"
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     label: str
     figures: tuple[str, ...] = ()
     share: float = 0
@@ -31,7 +31,7 @@ class Row:
 class Table:
     title: str
     columns: tuple[str, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[TableRow, ...]
     on_gpu: bool
     """Whether the bars show GPU time."""
     left_out: str = ""

@@ -7,19 +7,19 @@ from nbprof.analysis.recording import Analysis
 from nbprof.views.timeline.counter_lanes import allocator_lanes, counter_lanes
 from nbprof.views.timeline.diagnosis_lanes import idle_lanes, signpost_lanes, step_lanes
 from nbprof.views.timeline.event_lanes import EventLanes
-from nbprof.views.timeline.job import joined
+from nbprof.views.timeline.job import join_ranks
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.origins import Origins
-from nbprof.views.timeline.parts import Lane, Timeline
+from nbprof.views.timeline.parts import Timeline, TimelineLane
 from nbprof.views.timeline.source_lanes import source_lanes
 
-# The main thread and autograd's. Any others go below the GPU, which must stay in sight.
+# The main and autograd threads go above the GPU. Others go below, to keep the GPU in sight.
 _THREADS_ON_TOP = 2
 
 
 def build_timeline(analysis: Analysis) -> Timeline:
     timelines = map(_of_process, analysis.processes)
-    return joined(analysis, timelines) if analysis.is_job else next(timelines)
+    return join_ranks(analysis, timelines) if analysis.is_job else next(timelines)
 
 
 def _of_process(process: ProcessAnalysis) -> Timeline:
@@ -28,7 +28,7 @@ def _of_process(process: ProcessAnalysis) -> Timeline:
     origins = Origins(process, labels)
     events = EventLanes(process, labels.of_event, origins.of_event)
     source, threads = source_lanes(trace, labels.of_line), events.threads()
-    lanes: tuple[Lane, ...] = (
+    lanes: tuple[TimelineLane, ...] = (
         *step_lanes(process, labels),
         *signpost_lanes(process, labels),
         *events.annotations(),

@@ -1,4 +1,4 @@
-"""A smaller timeline that looks the same from afar: runs of short slices become one."""
+"""Shrinks a timeline by merging runs of short slices, which looks the same when zoomed out."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from nbprof.model.columns import NONE, Ints
-from nbprof.views.timeline.parts import CounterLane, Lane, Readings, Slices, Timeline
+from nbprof.views.timeline.parts import CounterLane, Readings, Slices, Timeline, TimelineLane
 
 
 def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
-    """Small lanes stay whole, and the others share what is left of `most_slices` equally."""
+    """Merge slices to fit `most_slices`. Small lanes stay whole, and the rest share equally."""
     lanes, coarsest_ns, left = list(timeline.lanes), timeline.resolution_ns, most_slices
     smallest_first = sorted(range(len(lanes)), key=lambda index: len(lanes[index]))
     for position, index in enumerate(smallest_first):
@@ -25,23 +25,23 @@ def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
     return replace(timeline, lanes=tuple(lanes), resolution_ns=coarsest_ns)
 
 
-def _finest_resolution(lane: Lane, most_slices: int, wall_ns: int) -> int:
+def _finest_resolution(lane: TimelineLane, most_slices: int, wall_ns: int) -> int:
     rows = (lane.readings,) if isinstance(lane, CounterLane) else lane.rows
 
     def fits(power: int) -> bool:
-        return sum(len(_firsts(row, 1 << power)) for row in rows) <= most_slices
+        return sum(len(_group_starts(row, 1 << power)) for row in rows) <= most_slices
 
     return 1 << bisect_left(range(wall_ns.bit_length()), True, key=fits)
 
 
-def _merged_lane(lane: Lane, resolution_ns: int) -> Lane:
+def _merged_lane(lane: TimelineLane, resolution_ns: int) -> TimelineLane:
     if isinstance(lane, CounterLane):
         return replace(lane, readings=_merged_readings(lane.readings, resolution_ns))
     return replace(lane, rows=tuple(_merged_slices(row, resolution_ns) for row in lane.rows))
 
 
-def _firsts(row: Slices | Readings, resolution_ns: int) -> Ints:
-    """Where each group begins. A group is one long slice, or the short ones of one bucket."""
+def _group_starts(row: Slices | Readings, resolution_ns: int) -> Ints:
+    """Find where each group begins. A group is one long slice, or the short ones of one bucket."""
     bucket = row.start_ns >> (resolution_ns.bit_length() - 1)
     opens = row.end_ns - row.start_ns >= resolution_ns
     opens[:1] = True
@@ -50,7 +50,7 @@ def _firsts(row: Slices | Readings, resolution_ns: int) -> Ints:
 
 
 def _merged_slices(row: Slices, resolution_ns: int) -> Slices:
-    first = _firsts(row, resolution_ns)
+    first = _group_starts(row, resolution_ns)
     members = np.diff(first, append=len(row))
     merged = np.add.reduceat(row.merged, first)
     duration_ns = row.end_ns - row.start_ns
@@ -68,7 +68,7 @@ def _merged_slices(row: Slices, resolution_ns: int) -> Slices:
 
 
 def _merged_readings(readings: Readings, resolution_ns: int) -> Readings:
-    """The highest of each group is kept, so that no peak is lost."""
-    first = _firsts(readings, resolution_ns)
+    """Merge each group of readings into its highest, so that no peak is lost."""
+    first = _group_starts(readings, resolution_ns)
     end_ns, value = (np.maximum.reduceat(c, first) for c in (readings.end_ns, readings.value))
     return Readings(readings.start_ns[first], end_ns, value)

@@ -15,19 +15,26 @@ import numpy as np
 
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.views.timeline.coarsen import coarsened
-from nbprof.views.timeline.parts import CounterLane, Lane, Readings, SliceLane, Slices, Timeline
+from nbprof.views.timeline.parts import (
+    CounterLane,
+    Readings,
+    SliceLane,
+    Slices,
+    Timeline,
+    TimelineLane,
+)
 
 _BYTES_PER_SLICE = 6  # A first guess, at the low end of real traces.
 _FEWEST_SLICES = 100
 
 
 def encode(timeline: Timeline) -> bytes:
-    """At full detail. It may be large, so it is compressed quickly rather than well."""
+    """Encode a timeline at full detail. It may be large, so compression favours speed."""
     return zlib.compress(serialise(timeline), 1)
 
 
 def encode_within(timeline: Timeline, most_bytes: int) -> tuple[bytes, bool]:
-    """The most detail that fits, and whether that is all of it."""
+    """Encode as much detail as fits in `most_bytes`, and say whether that is all of it."""
     most_slices = most_bytes // _BYTES_PER_SLICE
     while True:
         fitted = coarsened(timeline, most_slices)
@@ -44,7 +51,7 @@ def serialise(timeline: Timeline) -> bytes:
 
 
 class _Writer:
-    """Leaves out the labels and origins that no slice uses, and renumbers the rest."""
+    """Writes the header and columns, with only the labels and origins in use, renumbered."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.planes: list[bytes] = []
@@ -77,7 +84,7 @@ class _Writer:
             "lanes": [self._lane(lane) for lane in timeline.lanes],
         }
 
-    def _lane(self, lane: Lane) -> dict[str, Any]:
+    def _lane(self, lane: TimelineLane) -> dict[str, Any]:
         named = {"title": lane.title, "caption": lane.caption}
         if isinstance(lane, CounterLane):
             mark = lane.mark
@@ -120,7 +127,7 @@ class _Writer:
         return {"length": len(spans), **stored}
 
     def _column(self, values: Ints) -> tuple[int, int, int]:
-        """Returns its offset after the header, its bytes per value and its lowest value."""
+        """Store a column. Return its offset after the header, bytes per value and lowest value."""
         lowest, highest = (int(values.min()), int(values.max())) if len(values) else (0, 0)
         width = ((highest - lowest).bit_length() + 7) // 8
         offset = self._written
@@ -132,7 +139,7 @@ class _Writer:
 
 
 def _used(columns: list[Ints], size: int) -> tuple[list[int], Ints]:
-    """The indices that occur in the columns, and for each old index its place among those."""
+    """List the indices that occur in the columns, and map each index to its place among them."""
     occurs = np.zeros(size + 1, bool)
     for column in columns:
         occurs[column] = True

@@ -30,7 +30,7 @@ def allocator_lanes(process: ProcessAnalysis) -> Iterator[CounterLane]:
 
 
 def counter_lanes(process: ProcessAnalysis) -> list[CounterLane]:
-    """For the devices that this process used, if they were sampled for long enough to mean much."""
+    """Build lanes of samples for the devices this process used, if sampled for long enough."""
     samples = process.trace.samples
     if samples is None:
         return []
@@ -53,15 +53,15 @@ def _lanes_of(samples: Samples, device: Device, name: str, wall_ns: int) -> Iter
     if len(use := known(samples.utilization_percent)):
         yield CounterLane("Utilisation", use, "percent", palette.UTILISATION, 100, name)
     if len(power := known(1000 * samples.power_watts)):
-        top = _top(power, 1000 * (device.power_limit_watts or 0))
+        top = _axis_top(power, 1000 * (device.power_limit_watts or 0))
         yield CounterLane("Power", power, "milliwatts", palette.POWER, top, name)
     if len(memory := known(samples.memory_used_bytes)):
-        top = _top(memory, device.memory_total_bytes or 0)
+        top = _axis_top(memory, device.memory_total_bytes or 0)
         yield CounterLane("Memory used", memory, "bytes", palette.MEMORY, top, name)
 
 
 def _held_until(time_ns: Ints) -> Ints:
-    """A sample holds until the next. If that came late, the time between stays a gap."""
+    """Find each sample's end: the next sample, or one period later if the next came late."""
     wait_ns = np.diff(time_ns)
     period_ns = int(np.median(wait_ns))
     held_ns = np.where(wait_ns > _LONGEST_WAIT_PERIODS * period_ns, period_ns, wait_ns)
@@ -69,5 +69,5 @@ def _held_until(time_ns: Ints) -> Ints:
     return until_ns
 
 
-def _top(readings: Readings, capacity: float) -> int:
+def _axis_top(readings: Readings, capacity: float) -> int:
     return max(int(readings.value.max()), int(capacity), 1)

@@ -1,4 +1,4 @@
-"""The lanes of what nbprof worked out or was told: steps, the causes of idle time, signposts."""
+"""The lanes of steps, of the causes of idle time, and of signposts."""
 
 from __future__ import annotations
 
@@ -60,7 +60,8 @@ def signpost_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
 
 
 def _cause_label(cause: Cause) -> Label:
-    category = Category("Idle", CAUSE_COLOURS[cause.key], in_legend=False)  # The time bar has one.
+    # The time bar already has a legend of the causes.
+    category = Category("Idle", CAUSE_COLOURS[cause.key], in_legend=False)
     return Label(category, cause.label, key=key_of("idle", cause.key))
 
 

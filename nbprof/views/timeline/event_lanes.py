@@ -41,7 +41,7 @@ class EventLanes:
         return [SliceLane("Annotations", rows)] if rows else []
 
     def threads(self) -> list[SliceLane]:
-        """The busiest thread comes first."""
+        """Build a lane for each host thread, with the busiest first."""
         kind = self._events.kind
         is_work = (kind == Kind.OPERATOR) | (kind == Kind.MODULE) | (kind == Kind.RUNTIME)
         # Waits and the like are also recorded on lanes of their own, which are not threads.
@@ -75,7 +75,7 @@ class EventLanes:
         return [replace(first, title=f"{name} · {busy}", caption=caption, size="tall"), *others]
 
     def _by_lane(self, shown: Mask) -> list[tuple[str, tuple[Slices, ...]]]:
-        """The id and rows of each lane that has any of these events, fullest first."""
+        """Group these events by lane. Return each lane's id and rows, most events first."""
         events = np.flatnonzero(shown)
         lane = self._events.lane[events]
         counts = np.bincount(lane)

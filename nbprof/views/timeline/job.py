@@ -10,18 +10,25 @@ import numpy as np
 from nbprof.analysis.recording import Analysis
 from nbprof.model.columns import NONE, lookup
 from nbprof.views.timeline.coarsen import coarsened
-from nbprof.views.timeline.parts import CounterLane, Label, Lane, SliceLane, Slices, Timeline
+from nbprof.views.timeline.parts import (
+    CounterLane,
+    Label,
+    SliceLane,
+    Slices,
+    Timeline,
+    TimelineLane,
+)
 
 _MOST_SLICES = 2_000_000
 _RANKS_WITH_EVERY_LANE = 8
 
 
-def joined(job: Analysis, timelines: Iterator[Timeline]) -> Timeline:
-    """Each rank is thinned to its share before the next is built, which bounds the memory."""
+def join_ranks(job: Analysis, timelines: Iterator[Timeline]) -> Timeline:
+    """Join the ranks' timelines. Each is coarsened before the next is built, to bound memory."""
     joiner, resolution_ns, straggler = _Joiner(), 0, job.straggler
     for index, (row, timeline) in enumerate(zip(job.ranks, timelines, strict=True)):
         if index >= _RANKS_WITH_EVERY_LANE and index != straggler:
-            timeline = replace(timeline, lanes=_main_lane(timeline))
+            timeline = replace(timeline, lanes=_main_lanes(timeline))
         timeline = coarsened(timeline, _MOST_SLICES // len(job.ranks))
         resolution_ns = max(resolution_ns, timeline.resolution_ns)
         joiner.add(timeline, f"Rank {row.rank}", is_on_gpu=bool(job.processes[index].devices))
@@ -29,18 +36,18 @@ def joined(job: Analysis, timelines: Iterator[Timeline]) -> Timeline:
     return Timeline(job.wall_ns, job.traced, tuple(joiner.lanes), labels, origins, resolution_ns)
 
 
-def _main_lane(timeline: Timeline) -> tuple[Lane, ...]:
-    """The GPU's streams, or with none the host's threads."""
+def _main_lanes(timeline: Timeline) -> tuple[TimelineLane, ...]:
+    """Select the GPU's streams, or with none the host's threads."""
     return tuple(
         lane for lane in timeline.lanes if isinstance(lane, SliceLane) and lane.in_overview
     )
 
 
 class _Joiner:
-    """Ranks run the same code, so they share nearly all their labels and origins."""
+    """Collects the ranks' lanes, storing once the many labels and origins that they share."""
 
     def __init__(self) -> None:
-        self.lanes: list[Lane] = []
+        self.lanes: list[TimelineLane] = []
         self.labels: dict[Label, int] = {}
         self.origins: dict[tuple[int, ...], int] = {}
         self._flows = 0
@@ -51,11 +58,8 @@ class _Joiner:
             self.origins.setdefault(tuple(labels[label] for label in origin), len(self.origins))
             for origin in timeline.origins
         ]
-        label, origin, first_flow = (
-            np.array(labels, np.int32),
-            np.array(origins, np.int32),
-            self._flows,
-        )
+        label, origin = np.array(labels, np.int32), np.array(origins, np.int32)
+        first_flow = self._flows
 
         def renumbered(row: Slices) -> Slices:
             last_flow = int(max(row.flow_out.max(), row.flow_in.max()))

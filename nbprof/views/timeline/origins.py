@@ -17,7 +17,7 @@ _LONGEST_INPUTS = 300
 
 
 class Origins:
-    """Each list names the innermost cause of each kind first."""
+    """Lists the labels of what caused each event, with the innermost of each kind first."""
 
     def __init__(self, process: ProcessAnalysis, labels: Labels) -> None:
         links = process.links
@@ -37,7 +37,7 @@ class Origins:
         ]
 
     def of_stacks(self, stacks: Ints) -> Ints:
-        """For things whose only cause is a call stack in the line log."""
+        """Add origins that are only a call stack in the line log, and return their indices."""
         number, examples = _distinct_rows((stacks,))
         first = len(self.all)
         self.all += [self._line_paths[stack] for stack in stacks[examples].tolist()]
@@ -45,7 +45,7 @@ class Origins:
 
 
 def _distinct_rows(columns: tuple[Ints, ...]) -> tuple[Ints, Ints]:
-    """Numbers the distinct rows. Returns each row's number, and one row with each number."""
+    """Number the distinct rows. Return each row's number, and one row with each number."""
     combined = np.zeros(len(columns[0]), np.int64)
     for column in columns:
         base = int(column.max(initial=0)) + 2
@@ -59,7 +59,7 @@ def _distinct_rows(columns: tuple[Ints, ...]) -> tuple[Ints, Ints]:
 
 
 def _module_paths(modules: Nesting, labels: Labels) -> tuple[Ints, dict[int, tuple[int, ...]]]:
-    """For each call the number of its path, and each path as labels."""
+    """Number the paths of nested modules. Return each call's number, and each path's labels."""
     label = labels.of_module
     path = np.full(len(modules), NONE)
     paths: dict[int, tuple[int, ...]] = {NONE: ()}
@@ -87,7 +87,7 @@ def _line_paths(process: ProcessAnalysis, labels: Labels) -> dict[int, tuple[int
 
 
 def _input_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
-    """For each string that describes an operator's inputs, its label."""
+    """Add a label for each string that describes inputs, and map string indices to labels."""
     strings, shapes = process.trace.strings, process.links.operators.shapes
     used = np.unique(shapes[shapes != NONE])
     label = np.full(len(strings), NONE)

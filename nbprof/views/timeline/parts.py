@@ -70,9 +70,9 @@ class SliceLane:
     """Whether records are missing, so that an empty stretch may not have been idle."""
     in_overview: bool = False
     size: Literal["normal", "tall", "collapsed"] = "normal"
-    """How it starts out. A tall lane has room for a second line of title."""
+    """Its initial height. A tall lane has room for a second line of title."""
     lights_up: bool = False
-    """Whether a click on a slice lights up all that has its label, or was caused by it."""
+    """Whether a click on a slice highlights all that has its label, or was caused by it."""
 
     def __len__(self) -> int:
         return sum(map(len, self.rows))
@@ -80,7 +80,7 @@ class SliceLane:
 
 @dataclass(frozen=True, eq=False)
 class Readings(Columns):
-    """Values that each hold for a stretch, in time order. Between stretches there is none."""
+    """A counter's values in time order. Each holds for an interval, and gaps have no value."""
 
     start_ns: Ints
     end_ns: Ints
@@ -109,14 +109,14 @@ class CounterLane:
         return len(self.readings)
 
 
-Lane: TypeAlias = SliceLane | CounterLane
+TimelineLane: TypeAlias = SliceLane | CounterLane
 
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
     wall_ns: int
     traced: Intervals
-    lanes: tuple[Lane, ...]
+    lanes: tuple[TimelineLane, ...]
     labels: Sequence[Label]
     origins: Sequence[tuple[int, ...]]
     """Each lists the labels of what caused a slice, such as its operator, modules and lines."""

@@ -11,7 +11,7 @@ from nbprof.views.timeline.parts import Slices
 
 
 def stacked(slices: Slices) -> tuple[Slices, ...]:
-    """Each slice goes in the first row that is free, which for nested calls is its depth."""
+    """Put each slice in the first row that is free, which for nested calls is its depth."""
     if not len(slices):
         return ()
     order = np.lexsort((-slices.end_ns, slices.start_ns))

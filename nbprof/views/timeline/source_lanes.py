@@ -14,7 +14,7 @@ _DEEPEST = 12
 
 
 def source_lanes(trace: Trace, label_of_line: Ints) -> list[SliceLane]:
-    """The recording thread comes first."""
+    """Build a lane of source lines for each thread, with the recording thread first."""
     log = trace.line_log
     if log is None:
         return []

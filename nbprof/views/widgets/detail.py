@@ -11,7 +11,7 @@ from nbprof.views.timeline.parts import Timeline
 
 
 class DetailWidget(anywidget.AnyWidget):
-    """Sends the detail as a reply, not as state, which a notebook would save in full."""
+    """Sends the full timeline on request, not as widget state, which a notebook would save."""
 
     def __init__(self, timeline: Timeline | None, **traits: Any) -> None:
         super().__init__(**traits)

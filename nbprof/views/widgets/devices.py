@@ -17,7 +17,7 @@ _PERIOD_SECONDS = 1
 
 
 class DevicesWidget(anywidget.AnyWidget):
-    """Updates `reading` each second while a view of it is on screen.
+    """Shows the devices, and updates `reading` each second while a view of it is on screen.
 
     A thread pushes the updates, because a request from the browser would wait for the running cell.
     """
@@ -54,5 +54,5 @@ class DevicesWidget(anywidget.AnyWidget):
 
 
 def _as_reading(snapshot: Snapshot, number: int) -> dict[str, Any]:
-    """The number makes a reading that equals the last one count as a change."""
+    """Convert a snapshot for the browser. `number` makes even an equal reading count as new."""
     return {"number": number, "devices": plain(snapshot.devices), "notes": plain(snapshot.notes)}

@@ -22,7 +22,7 @@ class Link(DetailWidget):
 
 
 def open_link(timeline: Timeline) -> str:
-    """Returns the id that the output looks for. The oldest links are closed to bound memory."""
+    """Open a link and return its id, for the output to find. Old links close, to bound memory."""
     _links.append(Link(timeline, link_id=uuid.uuid4().hex))
     while len(_links) > MOST_LINKS:
         oldest = _links.popleft()

@@ -17,7 +17,7 @@ from nbprof.views.widgets.detail import DetailWidget
 
 
 class ProfileWidget(DetailWidget):
-    """`selection` is the dragged range as (start_ns, end_ns), or else the whole recording.
+    """Shows the report. `selection` is the dragged (start_ns, end_ns), or the whole recording.
 
     Observe it to follow the user, or set it to select a range and bring that into view.
     """
