@@ -4,6 +4,22 @@ It is monotonic, shared by all processes, and finer than a microsecond on every 
 is none of these: it can be stepped, and on Windows before Python 3.13 it ticks every 15.6 ms.
 """
 
+import sys
 from time import perf_counter_ns as now_ns
 
 __all__ = ["now_ns"]
+
+
+def speed_ns() -> float:
+    """Time one addition of Python integers, as a yardstick for this machine at this moment.
+
+    The loop runs in C, where no hook slows it.
+    """
+
+    def once_ns() -> int:
+        start_ns = now_ns()
+        sum(range(1000))
+        return now_ns() - start_ns
+
+    # From Python 3.12, integers are slower to make, and little else is.
+    return min(once_ns() for _ in range(9)) / (1400 if sys.version_info >= (3, 12) else 1000)

@@ -4,9 +4,11 @@ import os
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TextIO
 
 _RANK_VARIABLES = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")
 
@@ -37,7 +39,36 @@ class MonitorError(Error):
 
 def warn(message: str) -> None:
     # Not warnings.warn: the user's filters could hide it or turn it into an exception.
-    print(f"nbprof: {message}\n", end="", file=sys.stderr, flush=True)  # One write: ranks share it.
+    write(sys.stderr, f"nbprof: {message}\n")  # One write, because ranks share the stream.
+
+
+def write(stream: TextIO | None, text: str) -> None:
+    """Write to a stream that may be closed, full or broken, without raising."""
+    with suppress(OSError, ValueError):
+        if stream is None:
+            return
+        if id(stream) == id(sys.__stderr__):
+            # Text that is stuck in its buffer would change the exit status, so go around that.
+            stream.flush()
+            with open(
+                stream.fileno(), "w", encoding=stream.encoding, errors="replace", closefd=False
+            ) as direct:
+                direct.write(text)
+        else:
+            stream.write(text)
+            stream.flush()
+
+
+@contextmanager
+def warnings_ignored() -> Iterator[None]:
+    """Hide warnings. Unlike `catch_warnings`, this remembers which ones were already shown."""
+    filters: Any = warnings.filters
+    ignore_all = ("ignore", None, Warning, None, 0)
+    filters.insert(0, ignore_all)
+    try:
+        yield
+    finally:
+        filters[:] = [each for each in filters if each is not ignore_all]
 
 
 def log_file(subject: str) -> Path | None:

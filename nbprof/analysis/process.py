@@ -16,12 +16,13 @@ from nbprof.analysis.tables.attribution import Attribution, LineRow
 from nbprof.analysis.tables.device_usage import UsageRow, usage_rows
 from nbprof.analysis.time.activity import Activity, device_activity, process_activity
 from nbprof.analysis.time.idle import Breakdown, Idle, blame_idle
+from nbprof.analysis.time.overhead import overhead_within
 from nbprof.analysis.time.steps import StepRow, find_steps
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.timed import TimeRange
-from nbprof.model.trace import Trace
+from nbprof.model.trace import Overhead, Trace
 
 _MOST_LAUNCHES_LOST = 0.02
 
@@ -90,6 +91,13 @@ class ProcessAnalysis:
 
     def breakdown(self, window: Intervals) -> Breakdown:
         return self.idle.breakdown(window, self.trace.traced)
+
+    def overhead_within(self, spans: Intervals) -> Overhead | None:
+        return overhead_within(self.trace, self.host, spans)
+
+    @property
+    def overhead(self) -> Overhead | None:
+        return self.trace.overhead
 
     @cached_property
     def steps(self) -> list[StepRow]:
@@ -173,6 +181,13 @@ class RangeAnalysis(ProcessAnalysis):
 
     def idle_of(self, device: int) -> Idle:
         return self._cut(self._whole.idle_of(device))
+
+    def overhead_within(self, spans: Intervals) -> Overhead | None:
+        return self._whole.overhead_within(spans.shifted(self._origin_ns))
+
+    @property
+    def overhead(self) -> Overhead | None:
+        return self.overhead_within(self.trace.traced)
 
     def _cut(self, idle: Idle) -> Idle:
         part = idle.during(self._shown).shifted(-self._origin_ns)

@@ -25,6 +25,7 @@ from nbprof.analysis.tables.attribution import (
 from nbprof.analysis.tables.devices import DeviceRow, KernelRow, device_row, kernel_rows
 from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
 from nbprof.analysis.time.idle import Breakdown
+from nbprof.analysis.time.overhead import OverheadRow
 from nbprof.analysis.time.phases import time_by_phase
 from nbprof.analysis.time.steps import StepRow
 from nbprof.model.intervals import Intervals
@@ -96,6 +97,12 @@ class Analysis:
     def steady_breakdown(self) -> Breakdown:
         """Split the time like `breakdown`, but only within each process's `window`."""
         return combined([p.breakdown(p.window) for p in self._on_gpus])
+
+    @cached_property
+    def overhead(self) -> OverheadRow | None:
+        known = filter(None, (process.overhead for process in self.processes))
+        rows = [OverheadRow(each.added_ns, each.method) for each in known]
+        return combined(rows) if rows else None
 
     @cached_property
     def devices(self) -> list[DeviceRow]:
@@ -203,6 +210,7 @@ class Analysis:
             "truncated": self.truncated,
             "notes": plain(self.notes),
             "gpu_trace": plain(self.coverage),
+            "overhead": plain(self.overhead),
             **{name: plain(getattr(self, name)) for name in _TABLES},
             "compiles": self._by_process(lambda process: process.trace.compiles),
             "signposts": self._by_process(lambda process: process.trace.signposts),

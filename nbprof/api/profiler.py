@@ -18,7 +18,7 @@ from nbprof.api.holders import memory_at_failure
 from nbprof.api.result import Profile
 from nbprof.capture.recorder import Recorder
 from nbprof.capture.side_effects import TerminationHandler, interrupts_held
-from nbprof.errors import OptionError, RecordingError, log_fault, warn
+from nbprof.errors import OptionError, RecordingError, log_fault, warn, write
 from nbprof.options import DEFAULT_LIMIT_MB, Options
 from nbprof.shell import current_shell
 
@@ -140,7 +140,7 @@ class Profiler:
 
     def _display(self, result: object) -> None:
         if not _can_display():
-            print(result, file=self._terminal or sys.stderr)
+            write(self._terminal or sys.stderr, f"{result}\n")
         else:
             from IPython.display import display
 

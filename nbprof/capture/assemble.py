@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from nbprof.capture.controller import Controller
+from nbprof.capture.overhead import overhead_of
 from nbprof.capture.python.clock_map import on_our_clock
 from nbprof.capture.python.line_log import build_line_log
 from nbprof.capture.python.spans import SpanRecorder
-from nbprof.model.events import Events, Kind, Lane
+from nbprof.capture.python.tracker import Tracker
+from nbprof.model.columns import NONE
+from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
+from nbprof.units import duration
+
+_BUSY_THREADS_SHARE, _BUSY_THREADS_NS = 0.2, 10_000_000
 
 
 def assemble(
@@ -41,6 +47,7 @@ def assemble(
     if session:
         is_ours = (events.end_ns < session.start_ns) | (events.start_ns >= session.stop_ns)
         events = events.take(events.on_device | ~is_ours)
+    events = _without_displays(events, tracker, recorded.lanes)
     is_work = events.on_device | (events.kind == Kind.OPERATOR)
     end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, end_ns)))
 
@@ -48,7 +55,7 @@ def assemble(
     if session and exported:
         first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
         events = events.clipped(first_ns, end_ns)
-        traced = _traced_time(events, [first_ns, last_ns], pauses)
+        traced = _traced_time(events, [first_ns, last_ns], sorted([*pauses, *tracker.displays]))
 
     strings, lanes = list(recorded.strings), list(recorded.lanes)
     if len(tracker.modules):  # With --stack, Kineto has recorded the same calls under worse names.
@@ -57,10 +64,10 @@ def assemble(
     annotations = _span_events(tracker.annotations, Kind.ANNOTATION, strings, lanes)
     events = Events.concatenate([events, modules, annotations])
 
-    line_log = None
+    line_log, line_notes = None, list[Note]()
     if tracker.logs_lines:
         line_lanes = [_lane_of(recorder.thread_id, lanes) for recorder in tracker.recorders]
-        line_log = build_line_log(tracker.recorders, line_lanes, start_ns, end_ns)
+        line_log, line_notes = build_line_log(tracker, line_lanes, start_ns, end_ns)
     has_a_context = controller.backends.have_a_context()
     trace = Trace(
         events=events,
@@ -72,6 +79,7 @@ def assemble(
         devices=recorded.devices,
         framework=recorded.framework,
         options=controller.options.flags_with_overhead(),
+        shapes_kept_tensors=any(backend.keeps_tensors for backend in controller.backends),
         tf32_allowed=recorded.tf32_allowed,
         allocations=recorded.allocations,
         step_marks=tuple(map(StepMark, tracker.step_marks_ns)),
@@ -82,9 +90,63 @@ def assemble(
         untraced_reason=controller.untraced_reason,
         gpu_unobserved=controller.missed_gpu_work or (has_a_context and not saw_the_runtime),
         gpu_gap_explained=recorded.gpu_gap_explained,
-        notes=(*_tracing_notes(controller, start_ns), *recorded.notes, *tracker.notes, *notes),
+        notes=(
+            *_tracing_notes(controller, start_ns),
+            *recorded.notes,
+            *tracker.notes,
+            *line_notes,
+            *notes,
+        ),
     )
+    if session and exported:
+        overhead = overhead_of(
+            trace, controller.hook_counts, controller.step_times, controller.speed_ns
+        )
+        trace = replace(
+            trace, overhead=overhead, notes=(*_side_notes(trace, controller), *trace.notes)
+        )
     return replace(trace.clipped(start_ns, end_ns).shifted(-start_ns), line_log=line_log)
+
+
+def _without_displays(events: Events, tracker: Tracker, lanes: Sequence[Lane]) -> Events:
+    """Drop what IPython did to show a cell's value, and the GPU work that this launched."""
+    if not tracker.displays:
+        return events
+    displays = Intervals.union(*zip(*tracker.displays, strict=True))
+    is_main = np.array([lane.id == str(tracker.main.thread_id) for lane in lanes], bool)
+    shows = is_main[events.lane] & ~events.on_device & (displays.index_at(events.start_ns) != NONE)
+    launch = launch_rows(events)
+    return events.take(~(shows | (shows[launch] & (launch != NONE))))
+
+
+def _side_notes(trace: Trace, controller: Controller) -> Iterator[Note]:
+    """Warn of what the choice of options has hidden or distorted."""
+    events, threads = trace.events, controller.other_threads
+    if threads:
+        launch = launch_rows(events)
+        has_operators = events.lane[events.rows(Kind.OPERATOR)]
+        others = [
+            i
+            for i, lane in enumerate(trace.lanes)
+            if lane.id != str(controller.tracker.main.thread_id)
+        ]
+        launched = np.isin(
+            events.lane[launch[launch != NONE]], np.setdiff1d(others, has_operators)
+        ).any()
+        if launched or threads.cpu_ns > max(
+            _BUSY_THREADS_SHARE * trace.traced.total_ns, _BUSY_THREADS_NS
+        ):
+            did = (
+                "launched GPU work" if launched else f"used {duration(threads.cpu_ns)} of CPU time"
+            )
+            text = f"Other threads {did}, but their operators and lines were not traced"
+            yield Note(f"{text}; --threads traces them.", warning=True)
+    if trace.shapes_kept_tensors:
+        text = (
+            "With --shapes, PyTorch keeps the tensors of torch.func's transforms until tracing "
+            "ends, so this run used more memory than it would otherwise."
+        )
+        yield Note(text, warning=True)
 
 
 def _traced_time(
@@ -134,7 +196,8 @@ def _tracing_notes(controller: Controller, start_ns: int) -> list[Note]:
     if controller.missed_gpu_work:
         text = "Another library or thread began using the GPU first; that work was not traced."
         notes.append(Note(f"{text} Run the code again, or use --force.", warning=True))
-    lasting = ", and GPU launches can stay slower until the process restarts"
-    lasting = lasting if session.on_gpu else ""
-    notes.append(Note(f"Tracing slows the host, most of all for small operators{lasting}."))
+    if session.on_gpu:
+        notes.append(
+            Note("After tracing, GPU launches can stay slower until the process restarts.")
+        )
     return notes

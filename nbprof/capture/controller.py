@@ -7,10 +7,15 @@ from dataclasses import replace
 from enum import Enum, auto
 from types import FrameType
 
+from nbprof import clock
 from nbprof.capture.backends.base import Backend, Session, WaitReason
 from nbprof.capture.backends.choice import Backends
+from nbprof.capture.other_threads import OtherThreads
+from nbprof.capture.overhead import FEWEST_STEPS, MOST_UNTRACED_STEPS, HookCounts, StepTimes
+from nbprof.capture.python.interrupts import is_from_a_signal_handler
 from nbprof.capture.python.tracker import Tracker
-from nbprof.capture.side_effects import WakeupSignal, interrupts_held
+from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
+from nbprof.capture.watchdog import Watchdog
 from nbprof.errors import RecordingError, log_fault
 from nbprof.model.steps import StepCounter
 from nbprof.options import Options
@@ -20,6 +25,7 @@ _CHECK_NS_PER_MB = 20_000
 _SHORTEST_LOAD_NS = 1_000_000
 """Loading a framework or the driver takes at least this long, so look for one no more often."""
 _HANDOVER_SECONDS = 30
+_SHORTEST_POLL_NS = 2_000_000
 
 
 class _State(Enum):
@@ -39,8 +45,8 @@ class Controller:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.tracker = Tracker(options, self._checkpoint)
-        self.backends = Backends(options, self.tracker, self._step_aside)
+        self.tracker = Tracker(options, self._checkpoint, lambda: self._watchdog.start())
+        self.backends = Backends(options, self.tracker, self)
         self.backend: Backend | None = None
         """The one that is or was traced."""
         self.session: Session | None = None
@@ -52,6 +58,11 @@ class Controller:
         """What tracing waited for, if it began late."""
         self.missed_gpu_work = False
         """Whether a context appeared while tracing had yet to begin, and may have run work."""
+        self.step_times = StepTimes()
+        self.speed_ns = clock.speed_ns()
+        self.hook_counts = HookCounts()
+        """For the traced time, once that has ended."""
+        self.other_threads: OtherThreads | None = None
         self._state = _State.WAITING
         self._owner = threading.get_ident()
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
@@ -61,6 +72,11 @@ class Controller:
         self._waits_for_a_backend = False
         self._is_deciding = False  # The wake-up signal can start a decision inside another.
         self._end_requested: str | None = None
+        self._watchdog = Watchdog(
+            self._poll, self._tick, max(self._budget_check_ns, _SHORTEST_POLL_NS)
+        )
+        self._timing_until_ns = 0
+        """After a cut, untraced steps are timed for a while."""
         self._wakeup = WakeupSignal()
         self._profiler_is_free = threading.Event()
 
@@ -91,6 +107,7 @@ class Controller:
     def close(self) -> None:
         """Stop everything. Call this on the thread that opened."""
         self._is_deciding = True
+        self._watchdog.stop()
         self.tracker.stop(is_final=True)
         self.backends.close()
         if self.is_tracing:
@@ -101,6 +118,7 @@ class Controller:
     def abandon(self, in_forked_child: bool) -> None:
         """Stop everything and discard the trace, where the thread that opened no longer exists."""
         self._is_deciding = True
+        self._watchdog.stop()
         self.tracker.stop(is_final=False)
         self.backends.close()
         if self.session and self.is_tracing:
@@ -108,6 +126,26 @@ class Controller:
             self._wakeup.uninstall()
         self.session = None
         self._give_up("the thread that started the recording ended without stopping it")
+
+    def after_step(self) -> None:
+        """Hear that the step counter has moved."""
+        self.step_times.add(self.tracker.steps.count)
+        self.tracker.boundary(at_once=True)
+
+    def _tick(self) -> None:
+        """Run on the watchdog's thread."""
+        if self.other_threads and self.is_tracing:
+            self.other_threads.sample()
+        self._check_from_another_thread()
+
+    def _poll(self, frame: FrameType) -> None:
+        if threading.get_ident() != self._owner or self._is_deciding:
+            return
+        try:
+            if self.tracker.poll(frame) and self._state is not _State.WAITING:
+                self._checkpoint()
+        except Exception as error:
+            self.tracker.caught(error)
 
     def _checkpoint(self) -> int | None:
         """Decide what to do, and return how long the next check can wait, if that changes."""
@@ -121,7 +159,11 @@ class Controller:
                 return self._begin_if_ready()
             if self.is_tracing and self.session and self.backend:
                 self._end_if_due(self.session, self.backend)
+            elif self._timing_until_ns:
+                self._stop_timing_if_due()
         except Exception as error:
+            if is_from_a_signal_handler(error):
+                raise
             log_fault()
             (self._end if self.is_tracing else self._give_up)(_as_reason(error))
         finally:
@@ -176,8 +218,14 @@ class Controller:
         with interrupts_held() as interrupts, self.tracker.off_the_clock():
             self.session = backend.start_session(interrupts)
             self.backend, self._state, self.untraced_reason = backend, _State.TRACING, None
-            self.tracker.begin_tracing()
-            self._wakeup.install(self._checkpoint)
+            self.tracker.begin_tracing(self.session.count_operators, self.session.on_gpu)
+            self.step_times.next_phase()
+            self.hook_counts = HookCounts.of(self.tracker)
+            if self.options.threads:
+                self._wakeup.install(self._checkpoint)
+            elif backend.traces_one_thread:
+                self.other_threads = OtherThreads()
+            self._watchdog.start()
 
     def _end_if_due(self, session: Session, backend: Backend) -> None:
         if session.clock_marks:
@@ -191,7 +239,7 @@ class Controller:
             return self._end_requested
         if options.steps and self.tracker.steps.count_since(self._skipped) >= options.steps:
             return f"--steps {options.steps} was reached"
-        if self.session and self.session.budget.is_spent(self.tracker.boundaries):
+        if self.session and self.session.budget.is_spent(self.tracker):
             return (
                 f"it would soon have needed {options.limit:g} MB "
                 "(raise --limit, or choose a window with --skip and --steps)"
@@ -200,23 +248,44 @@ class Controller:
 
     def _end(self, cut_reason: str | None) -> None:
         assert self.session
+        assert self.backend
         with interrupts_held() as interrupts:
             self._state, self.cut_reason = _State.OVER, cut_reason
             try:
-                self.tracker.stop(is_final=False)
+                self.hook_counts = HookCounts.of(self.tracker).since(self.hook_counts)
+                self.speed_ns = (self.speed_ns + clock.speed_ns()) / 2
+                if self.other_threads:
+                    self.other_threads.sample()
+                times_steps = cut_reason and not self._end_requested
+                times_steps = times_steps and self.step_times.traced_steps > FEWEST_STEPS
+                self.tracker.stop(
+                    is_final=False, keep=self.backend.step_watch if times_steps else None
+                )
                 self._wakeup.uninstall()
                 self.session.stop(interrupts)
+                self.step_times.next_phase()
+                if times_steps:
+                    step_ns = self.step_times.paces_ns()[1] or 0
+                    self._timing_until_ns = clock.now_ns() + int(2 * MOST_UNTRACED_STEPS * step_ns)
+                else:
+                    self._watchdog.stop()
             except Exception as error:
                 log_fault()
                 self.untraced_reason = _as_reason(error)
             finally:
                 self._profiler_is_free.set()
 
+    def _stop_timing_if_due(self) -> None:
+        if self.step_times.has_enough or clock.now_ns() >= self._timing_until_ns:
+            self._timing_until_ns = 0
+            self._watchdog.stop()
+            self.tracker.stop(is_final=False)
+
     def _give_up(self, reason: str | None) -> None:
         self._state, self.untraced_reason = _State.OVER, reason
         self._profiler_is_free.set()
 
-    def _step_aside(self, framework: str) -> bool:
+    def step_aside(self, framework: str) -> bool:
         """Make way for a profiler of the user's, on any thread. Return whether that succeeded."""
         reason = f"the code started its own {framework} profiler"
         if self._state is _State.WAITING:
@@ -229,7 +298,11 @@ class Controller:
         else:
             self.tracker.check_at_next_boundary()
             self._wakeup.send()
-            self._profiler_is_free.wait(_HANDOVER_SECONDS)
+            for _ in range(_HANDOVER_SECONDS * 10):
+                self._watchdog.request_poll()
+                break_blocking_call()
+                if self._profiler_is_free.wait(0.09):
+                    break
         return not self.is_tracing and self._profiler_is_free.wait()
 
 

@@ -93,7 +93,7 @@ class Recorder:
         if self._controller.is_tracing:
             self._tracker.step_marks_ns.append(clock.now_ns())
         self._tracker.steps.marks += 1
-        self._tracker.boundary(at_once=True)
+        self._controller.after_step()
 
     def open_annotation(self, key: object, name: str) -> None:
         tracker = self._tracker

@@ -10,7 +10,7 @@ from typing import Any
 
 from nbprof.capture.backends.pytorch.allocator import AllocatorCounters, read_allocator
 from nbprof.capture.backends.pytorch.readiness import imported_torch
-from nbprof.capture.python import user_code
+from nbprof.capture.python.sources import Sources
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
 from nbprof.holders.census import take_census
@@ -78,12 +78,11 @@ def as_out_of_memory(error: BaseException | None) -> OutOfMemory | None:
     asked_for = match[1] if (match := _ASKED_FOR.search(message)) else None
     if asked_for and asked_for.endswith(" bytes"):
         asked_for = size(int(asked_for.split()[0]))
-    places = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
-    for filename, line in reversed(places):
-        if user_code.is_user_file(filename):
-            file = user_code.describe(filename)
-            line = file.editor_line(line)
-            return OutOfMemory(file.name, line, file.source(line).strip(), asked_for)
+    sources = Sources()
+    for frame, number in reversed(list(walk_tb(error.__traceback__))):
+        if sources.is_user_code(frame.f_code):
+            line = sources.line(frame.f_code, number)
+            return OutOfMemory(line.file, line.line, line.source.strip(), asked_for)
     return OutOfMemory(None, None, None, asked_for)
 
 

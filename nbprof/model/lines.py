@@ -57,6 +57,8 @@ class LineLog(Timed):
     """The recording thread. Work on a thread with no line of its own is charged to this one's."""
     cells: Mapping[str, tuple[str, ...]]
     """The whole text of each cell in `lines`, to show the lines in their context."""
+    undercounted: tuple[int, ...] = ()
+    """Indices of the lines that ran unwatched for a time, so that their hits are lower bounds."""
 
     def during(self, time_range: TimeRange) -> Self:
         """Cut the log. Folded runs have no time, so they are in no range."""

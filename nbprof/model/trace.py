@@ -30,6 +30,16 @@ class DeviceInfo:
     memory_bytes: int | None = None
 
 
+@dataclass(frozen=True)
+class Overhead:
+    """What tracing added to the host's time."""
+
+    added_ns: int
+    method: Literal["measured", "estimated"]
+    in_python_ns: int
+    """The part that fell between operators. The rest fell in them."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Trace(Timed):
     """What one process did.
@@ -63,6 +73,9 @@ class Trace(Timed):
     signposts: tuple[Signpost, ...] = ()
     options: tuple[str, ...] | None = None
     """The flags that affect tracing's overhead. None if another tool made the recording."""
+    overhead: Overhead | None = None
+    shapes_kept_tensors: bool = False
+    """Whether recording shapes under torch.func made PyTorch keep tensors alive."""
     tf32_allowed: bool | None = None
     truncated: bool = False
     untraced_reason: str | None = None

@@ -150,6 +150,10 @@ class HostEvents:
         return Intervals.of(self._events, self.dispatching)
 
     @cached_property
+    def in_python(self) -> Intervals:
+        return self._trace.traced.minus(self.in_calls)
+
+    @cached_property
     def slow_calls(self) -> Mask:
         """Mark the calls that take too long to be launches: CPU operators and library loads."""
         events, operators = self._events, self._links.operators

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -27,9 +27,11 @@ class Cost:
     is_of_all_time: bool = False
     """Whether `share` is of all the traced time instead, warm-up included."""
     is_after_warmup: bool = False
+    untraced_share: float = 1
+    """At most what `share` would be without the time that tracing added."""
 
     def reaches(self, share: float) -> bool:
-        return self.share >= share and self.total_ns >= _SMALLEST_NS
+        return min(self.share, self.untraced_share) >= share and self.total_ns >= _SMALLEST_NS
 
     @property
     def share_in_words(self) -> str:
@@ -41,12 +43,25 @@ def cost_of_idle(process: ProcessAnalysis, pieces: Mask, work: Mask | None = Non
     """Compute the cost of these pieces of idle time, plus that of any device `work` given."""
     idle, events = process.idle, process.events
     rows = np.zeros(0, np.intp) if work is None else np.flatnonzero(work)
-    return cost_of_spans(
+    cost = cost_of_spans(
         process,
         np.concatenate([idle.start_ns[pieces], events.start_ns[rows]]),
         np.concatenate([idle.end_ns[pieces], events.end_ns[rows]]),
         np.concatenate([idle.stack[pieces], process.links.stack[rows]]),
     )
+    window = process.window
+    if not cost.total_ns or (overhead := process.overhead_within(window)) is None:
+        return cost
+    # Tracing made what it added inside these pieces. It also made any other idle time that a host
+    # which had kept its lead would have avoided.
+    spans = window.minus(window.minus(Intervals.of(idle, pieces)))
+    inside = process.overhead_within(spans) or overhead
+    real_idle_ns = process.breakdown(window).idle_ns - overhead.added_ns
+    made_ns = min(spans.total_ns, max(inside.added_ns, spans.total_ns - real_idle_ns))
+    untraced_ns = max(
+        1, window.total_ns - min(overhead.added_ns, process.breakdown(window).idle_ns)
+    )
+    return replace(cost, untraced_share=(cost.share * window.total_ns - made_ns) / untraced_ns)
 
 
 def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:

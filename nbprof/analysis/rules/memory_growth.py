@@ -30,6 +30,7 @@ class MemoryGrowth(Rule):
     device: str
     grown_bytes: int
     bytes_per_step: int | None
+    may_be_from_shapes: bool
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -57,11 +58,19 @@ class MemoryGrowth(Rule):
         line = top_line(process, history.stack[kept], history.size_bytes[kept])
         cost = Cost(line=line, worst_ns=(int(ends_ns[0]), int(ends_ns[-1])))
         per_step = int(np.median(rises)) if has_steps else None
-        return cls(cost, history.label, int(rises.sum()), per_step)
+        return cls(
+            cost, history.label, int(rises.sum()), per_step, process.trace.shapes_kept_tensors
+        )
 
     def describe(self) -> Wording:
         pace = "steadily" if self.bytes_per_step is None else f"{size(self.bytes_per_step)} a step"
         place = " This line allocated most of what stayed." if self.cost.line else ""
+        if self.may_be_from_shapes:
+            return Wording(
+                f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}. --shapes "
+                "itself causes that under torch.func, by making PyTorch keep the tensors.",
+                "Profile again without --shapes, to see whether the code has a leak of its own.",
+            )
         return Wording(
             f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}.{place}",
             "If tensors are collected in a list or a running sum, store loss.item() or "

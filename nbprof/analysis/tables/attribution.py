@@ -40,6 +40,7 @@ class LineRow:
     """On GPUs, or on the host if no GPU allocated. None unless allocations were recorded."""
     live_at_peak_bytes: TotalIfKnown
     idle_by_cause: TotalByName
+    hits_are_lower_bound: Annotated[bool, any]
 
     def __post_init__(self) -> None:
         largest = max(self.idle_by_cause, key=self.idle_by_cause.__getitem__, default=None)
@@ -164,10 +165,17 @@ class Attribution:
             "live_at_peak_bytes": at_peak.tolist() if memory else [None] * count,
             "idle_by_cause": idle_by_cause,
         }
+        undercounted = np.isin(np.arange(count), log.undercounted).tolist()
         places = {
             name: [getattr(each, name) for each in log.lines] for name in ("file", "line", "source")
         }
-        return _rows(LineRow, map(any, zip(*figures.values(), strict=True)), **places, **figures)
+        return _rows(
+            LineRow,
+            map(any, zip(*figures.values(), strict=True)),
+            **places,
+            **figures,
+            hits_are_lower_bound=undercounted,
+        )
 
     def operators(self) -> list[OperatorRow]:
         operators, names = self._links.operators, self._trace.strings

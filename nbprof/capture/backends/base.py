@@ -5,11 +5,11 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from nbprof.capture.backends.budget import Budget
 from nbprof.capture.python.clock_marks import ClockMarks
-from nbprof.capture.python.hook import Watches
+from nbprof.capture.python.hook import Watch, Watches
 from nbprof.capture.python.tracker import Tracker
 from nbprof.errors import warn
 from nbprof.gpu import driver
@@ -33,6 +33,15 @@ class WaitReason(NamedTuple):
     """Whether the wait can end with no slow import or library load first."""
 
 
+class Control(Protocol):
+    """What a back end can ask of the controller."""
+
+    def step_aside(self, framework: str) -> bool:
+        """Make way for a profiler of the user's, and say whether that succeeded."""
+
+    def after_step(self) -> None: ...
+
+
 class Session(ABC):
     """One run of a framework's profiler. Times are on nbprof's clock."""
 
@@ -45,6 +54,7 @@ class Session(ABC):
         self.stop_ns = 0
         """Host events after this are nbprof's own."""
         self.clock_marks: ClockMarks | None = None
+        self.count_operators: Callable[[], int] | None = None
         self.notes: list[Note] = []
 
     @abstractmethod
@@ -73,10 +83,15 @@ class Backend(ABC):
     module: ClassVar[str]
     starts_with_contexts: ClassVar[bool]
     """Whether the framework creates its contexts before tracing can start, with no work in them."""
+    traces_one_thread: ClassVar[bool] = False
+    """Whether other threads are traced only with --threads."""
 
-    def __init__(self, options: Options, tracker: Tracker, step_aside: Callable[[str], bool]):
-        """Call `step_aside` with the framework's name before a profiler of the user's starts."""
-        self.options, self.tracker, self.step_aside = options, tracker, step_aside
+    def __init__(self, options: Options, tracker: Tracker, control: Control):
+        self.options, self.tracker, self.control = options, tracker, control
+        self.step_watch: Watch | None = None
+        """The watch that counts steps."""
+        self.keeps_tensors = False
+        """Whether recording shapes has made the framework keep tensors alive."""
         self.has_started_processes = False
 
     @property

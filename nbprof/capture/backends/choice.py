@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from nbprof.capture.backends.base import Backend, WaitReason
+from nbprof.capture.backends.base import Backend, Control, WaitReason
 from nbprof.capture.python.hook import Watches
 from nbprof.capture.python.tracker import Tracker
 from nbprof.errors import RecordingError
@@ -27,8 +27,8 @@ _NONE_IMPORTED = WaitReason(
 class Backends:
     """All the back ends of one recording."""
 
-    def __init__(self, options: Options, tracker: Tracker, step_aside: Callable[[str], bool]):
-        self._all = [each(options, tracker, step_aside) for each in _CLASSES]
+    def __init__(self, options: Options, tracker: Tracker, control: Control):
+        self._all = [each(options, tracker, control) for each in _CLASSES]
         self._allowed = [each for each in self._all if options.framework in ("auto", each.module)]
         self._is_forced = options.force
 

@@ -6,6 +6,7 @@ that has lasted, as far as the time and the lines that ran meanwhile could have 
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ _RUNNING_EVENT_BYTES = 200
 _FASTEST_EVENT_NS = 1500
 _USUAL_EVENTS_PER_BOUNDARY = 10
 _SHORTEST_PERIOD_NS = 1_000_000
+_LARGEST_GRADUAL_BYTES = 256 << 10
+_FASTEST_GROWTH = 0.4
+"""Of a trace, in bytes a nanosecond."""
+_CUPTI_BUFFER_BYTES = 4 << 20
+_RESTS_PER_READING = 100
 
 
 class _Rise(NamedTuple):
@@ -46,7 +52,7 @@ class EventsByGrowth:
         self._last = clock.now_ns(), 0, self._read_bytes()
 
     def estimate(self, boundaries: int, growth_is_explained: bool = False) -> int:
-        """The events so far. `boundaries` is the number of lines and watched calls so far."""
+        """Estimate the events so far. `boundaries` counts the lines and watched calls."""
         last_ns, last_boundaries, last_bytes = self._last
         if growth_is_explained or clock.now_ns() - last_ns >= _SHORTEST_PERIOD_NS:
             now_ns, _, now_bytes = self._last = clock.now_ns(), boundaries, self._read_bytes()
@@ -74,8 +80,66 @@ class EventsByGrowth:
                 self._add(rise._replace(size_bytes=-fall_bytes))
 
 
+class HeapGrowth:
+    """Tells the heap's gradual growth, which may be a trace's, from the steps that tensors make."""
+
+    def __init__(self) -> None:
+        self.gradual_bytes = 0
+        self.buffers = 0
+        """How often it grew by about one of CUPTI's buffers."""
+        self._sudden_bytes = 0
+        self._read_bytes = _heap_gauge() or _memory_gauge()[0]
+        self._due_ns = self._read_ns = clock.now_ns()
+        self._boundaries, self._bytes = 0, self._read_bytes()
+
+    def read(self, boundaries: int) -> None:
+        """Look again, unless that would take too much of the time."""
+        start_ns = clock.now_ns()
+        if start_ns < self._due_ns:
+            return
+        now_bytes = self._read_bytes()
+        self._due_ns = start_ns + _RESTS_PER_READING * (clock.now_ns() - start_ns)
+        change, steps = now_bytes - self._bytes, boundaries - self._boundaries + 1
+        self._bytes, self._boundaries = now_bytes, boundaries
+        self.buffers += _CUPTI_BUFFER_BYTES * 0.9 < change < _CUPTI_BUFFER_BYTES * 1.5
+        if (
+            0
+            < change
+            <= min(
+                steps * _LARGEST_GRADUAL_BYTES,
+                _FASTEST_GROWTH * (start_ns - self._read_ns) + _LARGEST_GRADUAL_BYTES,
+            )
+        ):
+            self.gradual_bytes += change
+        else:  # What is freed is taken to be tensors, as far as any were made.
+            self._sudden_bytes += change
+            self.gradual_bytes = max(0, self.gradual_bytes + min(0, self._sudden_bytes))
+            self._sudden_bytes = max(0, self._sudden_bytes)
+        self._read_ns = start_ns
+
+
+def _heap_gauge() -> Callable[[], int] | None:
+    """Make a function that reads glibc's bytes in use, which reused memory does not hide."""
+    try:
+        mallinfo = ctypes.PYFUNCTYPE(_Mallinfo)(("mallinfo2", ctypes.CDLL(None)))
+    except (AttributeError, OSError, TypeError):
+        return None
+
+    def read() -> int:
+        info = mallinfo()
+        return int(info.uordblks + info.hblkhd)
+
+    before, probe = read(), bytes(_LARGEST_GRADUAL_BYTES)
+    return read if read() - before > len(probe) // 2 else None  # Another allocator may be in use.
+
+
+class _Mallinfo(ctypes.Structure):
+    _names = ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks")
+    _fields_ = tuple((name, ctypes.c_size_t) for name in (*_names, "fordblks", "keepcost"))
+
+
 def _memory_gauge() -> tuple[Callable[[], int], bool]:
-    """A function that reads the process's resident bytes, and whether it gives only their peak."""
+    """Make a function that reads the resident bytes, and say whether it gives only their peak."""
     try:
         process = psutil.Process()
         process.memory_info()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import CO_NEWLOCALS
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -23,21 +23,40 @@ Watches: TypeAlias = Mapping[tuple[str, str], Watch]
 """By the end of a function's path, and its name."""
 
 
+class HotCode(NamedTuple):
+    """Code that runs too often to be worth reporting, and the frame that keeps running it."""
+
+    owner: FrameType
+    offsets: frozenset[int]
+    """Where the hot lines of the owner's loop begin, in its bytecode."""
+    functions: Collection[CodeType]
+    """What those lines call. Nothing in these is reported."""
+
+
 class Listener(Protocol):
-    def is_user_file(self, filename: str) -> bool: ...
+    def is_user_code(self, code: CodeType) -> bool: ...
 
     def watches_in(self, filename: str) -> dict[str, Watch]:
-        """The watched functions of a library file, by name."""
+        """Return the watched functions of a library file, by name."""
 
-    def enter(self, code: CodeType, resumed_line: int | None) -> None: ...
+    def line(self, frame: FrameType, offset: int) -> None:
+        """Hear that a line begins, at this offset in the frame's bytecode."""
 
-    def line(self, code: CodeType, line: int) -> None: ...
+    def resume(self, frame: FrameType) -> None:
+        """Hear that a generator or a coroutine carries on in the middle of a line."""
 
-    def leave(self, code: CodeType) -> None: ...
+    def leave(self, frame: FrameType) -> None: ...
+
+    def caught(self, error: BaseException) -> None:
+        """Deal with an exception in a callback, which must return straight afterwards."""
 
 
 class Hook(Protocol):
     sees_lines: bool
+    calls: int
+    """How many calls of library functions have cost a callback."""
+    muted_events: int
+    """How many lines and calls of muted code have cost one."""
 
     @property
     def callbacks(self) -> Sequence[Callable[..., Any]]:
@@ -47,7 +66,15 @@ class Hook(Protocol):
         """Start reporting, in the user's frames that are already running too. False if taken."""
 
     def is_installed(self) -> bool:
-        """Whether the hook is still in place. Only the installing thread may ask."""
+        """Say whether the hook is still in place. Only the installing thread may ask."""
+
+    def mute(self, hot: HotCode, running: Sequence[FrameType]) -> None:
+        """Stop reporting this code."""
+
+    def unmute(self, running: Sequence[FrameType]) -> None: ...
+
+    def report_only(self, watch: Watch) -> None:
+        """Stop reporting all but the calls of one watched function."""
 
     def remove(self) -> None: ...
 

@@ -3,69 +3,105 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
 
-from nbprof.capture.python import user_code
-from nbprof.capture.python.line_recorder import NO_LINE, LineRecorder
-from nbprof.model.columns import NONE
+from nbprof.capture.python.bytecode import line_at, offsets_that_continue
+from nbprof.capture.python.line_recorder import (
+    CALL_BEGINS,
+    KINDS,
+    LINE_BEGINS,
+    NO_LINE,
+    LineRecorder,
+)
+from nbprof.capture.python.tracker import Tracker
+from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.lines import LineLog, LineSpans, SourceLine, Stacks
+from nbprof.model.notes import Note
+
+_MUTED = Note(
+    "Plain Python that ran very often was left to run unwatched, so that tracing would not slow "
+    "it. Its time is on its loop or its caller, and hits marked ≥ are lower bounds."
+)
+_SHORTENED = Note(
+    "The code had too many different call stacks to keep, so a line's time may leave out some of "
+    "what it called."
+)
 
 
 def build_line_log(
-    recorders: Sequence[LineRecorder], lanes: Sequence[int], start_ns: int, end_ns: int
-) -> LineLog:
-    """The first recorder is the recording thread's. `lanes` has one entry for each."""
-    describe = cache(user_code.describe)
-
-    def source_line(filename: str, line: int) -> SourceLine:
-        file = describe(filename)
-        line = file.editor_line(line)
-        return SourceLine(file.name, line, file.source(line))
-
-    places = {(filename, line) for r in recorders for _, filename, line in r.stacks}
-    line_at = {place: source_line(*place) for place in places}
-    lines = sorted(set(line_at.values()), key=_reading_order)
-    line_index = {line: index for index, line in enumerate(lines)}
+    tracker: Tracker, lanes: Sequence[int], start_ns: int, end_ns: int
+) -> tuple[LineLog, list[Note]]:
+    """Build the log, and notes on it. `lanes` has an entry for each of the tracker's recorders."""
+    recorders, sources = tracker.recorders, tracker.sources
+    places = {(id(s.code), s.offset): s for recorder in recorders for s in recorder.stacks}
+    line_of = {key: sources.line(s.code, line_at(s.code, s.offset)) for key, s in places.items()}
+    lines = sorted(set(line_of.values()), key=_reading_order)
+    index = {line: position for position, line in enumerate(lines)}
+    codes = {id(stack.code): stack.code for stack in places.values()}
+    continuing = {key: offsets_that_continue(code) for key, code in codes.items()}
 
     stacks, runs, first_stack = [], [], 0
     for recorder, lane in zip(recorders, lanes, strict=True):
-        recorder.fold(keep_from_ns=0, shortest_ns=0)
-        callers = np.array([caller for caller, _, _ in recorder.stacks], np.int32)
-        stacks.append(
-            Stacks(
-                line=np.array([line_index[line_at[f, n]] for _, f, n in recorder.stacks], np.int32),
-                parent=np.where(callers == NO_LINE, NONE, callers + first_stack),
-                folded_ns=np.array(recorder.folded_ns, np.int64),
-                folded_hits=np.array(recorder.folded_hits, np.int64),
-            )
-        )
-        runs += [
-            LineSpans(
-                lane=np.full(len(stack), lane, np.int32),
-                stack=stack + first_stack,
-                start_ns=starts.clip(start_ns, end_ns) - start_ns,
-                end_ns=ends.clip(start_ns, end_ns) - start_ns,
-                is_hit=is_hit,
-            )
-            for stack, starts, ends, is_hit in recorder.kept
-        ]
-        first_stack += len(recorder.stacks)
+        own = list(recorder.stacks)
+        line = [index[line_of[id(each.code), each.offset]] for each in own]
+        can_be_hit = np.array([s.offset not in continuing[id(s.code)] for s in own], bool)
+        stacks.append(_stacks(recorder, np.array(line, np.int32), can_be_hit, first_stack))
+        runs.append(_runs(recorder, lane, can_be_hit, first_stack))
+        first_stack += len(own)
         recorder.clear()
 
-    all_runs = LineSpans.concatenate(runs)
-    files = [describe(filename) for filename in {filename for filename, _ in places}]
-    return LineLog(
+    all_runs = LineSpans.concatenate(runs).clipped(start_ns, end_ns).shifted(-start_ns)
+    muted = {index[line] for key, line in line_of.items() if tracker.muter.was_muted(*key)}
+    log = LineLog(
         lines=tuple(lines),
         stacks=Stacks.concatenate(stacks),
         runs=all_runs.take(np.argsort(all_runs.lane, kind="stable")),
         main_lane=lanes[0],
-        cells={file.name: file.text for file in files if file.is_cell},
+        cells=sources.cells,
+        undercounted=tuple(sorted(muted)),
+    )
+    notes = [*sources.notes, _MUTED] if muted else [*sources.notes]
+    if any(recorder.has_shortened_stacks for recorder in recorders):
+        notes.append(_SHORTENED)
+    return log, notes
+
+
+def _stacks(recorder: LineRecorder, line: Ints, can_be_hit: Mask, first_stack: int) -> Stacks:
+    callers = np.array([each.caller for each in recorder.stacks[: len(line)]], np.int32)
+    entries = np.array(list(recorder.folded_ns), np.int64)
+    stack, is_hit = _decoded(entries, can_be_hit)
+    counts = np.array(list(recorder.folded_entries.values()), np.int64)
+    return Stacks(
+        line=line,
+        parent=np.where(callers == NO_LINE, NONE, callers + first_stack),
+        folded_ns=sum_by(stack, np.array(list(recorder.folded_ns.values()), np.int64), len(line)),
+        folded_hits=sum_by(stack, counts * is_hit, len(line)),
     )
 
 
+def _runs(recorder: LineRecorder, lane: int, can_be_hit: Mask, first_stack: int) -> LineSpans:
+    times_ns, entries = np.array(recorder.log, np.int64).reshape(-1, 2).T
+    times_ns = np.maximum.accumulate(times_ns)  # A signal handler can log out of turn.
+    stack, is_hit = _decoded(entries[:-1], can_be_hit)
+    runs = LineSpans(
+        lane=np.full(len(stack), lane, np.int32),
+        stack=(stack + first_stack).astype(np.int32),
+        start_ns=times_ns[:-1],
+        end_ns=times_ns[1:],
+        is_hit=is_hit,
+    )
+    return runs.take(stack != NO_LINE)
+
+
+def _decoded(entries: Ints, can_be_hit: Mask) -> tuple[Ints, Mask]:
+    """Split entries of the log into their stacks, and whether each is an execution of its line."""
+    stack, kind = np.divmod(entries, KINDS)
+    stack[stack >= len(can_be_hit)] = NO_LINE  # Another thread may still have been logging.
+    return stack, np.isin(kind, (LINE_BEGINS, CALL_BEGINS)) & np.append(can_be_hit, False)[stack]
+
+
 def _reading_order(line: SourceLine) -> tuple[int, str, int]:
-    """Cells from the newest back, which puts the profiled one first, then files by name."""
+    """Sort cells from the newest back, which puts the profiled one first, then files by name."""
     number = line.file.removeprefix("In[").removesuffix("]")
     return (-int(number), "", line.line) if number.isdecimal() else (1, line.file, line.line)

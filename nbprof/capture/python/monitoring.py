@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from nbprof.capture.python.hook import Listener, Watch, is_cell_body
+from nbprof.capture.python.bytecode import line_at
+from nbprof.capture.python.hook import HotCode, Listener, Watch, is_cell_body
+from nbprof.capture.python.interrupts import starts_uninterrupted
 
 monitoring: Any = getattr(sys, "monitoring", None)
 
@@ -17,20 +19,28 @@ _TOOL_IDS = (4, 3)
 
 class MonitoringHook:
     sees_lines = True
+    muted_events = 0
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, counts_calls: bool) -> None:
+        """`counts_calls` makes every call of a library function cost a callback."""
+        self.calls = 0
         self._listener = listener
         self._tool: int | None = None
+        self._after_a_start = None if counts_calls else monitoring.DISABLE
         # By id, because code objects hash slowly and equal ones can come from different cells.
         self._user_code: dict[int, CodeType] = {}
         self._watched: dict[int, tuple[CodeType, Watch]] = {}
-        self._one_line_loops: dict[tuple[int, int], int] = {}
+        self._loops_within_a_line: dict[tuple[int, int], bool] = {}
+        self._loop: CodeType | None = None
+        self._muted_offsets = frozenset[int]()
+        self._muted_functions: dict[int, CodeType] = {}
         events = monitoring.events
+        self._of_user_code = events.LINE | events.JUMP | events.PY_RETURN | events.PY_YIELD
         self._handlers: dict[int, Callable[..., Any]] = {
             events.PY_START: self._on_start,
             events.PY_RESUME: self._on_resume,
             events.PY_THROW: self._on_throw,
-            events.LINE: listener.line,
+            events.LINE: self._on_line,
             events.JUMP: self._on_jump,
             events.PY_YIELD: self._on_yield,
             events.PY_RETURN: self._on_end,
@@ -49,89 +59,148 @@ class MonitoringHook:
         for event, handler in self._handlers.items():
             monitoring.register_callback(self._tool, event, handler)
         for frame in running:
-            self._follow_lines(frame.f_code)
+            self._follow(frame.f_code)
         events = monitoring.events
         everywhere = events.PY_START | events.PY_RESUME | events.PY_THROW | events.PY_UNWIND
         monitoring.set_events(self._tool, everywhere)
+        if self._after_a_start is None:
+            monitoring.restart_events()  # An earlier recording turned the starts off.
         return True
 
     def is_installed(self) -> bool:
         return self._tool is not None
 
+    def mute(self, hot: HotCode, running: Sequence[FrameType]) -> None:
+        self._loop, self._muted_offsets = hot.owner.f_code, hot.offsets
+        self._muted_functions = {id(code): code for code in hot.functions}
+        self._set_local_events(hot.functions, 0)
+
+    def unmute(self, running: Sequence[FrameType]) -> None:
+        loops = [self._loop] if self._loop and self._muted_offsets else []
+        self._set_local_events(loops, 0)  # Turning events off and on undoes DISABLE.
+        self._set_local_events([*loops, *self._muted_functions.values()], self._of_user_code)
+        self._loop, self._muted_functions = None, {}
+
+    def report_only(self, watch: Watch) -> None:
+        kept = {key: each for key, each in self._watched.items() if each[1] == watch}
+        self._stop_all_events()
+        self._watched, events = kept, monitoring.events
+        self._set_local_events(
+            [code for code, _ in kept.values()], events.PY_START | events.PY_RETURN
+        )
+
     def remove(self) -> None:
-        tool, self._tool = self._tool, None
-        if tool is None:
+        if self._tool is None:
             return
-        monitoring.set_events(tool, 0)
-        for code in [*self._user_code.values(), *(code for code, _ in self._watched.values())]:
-            monitoring.set_local_events(tool, code, 0)
+        self._stop_all_events()
+        tool, self._tool = self._tool, None
         for event in self._handlers:
             monitoring.register_callback(tool, event, None)
         monitoring.free_tool_id(tool)
-        self._user_code.clear()
-        self._watched.clear()
 
-    def _follow_lines(self, code: CodeType) -> None:
-        events = monitoring.events
+    def _stop_all_events(self) -> None:
+        # Only a change of local events forgets a disabled start, so muted code needs one too.
+        self.unmute(())
+        monitoring.set_events(self._tool, 0)
+        user_code, watched, self._user_code, self._watched = self._user_code, self._watched, {}, {}
+        self._set_local_events([*user_code.values(), *(code for code, _ in watched.values())], 0)
+
+    def _set_local_events(self, codes: Collection[CodeType], events: int) -> None:
+        for code in codes:
+            if (tool := self._tool) is not None:  # Another thread may have removed the hook.
+                monitoring.set_local_events(tool, code, events)
+
+    def _follow(self, code: CodeType) -> None:
         self._user_code[id(code)] = code
-        self._set_local_events(code, events.LINE | events.JUMP | events.PY_RETURN | events.PY_YIELD)
-
-    def _set_local_events(self, code: CodeType, events: int) -> None:
-        if self._tool is not None:  # The listener may have removed the hook just now.
-            monitoring.set_local_events(self._tool, code, events)
+        self._set_local_events([code], self._of_user_code)
 
     def _is_user_code(self, code: CodeType) -> bool:
-        if id(code) in self._user_code:
-            return True
-        if is_users := self._listener.is_user_file(code.co_filename):
-            self._follow_lines(code)
-        return is_users
+        if id(code) not in self._user_code and self._listener.is_user_code(code):
+            self._follow(code)
+        return id(code) in self._user_code
 
+    def _is_reported(self, code: CodeType) -> bool:
+        return id(code) in self._user_code and id(code) not in self._muted_functions
+
+    @starts_uninterrupted
     def _on_start(self, code: CodeType, _offset: int) -> object:
-        if watched := self._watched.get(id(code)):
-            watched[1].enter(sys._getframe(1))
-        elif self._is_user_code(code):
-            self._listener.enter(code, None)
-        elif watch := self._listener.watches_in(code.co_filename).get(code.co_name):
-            self._watched[id(code)] = code, watch
-            self._set_local_events(code, monitoring.events.PY_RETURN)
-            watch.enter(sys._getframe(1))
-        else:
-            return monitoring.DISABLE
+        try:
+            if watched := self._watched.get(id(code)):
+                watched[1].enter(sys._getframe(1))
+                return None
+            self.calls += 1
+            if not self._is_user_code(code):  # A call of the user's shows in its first line.
+                watch = self._listener.watches_in(code.co_filename).get(code.co_name)
+                if watch is not None:
+                    self._watched[id(code)] = code, watch
+                    self._set_local_events([code], monitoring.events.PY_RETURN)
+                    watch.enter(sys._getframe(1))
+                    return None
+            return self._after_a_start
+        except BaseException as error:
+            self._listener.caught(error)
         return None
 
+    @starts_uninterrupted
     def _on_resume(self, code: CodeType, _offset: int) -> object:
-        if not self._is_user_code(code):
-            return monitoring.DISABLE
-        if not is_cell_body(code):
-            self._listener.enter(code, sys._getframe(1).f_lineno)
+        try:
+            self.calls += 1
+            if not (self._is_user_code(code) and self._is_reported(code)):
+                return self._after_a_start
+            if not is_cell_body(code):
+                self._listener.resume(sys._getframe(1))
+        except BaseException as error:
+            self._listener.caught(error)
         return None
 
+    @starts_uninterrupted
     def _on_throw(self, code: CodeType, _offset: int, _error: BaseException) -> None:
-        if id(code) in self._user_code and not is_cell_body(code):
-            self._listener.enter(code, sys._getframe(1).f_lineno)
+        try:
+            if self._is_reported(code) and not is_cell_body(code):
+                self._listener.resume(sys._getframe(1))
+        except BaseException as error:
+            self._listener.caught(error)
 
-    def _on_jump(self, code: CodeType, source: int, target: int) -> object:
-        """A loop within one line, such as a comprehension, fires no line events of its own."""
-        line = self._one_line_loops.get((id(code), source))
-        if line is None:
-            line = _line_at(code, source) if target < source else None
-            if line is None or line != _line_at(code, target):
+    @starts_uninterrupted
+    def _on_line(self, code: CodeType, _line: int) -> object:
+        try:
+            frame = sys._getframe(1)
+            if code is self._loop and frame.f_lasti in self._muted_offsets:
                 return monitoring.DISABLE
-            self._one_line_loops[id(code), source] = line
-        self._listener.line(code, line)
+            self._listener.line(frame, frame.f_lasti)
+        except BaseException as error:
+            self._listener.caught(error)
         return None
 
+    @starts_uninterrupted
+    def _on_jump(self, code: CodeType, source: int, target: int) -> object:
+        """Report a loop within one line, such as a comprehension, which fires no line events."""
+        try:
+            is_a_loop = self._loops_within_a_line.get((id(code), source))
+            if is_a_loop is None:
+                is_a_loop = target < source and line_at(code, source) == line_at(code, target)
+                self._loops_within_a_line[id(code), source] = is_a_loop
+            if not is_a_loop or (code is self._loop and target in self._muted_offsets):
+                return monitoring.DISABLE
+            self._listener.line(sys._getframe(1), target)
+        except BaseException as error:
+            self._listener.caught(error)
+        return None
+
+    @starts_uninterrupted
     def _on_yield(self, code: CodeType, _offset: int, _value: object) -> None:
-        if not is_cell_body(code):
-            self._listener.leave(code)
+        try:
+            if not is_cell_body(code):
+                self._listener.leave(sys._getframe(1))
+        except BaseException as error:
+            self._listener.caught(error)
 
+    @starts_uninterrupted
     def _on_end(self, code: CodeType, _offset: int, _result: object) -> None:
-        if watched := self._watched.get(id(code)):
-            watched[1].leave(sys._getframe(1))
-        elif id(code) in self._user_code:
-            self._listener.leave(code)
-
-
-def _line_at(code: CodeType, offset: int) -> int | None:
-    return next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+        try:
+            if watched := self._watched.get(id(code)):
+                watched[1].leave(sys._getframe(1))
+            elif self._is_reported(code):
+                self._listener.leave(sys._getframe(1))
+        except BaseException as error:
+            self._listener.caught(error)

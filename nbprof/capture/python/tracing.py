@@ -6,35 +6,50 @@ import dis
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import FrameType
 from typing import Any
 
-from nbprof.capture.python.hook import Listener, Watch, is_cell_body
+from nbprof.capture.python.hook import HotCode, Listener, Watch, is_cell_body
+from nbprof.capture.python.interrupts import starts_uninterrupted
+from nbprof.capture.python.user_code import SHARED_FILENAMES
 
 _YIELD = dis.opmap["YIELD_VALUE"]
+_FIRST_RESUME = bytes([dis.opmap["RESUME"], 0])
+_CAN_RESUME = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 
 class TraceHook:
+    """Its two hottest callbacks are closures, which is the fastest form."""
+
     sees_lines = True
 
     def __init__(self, listener: Listener, all_threads: bool) -> None:
+        self.calls = self.muted_events = 0
         self._listener = listener
         self._all_threads = all_threads
-        self._active = False
+        self._is_active = False
+        self._only: Watch | None = None
         self._ignored_files: set[str] = set()
         self._watches: dict[str, dict[str, Watch]] = {}
-        self._trace = self._make_global_trace()
+        self._muted_offsets: set[int] = set()
+        self._muted_functions: set[int] = set()
+        self._trace, self._trace_muted_loop = self._make_trace(), self._make_muted_loop_trace()
 
     @property
     def callbacks(self) -> Sequence[Callable[..., Any]]:
-        return self._trace, self._trace_user_frame, self._trace_watched_frame
+        return (
+            self._trace,
+            self._trace_muted_loop,
+            self._trace_user_frame,
+            self._trace_watched_frame,
+        )
 
     def install(self, running: Sequence[FrameType]) -> bool:
         if sys.gettrace() is not None:
             return False
-        self._active = True
-        for frame in running:
-            frame.f_trace = self._trace_user_frame
+        self._is_active = True
+        self.unmute(running)
         if self._all_threads and threading.gettrace() is None:
             threading.settrace(self._trace)
         sys.settrace(self._trace)
@@ -43,77 +58,139 @@ class TraceHook:
     def is_installed(self) -> bool:
         return sys.gettrace() is self._trace
 
+    def mute(self, hot: HotCode, running: Sequence[FrameType]) -> None:
+        self._muted_offsets.update(hot.offsets)
+        self._muted_functions.update(map(id, hot.functions))
+        for frame in running[running.index(hot.owner) + 1 :]:
+            frame.f_trace = None
+        hot.owner.f_trace = self._trace_muted_loop
+
+    def unmute(self, running: Sequence[FrameType]) -> None:
+        self._muted_offsets.clear()
+        self._muted_functions.clear()
+        if sys.gettrace() in (None, self._trace):  # Otherwise a debugger has the frames.
+            for frame in running:
+                frame.f_trace = self._trace_user_frame
+
+    def report_only(self, watch: Watch) -> None:
+        self._only = watch
+        self._watches.clear()
+        self._leave_running_frames()
+
     def remove(self) -> None:
         # Other threads can only unhook themselves. With nothing cached, their next call does.
-        self._active = False
+        self._is_active = False
         self._ignored_files.clear()
         self._watches.clear()
+        self._muted_functions.clear()
         if self.is_installed():
             sys.settrace(None)
         if threading.gettrace() is self._trace:
             threading.settrace(None)
+        self._leave_running_frames()
+
+    def _leave_running_frames(self) -> None:
         frame: FrameType | None = sys._getframe()
         while frame:
             if frame.f_trace in self.callbacks:
                 frame.f_trace = None
             frame = frame.f_back
 
-    def _make_global_trace(self) -> Callable[[FrameType, str, Any], Any]:
-        ignored_files, watched_files = self._ignored_files, self._watches
+    def _make_trace(self) -> Callable[[FrameType, str, Any], Any]:
+        ignored_files, watched_files, muted = (
+            self._ignored_files,
+            self._watches,
+            self._muted_functions,
+        )
 
-        # This runs for every Python call in the process: a closure is the fastest form.
+        @starts_uninterrupted
         def trace(frame: FrameType, _event: str, _arg: Any) -> Any:
             code = frame.f_code
             if code.co_filename in ignored_files:
+                self.calls += 1
                 return None
-            watches = watched_files.get(code.co_filename)
-            if watches is None:
-                return self._on_other_call(frame)
-            return self._on_watched_call(frame) if code.co_name in watches else None
+            try:
+                if muted and id(code) in muted:
+                    self.muted_events += 1
+                    frame.f_trace = None  # A generator keeps the one that it had.
+                    return None
+                self.calls += 1
+                watches = watched_files.get(code.co_filename)
+                if watches is None:
+                    return self._on_other_call(frame)
+                if code.co_name in watches:
+                    watches[code.co_name].enter(frame)
+                    frame.f_trace_lines = False
+                    return self._trace_watched_frame
+            except BaseException as error:
+                self._listener.caught(error)
+            return None
 
         return trace
 
+    def _make_muted_loop_trace(self) -> Callable[[FrameType, str, Any], None]:
+        muted = self._muted_offsets
+
+        @starts_uninterrupted
+        def trace_muted_loop(frame: FrameType, event: str, arg: Any) -> None:
+            if frame.f_lasti in muted:
+                self.muted_events += 1
+            else:
+                self._trace_user_frame(frame, event, arg)
+
+        return trace_muted_loop
+
     def _on_other_call(self, frame: FrameType) -> Any:
-        if not self._active:
+        if not self._is_active:
             sys.settrace(None)
             return None
         code = frame.f_code
-        resumed = frame.f_trace is not None
-        if self._listener.is_user_file(code.co_filename):
-            if not (resumed and is_cell_body(code)):
-                self._listener.enter(code, frame.f_lineno if resumed else None)
-            return self._trace_user_frame
-        if watches := self._listener.watches_in(code.co_filename):
+        if self._only is None and self._listener.is_user_code(code):
+            can_resume = code.co_flags & _CAN_RESUME and not is_cell_body(code)
+            if can_resume and not code.co_code.startswith(_FIRST_RESUME, frame.f_lasti):
+                self._listener.resume(frame)
+            return self._trace_user_frame if self._is_active else None
+        watches = self._listener.watches_in(code.co_filename)
+        if watches := {name: w for name, w in watches.items() if self._only in (None, w)}:
             self._watches[code.co_filename] = watches
-            return self._on_watched_call(frame) if code.co_name in watches else None
-        self._ignored_files.add(code.co_filename)
+            return self._trace(frame, "call", None)
+        if code.co_filename not in SHARED_FILENAMES:
+            self._ignored_files.add(code.co_filename)
         return None
 
-    def _on_watched_call(self, frame: FrameType) -> Any:
-        self._watches[frame.f_code.co_filename][frame.f_code.co_name].enter(frame)
-        frame.f_trace_lines = False
-        return self._trace_watched_frame
-
+    @starts_uninterrupted
     def _trace_watched_frame(self, frame: FrameType, event: str, _arg: Any) -> None:
-        if event == "return" and (watches := self._watches.get(frame.f_code.co_filename)):
-            watches[frame.f_code.co_name].leave(frame)
+        try:
+            code = frame.f_code
+            if event == "return" and (
+                watch := self._watches.get(code.co_filename, {}).get(code.co_name)
+            ):
+                watch.leave(frame)
+        except BaseException as error:
+            self._listener.caught(error)
 
+    @starts_uninterrupted
     def _trace_user_frame(self, frame: FrameType, event: str, _arg: Any) -> None:
         # Returning None leaves the frame's trace function as it is.
-        if event == "line":
-            self._listener.line(frame.f_code, frame.f_lineno)
-        elif event == "return":
-            code = frame.f_code
-            if not (is_cell_body(code) and code.co_code[frame.f_lasti] == _YIELD):
-                self._listener.leave(code)
+        try:
+            if event == "line":
+                self._listener.line(frame, frame.f_lasti)
+            elif event == "return":
+                code = frame.f_code
+                if not (is_cell_body(code) and code.co_code[frame.f_lasti] == _YIELD):
+                    self._listener.leave(frame)
+        except BaseException as error:
+            self._listener.caught(error)
 
 
 class ProfileHook:
     """Sees no lines, but keeps modules, steps, the deferred start and the limit working."""
 
     sees_lines = False
+    muted_events = 0
 
     def __init__(self, listener: Listener) -> None:
+        self.calls = 0
         self._listener = listener
 
     @property
@@ -129,16 +206,31 @@ class ProfileHook:
     def is_installed(self) -> bool:
         return sys.getprofile() == self._profile
 
+    def mute(self, hot: HotCode, running: Sequence[FrameType]) -> None:
+        """Do nothing: with no lines, no code is ever found to be hot."""
+
+    def unmute(self, running: Sequence[FrameType]) -> None:
+        """Do nothing, as nothing is muted."""
+
+    def report_only(self, watch: Watch) -> None:
+        """Stop altogether, because even one function would cost every call a callback."""
+        self.remove()
+
     def remove(self) -> None:
         if self.is_installed():
             sys.setprofile(None)
 
+    @starts_uninterrupted
     def _profile(self, frame: FrameType, event: str, _arg: Any) -> None:
-        code = frame.f_code
-        if self._listener.is_user_file(code.co_filename):
-            self._listener.line(code, frame.f_lineno)
-        elif watch := self._listener.watches_in(code.co_filename).get(code.co_name):
-            if event == "call":
-                watch.enter(frame)
-            elif event == "return":
-                watch.leave(frame)
+        try:
+            code = frame.f_code
+            self.calls += 1
+            if self._listener.is_user_code(code):
+                self._listener.line(frame, frame.f_lasti)
+            elif watch := self._listener.watches_in(code.co_filename).get(code.co_name):
+                if event == "call":
+                    watch.enter(frame)
+                elif event == "return":
+                    watch.leave(frame)
+        except BaseException as error:
+            self._listener.caught(error)

@@ -7,17 +7,25 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CodeType, FrameType
+from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 from nbprof import clock
-from nbprof.capture.python import user_code
+from nbprof.capture.python.bytecode import line_at
 from nbprof.capture.python.hook import Hook, Watch, Watches
-from nbprof.capture.python.line_recorder import LineRecorder
+from nbprof.capture.python.hot_code import WINDOW, HotCodeFinder
+from nbprof.capture.python.interrupts import Postponer, is_from_a_signal_handler
+from nbprof.capture.python.line_recorder import CALL_RESUMES, LineRecorder
 from nbprof.capture.python.monitoring import MonitoringHook, monitoring
+from nbprof.capture.python.muting import Muter
 from nbprof.capture.python.signposts import SignpostLog
+from nbprof.capture.python.sources import Sources
 from nbprof.capture.python.spans import CollectionTimer, SpanRecorder
 from nbprof.capture.python.tracing import ProfileHook, TraceHook
+from nbprof.capture.python.user_code import is_our_file
+from nbprof.capture.watchdog import Watchdog
+from nbprof.errors import log_fault
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY
 from nbprof.model.markers import MOST_COMPILES, Compile
@@ -26,25 +34,35 @@ from nbprof.model.origin import Origin
 from nbprof.model.steps import StepCounter
 from nbprof.options import Options
 
-_FOLD_AT_LENGTH = 1 << 20
+_LONGEST_UNTRACED_LOG = 1 << 18
+# IPython shows a cell's last value through this. Without the watch, that counts as the user's work.
+_DISPLAY = "/IPython/core/displayhook.py", "__call__"
 
 
 class _PerThread(threading.local):
     recorder: LineRecorder | None = None
+    finder: HotCodeFinder | None = None
 
 
 class Tracker:
     """Listens to whichever hook this interpreter allows, and keeps nbprof's own logs.
 
-    A boundary is a line, a watched call, or a new file while tracing. At the first one that is due,
-    it calls `checkpoint`, which must not raise, and may return how long the next call can wait.
+    A boundary is a line or a watched call. At the first one that is due, it calls `checkpoint`,
+    which must not raise, and may return how long the next call can wait.
     """
 
-    def __init__(self, options: Options, checkpoint: Callable[[], int | None]) -> None:
+    def __init__(
+        self, options: Options, checkpoint: Callable[[], int | None], need_polls: Callable[[], None]
+    ) -> None:
+        """After a call of `need_polls`, `poll` must be called now and then."""
         self.main = LineRecorder(threading.get_native_id())
         self.recorders = [self.main]
+        self.sources = Sources()
+        self.is_user_code = self.sources.is_user_code
         self.modules = SpanRecorder()
         self.annotations = SpanRecorder()
+        self.displays: list[tuple[int, int]] = []
+        """When IPython was showing a cell's value."""
         self.steps = StepCounter()
         self.step_marks_ns: list[int] = []
         """When `nbprof.step()` was called while tracing."""
@@ -53,73 +71,79 @@ class Tracker:
         self.notes: list[Note] = []
         self.logs_lines = not options.no_lines
         self.start_ns = 0
-        self.boundaries = 0
+        self.boundaries = self.untraced_runs = 0
         self.is_tracing = False
         """Whether the framework's profiler has started. The tracker stops when that does."""
         self.left_user_code_ns: int | None = None
         """When the user's code last returned, unless the hook stopped watching before the end."""
-        self._checkpoint = checkpoint
+        self.hook: Hook | None = None
+        self._checkpoint, self._need_polls = checkpoint, need_polls
+        self._options = options
         self._due_ns = 0
-        self._traced_from_ns: int | None = None
-        self._hook: Hook | None = None
         self._collections = CollectionTimer(self.annotations)
-        self._all_threads = options.threads
         self._has_driver = driver.is_installed()
         self._process = os.getpid()
-        self._is_stopped = False
+        self._is_stopped = self._lost_hook = self._sees_lines = False
         self._thread = _PerThread()
         self._thread.recorder = self.main
-        self._is_user_file: dict[str, bool] = {}
+        self._finder = self._thread.finder = HotCodeFinder(self.main)
+        self.muter = Muter(self.main, self._finder, self.sources)
+        self._postponer = Postponer()
         self._watches: Watches = {}
         self._watches_by_file: dict[str, dict[str, Watch]] = {}
+        self._display_began: tuple[int, int] | None = None
 
     @property
     def callbacks(self) -> list[Callable[..., Any]]:
         """The functions of ours that the interpreter calls in the middle of the user's code."""
-        return [*(self._hook.callbacks if self._hook else ()), self._collections.on_collection]
+        hook = self.hook.callbacks if self.hook else ()
+        return [*hook, self._collections.on_collection, Watchdog.__bool__]
 
     def start(self, watches: Watches, caller: FrameType | None) -> None:
         """Install a hook. `caller`, if any, is on a line that counts."""
-        self._watches = watches
+        self._watches = {**watches, _DISPLAY: Watch(self._before_display, self._after_display)}
         if caller is not None and caller.f_globals.get("__name__") == "__main__":
-            self._is_user_file[caller.f_code.co_filename] = True  # Even under `python -c`.
-        running = [f for f in _frames_outermost_first() if self._classify(f.f_code.co_filename)]
-        self._hook = next((hook for hook in self._possible_hooks() if hook.install(running)), None)
+            self.sources.adopt(caller.f_code.co_filename)  # Even under `python -c`.
+        running = self.sources.running(sys._getframe())
+        self.main.follow(running)
+        self.hook = next((hook for hook in self._possible_hooks() if hook.install(running)), None)
+        self._sees_lines = self.hook is not None and self.hook.sees_lines
         self._note_missing_hook()
-        for frame in running:
-            self.main.enter(frame.f_code)
         self.start_ns = clock.now_ns()
         if self.logs_lines and caller is not None and running:
-            self.main.line(running[-1].f_code, running[-1].f_lineno, self.start_ns)
+            self.main.line(running[-1], running[-1].f_lasti, self.start_ns)
 
-    def begin_tracing(self) -> None:
-        self.is_tracing, self._traced_from_ns = True, clock.now_ns()
+    def begin_tracing(self, count_operators: Callable[[], int] | None, on_gpu: bool) -> None:
+        self.is_tracing, self.untraced_runs = True, len(self.main.log) // 2
+        self._finder.begin_tracing(count_operators, on_gpu)
         self._collections.start()
 
-    def stop(self, is_final: bool) -> None:
-        """Unhook and close the logs. Only the first call counts."""
-        hook, self._hook = self._hook, None
+    def stop(self, is_final: bool, keep: Watch | None = None) -> None:
+        """Unhook, or `keep` only one watch. The first call closes the logs."""
         now_ns = clock.now_ns()
-        lost_hook = hook is not None and not hook.is_installed()
-        if hook:
+        was_stopped, hook = self._is_stopped, self.hook
+        if not was_stopped:
+            self.muter.wake(sys._getframe())
+            self._look_at_driver()
+            if hook and not hook.is_installed():
+                self._after_losing_hook()
+        self._is_stopped, self._thread = True, _PerThread()
+        if hook and keep:
+            hook.report_only(keep)
+        elif hook:
             hook.remove()
         self._collections.stop()
-        if self._is_stopped:
+        if was_stopped:
             return
-        self._look_at_driver()
-        self._is_stopped, self._all_threads, self._thread = True, False, _PerThread()
-        if lost_hook or not is_final or self.main.is_inside_a_line:
+        if self._lost_hook or not is_final or self.main.is_inside_a_line:
             self.left_user_code_ns = None
         for recorder in self.recorders:
-            recorder.pause(recorder.log[-2] if lost_hook and recorder.log else now_ns)
+            recorder.pause(now_ns)
         self.modules.close_all(now_ns)
         self.annotations.close_all(now_ns)
-        if lost_hook and self.logs_lines:
-            text = "A debugger or an interrupt ended line tracing early; later work has no line."
-            self.notes.append(Note(text, warning=True))
 
     def this_thread(self) -> LineRecorder | None:
-        """The calling thread's recorder, if the thread is being followed."""
+        """Return the calling thread's recorder, if the thread is being followed."""
         return self._thread.recorder or self._add_thread()
 
     @contextmanager
@@ -135,11 +159,14 @@ class Tracker:
     def clear(self) -> None:
         for recorder in self.recorders:
             recorder.clear()
+        self.muter.places.clear()
         self.modules.clear()
         self.annotations.clear()
 
     def boundary(self, at_once: bool = False) -> None:
         self.boundaries += 1
+        if self.muter.silence and self._thread.recorder is self.main:
+            self.muter.wake(sys._getframe(1))
         if at_once or clock.now_ns() >= self._due_ns:
             self._look_at_driver()
             self._check()
@@ -147,20 +174,28 @@ class Tracker:
     def check_at_next_boundary(self) -> None:
         self._due_ns = 0
 
+    def poll(self, frame: FrameType) -> bool:
+        """Catch up with code that reports nothing. Return False if `frame` is inside nbprof."""
+        ours = {callback.__code__ for callback in self.callbacks}
+        if is_our_file(frame.f_code.co_filename) or any(
+            f.f_code in ours for f, _ in walk_stack(frame)
+        ):
+            return False
+        if not self._is_stopped:
+            self.muter.wake(frame, was_cut_short=True)
+            if self.hook and not self.hook.is_installed():
+                self._after_losing_hook()
+                if self.hook.install(running := self.sources.running(frame)):
+                    self.main.follow(running)
+                    self.main.resume(clock.now_ns())
+        return True
+
     def add_compile(self, done: Compile, span_prefix: str) -> None:
         """Log a compile that ran on this thread."""
         if len(self.compiles) < MOST_COMPILES:
             self.compiles.append(done)
             name, end_ns = span_prefix + done.function, done.start_ns + done.duration_ns
             self.annotations.add(threading.get_native_id(), name, done.start_ns, end_ns)
-
-    def is_user_file(self, filename: str) -> bool:
-        is_users = self._is_user_file.get(filename)
-        if is_users is None:
-            is_users = self._classify(filename)
-            if self.is_tracing:
-                self.boundary()  # No line of the user's runs during a long import.
-        return is_users
 
     def watches_in(self, filename: str) -> dict[str, Watch]:
         watches = self._watches_by_file.get(filename)
@@ -171,30 +206,87 @@ class Tracker:
             }
         return watches
 
-    def enter(self, code: CodeType, resumed_line: int | None) -> None:
-        if self.logs_lines and (recorder := self.this_thread()):
-            recorder.enter(code)
-            if resumed_line is not None:
-                recorder.line(code, resumed_line, clock.now_ns(), is_hit=False)
-
-    def line(self, code: CodeType, line: int) -> None:
+    def line(self, frame: FrameType, offset: int) -> None:
         now_ns = clock.now_ns()
         self.boundaries += 1
-        if now_ns >= self._due_ns or self.main.is_on_a_new_line:
-            self._look_at_driver()
-            self.main.is_on_a_new_line = False
-            self._check()
-            self._fold_if_long()
-            now_ns = clock.now_ns()
-        if self.logs_lines and (recorder := self._thread.recorder or self._add_thread()):
-            recorder.line(code, line, now_ns)
-
-    def leave(self, code: CodeType) -> None:
-        if self.logs_lines and (recorder := self._thread.recorder):
-            now_ns = self.left_user_code_ns = clock.now_ns()
-            if now_ns >= self._due_ns or self.main.is_on_a_new_line:
+        recorder = self._thread.recorder or self._add_thread()
+        if now_ns >= self._due_ns or self.muter.silence or self.main.is_on_a_new_line:
+            if recorder is self.main:
+                self.muter.wake(frame)
                 self._look_at_driver()
-            recorder.leave(code, now_ns)
+            self._check()
+            now_ns, recorder = clock.now_ns(), self._thread.recorder
+        if recorder and self._sees_lines:
+            recorder.line(frame, offset, now_ns)
+            if len(recorder.log) >= recorder.review_at:
+                self._review(recorder, frame)
+
+    def resume(self, frame: FrameType) -> None:
+        if recorder := self.this_thread():
+            if recorder is self.main:
+                self.muter.wake(frame.f_back)
+            recorder.line(frame, frame.f_lasti, clock.now_ns(), CALL_RESUMES)
+
+    def leave(self, frame: FrameType) -> None:
+        if recorder := self._thread.recorder:
+            now_ns = clock.now_ns()
+            if recorder is self.main:
+                if now_ns >= self._due_ns or self.muter.silence or recorder.is_on_a_new_line:
+                    self.muter.wake(frame)
+                    self._look_at_driver()
+                    now_ns = clock.now_ns()
+                has_just_displayed = self.displays and recorder.log[-2] == self.displays[-1][0]
+                self.left_user_code_ns = recorder.log[-2] if has_just_displayed else now_ns
+            recorder.leave(frame, now_ns)
+
+    def caught(self, error: BaseException) -> None:
+        if type(error) is RecursionError:  # The user's code is about to get its own.
+            return
+        if is_from_a_signal_handler(error):
+            self._postponer.postpone(error)
+        else:
+            log_fault()
+            note = Note(f"nbprof failed ({error!r}), so some time may be on the wrong line.", True)
+            self.notes[:] = dict.fromkeys([*self.notes, note][:8])
+
+    def _review(self, recorder: LineRecorder, frame: FrameType) -> None:
+        """Mute the code if it is hot, or failing that keep its log short."""
+        finder, log = self._thread.finder, recorder.log
+        if finder and finder.is_hot():
+            can_mute = (
+                recorder is self.main and len(self.recorders) == 1 and not self._options.stack
+            )
+            # Only the main thread can be polled, and so be unmuted in time.
+            if self.hook and can_mute and threading.current_thread() is threading.main_thread():
+                self._need_polls()
+                self.muter.mute(self.hook, frame)
+            else:
+                recorder.fold(len(log) - WINDOW)
+        keeps_runs = self.is_tracing and self.logs_lines
+        if len(log) >= _LONGEST_UNTRACED_LOG and not (keeps_runs or self.muter.silence):
+            recorder.fold(0)
+        recorder.review_at = len(log) + WINDOW - 2
+
+    def _before_display(self, frame: FrameType) -> None:
+        if self._thread.recorder is self.main and frame.f_locals.get("result") is not None:
+            self.muter.wake(frame)
+            self._display_began = clock.now_ns(), len(self.main.log)
+
+    def _after_display(self, frame: FrameType) -> None:
+        began, self._display_began = self._display_began, None
+        if began and self._thread.recorder is self.main:
+            self.muter.wake(frame)
+            del self.main.log[began[1] :]  # A `__repr__` of the user's may have run.
+            self.main.pause(began[0])
+            self.displays.append((began[0], clock.now_ns()))
+
+    def _after_losing_hook(self) -> None:
+        if self.main.log:
+            self.main.pause(self.main.log[-2])
+        if self.logs_lines and not self._lost_hook:
+            text = "A debugger or an error suspended line tracing, so some work has no line."
+            self.notes.append(Note(text, warning=True))
+        self._lost_hook = True
 
     def _check(self) -> None:
         if (pause_ns := self._checkpoint()) is not None:
@@ -202,61 +294,41 @@ class Tracker:
 
     def _look_at_driver(self) -> None:
         """See whether the last line set up CUDA. Only a slow or a new one is worth asking about."""
+        self.main.is_on_a_new_line = False
         # In a forked child, a lock of the driver's may be held for good.
         can_ask = self._has_driver and os.getpid() == self._process
         if can_ask and (recorder := self._thread.recorder):
-            HISTORY.look(lambda origin: _on_current_line(origin, recorder))
+            HISTORY.look(lambda origin: self._on_current_line(origin, recorder))
 
-    def _classify(self, filename: str) -> bool:
-        if filename not in self._is_user_file:
-            self._is_user_file[filename] = user_code.is_user_file(filename)
-        return self._is_user_file[filename]
+    def _on_current_line(self, origin: Origin, recorder: LineRecorder) -> Origin:
+        if not (recorder.is_inside_a_line and self.logs_lines):
+            return origin
+        _, code, offset, _ = recorder.stacks[recorder.stack]
+        line = self.sources.line(code, line_at(code, offset))
+        return Origin(origin.cell, line.source.strip(), line.file, line.line)
 
     def _add_thread(self) -> LineRecorder | None:
-        if not self._all_threads:
+        if self._is_stopped or not self._options.threads:
             return None
         recorder = self._thread.recorder = LineRecorder(threading.get_native_id())
+        self._thread.finder = self._finder.for_another_thread(recorder)
         self.recorders.append(recorder)
         return recorder
 
-    def _fold_if_long(self) -> None:
-        recorder = self._thread.recorder
-        if recorder and len(recorder.log) >= _FOLD_AT_LENGTH:
-            recorder.pause(clock.now_ns())
-            recorder.fold(self._traced_from_ns)
-
     def _possible_hooks(self) -> list[Hook]:
         if monitoring:
-            return [MonitoringHook(self), ProfileHook(self)]
-        return [TraceHook(self, self._all_threads), ProfileHook(self)]
+            return [MonitoringHook(self, counts_calls=self._options.stack), ProfileHook(self)]
+        return [TraceHook(self, self._options.threads), ProfileHook(self)]
 
     def _note_missing_hook(self) -> None:
-        if self._hook is None:
+        if self.hook is None:
             text = (
                 "Other tools hold all of Python's tracing hooks, so there are no lines, modules "
-                "or optimizer steps, and the trace could neither start late nor be limited."
+                "or optimizer steps, and the trace could not start late."
             )
-        elif self.logs_lines and not self._hook.sees_lines:
+        elif self.logs_lines and not self.hook.sees_lines:
             text = "A debugger or coverage tool holds Python's line hook, so there are no lines."
         else:
             return
         self.logs_lines = False
         self.notes.append(Note(text, warning=True))
-
-
-def _on_current_line(origin: Origin, recorder: LineRecorder) -> Origin:
-    if not recorder.is_inside_a_line:
-        return origin
-    _, filename, line = recorder.stacks[recorder.stack]
-    file = user_code.describe(filename)
-    line = file.editor_line(line)
-    return Origin(origin.cell, file.source(line).strip(), file.name, line)
-
-
-def _frames_outermost_first() -> list[FrameType]:
-    frames = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        frames.append(frame)
-        frame = frame.f_back
-    return frames[::-1]

@@ -14,6 +14,15 @@ _ONE_CALL_SHARE = 0.7
 
 
 def headline(analysis: Analysis) -> str:
+    if not analysis.truncated or not analysis.traced.total_ns:
+        return _answer(analysis)
+    if not analysis.processes[0].trace.is_live:
+        return f"The trace was cut short. {_answer(analysis)}"
+    traced, wall = duration(analysis.traced.total_ns), duration(analysis.wall_ns)
+    return f"The trace was cut short, and covers {traced} of {wall}. {_answer(analysis)}"
+
+
+def _answer(analysis: Analysis) -> str:
     processes, coverage = analysis.processes, analysis.coverage
     if not any(process.is_captured for process in processes):
         return _why_nothing_was_captured(analysis)

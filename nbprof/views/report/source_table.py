@@ -46,7 +46,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
             IDLE_COLUMN: time_cell(line.idle_ns),
             "host": time_cell(line.cpu_ns),
-            "hits": f"{line.hits:,}",
+            "hits": f"{'≥ ' if line.hits_are_lower_bound else ''}{line.hits:,}",
         }
         return TableRow(
             label=_code(line.source),

@@ -60,7 +60,7 @@ class JaxBackend(Backend):
 
     def _before_another_profiler(self, _frame: FrameType) -> None:
         """Make way whichever framework is traced. If that fails, JAX copes without a crash."""
-        self.step_aside(self.name)
+        self.control.step_aside(self.name)
 
 
 BACKEND = JaxBackend

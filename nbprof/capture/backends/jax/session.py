@@ -33,6 +33,18 @@ _ASYNCHRONOUS = (
 )
 
 
+class _JaxBudget(Budget):
+    def __init__(self, limit_mb: float, compiles: CompileListener) -> None:
+        super().__init__(limit_mb)
+        self._events, self._compiles = EventsByGrowth(_MOST_SPANS_PER_BOUNDARY), compiles
+        self._stages = compiles.stage_count
+
+    def profiler_bytes(self, tracker: Tracker, entries: int) -> float:
+        earlier, self._stages = self._stages, self._compiles.stage_count
+        has_compiled = self._stages != earlier
+        return self._events.estimate(entries, growth_is_explained=has_compiled) * EVENT_BYTES
+
+
 class JaxSession(Session):
     def __init__(self, jax: Any, options: Options, tracker: Tracker) -> None:
         super().__init__(options)
@@ -67,7 +79,7 @@ class JaxSession(Session):
         self.clock_marks.add()
         self.start_ns = clock.now_ns()
         self._explain()
-        self.budget = self._new_budget()
+        self.budget = _JaxBudget(self.options.limit, self._listener)
 
     def stop(self, interrupts: Sized) -> None:
         private.remove_listener(self._jax, self._listener)
@@ -97,16 +109,6 @@ class JaxSession(Session):
 
         xspace, self._xspace = self._xspace, None
         return None if xspace is None else read_xspace(xspace)
-
-    def _new_budget(self) -> Budget:
-        events, stages = EventsByGrowth(_MOST_SPANS_PER_BOUNDARY), self._listener.stage_count
-
-        def count(boundaries: int) -> int:
-            nonlocal stages
-            earlier, stages = stages, self._listener.stage_count
-            return events.estimate(boundaries, growth_is_explained=stages != earlier)
-
-        return Budget(self.options.limit, self.on_gpu, count, EVENT_BYTES)
 
     def _mark_this_thread(self) -> None:
         with self._jax.profiler.TraceAnnotation(f"{THREAD_MARK_PREFIX}{self._thread_id}"):

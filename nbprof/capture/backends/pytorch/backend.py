@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sized
+import threading
+from collections.abc import Sized
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from nbprof import clock
-from nbprof.capture.backends.base import Backend, Session, WaitReason
+from nbprof.capture.backends.base import Backend, Control, Session, WaitReason
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.compiles import CompileLog
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use
@@ -29,9 +30,12 @@ from nbprof.options import Options
 
 class TorchBackend(Backend):
     name, module, starts_with_contexts = "PyTorch", "torch", False
+    traces_one_thread = True
 
-    def __init__(self, options: Options, tracker: Tracker, step_aside: Callable[[str], bool]):
-        super().__init__(options, tracker, step_aside)
+    def __init__(self, options: Options, tracker: Tracker, control: Control):
+        super().__init__(options, tracker, control)
+        self.step_watch: Watch = Watch(self._enter_optimizer, self._leave_optimizer)
+        self._stepping_thread: int | None = None
         self._torch: Any = None
         self._compile_log = CompileLog(tracker)
         self._module_names = ModuleNames()
@@ -52,10 +56,11 @@ class TorchBackend(Backend):
             private.TORCH_IMPORT: Watch(leave=self._after_import),
             private.CUDA_INIT: Watch(leave=self._after_cuda_init),
             private.MODULE_CALL: Watch(self._enter_module, self._leave_module),
-            private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.OPTIMIZER_STEP: self.step_watch,
             private.NEXT_BATCH: Watch(enter=self._before_batch),
             private.GRAPH_REPLAY: Watch(leave=self._after_graph_replay),
             private.JOIN_JOB: Watch(leave=self._after_joining),
+            **dict.fromkeys(private.FUNC_TRANSFORMS, Watch(enter=self._before_transform)),
             private.SPAWN: Watch(enter=self._before_spawning),
         }
 
@@ -99,7 +104,7 @@ class TorchBackend(Backend):
         return self.is_imported and bool(self._torch.cuda.is_initialized())
 
     def _before_another_profiler(self) -> None:
-        if not self.step_aside(self.name):
+        if not self.control.step_aside(self.name):
             raise RecordingError(
                 "nbprof is using PyTorch's profiler and cannot release it at this point; starting "
                 "a second one would crash the process"
@@ -127,15 +132,26 @@ class TorchBackend(Backend):
         self.tracker.modules.close(id(frame), clock.now_ns())
 
     def _enter_optimizer(self, frame: FrameType) -> None:
-        if self.tracker.this_thread() and private.is_optimizer_step(frame):
+        if self._is_counted(frame):
             self._optimizer_depth += 1
 
     def _leave_optimizer(self, frame: FrameType) -> None:
-        if self.tracker.this_thread() and private.is_optimizer_step(frame):
+        if self._is_counted(frame):
             self._optimizer_depth = max(0, self._optimizer_depth - 1)
             if not self._optimizer_depth:  # An optimizer that wraps another updates once.
                 self.tracker.steps.updates += 1
-                self.tracker.boundary(at_once=True)
+                self.control.after_step()
+
+    def _is_counted(self, frame: FrameType) -> bool:
+        """Count the updates of one thread only: the first followed thread to make one."""
+        if not private.is_optimizer_step(frame):
+            return False
+        if self._stepping_thread is None and self.tracker.this_thread():
+            self._stepping_thread = threading.get_ident()
+        return self._stepping_thread == threading.get_ident()
+
+    def _before_transform(self, _frame: FrameType) -> None:
+        self.keeps_tensors |= self.options.shapes and self.tracker.is_tracing
 
     def _before_batch(self, _frame: FrameType) -> None:
         if self.tracker.this_thread():

@@ -5,42 +5,79 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from nbprof.capture.backends.budget import LAUNCH_BYTES, Budget
-from nbprof.capture.backends.growth import EVENT_BYTES, EventsByGrowth
+from nbprof.capture.backends.growth import EVENT_BYTES, EventsByGrowth, HeapGrowth
+from nbprof.capture.python.tracker import Tracker
 from nbprof.options import Options
 
-_SHAPES_BYTES = 1600
-_ALLOCATIONS_BYTES = 700
+# What each thing needs at the stop, and while the profiler runs.
+_OPERATOR_RUNNING_BYTES = 225
+_SHAPES_BYTES, _SHAPES_RUNNING_BYTES = 1400, 290
+_ALLOCATIONS_BYTES, _ALLOCATIONS_RUNNING_BYTES = 700, 100
+_FRAME_BYTES, _FRAME_RUNNING_BYTES = 1700, 27
+_TENSOR_LIST_EXPANSION = 3
 _LAUNCHES_PER_OPERATOR = 0.4
+_LAUNCHES_PER_BUFFER = 16_000
 _KERNELS_PER_GRAPH = 300
 _MOST_OPERATORS_PER_BOUNDARY = 1000
-_MOST_FRAMES_PER_BOUNDARY = 10_000
 
 
-def kineto_budget(
-    options: Options,
-    on_gpu: bool,
-    count_operators: Callable[[], int] | None,
-    count_graph_replays: Callable[[], int],
-) -> Budget:
-    # Nothing counts Python frames, and only Linux builds of PyTorch count operators.
-    first = count_operators() if count_operators else 0
-    most = _MOST_FRAMES_PER_BOUNDARY if options.stack else _MOST_OPERATORS_PER_BOUNDARY
-    uncounted = EventsByGrowth(most) if options.stack or not count_operators else None
+class KinetoBudget(Budget):
+    """Prices what is counted, and judges the rest by how the heap has grown."""
 
-    def count(boundaries: int) -> int:
-        counted = count_operators() - first if count_operators else 0
-        return max(counted, uncounted.estimate(boundaries)) if uncounted else counted
+    def __init__(
+        self,
+        options: Options,
+        on_gpu: bool,
+        count_operators: Callable[[], int] | None,
+        count_graph_replays: Callable[[], int],
+    ) -> None:
+        super().__init__(options.limit)
+        self._options, self._on_gpu = options, on_gpu
+        self._count_operators, self._count_graph_replays = count_operators, count_graph_replays
+        self._operators_before = count_operators() if count_operators else 0
+        self._uncounted = None if count_operators else EventsByGrowth(_MOST_OPERATORS_PER_BOUNDARY)
+        self._growth = HeapGrowth() if options.shapes or options.stack or on_gpu else None
+        self._calls_before: int | None = None
 
-    operator_bytes = (
-        EVENT_BYTES
-        + (_ALLOCATIONS_BYTES if options.memory else 0)
-        + (_SHAPES_BYTES if options.shapes else 0)
-        + (_LAUNCHES_PER_OPERATOR * LAUNCH_BYTES if on_gpu else 0)
-    )
-    return Budget(
-        options.limit,
-        on_gpu,
-        count,
-        operator_bytes,
-        lambda: count_graph_replays() * _KERNELS_PER_GRAPH,
-    )
+    def profiler_bytes(self, tracker: Tracker, entries: int) -> float:
+        options, growth = self._options, self._growth
+        operators = self._count_operators() - self._operators_before if self._count_operators else 0
+        if self._uncounted:
+            operators = self._uncounted.estimate(entries)
+        each_bytes, running_bytes = EVENT_BYTES, _OPERATOR_RUNNING_BYTES
+        if options.shapes:
+            each_bytes, running_bytes = (
+                each_bytes + _SHAPES_BYTES,
+                running_bytes + _SHAPES_RUNNING_BYTES,
+            )
+        if options.memory:
+            each_bytes, running_bytes = (
+                each_bytes + _ALLOCATIONS_BYTES,
+                running_bytes + _ALLOCATIONS_RUNNING_BYTES,
+            )
+        needed: float = operators * each_bytes
+        if growth is None:
+            return needed
+
+        growth.read(entries + operators // 100)
+        unexplained_bytes = max(0, growth.gradual_bytes - operators * running_bytes)
+        if options.stack:
+            frames = self._frames(tracker, entries, unexplained_bytes)
+            needed += frames * _FRAME_BYTES
+            unexplained_bytes = max(0, unexplained_bytes - frames * _FRAME_RUNNING_BYTES)
+        if options.shapes:  # Operators that take many tensors, such as cat, record them all.
+            needed += unexplained_bytes * _TENSOR_LIST_EXPANSION
+        if self._on_gpu:
+            # Other libraries launch with no operator. That shows only as CUPTI takes more buffers.
+            bare = min(max(0, entries - operators), growth.buffers * _LAUNCHES_PER_BUFFER)
+            in_graphs = self._count_graph_replays() * _KERNELS_PER_GRAPH
+            needed += (operators * _LAUNCHES_PER_OPERATOR + bare + in_graphs) * LAUNCH_BYTES
+        return needed
+
+    def _frames(self, tracker: Tracker, entries: int, unexplained_bytes: int) -> int:
+        """Estimate the calls that --stack has recorded. The hook counts all but those of C."""
+        calls = tracker.hook.calls if tracker.hook else 0
+        if self._calls_before is None:
+            self._calls_before = calls
+        calls -= self._calls_before
+        return min(max(unexplained_bytes // _FRAME_RUNNING_BYTES, calls), 4 * calls + 2 * entries)

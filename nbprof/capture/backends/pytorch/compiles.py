@@ -27,9 +27,11 @@ class CompileLog:
         self._tracker = tracker
         self._functions: dict[str, str] = {}
         self._logger = logging.getLogger(private.COMPILE_LOGGER)
+        self._breaks_seen = 0
         self._lowered_from: int | None = None
 
     def start(self) -> None:
+        self._breaks_seen = len(private.graph_breaks())
         self._logger.addFilter(self)
         if self._logger.getEffectiveLevel() > logging.INFO:
             self._lowered_from = self._logger.level
@@ -72,7 +74,12 @@ class CompileLog:
             phase = "at run time" if metrics.get("is_runtime") else "backward"
             function = f"{self._functions.get(compile_id, compile_id)} ({phase})"
         attempt = compile_id.rpartition("/")[2] if "/" in compile_id else "0"
-        breaks = tuple(sorted(map(_first_line, metrics.get("restart_reasons") or ())))
+        so_far = private.graph_breaks()
+        new = so_far[self._breaks_seen :] if len(so_far) >= self._breaks_seen else so_far
+        self._breaks_seen = len(so_far)
+        breaks = tuple(
+            sorted(set(map(_break_in_words, new or metrics.get("restart_reasons") or ())))
+        )
         reason = metrics.get("recompile_reason") or metrics.get("fail_reason")
         self._tracker.add_compile(
             Compile(
@@ -85,6 +92,11 @@ class CompileLog:
             ),
             COMPILE_SPAN_PREFIX,
         )
+
+
+def _break_in_words(reason: object) -> str:
+    text = _first_line(reason)
+    return "a branch depends on a tensor's value" if text.startswith("generic_jump") else text
 
 
 def _first_line(text: object) -> str:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
+import heapq
 import sys
 import weakref
+from collections import Counter, defaultdict
 from types import FrameType
 from typing import Any
 
@@ -16,7 +19,10 @@ class ModuleNames:
 
     def __init__(self) -> None:
         self._names: dict[int, tuple[str, weakref.ref[Any]]] = {}
-        self._unnamed_roots: dict[str, weakref.ref[Any]] = {}
+        self._numbers_used = Counter[str]()
+        self._free_numbers: dict[str, list[int]] = defaultdict(list)
+        self._unnamed_roots: list[weakref.ref[Any]] = []
+        self._searched_classes = weakref.WeakSet[type]()
 
     def of(self, call: FrameType) -> str:
         module = private.called_module(call)
@@ -25,13 +31,10 @@ class ModuleNames:
         try:
             self._name_variables()
             # The caller may own it and never be called itself, as a LightningModule is not.
-            for root in (_calling_module(call), module):
-                if (
-                    root is not None
-                    and id(root) not in self._names
-                    and id(module) not in self._names
-                ):
-                    self._name_tree(root, self._path_for_unnamed(root))
+            if id(module) not in self._names:
+                root = self._calling_owner(call, module)
+                root = module if root is None else root
+                self._name_tree(root, self._path_for_unnamed(root))
         except Exception:  # This runs inside the user's call, which must not fail for a name.
             log_fault()
             return type(module).__name__
@@ -46,19 +49,40 @@ class ModuleNames:
             and id(value) not in self._names
             and not name.startswith("_")  # IPython's output cache.
         ]
-        # A loop variable may point into a model. The largest tree has the telling names.
+        # A loop variable may point into a model. The largest tree gives the best names.
         for name, module in sorted(variables, key=lambda item: -len(_descendants(item[1], ""))):
             self._name_tree(module, name)
 
+    def _calling_owner(self, call: FrameType, module: Any) -> Any:
+        """Find the module whose method makes this call, if that owns the called one.
+
+        It is found by its class. Reading the caller's variables would keep them alive.
+        """
+        caller = call.f_back
+        if caller is None or caller.f_code.co_varnames[:1] != ("self",):
+            return None
+        kind: Any = caller.f_globals.get(caller.f_code.co_qualname.partition(".")[0])
+        is_module = issubclass(type(kind), type) and sys.modules["torch"].nn.Module in kind.__mro__
+        if not is_module or kind in self._searched_classes:
+            return None
+        self._searched_classes.add(kind)
+        kinds = [kind]
+        for each in kinds:
+            kinds += type.__subclasses__(each)
+        instances = (each for each in gc.get_referrers(*kinds) if issubclass(type(each), kind))
+        unnamed = (each for each in instances if id(each) not in self._names)
+        return next((each for each in unnamed if id(module) in _descendants(each, "")), None)
+
     def _path_for_unnamed(self, module: Any) -> str:
-        """Its class, numbered if need be. Modules that are made and dropped in a loop share one."""
-        path = base = type(module).__name__
-        number = 1
-        while (holder := self._unnamed_roots.get(path)) and holder() is not None:
-            number += 1
-            path = f"{base}#{number}"
-        self._unnamed_roots[path] = weakref.ref(module)
-        return path
+        """Name it by its class, numbered if need be. A dead module's number is used again."""
+        kind = type(module).__name__
+        free, roots = self._free_numbers[kind], self._unnamed_roots
+        if not free:
+            self._numbers_used[kind] += 1
+            free.append(self._numbers_used[kind])
+        number = heapq.heappop(free)
+        roots.append(weakref.ref(module, lambda _: heapq.heappush(free, number)))
+        return kind if number == 1 else f"{kind}#{number}"
 
     def _name_tree(self, root: Any, root_path: str) -> None:
         for key, (module, path) in _descendants(root, root_path).items():
@@ -70,14 +94,6 @@ class ModuleNames:
     def _forget_when_dead(self, module: Any) -> weakref.ref[Any]:
         names, key = self._names, id(module)  # Another module may be given the same id.
         return weakref.ref(module, lambda _: names.pop(key, None))
-
-
-def _calling_module(call: FrameType) -> Any:
-    caller = call.f_back
-    if caller is None or caller.f_code.co_varnames[:1] != ("self",):
-        return None
-    owner = caller.f_locals.get("self")
-    return owner if issubclass(type(owner), sys.modules["torch"].nn.Module) else None
 
 
 def _descendants(root: Any, root_path: str) -> dict[int, tuple[Any, str]]:

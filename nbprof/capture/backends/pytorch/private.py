@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import gc
 import logging
+import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from types import FrameType
@@ -25,6 +26,12 @@ GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed
 # Without it: a rank that leaves its group before the end is known only by its environment.
 JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"
 SPAWN = "/torch/multiprocessing/spawn.py", "start_processes"  # No advice on profiling ranks.
+# Without them: what --shapes keeps alive under torch.func is taken for a leak of the user's.
+FUNC_TRANSFORMS = (
+    ("/torch/_functorch/vmap.py", "vmap_increment_nesting"),
+    ("/torch/_functorch/eager_transforms.py", "grad_increment_nesting"),
+    ("/torch/_functorch/eager_transforms.py", "jvp_increment_nesting"),
+)
 
 COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
 
@@ -64,10 +71,17 @@ def logged_compile(record: logging.LogRecord) -> dict[str, Any] | None:
     return None
 
 
-def operator_counter(torch: Any) -> Callable[[], int] | None:
-    """Reads how many operators the profiler has stored. Without it the limit is cruder.
+def graph_breaks() -> list[str]:
+    """List the reasons of all graph breaks so far. Without it, those at branches are missed."""
+    breaks = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ())
+    return [str(getattr(each, "reason", each)) for each in breaks]
 
-    The profiler numbers its blocks of events with a counter, which Linux builds export.
+
+def operator_counter(torch: Any) -> Callable[[], int] | None:
+    """Make a function that reads how many operators the profiler has stored.
+
+    The profiler numbers its blocks of events with a counter, which Linux builds export. Without it
+    the limit is cruder.
     """
     try:
         blocks = ctypes.c_uint64.in_dll(ctypes.CDLL(torch._C.__file__), _BLOCK_COUNTER)
@@ -109,6 +123,14 @@ def stop_profiler(torch: Any, profiler: Any) -> Any:
         return internals._disable_profiler()
     finally:
         internals._run_on_profiler_stop()
+
+
+def stop_recording_operators(torch: Any) -> bool:
+    """Stop recording new operators on all threads, and say whether this release can."""
+    with suppress(AttributeError, RuntimeError, TypeError):
+        torch.autograd._toggle_collection_dynamic(False, {torch.autograd.ProfilerActivity.CPU})
+        return True
+    return False
 
 
 def forget_profiler(torch: Any, profiler: Any) -> None:

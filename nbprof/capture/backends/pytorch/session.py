@@ -6,7 +6,6 @@ import dataclasses
 import os
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Sized
 from contextlib import suppress
 from typing import IO, TYPE_CHECKING, Any, ClassVar
@@ -14,12 +13,13 @@ from typing import IO, TYPE_CHECKING, Any, ClassVar
 from nbprof import clock
 from nbprof.capture.backends.base import Session
 from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.budget import kineto_budget
+from nbprof.capture.backends.pytorch.budget import KinetoBudget
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use, wait_for_devices
 from nbprof.capture.backends.pytorch.kineto_log import kineto_log_captured
 from nbprof.capture.backends.pytorch.readiness import gpu_is_initialised
+from nbprof.capture.other_threads import wait_for_other_threads
 from nbprof.capture.python.clock_marks import ClockMarks
-from nbprof.errors import RecordingError
+from nbprof.errors import RecordingError, warnings_ignored
 from nbprof.options import Options
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ class TorchSession(Session):
             raise RecordingError(
                 "another PyTorch profiler was running, and a second would destroy its trace"
             )
-        with kineto_log_captured(self._cupti_errors), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with kineto_log_captured(self._cupti_errors), warnings_ignored():
             self.on_gpu = self._should_trace_gpu()
             # Work queued earlier would leave no record, and so would look like idle time.
             wait_for_devices(torch, devices_in_use(torch), interrupts, patience=0)
@@ -80,8 +79,9 @@ class TorchSession(Session):
             del older_memory
         self._profiler = profiler
         self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
-        self.budget = kineto_budget(
-            self.options, self.on_gpu, private.operator_counter(torch), count_graph_replays
+        self.count_operators = private.operator_counter(torch)
+        self.budget = KinetoBudget(
+            self.options, self.on_gpu, self.count_operators, count_graph_replays
         )
         if span := private.quick_span(torch):
             self.clock_marks = ClockMarks(span, stretches=True)
@@ -103,6 +103,8 @@ class TorchSession(Session):
             self._tf32_allowed = private.tf32_is_allowed(torch) if self.on_gpu else None
         finally:
             with kineto_log_captured(self._cupti_errors):
+                if self._all_threads and private.stop_recording_operators(torch):
+                    wait_for_other_threads()
                 result = private.stop_profiler(torch, profiler)
                 if self.options.stack and callable(self._profile_hook):
                     sys.setprofile(self._profile_hook)  # Stack recording displaced it.
@@ -179,13 +181,32 @@ def _export(result: Any) -> IO[bytes]:
     """The trace as an open file that has no name, so that a killed kernel leaves nothing behind."""
     if not result.trace_start_ns():  # Exporting this would crash the process.
         raise RecordingError("another profiler cancelled the trace")
-    with tempfile.TemporaryDirectory(prefix="nbprof-", ignore_cleanup_errors=True) as folder:
+    try:
+        folder = tempfile.mkdtemp(prefix="nbprof-")
         path = os.path.join(folder, "trace.json")
-        result.save(path)
-        if not os.path.exists(path):  # Kineto raises nothing.
-            fault = "is full or read-only"
-            if sys.platform == "win32" and not path.isascii():
-                fault = "has a path that is not ASCII, to which PyTorch cannot write"
-            raise RecordingError(f"the temporary folder {fault}; set TMPDIR")
-        delete_on_close = getattr(os, "O_TEMPORARY", 0)
-        return open(os.open(path, os.O_RDONLY | delete_on_close | getattr(os, "O_BINARY", 0)), "rb")
+        try:
+            result.save(path)
+            if not os.path.exists(path):  # Kineto raises nothing.
+                raise RecordingError(_why_not_written(path))
+            flags = os.O_RDONLY | getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)
+            return open(os.open(path, flags), "rb")
+        finally:
+            # One at a time, because `rmtree` needs descriptors of its own.
+            for remove, name in ((os.unlink, path), (os.unlink, f"{path}.tmp"), (os.rmdir, folder)):
+                with suppress(OSError):
+                    remove(name)
+    except OSError:
+        raise RecordingError(_why_not_written("")) from None
+
+
+def _why_not_written(path: str) -> str:
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError:
+        return (
+            "the process has too many open files to write the trace; close some, or raise ulimit -n"
+        )
+    fault = "is full or read-only"
+    if sys.platform == "win32" and not path.isascii():
+        fault = "has a path that is not ASCII, to which PyTorch cannot write"
+    return f"the temporary folder {fault}; set TMPDIR"

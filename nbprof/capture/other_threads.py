@@ -1,0 +1,66 @@
+"""The process's other threads: how busy they were, and when they are outside an operator."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from contextlib import suppress
+
+_LONGEST_WAIT_SECONDS = 5
+_NOT_THE_USERS = ("ipykernel", "IPython", "zmq", "debugpy", "pydevd", "tqdm", "google.colab")
+
+
+class OtherThreads:
+    """Reads the CPU clocks of Python's threads, which is safe only on Linux."""
+
+    def __init__(self) -> None:
+        self._owner = threading.get_native_id()
+        self._before_ns = self._read()
+        self._latest_ns = dict(self._before_ns)
+
+    def sample(self) -> None:
+        self._latest_ns |= self._read()
+
+    @property
+    def cpu_ns(self) -> int:
+        return sum(ns - self._before_ns.get(thread, 0) for thread, ns in self._latest_ns.items())
+
+    def _read(self) -> dict[int, int]:
+        times_ns = {}
+        for thread in threading.enumerate() if sys.platform == "linux" else ():
+            is_users = not type(thread).__module__.startswith(_NOT_THE_USERS)
+            is_users &= not thread.name.startswith(("nbprof", "IOPub"))
+            if is_users and (id := thread.native_id) and id != self._owner:
+                with suppress(OSError):
+                    times_ns[id] = time.clock_gettime_ns(~id << 3 | 6)  # As pthreads makes it.
+        return times_ns
+
+
+def wait_for_other_threads() -> None:
+    """Wait until each other thread has left the operator that it is in, or is seen to be asleep.
+
+    Stopping PyTorch's profiler frees what a thread writes to as it enters or leaves an operator.
+    """
+    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+    waited_for = _places()
+    while waited_for and time.monotonic() < deadline:
+        time.sleep(0.001)
+        now, running = _places(), _running_threads()
+        waited_for = {t: at for t, at in waited_for.items() if now.get(t) == at and t in running}
+
+
+def _places() -> dict[int, tuple[int, int]]:
+    places = {t: (id(frame), frame.f_lasti) for t, frame in sys._current_frames().items()}
+    del places[threading.get_ident()]
+    return places
+
+
+def _running_threads() -> set[int | None]:
+    """Find the threads that are on a CPU or waiting for one. Only Linux tells."""
+    running = set()
+    for thread in threading.enumerate():
+        with suppress(OSError), open(f"/proc/self/task/{thread.native_id}/stat", "rb") as stat:
+            if stat.read().rpartition(b")")[2].split()[0] in (b"R", b"D"):
+                running.add(thread.ident)
+    return running

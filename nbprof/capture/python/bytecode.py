@@ -1,0 +1,62 @@
+"""What a place in a function's bytecode means for its source lines."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from types import CodeType
+
+_COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_ADDS_TO_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+
+
+def line_at(code: CodeType, offset: int) -> int:
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return next(lines, None) or code.co_firstlineno
+
+
+def offsets_that_continue(code: CodeType) -> set[int]:
+    """Find where the code comes back to a line without executing it anew.
+
+    That happens at the end of a call that spans several lines, at the exit of a `with`, and for
+    each item of a comprehension.
+    """
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "RESUME"]
+    jumps = [
+        (before.opname in _ADDS_TO_A_COMPREHENSION, each.argval)
+        for before, each in pairwise(instructions)
+        if "JUMP_BACKWARD" in each.opname and "NO_INTERRUPT" not in each.opname
+    ]
+    items = {target for is_comprehension, target in jumps if is_comprehension}
+    loops = {target for _, target in jumps} - items
+    first_of_line: dict[int | None, object] = {}
+    continuing = set(items)
+    for line, group in groupby(instructions, lambda each: each.positions and each.positions.lineno):
+        stretch = list(group)
+        # The compiler copies `finally` blocks and the test of a `while`, and those begin alike.
+        opening = stretch[0].opname, stretch[0].positions
+        if code.co_name in _COMPREHENSIONS and line == code.co_firstlineno:
+            continuing.update(each.offset for each in stretch)
+        elif first_of_line.setdefault(line, opening) != opening:
+            continuing.update(each.offset for each in stretch if each.offset not in loops)
+    return continuing
+
+
+def has_same_function(module: CodeType, code: CodeType) -> bool:
+    """Say whether this compiled text holds the same code, on the same lines."""
+    return any(_essence(each) == _essence(code) for each in _all_in(module))
+
+
+def _all_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _all_in(constant)
+
+
+def _essence(code: CodeType) -> object:
+    constants = [
+        repr(each) for each in code.co_consts if not isinstance(each, CodeType | frozenset)
+    ]
+    return code.co_firstlineno, code.co_code, code.co_names, constants, list(code.co_lines())

@@ -1,0 +1,66 @@
+"""Keeping an interrupt that lands in a hook from surfacing where Python never raises one.
+
+Python delivers an interrupt only where no clean-up can be skipped. A hook runs at other places too,
+such as between the end of a `with` block and its `__exit__`. So a callback catches the interrupt
+and posts it again, for the user's own code to take.
+"""
+
+from __future__ import annotations
+
+import _thread
+import dis
+import signal
+import threading
+from collections.abc import Callable
+from traceback import walk_tb
+from typing import Any, TypeVar
+
+from nbprof.capture.side_effects import break_blocking_call
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_AFTER_YIELD_FROM = 2
+"""With this argument, RESUME does not run signal handlers."""
+_PATIENCE_SECONDS = 0.05
+
+
+def starts_uninterrupted(function: Function) -> Function:
+    """Remove the check for signals that a function makes before any `try` can cover it."""
+    code = function.__code__
+    bytecode = bytearray(code.co_code)
+    resume = next(each for each in dis.get_instructions(code) if each.opname == "RESUME")
+    bytecode[resume.offset + 1] = _AFTER_YIELD_FROM
+    function.__code__ = code.replace(co_code=bytes(bytecode))
+    return function
+
+
+class _Interrupter:
+    # A call would be followed by a check for signals, and a subscript is not.
+    __getitem__ = staticmethod(_thread.interrupt_main)
+
+
+class Postponer:
+    def __init__(self) -> None:
+        self._interrupter = _Interrupter()
+        self._timer: threading.Timer | None = None
+
+    def postpone(self, error: BaseException) -> None:
+        """Post an interrupt again, or else raise the error. No call may follow this one."""
+        is_ordinary = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        is_main = threading.current_thread() is threading.main_thread()
+        if not (type(error) is KeyboardInterrupt and is_ordinary and is_main):
+            raise error
+        if self._timer is None or self._timer.finished.is_set():
+            # The code may block before it reaches a check for signals.
+            self._timer = threading.Timer(_PATIENCE_SECONDS, break_blocking_call)
+            self._timer.start()
+        self._interrupter[signal.SIGINT]
+
+
+def is_from_a_signal_handler(error: BaseException) -> bool:
+    """Say whether an exception that was raised in our code is really the user's."""
+    if not isinstance(error, Exception):
+        return True
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    codes = {getattr(getattr(each, "func", each), "__code__", None) for each in handlers}
+    return any(frame.f_code in codes for frame, _ in walk_tb(error.__traceback__))

@@ -1,0 +1,204 @@
+"""Finding the text of the user's code, as its author sees it in the editor."""
+
+from __future__ import annotations
+
+import difflib
+import linecache
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from types import CodeType, FrameType
+
+import psutil
+
+from nbprof.capture.python.bytecode import has_same_function
+from nbprof.capture.python.hook import is_cell_body
+from nbprof.capture.python.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
+from nbprof.errors import warnings_ignored
+from nbprof.model.lines import SourceLine
+from nbprof.model.notes import Note
+from nbprof.paths import short_path
+from nbprof.shell import current_shell
+
+_CELL_MAGIC = re.compile(r"%%(\w+)")
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A file or a cell."""
+
+    name: str
+    lines: tuple[str, ...]
+    is_cell: bool = False
+    editor_lines: tuple[int, ...] = ()
+    """For a cell that IPython rewrote, the editor's number for each line that Python ran."""
+
+
+class Sources:
+    """Says which code is the user's, and gives its lines. It lasts for one recording."""
+
+    def __init__(self) -> None:
+        self.cells: dict[str, tuple[str, ...]] = {}
+        """The text of each cell from which a line was asked for."""
+        self._is_user_file: dict[str, bool] = {}
+        self._texts: dict[int, tuple[CodeType, _Text | None]] = {}
+        self._changed: set[str] = set()
+        self._file_text, self._compiled = cache(_file_text), cache(_compiled)
+
+    @property
+    def notes(self) -> Iterator[Note]:
+        for name in sorted(self._changed):
+            text = (
+                f"{name} has changed since its code was loaded, so the text of some lines is not "
+                "shown, and their numbers are the old ones. Reload it, or restart."
+            )
+            yield Note(text, warning=True)
+
+    def adopt(self, filename: str) -> None:
+        self._is_user_file[filename] = True
+
+    def is_user_code(self, code: CodeType) -> bool:
+        filename = code.co_filename
+        is_users = self._is_user_file.get(filename)
+        if is_users is not None:
+            return is_users
+        if filename in SHARED_FILENAMES:
+            return current_shell() is not None and self._text_of(code) is not None
+        return self._is_user_file.setdefault(filename, is_user_file(filename))
+
+    def running(self, frame: FrameType | None) -> list[FrameType]:
+        """List the user's frames, from the outermost down to this one."""
+        frames = []
+        while frame:
+            if self.is_user_code(frame.f_code):
+                frames.append(frame)
+            frame = frame.f_back
+        return frames[::-1]
+
+    def line(self, code: CodeType, number: int) -> SourceLine:
+        text = self._text_of(code) or _Text(code.co_filename, ())
+        if text.is_cell:
+            self.cells[text.name] = text.lines
+        if 0 < number <= len(text.editor_lines):
+            number = text.editor_lines[number - 1]
+        source = text.lines[number - 1] if 0 < number <= len(text.lines) else ""
+        return SourceLine(text.name, number, source)
+
+    def _text_of(self, code: CodeType) -> _Text | None:
+        if id(code) not in self._texts:
+            is_shared = code.co_filename in SHARED_FILENAMES
+            self._texts[id(code)] = (
+                code,
+                self._in_a_magic(code) if is_shared else self._in_a_file(code),
+            )
+        return self._texts[id(code)][1]
+
+    def _in_a_file(self, code: CodeType) -> _Text:
+        text = self._file_text(code.co_filename)
+        # Import hooks rewrite code too, so only a file that was really edited is doubted.
+        may_differ = not text.is_cell and text.lines and _was_written_lately(code.co_filename)
+        if may_differ and not self._holds(text.lines, code):
+            self._changed.add(text.name)
+            return _Text(text.name, ())
+        return text
+
+    def _in_a_magic(self, code: CodeType) -> _Text | None:
+        """Find the cell whose body `%%time` or `%%prun` compiled into this code."""
+        history = current_shell().history_manager.input_hist_raw
+        magic, is_top_level = SHARED_FILENAMES[code.co_filename], is_cell_body(code)
+        for number in range(len(history) - 1, 0, -1)[: 1 if is_top_level else None]:
+            for ran, text in _bodies(number, history[number], magic):
+                # A magic compiles the top level in pieces of its own, so only names can be checked.
+                if is_top_level and all(each in "\n".join(ran) for each in code.co_names):
+                    return text
+                if self._holds(ran, code):
+                    return text
+        return None
+
+    def _holds(self, lines: tuple[str, ...], code: CodeType) -> bool:
+        module = self._compiled(lines)
+        return module is not None and has_same_function(module, code)
+
+
+def _compiled(lines: tuple[str, ...]) -> CodeType | None:
+    try:
+        with warnings_ignored():
+            return compile("\n".join(lines), "<text>", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return None
+
+
+def _was_written_lately(filename: str) -> bool:
+    """Say whether the file may have been written since the process began."""
+    try:
+        return bool(os.stat(filename).st_ctime >= psutil.Process().create_time() - 1)
+    except (OSError, psutil.Error):
+        return False
+
+
+def _file_text(filename: str) -> _Text:
+    if not is_cell(filename):
+        linecache.checkcache(filename)
+    ran = tuple(line.rstrip("\r\n") for line in linecache.getlines(filename))
+    if is_cell(filename):
+        return _cell_text(cell_numbers().get(filename), ran)
+    roots = []
+    for folder in ("", *sys.path):
+        with suppress(OSError):  # The working folder may have been deleted.
+            roots.append(os.path.abspath(folder))
+    return _Text(short_path(filename, roots), ran)
+
+
+def _cell_text(number: int | None, ran: tuple[str, ...]) -> _Text:
+    """Find the cell as it was typed, before IPython rewrote its magics."""
+    history, code = current_shell().history_manager, "\n".join(ran).rstrip("\n")
+    typed = history.input_hist_raw
+    # Silent and nested cells take a number without entering the history, so match by content.
+    same = [n for n, parsed in enumerate(history.input_hist_parsed) if parsed == code]
+    if same:
+        wanted = len(typed) if number is None else number
+        nearest = min(same, key=lambda n: abs(n - wanted))
+        lines = tuple(typed[nearest].splitlines())
+        return _Text(f"In[{number or nearest}]", lines, True, _align(ran, lines))
+    for n in reversed(range(len(typed))):
+        for body, text in _bodies(n, typed[n]):
+            if "\n".join(body).strip("\n") == code.strip("\n") and body[:1] == ran[:1]:
+                return text
+    if number is None:
+        number = max(
+            (n for n, raw in enumerate(typed) if code.strip() in raw), default=len(typed) - 1
+        )
+    return _Text(f"In[{number}]", ran, True)
+
+
+def _bodies(number: int, cell: str, magic: str = "") -> Iterator[tuple[tuple[str, ...], _Text]]:
+    """For each cell magic at the top of a cell, give its body as Python ran it, and the cell."""
+    lines = tuple(cell.splitlines()) if f"%%{magic}" in cell else ()
+    for position, line in enumerate(lines, start=1):
+        found = _CELL_MAGIC.match(line)
+        if line.strip() and not found:
+            break
+        if found and magic in ("", found[1]):
+            body = lines[position:]
+            ran = tuple(current_shell().transform_cell("\n".join(body)).splitlines())
+            numbers = tuple(position + each for each in _align(ran, body))
+            yield ran, _Text(f"In[{number}]", lines, True, numbers)
+
+
+def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> tuple[int, ...]:
+    """Match the lines up. IPython drops leading blank lines, and joins a continued magic."""
+    skipped = next((i for i, line in enumerate(typed) if line.strip()), 0)
+    matcher = difflib.SequenceMatcher(
+        a=[line.strip() for line in ran],
+        b=[line.strip() for line in typed[skipped:]],
+        autojunk=False,
+    )
+    return tuple(
+        skipped + min(typed_start + offset + 1, max(typed_stop, 1))
+        for _, start, stop, typed_start, typed_stop in matcher.get_opcodes()
+        for offset in range(stop - start)
+    )

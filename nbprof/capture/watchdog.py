@@ -1,0 +1,77 @@
+"""Regaining control of code that passes no checkpoint: a library's loop, or muted code."""
+
+from __future__ import annotations
+
+import _thread
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+
+from nbprof.capture.python.interrupts import starts_uninterrupted
+from nbprof.errors import faults_logged
+
+_add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
+    ("Py_AddPendingCall", ctypes.pythonapi)
+)
+# As a pending call, this runs an object's `__bool__`. Unlike a ctypes callback, it lets an
+# interrupt that lands there reach the user's code.
+_IS_TRUE = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
+
+_pending: set[Watchdog] = set()
+"""Keeps each alive until its call has run, which can be after its recording has ended."""
+
+
+class Watchdog:
+    """Has the main thread call `poll` now and then, wherever it is running Python.
+
+    It uses no signal, so a main thread that is blocked is polled only when it wakes.
+    """
+
+    def __init__(
+        self, poll: Callable[[FrameType], None], tick: Callable[[], None], period_ns: int
+    ) -> None:
+        """`tick` runs on the watchdog's own thread, before each poll."""
+        self._poll: Callable[[FrameType], None] | None = poll
+        self._tick, self._period_seconds = tick, period_ns / 1e9
+        self._running, self._may_run = threading.Lock(), threading.Lock()
+        self._process = os.getpid()
+
+    def start(self) -> None:
+        if self._poll and self._may_run.acquire(blocking=False):
+            self._running.acquire()
+            try:
+                # A bare thread stays out of `threading.enumerate()`, and inherits no hook.
+                _thread.start_new_thread(self._run, ())
+            except RuntimeError:  # The process may start no more threads.
+                self._running.release()
+
+    def stop(self) -> None:
+        poll, self._poll = self._poll, None
+        if poll and self._may_run.locked() and os.getpid() == self._process:
+            self._may_run.release()
+            with self._running:
+                self._tick = lambda: None
+
+    def request_poll(self) -> None:
+        if self not in _pending:
+            _pending.add(self)
+            if _add_pending_call(_IS_TRUE, self):  # The queue is full.
+                _pending.discard(self)
+
+    @starts_uninterrupted
+    def __bool__(self) -> bool:
+        _pending.discard(self)
+        caller = sys._getframe().f_back
+        if self._poll and caller and os.getpid() == self._process:
+            self._poll(caller)
+        return False
+
+    def _run(self) -> None:
+        with faults_logged():
+            while not self._may_run.acquire(timeout=self._period_seconds):
+                self._tick()
+                self.request_poll()
+        self._running.release()
