@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -50,7 +51,8 @@ def assemble(
         events = events.clipped(first_ns, end_ns)
         traced = _traced_time(events, [first_ns, last_ns], pauses)
 
-    strings, lanes = list(recorded.strings), list(recorded.lanes)
+    strings = list(recorded.strings)
+    lanes = [replace(lane, process=os.getpid()) for lane in recorded.lanes]
     if len(tracker.modules):  # With --stack, Kineto has recorded the same calls under worse names.
         events = events.take(events.kind != Kind.MODULE)
     modules = _span_events(tracker.modules, Kind.MODULE, strings, lanes)
@@ -69,6 +71,7 @@ def assemble(
         origin_ns=start_ns,
         wall_ns=end_ns - start_ns,
         traced=traced,
+        details=recorded.details,
         devices=recorded.devices,
         framework=recorded.framework,
         options=controller.options.flags_with_overhead(),
@@ -114,7 +117,7 @@ def _span_events(spans: SpanRecorder, kind: Kind, strings: list[str], lanes: lis
 
 
 def _lane_of(thread_id: int, lanes: list[Lane]) -> int:
-    lane = Lane(str(thread_id))
+    lane = Lane(str(thread_id), process=os.getpid())
     if lane not in lanes:
         lanes.append(lane)
     return lanes.index(lane)

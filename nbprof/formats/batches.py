@@ -83,6 +83,11 @@ def _integer(value: Any) -> int:
     return number if abs(number) < 2**63 else NONE
 
 
-def whole_number(owner: object, key: str) -> int | None:
-    number = _integer(owner.get(key)) if isinstance(owner, dict) else NONE
+def natural(value: Any) -> int | None:
+    """Convert a count or an id. Anything negative, huge or not a number becomes None."""
+    number = _integer(value)
     return number if 0 <= number < 2**62 else None
+
+
+def whole_number(owner: object, key: str) -> int | None:
+    return natural(owner.get(key)) if isinstance(owner, dict) else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from msgspec import Raw
 
-from nbprof.formats.batches import GrowingTable, Memo
+from nbprof.formats.batches import GrowingTable, Memo, natural
 from nbprof.formats.io import limits
 from nbprof.formats.skew import without_skew
 from nbprof.formats.trace_event.microseconds import (
@@ -17,10 +17,11 @@ from nbprof.formats.trace_event.microseconds import (
     to_nanoseconds,
 )
 from nbprof.model.columns import Ints, Mask
+from nbprof.model.details import Details
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
-from nbprof.model.trace import Trace
+from nbprof.model.trace import DeviceInfo, Trace
 
 _HOUR_NS = 3600 * 10**9
 _MOST_DEVICES = 2**31
@@ -29,6 +30,7 @@ _MOST_DEVICES = 2**31
 class TraceBuilder:
     def __init__(self) -> None:
         self.strings = Memo[str]()
+        self.details = Memo[Details]()
         self.threads = Memo[tuple[Hashable, Hashable]](self._thread_lane)
         """The lane of each (process, thread)."""
         self.lost_events = 0
@@ -40,9 +42,9 @@ class TraceBuilder:
         self._events = GrowingTable(Events.of([]))
         self._count = 0
 
-    def stream_lane(self, device: object, stream: object) -> int:
+    def stream_lane(self, device: object, stream: object, process: object = None) -> int:
         index = device if isinstance(device, int) and 0 <= device < _MOST_DEVICES else 0
-        return self._lanes["", str(stream), index]
+        return self._lanes[str(process), str(stream), index]
 
     def add(self, events: Events) -> None:
         """Those without a usable time are left out and counted."""
@@ -61,7 +63,7 @@ class TraceBuilder:
     ) -> Trace:
         """`base_ns` is time 0 of the file's clock, and `fields` are further fields of Trace."""
         strings = tuple(self.strings)
-        lanes = tuple(Lane(id, device) for _, id, device in self._lanes)
+        lanes = tuple(Lane(id, device, natural(process)) for process, id, device in self._lanes)
         events, skew_warnings = without_skew(events, strings, lanes)
         self.warnings += skew_warnings
         start_ns, end_ns = _extent(events)
@@ -69,6 +71,7 @@ class TraceBuilder:
             events=events.clipped(start_ns, end_ns).shifted(-start_ns),
             strings=strings,
             lanes=lanes,
+            details=tuple(self.details),
             origin_ns=base_ns + start_ns,
             wall_ns=end_ns - start_ns,
             traced=Intervals.union([0], [end_ns - start_ns]),
@@ -107,6 +110,17 @@ def spans(starts_us: Sequence[Raw], durations_us: Sequence[Any], **columns: Ints
     start_ns, duration_ns = to_nanoseconds(starts_us), durations_to_nanoseconds(durations_us)
     start_ns[duration_ns < 0] = INVALID
     return Events.of(start_ns, end_ns=start_ns + duration_ns, **columns)
+
+
+def device_info(name: Any, memory: Any, major: Any, minor: Any, sm_count: Any) -> DeviceInfo:
+    """Describe a device from a file's values, leaving out those that are unusable."""
+    major, minor = natural(major), natural(minor)
+    return DeviceInfo(
+        name=str(name or "").encode(errors="replace").decode() or None,
+        capability=None if major is None or minor is None else (major, minor),
+        memory_bytes=natural(memory) or None,
+        sm_count=natural(sm_count) or None,
+    )
 
 
 def _unstamped(events: Events) -> Mask:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from nbprof.errors import FormatError
 from nbprof.formats import unsupported
@@ -94,4 +97,15 @@ def _without_its_authors_home(trace: Trace) -> Trace:
     """Scrub another tool's file. nbprof's own were scrubbed by the user who saved them."""
     if trace.is_live:
         return trace
-    return replace(trace, strings=tuple(map(without_any_home, trace.strings)))
+    return replace(trace, strings=_scrubbed(trace.strings), details=_scrubbed(trace.details))
+
+
+def _scrubbed(value: Any) -> Any:
+    if isinstance(value, str):
+        return without_any_home(value)
+    if isinstance(value, tuple):
+        return tuple(map(_scrubbed, value))
+    # Few records hold a slash, and encoding one is far quicker than visiting its fields.
+    if is_dataclass(value) and re.search(rb"[/\\]", msgspec.json.encode(value)):
+        return type(value)(*map(_scrubbed, vars(value).values()))  # type: ignore[misc]
+    return value

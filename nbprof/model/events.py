@@ -34,6 +34,8 @@ class Lane:
 
     id: str
     device: int | None = None
+    process: int | None = None
+    """The operating system's id of the process."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,10 @@ class Events(Spans):
     """For a backward node, the framework's id (above 0) of the thread that ran its forward."""
     shapes: Ints
     """Index into `Trace.strings` of an operator's input types and shapes."""
+    details: Ints
+    """Index into `Trace.details`."""
+    external_id: Ints
+    """Kineto's id of an operator, which the calls and device work inside it repeat."""
 
     @classmethod
     def of(cls, start_ns: ArrayLike, **given: ArrayLike) -> Events:
@@ -99,6 +105,8 @@ _DTYPES = {
     "sequence": np.int64,
     "forward_thread": np.int32,
     "shapes": np.int32,
+    "details": np.int32,
+    "external_id": np.int64,
 }
 
 

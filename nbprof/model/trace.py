@@ -10,6 +10,7 @@ import numpy as np
 
 from nbprof.model.allocations import Allocations
 from nbprof.model.columns import NONE, Ints
+from nbprof.model.details import Details
 from nbprof.model.events import Events, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
@@ -28,6 +29,8 @@ class DeviceInfo:
     capability: tuple[int, int] | None = None
     """Compute capability, as (major, minor). AMD devices report their gfx version here."""
     memory_bytes: int | None = None
+    sm_count: int | None = None
+    """Streaming multiprocessors, or on AMD compute units."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +48,8 @@ class Trace(Timed):
     wall_ns: int
     traced: Intervals
     """When the profiler was watching. It covers all device work."""
+    details: tuple[Details, ...] = ()
+    """The events' distinct arguments, each stored once."""
     devices: Mapping[int, DeviceInfo] = field(default_factory=dict)
     """By CUDA index."""
     framework: Literal["PyTorch", "XLA"] = "PyTorch"

@@ -17,6 +17,35 @@ from nbprof.analysis.time.steps import StepRow
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
 
+_INPUT_COLUMNS = {
+    "input_types": "type",
+    "input_shapes": "dims",
+    "input_strides": "strides",
+    "input_values": "value",
+}
+_DETAIL_COLUMNS: dict[str, tuple[str, str, Any]] = {
+    "grid": ("launch", "grid_in_blocks", object),
+    "block": ("launch", "block", object),
+    "registers_per_thread": ("launch", "registers_per_thread", "Int64"),
+    "shared_memory_bytes": ("launch", "shared_memory_bytes", "Int64"),
+    "occupancy_percent": ("launch", "occupancy_percent", "Float64"),
+    "collective": ("collective", "name", object),
+    "collective_type": ("collective", "type", object),
+    "elements_in": ("collective", "elements_in", "Int64"),
+    "elements_out": ("collective", "elements_out", "Int64"),
+    "bytes_in": ("collective", "bytes_in", "Int64"),
+    "bytes_out": ("collective", "bytes_out", "Int64"),
+    "group_size": ("collective", "group_size", "Int64"),
+    "group_name": ("collective", "group_name", object),
+    "group_ranks": ("collective", "group_ranks", object),
+    "wait": ("wait", "kind", object),
+    "wait_device": ("wait", "device", "Int64"),
+    "wait_stream": ("wait", "stream", str),
+    "wait_on_stream": ("wait", "on_stream", str),
+    "wait_on_correlation": ("wait", "on_correlation", "Int64"),
+    "wait_event_id": ("wait", "event_id", "Int64"),
+}
+"""The part of `Details` and its attribute, and the type. Streams are text, as in `stream`."""
 _ROW_TYPES: dict[str, Any] = {
     "lines": LineRow,
     "kernels": KernelRow,
@@ -43,30 +72,41 @@ def _events(process: ProcessAnalysis) -> pd.DataFrame:
     line = lookup(trace.line_log.stacks.line, links.stack) if trace.line_log else links.stack
     lane_ids = [lane.id for lane in trace.lanes]
     columns = {
-        "kind": _text([kind.name.lower() for kind in Kind], events.kind),
-        "name": _text(trace.strings, events.name),
+        "kind": _spread([kind.name.lower() for kind in Kind], events.kind),
+        "name": _spread(trace.strings, events.name),
         "start_ns": events.start_ns,
         "end_ns": events.end_ns,
         "duration_ns": events.duration_ns,
-        "thread": _text(lane_ids, np.where(events.on_device, NONE, events.lane)),
+        "thread": _spread(lane_ids, np.where(events.on_device, NONE, events.lane)),
         "device": _optional(trace.device_column()),
-        "stream": _text(lane_ids, np.where(events.on_device, events.lane, NONE)),
+        "stream": _spread(lane_ids, np.where(events.on_device, events.lane, NONE)),
         "correlation": _optional(events.correlation),
         "bytes": _optional(events.size_bytes),
-        "shapes": _text(trace.strings, events.shapes),
-        "operator": _text(trace.strings, lookup(links.operators.name, links.operator)),
-        "module": _text(trace.strings, lookup(links.modules.name, links.module)),
-        "file": _text([each.file for each in lines], line),
+        "shapes": _spread(trace.strings, events.shapes),
+        "operator": _spread(trace.strings, lookup(links.operators.name, links.operator)),
+        "module": _spread(trace.strings, lookup(links.modules.name, links.module)),
+        "file": _spread([each.file for each in lines], line),
         "line": _optional(lookup(np.array([each.line for each in lines], np.int64), line)),
-        "source": _text([each.source for each in lines], line),
+        "source": _spread([each.source for each in lines], line),
         "rank": _optional(np.full(len(events), NONE if trace.rank is None else trace.rank)),
+        "process": _spread([lane.process for lane in trace.lanes], events.lane, "Int64"),
+        "external_id": _optional(events.external_id),
     }
-    return pd.DataFrame(columns)
+    for name, field in _INPUT_COLUMNS.items():
+        inputs = (tuple(getattr(i, field) for i in d.inputs or ()) for d in trace.details)
+        recorded = [each if each.count(None) < len(each) else None for each in inputs]
+        columns[name] = _spread(recorded, events.details)
+    for name, (part, field, dtype) in _DETAIL_COLUMNS.items():
+        values = [getattr(getattr(each, part), field, None) for each in trace.details]
+        if dtype is str:
+            values, dtype = [None if each is None else str(each) for each in values], object
+        columns[name] = _spread(values, events.details, dtype)
+    return pd.DataFrame(columns, copy=False)
 
 
-def _text(texts: Sequence[str], index: Ints) -> Any:
-    """Each row refers to one shared string, so that long kernel names cost nothing to repeat."""
-    return pd.Series(np.array([*texts, None], object)[index], dtype=object)
+def _spread(values: Sequence[Any], index: Ints, dtype: Any = object) -> Any:
+    """Make the column `values[index]`. Rows share the objects, so repeats cost nothing."""
+    return pd.Series(pd.Series([*values, None], dtype=dtype).array.take(index), dtype=dtype)
 
 
 def _optional(values: Ints) -> Any:

@@ -34,6 +34,7 @@ class DeviceRow:
     comm_exposed_ns: int
     idle_ns: int
     idle_by_cause: Mapping[str, int]
+    sm_count: int | None
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ def device_row(trace: Trace, index: int, activity: Activity, time: Breakdown) ->
         comm_exposed_ns=activity.exposed.total_ns,
         idle_ns=time.idle_ns,
         idle_by_cause=time.idle_by_cause,
+        sm_count=trace.device(index).sm_count,
     )
 
 

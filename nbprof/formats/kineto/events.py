@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, defstruct, field
 
-from nbprof.formats.trace_event.reader import ABSENT, BaseEvent
+from nbprof.formats.kineto.details import KEYS
+from nbprof.formats.trace_event.reader import BaseEvent
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 
@@ -30,19 +31,29 @@ KINDS = {
     "source_line": NONE,
 }
 MODULE_PREFIX = "nn.Module: "
+DEVICE_KEYS = ("name", "totalGlobalMem", "computeMajor", "computeMinor", "numSms")
+
+# These stay undecoded, under names such as `launch_grid`. An absent one is None.
+_DETAIL_FIELDS = [
+    (f"{record.__name__.lower()}_{name}", Raw, field(default=None, name=key))
+    for record, keys in KEYS.items()
+    for name, (key, *_) in keys.items()
+    if key not in ("device", "stream")
+]
+_DetailArgs: Any = defstruct("DetailArgs", _DETAIL_FIELDS)
 
 
-class Args(Struct, gc=False):
+class Args(_DetailArgs, gc=False, omit_defaults=True):  # type: ignore[misc, call-arg]
     # Typed loosely: the same key holds a number in one category and text in another.
+    external_id: Any = field(default=NONE, name="External id")
+    external_id_2020: Any = field(default=NONE, name="external id")
     correlation: Any = NONE
     device: Any = None
     stream: Any = None
     size_bytes: Any = field(default=NONE, name="bytes")
     sequence: Any = field(default=NONE, name="Sequence number")
     forward_thread: Any = field(default=NONE, name="Fwd thread id")
-    dims: Raw = field(default=ABSENT, name="Input Dims")
-    dims_2020: Raw = field(default=ABSENT, name="Input dims")
-    types: Raw = field(default=ABSENT, name="Input type")
+    dims_2020: Any = field(default=None, name="Input dims")
     call_stack: Any = field(default=None, name="Call stack")
     change_bytes: Any = field(default=None, name="Bytes")
     device_type: Any = field(default=0, name="Device Type")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Iterable
 from typing import IO, Any
 
@@ -11,20 +12,23 @@ import numpy as np
 
 from nbprof.errors import FormatError
 from nbprof.formats.batches import GrowingTable, Memo, integers, whole_number
-from nbprof.formats.builder import TraceBuilder, spans
+from nbprof.formats.builder import TraceBuilder, device_info, spans
 from nbprof.formats.io.input_file import blocks_of
 from nbprof.formats.kineto.allocations import AllocationReader
-from nbprof.formats.kineto.events import KINDS, MODULE_PREFIX, NO_ARGS, Args, Event
+from nbprof.formats.kineto.details import from_arguments, with_launches_from_calls
+from nbprof.formats.kineto.events import DEVICE_KEYS, KINDS, MODULE_PREFIX, NO_ARGS, Args, Event
 from nbprof.formats.perfetto import embedding
 from nbprof.formats.source_view import CallStacks, with_source_view
-from nbprof.formats.trace_event.reader import ABSENT, TraceEventReader
+from nbprof.formats.trace_event.reader import TraceEventReader
 from nbprof.model.columns import NONE, Ints, Mask
-from nbprof.model.events import DEVICE_WORK, Events, Kind
+from nbprof.model.details import Details, Input
+from nbprof.model.events import DEVICE_WORK, Events, Kind, Lane
 from nbprof.model.recording import Recording
 from nbprof.model.trace import DeviceInfo, Trace
 
 _COUNTER_CATEGORY = "cuda_profiler_range"
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
+_encode = msgspec.json.Encoder().encode
 
 
 def read_kineto(stream: IO[bytes]) -> Trace:
@@ -48,7 +52,9 @@ class _KinetoReader:
         self._allocations = AllocationReader(self._builder)
         self._kinds = Memo[str](lambda category: KINDS.get(category.lower(), Kind.OTHER))
         self._streams = Memo[tuple[Any, Any]](self._stream_lane)
-        self._shapes = Memo[tuple[bytes, bytes]](self._describe_inputs)
+        self._details = Memo[bytes](self._intern_details)
+        self._shapes: dict[int, int] = {NONE: NONE}
+        """The index of the `shapes` text for each index of details."""
         self._stack_texts = Memo[str]()
         self._stacked_operators = GrowingTable(Events.of([]))
         self._base_ns = 0
@@ -73,8 +79,10 @@ class _KinetoReader:
         builder.lost_events += document.unreadable_events
         builder.cut_off = document.cut_off
         self._base_ns = whole_number(metadata, "baseTimeNanoseconds") or 0
+        events = _recognise_modules(builder.take_events(), builder.strings)
+        events = with_launches_from_calls(events, list(builder.strings), builder.details)
         trace = builder.build(
-            _recognise_modules(builder.take_events(), builder.strings),
+            events,
             self._base_ns,
             rank=whole_number(metadata.get("distributedInfo"), "rank"),
             world_size=whole_number(metadata.get("distributedInfo"), "world_size"),
@@ -83,7 +91,7 @@ class _KinetoReader:
             devices=_devices(metadata.get("deviceProperties")),
         )
         allocations = self._allocations.finish(trace.origin_ns - self._base_ns, trace.wall_ns)
-        return dataclasses.replace(trace, allocations=allocations)
+        return dataclasses.replace(trace, allocations=allocations, lanes=_with_processes(trace))
 
     def call_stacks(self, trace: Trace) -> CallStacks:
         """Before Python frames were events, each operator carried its call stack as text."""
@@ -103,11 +111,17 @@ class _KinetoReader:
         if has_framework_calls := is_framework_call.any():
             columns["sequence"] = integers([a.sequence for a in args])
             columns["forward_thread"] = integers([a.forward_thread for a in args])
-            columns["shapes"] = self._shape_column(args)
         if not is_framework_call.all():
             columns["correlation"] = integers([a.correlation for a in args])
         if ((kind == Kind.MEMCPY) | (kind == Kind.MEMSET)).any():
             columns["size_bytes"] = integers([a.size_bytes for a in args])
+        columns["external_id"] = integers([a.external_id for a in args])
+        if len(rows := np.flatnonzero(columns["external_id"] == NONE)):
+            columns["external_id"][rows] = integers(
+                [args[r].external_id_2020 for r in rows.tolist()]
+            )
+        stacks = [a.call_stack for a in args] if has_framework_calls else []
+        columns["details"], columns["shapes"] = self._detail_columns(args)
         events = spans(
             [event.ts for event in batch],
             [event.dur for event in batch],
@@ -117,7 +131,7 @@ class _KinetoReader:
             **columns,
         )
         self._builder.add(events)
-        if has_framework_calls and any(stacks := [a.call_stack for a in args]):
+        if any(stacks):
             rows = np.flatnonzero(
                 is_framework_call & list(map(bool, stacks)) & (events.start_ns > 0)
             )
@@ -138,23 +152,50 @@ class _KinetoReader:
         device, stream = (int(id) if type(id) is float and id.is_integer() else id for id in key)
         return self._builder.stream_lane(device, str(stream).removeprefix("stream "))
 
-    def _shape_column(self, args: list[Args]) -> Ints:
-        shapes = np.full(len(args), NONE)
-        rows = [row for row, a in enumerate(args) if a.types is not ABSENT]
-        shapes[rows] = self._shapes.column(
-            (bytes(a.types), bytes(a.dims_2020 if a.dims is ABSENT else a.dims))
-            for a in map(args.__getitem__, rows)
-        )
-        return shapes
+    def _detail_columns(self, args: list[Args]) -> tuple[Ints, Ints]:
+        """Return `details` and `shapes`. This clears the ids in `args`, so it must come last."""
+        rows, keys = [], []
+        for row, a in enumerate(args):
+            # Each sort of details is recognised by one or two of its keys.
+            if (
+                a.input_dims or a.dims_2020 or a.input_type or a.launch_block or a.launch_grid
+                or a.collective_name or a.wait_kind
+            ):  # fmt: skip
+                # Without the ids, every pass of a loop gives the same text, which is decoded once.
+                a.correlation = a.sequence = a.external_id = a.external_id_2020 = NONE
+                a.call_stack = None
+                rows.append(row)
+                keys.append(_encode(a))
+        details, shapes = np.full((2, len(args)), NONE)
+        found = [*map(self._details.__getitem__, keys)]
+        details[rows], shapes[rows] = found, [*map(self._shapes.__getitem__, found)]
+        return details, shapes
 
-    def _describe_inputs(self, raw: tuple[bytes, bytes]) -> int:
-        """Intern a text such as "float[32, 64], float[64]". Inputs with no shape are left out."""
-        try:
-            types, dims = (msgspec.json.decode(part, type=list) for part in raw)
-            inputs = [f"{kind}{shape}" for kind, shape in zip(types, dims, strict=False) if shape]
-        except (ValueError, RecursionError):
+    def _intern_details(self, arguments: bytes) -> int:
+        if (details := from_arguments(arguments)) == Details():
             return NONE
-        return self._builder.strings[", ".join(inputs)] if inputs else NONE
+        index, text = self._builder.details[details], _describe(details.inputs or ())
+        self._shapes[index] = self._builder.strings[text] if text else NONE
+        return index
+
+
+def _describe(inputs: Iterable[Input]) -> str:
+    """Write a text such as "float[32, 64], float[64]". Inputs with no shape are left out."""
+    return ", ".join(
+        f"{i.type}{json.dumps(i.dims)}" for i in inputs if i.dims and i.type is not None
+    )
+
+
+def _with_processes(trace: Trace) -> tuple[Lane, ...]:
+    """Give the GPU's lanes the host's process, if there is only one. Their "pid" is a device."""
+    events = trace.events
+    used = np.bincount(events.lane[~events.is_a(Kind.OTHER, *DEVICE_WORK)])
+    hosts = {trace.lanes[lane].process for lane in np.flatnonzero(used)} - {None}
+    only = next(iter(hosts)) if len(hosts) == 1 else None
+    return tuple(
+        lane if lane.process in hosts else dataclasses.replace(lane, process=only)
+        for lane in trace.lanes
+    )
 
 
 def _recognise_modules(events: Events, strings: Iterable[str]) -> Events:
@@ -169,16 +210,7 @@ def _recognise_modules(events: Events, strings: Iterable[str]) -> Events:
 
 def _devices(properties: object) -> dict[int, DeviceInfo]:
     return {
-        index: _device(device)
+        index: device_info(*map(device.get, DEVICE_KEYS))
         for device in (properties if isinstance(properties, list) else [])
         if (index := whole_number(device, "id")) is not None
     }
-
-
-def _device(properties: dict[str, Any]) -> DeviceInfo:
-    major, minor = (whole_number(properties, key) for key in ("computeMajor", "computeMinor"))
-    return DeviceInfo(
-        name=str(properties.get("name") or "").encode(errors="replace").decode() or None,
-        capability=None if major is None or minor is None else (major, minor),
-        memory_bytes=whole_number(properties, "totalGlobalMem") or None,
-    )

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from nbprof.errors import FormatError
-from nbprof.formats.batches import Memo, integers
-from nbprof.formats.builder import TraceBuilder
+from nbprof.formats.batches import Memo, integers, natural
+from nbprof.formats.builder import TraceBuilder, device_info
 from nbprof.formats.io.input_file import InputFile
 from nbprof.formats.nsight.database import Database, open_read_only
 from nbprof.formats.trace_event.microseconds import INVALID
 from nbprof.model.columns import NONE, Ints
+from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind
 from nbprof.model.recording import Recording
 from nbprof.model.trace import DeviceInfo, Trace
@@ -28,6 +29,10 @@ _KERNELS, _COPIES, _MEMSETS, _CALLS, _GRAPHS = (
 _NVTX = "NVTX_EVENTS"
 _NVTX_RANGE_TYPES = (59, 60, 70, 71)
 _WORK_COLUMNS = ("start", "end", "deviceId", "streamId", "correlationId", "globalPid", "bytes")
+_LAUNCH_COLUMNS = (
+    *(size + axis for size in ("grid", "block") for axis in "XYZ"),
+    *("registersPerThread", "staticSharedMemory", "dynamicSharedMemory"),
+)
 
 # Copies get Kineto's names, so that they read and are diagnosed alike.
 _DIRECTIONS = {1: "HtoD", 2: "DtoH", 3: "HtoA", 4: "AtoH", 5: "AtoA", 6: "AtoD", 7: "DtoA"}
@@ -61,8 +66,9 @@ class _NsightReader:
         self._builder = builder = TraceBuilder()
         self._latest_ns = 0
         self._processes = Memo[int]()
-        self._threads = Memo[int](lambda id: builder.threads[divmod(id, 1 << _ID_BITS)])
-        self._streams = Memo[tuple[Any, Any]](lambda key: builder.stream_lane(*key))
+        self._threads = Memo[int](lambda id: builder.threads[_pid(id), id % (1 << _ID_BITS)])
+        self._streams = Memo[tuple[Any, ...]](lambda k: builder.stream_lane(k[0], k[1], _pid(k[2])))
+        self._launches = Memo[tuple[Any, ...]](self._intern_launch)
 
     def read(self) -> Trace:
         database, builder = self._database, self._builder
@@ -93,17 +99,27 @@ class _NsightReader:
 
     def _add_work(self, table: str, kind: Kind, name_columns: list[str]) -> None:
         names = Memo[tuple[Any, ...]](lambda key: self._builder.strings[self._work_name(kind, key)])
-        for batch in self._database.batches(table, *_WORK_COLUMNS, *name_columns):
-            start, end, device, stream, correlation, process, size, *name = batch
+        for batch in self._database.batches(table, *_WORK_COLUMNS, *name_columns, *_LAUNCH_COLUMNS):
+            start, end, device, stream, correlation, process, size, *rest = batch
+            name, launch = rest[: len(name_columns)], rest[len(name_columns) :]
             self._add(
                 start,
                 end,
                 kind=kind,
                 name=names.column(zip(*name, strict=True)),
-                lane=self._streams.column(zip(device, stream, strict=True)),
+                lane=self._streams.column(zip(device, stream, process, strict=True)),
                 correlation=self._correlations(correlation, process),
                 size_bytes=integers(size),
+                details=self._launches.column(zip(*launch, strict=True)),
             )
+
+    def _intern_launch(self, row: tuple[Any, ...]) -> int:
+        values: tuple[Any, ...] = tuple(map(natural, row))
+        grid, block, shared = (
+            None if None in v else v for v in (values[:3], values[3:6], values[7:])
+        )
+        launch = Launch(grid, block, values[6], sum(shared) if shared else None)
+        return NONE if launch == Launch() else self._builder.details[Details(launch=launch)]
 
     def _work_name(self, kind: Kind, key: tuple[Any, ...]) -> str:
         if kind == Kind.KERNEL:
@@ -163,21 +179,22 @@ class _NsightReader:
         return str(self._database.look_up("StringIds", "value", id) or "")
 
     def _devices(self) -> dict[int, DeviceInfo]:
-        columns = ("id", "cuDevice", "name", "totalMemory", "computeMajor", "computeMinor")
+        columns = ("name", "totalMemory", "computeMajor", "computeMinor", "smCount")
         cuda_ids = dict(self._database.rows("TARGET_INFO_CUDA_DEVICE", "gpuId", "cudaId"))
         devices = {}
-        for id, cuda_id, name, size, major, minor in self._database.rows(
-            "TARGET_INFO_GPU", *columns
+        for id, cuda_id, *facts in self._database.rows(
+            "TARGET_INFO_GPU", "id", "cuDevice", *columns
         ):
             # Events carry CUDA's number for the device, which need not be Nsight's.
             index = cuda_ids.get(id) if cuda_ids else id if cuda_id is None else cuda_id
             if isinstance(index, int):
-                devices[index] = DeviceInfo(
-                    name=str(name) if name else None,
-                    capability=(major, minor) if type(major) is type(minor) is int else None,
-                    memory_bytes=size if isinstance(size, int) else None,
-                )
+                devices[index] = device_info(*facts)
         return devices
+
+
+def _pid(global_id: Any) -> int | None:
+    id = natural(global_id)
+    return None if id is None else (id >> _ID_BITS) % (1 << _ID_BITS)
 
 
 def _without_repeated_calls(events: Events) -> Events:

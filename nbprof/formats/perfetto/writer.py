@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from nbprof.errors import SaveError
 from nbprof.formats.io import limits
-from nbprof.formats.kineto.events import MODULE_PREFIX
+from nbprof.formats.kineto.details import to_arguments
+from nbprof.formats.kineto.events import DEVICE_KEYS, MODULE_PREFIX
+from nbprof.formats.native.schema import to_data
 from nbprof.formats.perfetto import embedding
 from nbprof.formats.perfetto.counters import Counter, counters
 from nbprof.formats.perfetto.tracks import Tracks
@@ -24,7 +26,7 @@ from nbprof.model.columns import NONE, Ints
 from nbprof.model.events import Kind, launch_rows
 from nbprof.model.lines import LineLog
 from nbprof.model.recording import Recording
-from nbprof.model.trace import Trace
+from nbprof.model.trace import DeviceInfo, Trace
 from nbprof.paths import without_home
 
 _CATEGORIES = {
@@ -37,7 +39,7 @@ _CATEGORIES = {
     Kind.MEMCPY: "gpu_memcpy",
     Kind.MEMSET: "gpu_memset",
 }
-_NUMBERED_ARGUMENTS = ("correlation", "bytes", "Sequence number", "Fwd thread id")
+_NUMBERED_ARGUMENTS = ("correlation", "bytes", "Sequence number", "Fwd thread id", "External id")
 _BATCH_ROWS = 1 << 13
 
 
@@ -45,13 +47,11 @@ def write_perfetto(recording: Recording, file: IO[bytes]) -> None:
     traces, is_job, flow_ids = recording.shown_traces(), recording.is_job, itertools.count(1)
     header = json.dumps(_header(traces[0], is_job)).removesuffix("}")
     file.write(f'{header},\n"traceEvents": [\n'.encode())
-    count, events = (
-        0,
-        chain.from_iterable(
-            _events(trace, Tracks(trace, position if is_job else None), flow_ids)
-            for position, trace in enumerate(traces)
-        ),
+    events = chain.from_iterable(
+        _events(trace, Tracks(trace, position if is_job else None), flow_ids)
+        for position, trace in enumerate(traces)
     )
+    count = 0
     while batch := list(islice(events, _BATCH_ROWS)):
         file.write(",\n".join(["", *batch] if count else batch).encode())
         count += len(batch)
@@ -67,13 +67,22 @@ def _header(trace: Trace, is_job: bool) -> dict[str, Any]:
         "schemaVersion": 1,
         "displayTimeUnit": "ns",
         "baseTimeNanoseconds": trace.origin_ns,
-        "deviceProperties": [
-            {"id": id, "name": d.name} for id, d in trace.devices.items() if d.name
-        ],
+        "deviceProperties": [_properties(*device) for device in trace.devices.items()],
     }
     if is_job or trace.rank is None:
         return header
     return {**header, "distributedInfo": {"rank": trace.rank}}
+
+
+def _properties(index: int, device: DeviceInfo) -> dict[str, Any]:
+    values = (
+        device.name,
+        device.memory_bytes,
+        *(device.capability or (None, None)),
+        device.sm_count,
+    )
+    pairs = zip(DEVICE_KEYS, values, strict=True)
+    return {"id": index} | {key: value for key, value in pairs if value is not None}
 
 
 def _events(trace: Trace, tracks: Tracks, flow_ids: Iterator[int]) -> Iterator[str]:
@@ -94,6 +103,7 @@ def _events(trace: Trace, tracks: Tracks, flow_ids: Iterator[int]) -> Iterator[s
 def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
     events = trace.events
     texts = [_quoted(text) for text in trace.strings]
+    arguments = [json.dumps(to_data(to_arguments(d), repr))[1:-1] for d in trace.details]
     categories = {kind.value: _CATEGORIES.get(kind, kind.name.lower()) for kind in Kind}
     streams = [
         []
@@ -104,8 +114,8 @@ def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
     order = np.lexsort((-events.end_ns, events.start_ns))  # Viewers want callers before callees.
     placing = (events.kind, events.name, events.lane, pid, tid, events.start_ns, events.duration_ns)
     numbered = (events.correlation, events.size_bytes, events.sequence, events.forward_thread)
-    for row in _rows(order, *placing, events.shapes, *numbered):
-        kind, name, lane, process, thread, start_ns, duration_ns, shapes, *numbers = row
+    for row in _rows(order, *placing, events.shapes, events.details, *numbered, events.external_id):
+        kind, name, lane, process, thread, start_ns, duration_ns, shapes, details, *numbers = row
         label = texts[name]
         if kind == Kind.MODULE and not label.startswith(MODULE_PREFIX, 1):
             label = f'"{MODULE_PREFIX}{label[1:]}'
@@ -114,8 +124,12 @@ def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
         ]
         if shapes != NONE:
             args.append(f'"shapes":{texts[shapes]}')
+        category = categories[kind]
+        if details != NONE and arguments[details]:
+            args.append(arguments[details])
+            category = "cuda_sync" if trace.details[details].wait else category
         yield (
-            f'{{"ph":"X","cat":"{categories[kind]}","name":{label},"pid":{process},"tid":{thread},'
+            f'{{"ph":"X","cat":"{category}","name":{label},"pid":{process},"tid":{thread},'
             f'"ts":{_us(start_ns)},"dur":{_us(duration_ns)},'
             f'"args":{{{",".join(streams[lane] + args)}}}}}'
         )

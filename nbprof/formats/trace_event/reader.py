@@ -89,6 +89,8 @@ class TraceEventReader(Generic[Event]):
         self._other_types = {each for each in other_types if issubclass(each, event_type)}
         batch_type: Any = list[reduce(or_, phase_types)]  # type: ignore[misc]
         self._decode = msgspec.json.Decoder(batch_type, strict=False).decode  # 7.0 is an id too.
+        # Slower, but it reads a number such as 1e999 as infinity instead of refusing the event.
+        self._decode_any = msgspec.json.Decoder(batch_type, strict=False, float_hook=float).decode
         # Floats stay text, so that encoding an event again keeps every digit.
         self._scanner = json.JSONDecoder(strict=False, parse_float=msgspec.Raw)
         self._after_events: bytes | None = None
@@ -207,7 +209,7 @@ class TraceEventReader(Generic[Event]):
         except ValueError:
             value = self._scanner.decode(source)
             # XLA ends its list with an empty object.
-            events = [] if value == {} else self._decode(msgspec.json.encode([value]))
+            events = [] if value == {} else self._decode_any(msgspec.json.encode([value]))
         return events
 
     def _read_metadata(self, head: bytes, tail: bytes) -> None:

@@ -10,18 +10,19 @@ from typing import Any
 _NAME_START = re.compile(r'"name"\s*:\s*"')
 _NAME_END = re.compile(r'"(?=\s*,\s*"(?:pid|tid|ph|ts|dur|cat|args)"\s*:|\s*\}\s*\Z)')
 _BACKSLASH = re.compile(r'\\(\\|"(?!\s*(?:,\s*"|[}\]])))?')
+_NOT_A_VALUE = re.compile(r'(?<=":)\s*+(?:-?(?:inf|nan))?(?=\s*[,}])')
 _LENIENT = json.JSONDecoder(strict=False)
 
 
 def repair_event(source: str) -> str:
-    """Escape quotes in the event's name, and backslashes anywhere."""
+    """Escape quotes in the event's name, and backslashes anywhere. Make bad values null."""
     start = _NAME_START.search(source)
     end = start and _NAME_END.search(source, start.end())
     if not (start and end):
         return _escape_backslashes(source)
     name = json.dumps(source[start.end() : end.start()], ensure_ascii=False)
     before, after = source[: start.end() - 1], source[end.end() :]
-    return _escape_backslashes(before) + name + _escape_backslashes(after)
+    return _escape_backslashes(before) + name + _NOT_A_VALUE.sub("null", _escape_backslashes(after))
 
 
 def parse_metadata(text: str) -> dict[str, Any] | None:

@@ -7,18 +7,15 @@ may come anywhere in the file, so spans are gathered first and interpreted at th
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
-from msgspec import Struct
 
 from nbprof.errors import FormatError
-from nbprof.formats.batches import Memo, integers
+from nbprof.formats.batches import Memo
 from nbprof.formats.builder import TraceBuilder, spans
 from nbprof.formats.source_view import with_source_view
 from nbprof.formats.trace_event.reader import BaseEvent, TraceEventReader
-from nbprof.formats.xla.tracks import GPU, Track, build_trace, kind_from_arguments, transfer_size
-from nbprof.model.columns import NONE
+from nbprof.formats.xla.tracks import GPU, NO_ARGS, Args, Track, build_trace, span_columns
 from nbprof.model.events import Events
 from nbprof.model.recording import Recording
 
@@ -26,19 +23,8 @@ _MOST_EVENTS = 1_000_000
 """XLA writes no more into its JSON."""
 
 
-class _Args(Struct, gc=False):
-    name: Any = None
-    correlation_id: Any = NONE
-    memcpy_details: Any = None
-    memset_details: Any = None
-    step_num: Any = None
-
-
 class _Event(BaseEvent, gc=False):
-    args: _Args | None = None
-
-
-_NO_ARGS = _Args()
+    args: Args | None = None
 
 
 def read_xla(blocks: Iterable[bytes]) -> Recording:
@@ -78,15 +64,10 @@ def read_xla(blocks: Iterable[bytes]) -> Recording:
 
 
 def _gather(batch: list[_Event], builder: TraceBuilder, rows: Memo[tuple[str, str]]) -> Events:
-    args = [event.args or _NO_ARGS for event in batch]
     return spans(
         [event.ts for event in batch],
         [event.dur for event in batch],
-        kind=integers(
-            [kind_from_arguments(a.memcpy_details, a.memset_details, a.step_num) for a in args]
-        ),
         name=builder.strings.column([event.name for event in batch]),
         lane=rows.column([(str(event.pid), str(event.tid)) for event in batch]),
-        correlation=integers([a.correlation_id for a in args]),
-        size_bytes=integers([transfer_size(a.memcpy_details or a.memset_details) for a in args]),
+        **span_columns(builder, [event.args or NO_ARGS for event in batch]),
     )

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from nbprof.formats.batches import Memo
+from nbprof.formats.batches import Memo, integers, natural
 from nbprof.formats.builder import TraceBuilder
-from nbprof.model.columns import NONE, Mask
+from nbprof.model.columns import NONE, Ints, Mask
+from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind
 from nbprof.model.trace import Trace
 
@@ -21,6 +24,8 @@ _STREAM = re.compile(r"Stream #(\d+)")
 _SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})")
 _API_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]|Mem|CudaGraph|Host(Unr|R)egister")
 _COMPILER_THREAD = re.compile("compil|codegen", re.IGNORECASE)
+_RESOURCES = ("regs", "static_shared", "dynamic_shared")
+_MOST_REGISTERS = 512
 _BOOKKEEPING = ("ThreadpoolListener::", "end: ")
 
 
@@ -31,17 +36,61 @@ class Track(NamedTuple):
     """The ids of the process and the thread."""
 
 
-def kind_from_arguments(memcpy_details: object, memset_details: object, step_num: object) -> Kind:
-    if memcpy_details is not None:
+class Args(Struct, gc=False):
+    """The arguments that nbprof reads, which an XPlane calls stats."""
+
+    name: Any = None
+    correlation_id: Any = NONE
+    memcpy_details: Any = None
+    memset_details: Any = None
+    kernel_details: Any = None
+    step_num: Any = None
+
+
+NO_ARGS = Args()
+
+
+def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]:
+    """Make the columns of Events that come from the spans' arguments."""
+    launches = (isinstance(a.kernel_details, str) and _launch(a.kernel_details) for a in args)
+    return {
+        "kind": integers([_kind(a) for a in args]),
+        "correlation": integers([a.correlation_id for a in args]),
+        "size_bytes": integers(
+            [_transfer_size(a.memcpy_details or a.memset_details) for a in args]
+        ),
+        "details": integers([builder.details[each] if each else NONE for each in launches]),
+    }
+
+
+def _kind(args: Args) -> Kind:
+    if args.memcpy_details is not None:
         return Kind.MEMCPY
-    if memset_details is not None:
+    if args.memset_details is not None:
         return Kind.MEMSET
-    return Kind.OPERATOR if step_num is None else Kind.ANNOTATION
+    return Kind.OPERATOR if args.step_num is None else Kind.ANNOTATION
 
 
-def transfer_size(details: object) -> int:
+def _transfer_size(details: object) -> int:
     found = _SIZE.search(details) if isinstance(details, str) else None
     return int(found[1]) if found else NONE
+
+
+@lru_cache(maxsize=4096)
+def _launch(text: str) -> Details | None:
+    """Parse a text such as "regs:22 static_shared:0 grid:8,1,1 block:128,1,1 occ_pct:100"."""
+    found = dict(re.findall(r"(\w{1,20}):(\d{1,10}(?:,\d{1,10},\d{1,10}|\.\d+)?)(?!\S)", text))
+    grid, block = (
+        tuple(map(int, found[key].split(","))) if "," in found.get(key, "") else None
+        for key in ("grid", "block")
+    )
+    registers, static, dynamic = (natural(found.get(key)) for key in _RESOURCES)
+    shared = None if static is None or dynamic is None else static + dynamic
+    occupancy = None if "," in found.get("occ_pct", ",") else float(found["occ_pct"])
+    launch = Launch(grid, block, registers, shared, occupancy)
+    if (registers or 0) > _MOST_REGISTERS:  # On ROCm, XLA leaves the other figures uninitialised.
+        launch = Launch(grid, block)
+    return None if launch == Launch() else Details(launch=launch)
 
 
 def build_trace(
@@ -49,18 +98,21 @@ def build_trace(
     events: Events,
     rows: Sequence[Track],
     processes: Iterable[str],
+    pid: int | None = None,
     **fields: Any,
 ) -> Trace:
     """In `events`, `lane` indexes `rows`, and `kind` is all that their own arguments say."""
     meanings = [_meaning(builder, row) for row in rows]
     lane, on_device, compiles = np.array(meanings, np.int32).reshape(-1, 3)[events.lane].T
-    events = dataclasses.replace(events, lane=lane)
+    events = replace(events, lane=lane)
     events = _interpret(events, on_device.astype(bool), compiles.astype(bool), builder)
     others = {found[1] for name in processes if (found := _OTHER_DEVICE.search(name))}
     builder.warnings += [f"Work on {kind} devices is not shown." for kind in sorted(others)]
     is_noise = np.array([text.startswith(_BOOKKEEPING) for text in builder.strings], bool)
     kept = (lane != NONE) & ~is_noise[events.name]
-    return builder.build(events.take(kept), framework="XLA", **fields)
+    trace = builder.build(events.take(kept), framework="XLA", **fields)
+    # The "pid" of XLA's JSON only numbers its planes.
+    return replace(trace, lanes=tuple(replace(each, process=pid) for each in trace.lanes))
 
 
 def _meaning(builder: TraceBuilder, row: Track) -> tuple[int, bool, bool]:
@@ -91,4 +143,4 @@ def _interpret(events: Events, on_device: Mask, compiles: Mask, builder: TraceBu
 
     name, launches = events.name.copy(), is_call & ~is_transfer
     name[launches] = Memo[int](call_name).column(name[launches].tolist())
-    return dataclasses.replace(events, kind=kind, name=name)
+    return replace(events, kind=kind, name=name)

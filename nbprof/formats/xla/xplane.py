@@ -9,15 +9,16 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from nbprof.errors import FormatError
-from nbprof.formats.batches import integers
-from nbprof.formats.builder import TraceBuilder
+from nbprof.formats.batches import natural
+from nbprof.formats.builder import TraceBuilder, device_info
 from nbprof.formats.io import limits
 from nbprof.formats.io.input_file import InputFile
 from nbprof.formats.source_view import with_source_view
-from nbprof.formats.xla.tracks import GPU, Track, build_trace, kind_from_arguments, transfer_size
+from nbprof.formats.xla.tracks import GPU, Args, Track, build_trace, span_columns
 from nbprof.model.columns import NONE
 from nbprof.model.events import Events
 from nbprof.model.markers import THREAD_MARK_PREFIX
@@ -28,6 +29,13 @@ _START = re.compile(
     rb"\n(?=.{0,64}[\x00-\x08\x12]).*(?:/device:|/host:|Task Environment)", re.DOTALL
 )
 _WARNINGS_FIELD, _LENGTH_PREFIXED = 3, 2
+_DEVICE_STATS = (
+    "gpu_device_name",
+    "memory_size",
+    "compute_cap_major",
+    "compute_cap_minor",
+    "core_count",
+)
 _BATCH_EVENTS = 1 << 14
 _MOST_GPU_EVENTS = 1 << 21
 """XLA keeps this many launches, and as many records from the GPU, and drops the rest."""
@@ -47,13 +55,17 @@ def read_xplane(file: InputFile) -> Recording:
 
 
 def read_xspace(xspace: bytes) -> Trace:
-    builder, base_ns = TraceBuilder(), 0
+    builder, base_ns, pid, devices = TraceBuilder(), 0, None, {}
     rows: list[Track] = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # About JAX's own bindings.
         planes = list(_parse(xspace).planes)
         for plane in planes:
-            base_ns = int(dict(plane.stats).get("profile_start_time", base_ns))
+            stats = dict(plane.stats)
+            base_ns = int(stats.get("profile_start_time", base_ns))
+            pid = natural(stats.get("process_id", pid))
+            if gpu := GPU.search(plane.name):
+                devices[int(gpu[1])] = device_info(*map(stats.get, _DEVICE_STATS))
             for line in plane.lines:
                 thread = _add_events(builder, iter(line.events), len(rows)) or str(len(rows))
                 rows.append(Track(plane.name, line.name, (plane.name, thread)))
@@ -65,7 +77,16 @@ def read_xspace(xspace: bytes) -> Trace:
     truncated = _dropped_events(xspace) or max(on_gpu.sum(), launches.sum()) >= _MOST_GPU_EVENTS
     if truncated:
         builder.warnings.append("XLA's profiler was full and dropped the last events.")
-    return build_trace(builder, events, rows, names, base_ns=base_ns, truncated=bool(truncated))
+    return build_trace(
+        builder,
+        events,
+        rows,
+        names,
+        pid,
+        base_ns=base_ns,
+        truncated=bool(truncated),
+        devices=devices,
+    )
 
 
 def _parse(xspace: bytes) -> Any:
@@ -112,22 +133,16 @@ def _add_events(builder: TraceBuilder, events: Iterator[Any], row: int) -> str |
         if marks := [i for i, name in enumerate(names) if name.startswith(THREAD_MARK_PREFIX)]:
             thread = names.pop(marks[0]).removeprefix(THREAD_MARK_PREFIX)
             del batch[marks[0]]
-        stats = [dict(event.stats) for event in batch]
-        details = [(s.get("memcpy_details"), s.get("memset_details")) for s in stats]
-        kinds = (
-            kind_from_arguments(*d, s.get("step_num")) for d, s in zip(details, stats, strict=True)
-        )
+        args = msgspec.convert([dict(event.stats) for event in batch], list[Args])
         start_ns = np.array([event.start_ns for event in batch]).round().astype(np.int64)
         duration_ns = np.array([event.duration_ns for event in batch]).round().astype(np.int64)
         builder.add(
             Events.of(
                 start_ns,
                 end_ns=start_ns + duration_ns,
-                kind=list(kinds),
                 name=builder.strings.column(names),
                 lane=row,
-                correlation=integers([s.get("correlation_id", NONE) for s in stats]),
-                size_bytes=[transfer_size(copy or fill) for copy, fill in details],
+                **span_columns(builder, args),
             )
         )
     return thread
