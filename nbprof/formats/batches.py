@@ -27,19 +27,7 @@ class Memo(dict[Key, int]):
         return value
 
     def column(self, keys: Iterable[Key]) -> Ints:
-        if isinstance(keys, list) and _is_uniform(keys):
-            return np.full(len(keys), self[keys[0]], np.int32)
         return packed([*map(self.__getitem__, keys)], "i")
-
-    def pairs(self: Memo[tuple[Any, Any]], firsts: list[Any], seconds: list[Any]) -> Ints:
-        if _is_uniform(firsts) and _is_uniform(seconds):
-            return np.full(len(firsts), self[firsts[0], seconds[0]], np.int32)
-        return self.column(zip(firsts, seconds, strict=True))
-
-
-def _is_uniform(values: list[Any]) -> bool:
-    """Comparing is several times quicker than hashing."""
-    return len(values) > 0 and values[0] == values[-1] and values.count(values[0]) == len(values)
 
 
 class GrowingTable(Generic[Table]):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -25,14 +24,14 @@ class Columns:
     """Base of tables whose fields are all read-only arrays of one length."""
 
     def __post_init__(self) -> None:
-        for column in self.columns().values():
-            column.flags.writeable = False
+        for column in vars(self).values():
+            column.setflags(write=False)
 
     def __len__(self) -> int:
-        return len(next(iter(self.columns().values())))
+        return len(next(iter(vars(self).values())))
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return dict(vars(self))
 
     def take(self, rows: Ints | Mask) -> Self:
         return type(self)(**{name: column[rows] for name, column in self.columns().items()})

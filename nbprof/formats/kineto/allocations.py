@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from msgspec import Struct, field
 
 from nbprof.formats.batches import GrowingTable, integers
 from nbprof.formats.builder import TraceBuilder
-from nbprof.formats.kineto.events import NO_ARGS, Event
 from nbprof.formats.trace_event.microseconds import INVALID, to_nanoseconds
+from nbprof.formats.trace_event.reader import BaseEvent
 from nbprof.model.allocations import Allocations
 from nbprof.model.columns import NONE
 
 _NAME = "[memory]"
+
+
+class _Args(Struct, gc=False):
+    change_bytes: Any = field(default=None, name="Bytes")
+    device_type: Any = field(default=0, name="Device Type")
+    device_id: Any = field(default=NONE, name="Device Id")
+    address: Any = field(default=NONE, name="Addr")
+    allocated_bytes: Any = field(default=NONE, name="Total Allocated")
+    reserved_bytes: Any = field(default=NONE, name="Total Reserved")
+
+
+class Instant(BaseEvent, gc=False):
+    args: _Args | None = None
 
 
 class AllocationReader:
@@ -19,7 +35,7 @@ class AllocationReader:
         self._builder = builder
         self._table = GrowingTable(self._convert([]))
 
-    def add(self, events: list[Event]) -> None:
+    def add(self, events: list[Instant]) -> None:
         if instants := [event for event in events if event.name == _NAME]:
             self._table.append(self._convert(instants))
 
@@ -31,8 +47,8 @@ class AllocationReader:
         allocations = allocations.take(np.argsort(allocations.time_ns, kind="stable"))
         return allocations.clipped(start_ns, start_ns + wall_ns).shifted(-start_ns)
 
-    def _convert(self, instants: list[Event]) -> Allocations:
-        args = [event.args or NO_ARGS for event in instants]
+    def _convert(self, instants: list[Instant]) -> Allocations:
+        args = [event.args or _Args() for event in instants]
         allocations = Allocations(
             time_ns=to_nanoseconds([event.ts for event in instants]),
             lane=self._builder.threads.column([(event.pid, event.tid) for event in instants]),

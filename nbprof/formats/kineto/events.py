@@ -55,12 +55,6 @@ class Args(_DetailArgs, gc=False, omit_defaults=True):  # type: ignore[misc, cal
     forward_thread: Any = field(default=NONE, name="Fwd thread id")
     dims_2020: Any = field(default=None, name="Input dims")
     call_stack: Any = field(default=None, name="Call stack")
-    change_bytes: Any = field(default=None, name="Bytes")
-    device_type: Any = field(default=0, name="Device Type")
-    device_id: Any = field(default=NONE, name="Device Id")
-    address: Any = field(default=NONE, name="Addr")
-    allocated_bytes: Any = field(default=NONE, name="Total Allocated")
-    reserved_bytes: Any = field(default=NONE, name="Total Reserved")
 
 
 NO_ARGS = Args()

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import struct
 from collections.abc import Iterable
+from functools import cache
+from itertools import compress
 from typing import IO, Any
 
 import msgspec
@@ -14,13 +17,13 @@ from nbprof.errors import FormatError
 from nbprof.formats.batches import GrowingTable, Memo, integers, whole_number
 from nbprof.formats.builder import TraceBuilder, device_info, spans
 from nbprof.formats.io.input_file import blocks_of
-from nbprof.formats.kineto.allocations import AllocationReader
+from nbprof.formats.kineto.allocations import AllocationReader, Instant
 from nbprof.formats.kineto.details import from_arguments, with_launches_from_calls
 from nbprof.formats.kineto.events import DEVICE_KEYS, KINDS, MODULE_PREFIX, NO_ARGS, Args, Event
 from nbprof.formats.perfetto import embedding
 from nbprof.formats.source_view import CallStacks, with_source_view
 from nbprof.formats.trace_event.reader import TraceEventReader
-from nbprof.model.columns import NONE, Ints, Mask
+from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.details import Details, Input
 from nbprof.model.events import DEVICE_WORK, Events, Kind, Lane
 from nbprof.model.recording import Recording
@@ -28,6 +31,7 @@ from nbprof.model.trace import DeviceInfo, Trace
 
 _COUNTER_CATEGORY = "cuda_profiler_range"
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
+_FRAMEWORK_CALLS = {Kind.OPERATOR, Kind.ANNOTATION}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -47,14 +51,13 @@ def read_saved_kineto(blocks: Iterable[bytes]) -> Recording:
 
 class _KinetoReader:
     def __init__(self, blocks: Iterable[bytes]) -> None:
-        self.document = TraceEventReader(blocks, Event, _VITAL_KEYS)
+        self.document = TraceEventReader(blocks, Event, _VITAL_KEYS, Instant)
         self._builder = TraceBuilder()
         self._allocations = AllocationReader(self._builder)
-        self._kinds = Memo[str](lambda category: KINDS.get(category.lower(), Kind.OTHER))
+        self._categories: set[str] = set()
+        self._identify = cache(self._identity)
         self._streams = Memo[tuple[Any, Any]](self._stream_lane)
         self._details = Memo[bytes](self._intern_details)
-        self._shapes: dict[int, int] = {NONE: NONE}
-        """The index of the `shapes` text for each index of details."""
         self._stack_texts = Memo[str]()
         self._stacked_operators = GrowingTable(Events.of([]))
         self._base_ns = 0
@@ -65,24 +68,21 @@ class _KinetoReader:
             self._add_spans(timed)
             self._allocations.add(others)
         metadata = document.metadata
-        categories = {category.lower() for category in self._kinds}
-        if categories.isdisjoint(KINDS) and "schemaVersion" not in metadata:
+        if self._categories.isdisjoint(KINDS) and "schemaVersion" not in metadata:
             raise FormatError(
                 "it was cut off before its first event"
                 if document.cut_off and not document.event_count
                 else "it has no events from PyTorch, JAX or TensorFlow"
             )
-        if _COUNTER_CATEGORY in categories:
+        if _COUNTER_CATEGORY in self._categories:
             builder.gpu_gap = (
                 "This trace was taken in hardware-counter mode, which records no kernels."
             )
         builder.lost_events += document.unreadable_events
         builder.cut_off = document.cut_off
         self._base_ns = whole_number(metadata, "baseTimeNanoseconds") or 0
-        events = _recognise_modules(builder.take_events(), builder.strings)
-        events = with_launches_from_calls(events, list(builder.strings), builder.details)
         trace = builder.build(
-            events,
+            self._take_events(),
             self._base_ns,
             rank=whole_number(metadata.get("distributedInfo"), "rank"),
             world_size=whole_number(metadata.get("distributedInfo"), "world_size"),
@@ -99,61 +99,44 @@ class _KinetoReader:
         operators = self._stacked_operators.finish().clipped(start_ns, start_ns + trace.wall_ns)
         return CallStacks(operators.shifted(-start_ns), tuple(self._stack_texts))
 
+    def _identity(self, category: str, name: str, pid: int | str, tid: int | str) -> bytes:
+        """Pack an event's kind, name and thread, so that one lookup gives three columns."""
+        self._categories.add(category.lower())
+        if (kind := KINDS.get(category.lower(), Kind.OTHER)) == NONE:
+            return struct.pack("3i", NONE, NONE, NONE)
+        lane = NONE if kind in DEVICE_WORK else self._builder.threads[pid, tid]
+        return struct.pack("3i", kind, self._builder.strings[name], lane)
+
     def _add_spans(self, batch: list[Event]) -> None:
-        kind = self._kinds.column([event.cat for event in batch])
-        if (kind == NONE).any():
-            batch = [batch[row] for row in np.flatnonzero(kind != NONE).tolist()]
-            kind = kind[kind != NONE]
+        identify = self._identify
+        identities = bytearray().join([identify(e.cat, e.name, e.pid, e.tid) for e in batch])
+        kind, name, lane = np.frombuffer(identities, np.int32).reshape(-1, 3).T
+        kinds = set(kind.tolist())
+        if NONE in kinds:
+            kept = kind != NONE
+            batch = list(compress(batch, kept.tolist()))
+            kind, name, lane = kind[kept], name[kept], lane[kept]
         args = [event.args or NO_ARGS for event in batch]
-        # Kineto writes each category in long stretches, so most batches need only one set.
-        columns: dict[str, Ints] = {}
-        is_framework_call = (kind == Kind.OPERATOR) | (kind == Kind.ANNOTATION)
-        if has_framework_calls := is_framework_call.any():
-            columns["sequence"] = integers([a.sequence for a in args])
-            columns["forward_thread"] = integers([a.forward_thread for a in args])
-        if not is_framework_call.all():
-            columns["correlation"] = integers([a.correlation for a in args])
-        if ((kind == Kind.MEMCPY) | (kind == Kind.MEMSET)).any():
-            columns["size_bytes"] = integers([a.size_bytes for a in args])
-        columns["external_id"] = integers([a.external_id for a in args])
-        if len(rows := np.flatnonzero(columns["external_id"] == NONE)):
-            columns["external_id"][rows] = integers(
-                [args[r].external_id_2020 for r in rows.tolist()]
-            )
-        stacks = [a.call_stack for a in args] if has_framework_calls else []
-        columns["details"], columns["shapes"] = self._detail_columns(args)
-        events = spans(
-            [event.ts for event in batch],
-            [event.dur for event in batch],
-            kind=kind,
-            name=self._builder.strings.column([event.name for event in batch]),
-            lane=self._lane_column(batch, args, np.isin(kind, DEVICE_WORK)),
-            **columns,
-        )
+        rows = np.flatnonzero(lane == NONE)
+        lane[rows] = self._streams.column([_stream(batch[r], args[r]) for r in rows.tolist()])
+        columns = _numbers(args, kinds)
+        stacks = [a.call_stack for a in args] if kinds & _FRAMEWORK_CALLS else []
+        columns["details"] = self._details_column(args)
+        starts_us, durations_us = [e.ts for e in batch], [e.dur for e in batch]
+        events = spans(starts_us, durations_us, kind=kind, name=name, lane=lane, **columns)
         self._builder.add(events)
         if any(stacks):
-            rows = np.flatnonzero(
-                is_framework_call & list(map(bool, stacks)) & (events.start_ns > 0)
-            )
+            has_stack = events.is_a(*_FRAMEWORK_CALLS) & list(map(bool, stacks))
+            rows = np.flatnonzero(has_stack & (events.start_ns > 0))
             texts = self._stack_texts.column(str(stacks[row]) for row in rows.tolist())
             self._stacked_operators.append(dataclasses.replace(events.take(rows), name=texts))
-
-    def _lane_column(self, batch: list[Event], args: list[Args], on_device: Mask) -> Ints:
-        lane = self._builder.threads.pairs([e.pid for e in batch], [e.tid for e in batch])
-        rows = np.flatnonzero(on_device).tolist()
-        work = [(batch[row], args[row]) for row in rows]
-        lane[rows] = self._streams.pairs(
-            [a.device if type(a.device) in (int, float) else event.pid for event, a in work],
-            [a.stream if type(a.stream) in (int, float, str) else event.tid for event, a in work],
-        )
-        return lane
 
     def _stream_lane(self, key: tuple[Any, Any]) -> int:
         device, stream = (int(id) if type(id) is float and id.is_integer() else id for id in key)
         return self._builder.stream_lane(device, str(stream).removeprefix("stream "))
 
-    def _detail_columns(self, args: list[Args]) -> tuple[Ints, Ints]:
-        """Return `details` and `shapes`. This clears the ids in `args`, so it must come last."""
+    def _details_column(self, args: list[Args]) -> Ints:
+        """Make the `details` column. This clears the ids in `args`, so it must come last."""
         rows, keys = [], []
         for row, a in enumerate(args):
             # Each sort of details is recognised by one or two of its keys.
@@ -166,17 +149,41 @@ class _KinetoReader:
                 a.call_stack = None
                 rows.append(row)
                 keys.append(_encode(a))
-        details, shapes = np.full((2, len(args)), NONE)
-        found = [*map(self._details.__getitem__, keys)]
-        details[rows], shapes[rows] = found, [*map(self._shapes.__getitem__, found)]
-        return details, shapes
+        details = np.full(len(args), NONE)
+        details[integers(rows)] = self._details.column(keys)
+        return details
 
     def _intern_details(self, arguments: bytes) -> int:
-        if (details := from_arguments(arguments)) == Details():
-            return NONE
-        index, text = self._builder.details[details], _describe(details.inputs or ())
-        self._shapes[index] = self._builder.strings[text] if text else NONE
-        return index
+        details = from_arguments(arguments)
+        return NONE if details == Details() else self._builder.details[details]
+
+    def _take_events(self) -> Events:
+        builder = self._builder
+        events = _recognise_modules(builder.take_events(), builder.strings)
+        events = with_launches_from_calls(events, list(builder.strings), builder.details)
+        texts = (_describe(details.inputs or ()) for details in builder.details)
+        shapes = np.array([builder.strings[text] if text else NONE for text in texts], np.int32)
+        return dataclasses.replace(events, shapes=lookup(shapes, events.details))
+
+
+def _stream(event: Event, args: Args) -> tuple[Any, Any]:
+    device = args.device if type(args.device) in (int, float) else event.pid
+    return device, args.stream if type(args.stream) in (int, float, str) else event.tid
+
+
+def _numbers(args: list[Args], kinds: set[int]) -> dict[str, Ints]:
+    """Read the numeric arguments that these kinds have. Most batches hold only a few kinds."""
+    columns = {"external_id": integers([a.external_id for a in args])}
+    if rows := np.flatnonzero(columns["external_id"] == NONE).tolist():
+        columns["external_id"][rows] = integers([args[row].external_id_2020 for row in rows])
+    if kinds & _FRAMEWORK_CALLS:
+        columns["sequence"] = integers([a.sequence for a in args])
+        columns["forward_thread"] = integers([a.forward_thread for a in args])
+    if kinds - _FRAMEWORK_CALLS:
+        columns["correlation"] = integers([a.correlation for a in args])
+    if kinds & {Kind.MEMCPY, Kind.MEMSET}:
+        columns["size_bytes"] = integers([a.size_bytes for a in args])
+    return columns
 
 
 def _describe(inputs: Iterable[Input]) -> str:

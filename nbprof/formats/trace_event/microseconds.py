@@ -30,13 +30,19 @@ def to_nanoseconds(numbers: Sequence[Raw]) -> Ints:
     if not numbers or text.translate(None, b"0123456789. "):
         return np.array([_convert_one(number) for number in numbers], np.int64)
 
+    digits = np.fromstring(text.replace(b".", b""), np.int64, sep=" ")  # Saturates on overflow.
+    # Usually the numbers have one length and three decimals, so their digits are nanoseconds.
+    count, width = len(numbers), len(numbers[0]) + 1
+    marks = text[width - 5 :: width] + text[width - 1 :: width]
+    if marks == b"." * count + b" " * count and digits.max() <= _LARGEST_US * 1000:
+        return digits
+
     characters = np.frombuffer(text, np.uint8)
     ends, points = (np.flatnonzero(characters == ord(mark)) for mark in " .")
     has_point = slice(None) if len(points) == len(ends) else np.searchsorted(ends, points)
     decimals = np.zeros(len(numbers), np.int64)
     decimals[has_point] = ends[has_point] - points - 1
 
-    digits = np.fromstring(text.replace(b".", b""), np.int64, sep=" ")  # Saturates on overflow.
     scale = _POWERS_OF_TEN[(3 - decimals).clip(0)]
     nanoseconds: Ints = digits * scale
     if len(fine := np.flatnonzero(decimals > 3)):

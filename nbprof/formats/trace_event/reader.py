@@ -31,7 +31,7 @@ _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 
 _EVENT_START = r'\{\s*"(?:ph|name|args|cat|ts|dur|pid|tid|id|bp|s)"\s*:'
 _GAP = re.compile(rb"\}\s*(,)\s*" + _EVENT_START.encode())
-_GAP_SEARCH_BYTES = (1 << 12, 1 << 17)
+_GAP_SEARCH_BYTES = (1 << 10, 1 << 17)
 _EVENT_END = re.compile(
     rf'\}}(?=\s*+(?:,\s*+)?{_EVENT_START}|[\s,]*+\]\s*+(?:,\s*+"\w+"\s*:|\}}?\s*+\Z))'
 )
@@ -57,24 +57,28 @@ Event = TypeVar("Event", bound=BaseEvent)
 
 
 @cache
-def _phase_types(event_type: Any, with_flows: bool) -> tuple[Any, ...]:
-    """A type for each phase, the span's first. Flows, a third of a file, are best left unread."""
-
-    def phase_type(phase: str) -> Any:
-        bases = (event_type,) if with_flows or phase not in _FLOW_PHASES else ()
-        return msgspec.defstruct("Event", [], bases=bases, tag_field="ph", tag=phase, gc=False)
-
-    return tuple(map(phase_type, _SPAN + _FLOW_PHASES + _OTHER_PHASES))
+def _phase_types(span_type: Any, other_type: Any, with_flows: bool) -> tuple[Any, ...]:
+    """Make a type for each phase, the span's first. Flows, a third of a file, need no fields."""
+    bases = {_SPAN: (span_type,)} | dict.fromkeys(_OTHER_PHASES, (other_type,))
+    flows = dict.fromkeys(_FLOW_PHASES, (other_type,) if with_flows else ())
+    return tuple(
+        msgspec.defstruct("Event", [], bases=base, tag_field="ph", tag=phase, gc=False)
+        for phase, base in (bases | flows).items()
+    )
 
 
 class TraceEventReader(Generic[Event]):
-    """Iterate for batches of (spans, other events). That also completes the attributes."""
+    """Iterate for batches of (spans, other events). That also completes the attributes.
+
+    Each list of spans is valid only until the next is read.
+    """
 
     def __init__(
         self,
         blocks: Iterable[bytes],
         event_type: type[Event],
         vital_keys: Iterable[str] = (),
+        other_type: type[BaseEvent] | None = None,
         with_flows: bool = False,
     ) -> None:
         """`vital_keys` are looked for one by one if the metadata is not valid as a whole."""
@@ -84,9 +88,9 @@ class TraceEventReader(Generic[Event]):
         self.cut_off = False
         self._blocks = filter(None, blocks)
         self._vital_keys = vital_keys
-        phase_types = _phase_types(event_type, with_flows)
+        phase_types = _phase_types(event_type, other_type or event_type, with_flows)
         self._span_type, *other_types = phase_types
-        self._other_types = {each for each in other_types if issubclass(each, event_type)}
+        self._other_types = {each for each in other_types if issubclass(each, BaseEvent)}
         batch_type: Any = list[reduce(or_, phase_types)]  # type: ignore[misc]
         self._decode = msgspec.json.Decoder(batch_type, strict=False).decode  # 7.0 is an id too.
         # Slower, but it reads a number such as 1e999 as infinity instead of refusing the event.
@@ -95,14 +99,17 @@ class TraceEventReader(Generic[Event]):
         self._scanner = json.JSONDecoder(strict=False, parse_float=msgspec.Raw)
         self._after_events: bytes | None = None
 
-    def __iter__(self) -> Iterator[tuple[list[Event], list[Event]]]:
+    def __iter__(self) -> Iterator[tuple[list[Event], list[Any]]]:
         before_events, pending = self._find_events()
         while self._after_events is None:
             more = self._read(pending)
             events, pending = self._take_events(pending + more, final=not more)
             self.event_count += len(events)
             limits.check_event_count(self.event_count + self.unreadable_events)
-            yield self._split(events)
+            spans, others = self._split(events)
+            del events
+            yield spans, others
+            spans.clear()  # The next batch then reuses memory that is in the CPU's cache.
             if not more and self._after_events is None:
                 self.cut_off = True
                 self._after_events = b"}"
