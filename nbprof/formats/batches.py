@@ -19,7 +19,7 @@ class Memo(dict[Key, int]):
     """A dict that fills itself in, which makes the common case one lookup in C."""
 
     def __init__(self, compute: Callable[[Key], int] | None = None) -> None:
-        """By default, keys are numbered in the order in which they are met."""
+        """With no `compute`, keys are numbered in the order in which they are met."""
         self._compute = compute
 
     def __missing__(self, key: Key) -> int:
@@ -31,7 +31,7 @@ class Memo(dict[Key, int]):
 
 
 class GrowingTable(Generic[Table]):
-    """Appends in place. Joining the batches at the end would need twice the memory."""
+    """A table that grows in place, since joining batches at the end needs twice the memory."""
 
     def __init__(self, empty: Table) -> None:
         self._empty = empty
@@ -42,21 +42,21 @@ class GrowingTable(Generic[Table]):
             self._buffers[name] += column.astype(getattr(self._empty, name).dtype, copy=False).data
 
     def finish(self) -> Table:
-        """Hands over the rows, and is left empty."""
+        """Return the rows, and leave the table empty."""
         buffers, self._buffers = self._buffers, {name: bytearray() for name in self._buffers}
         empty = self._empty.columns()
         return type(self._empty)(**{n: np.frombuffer(buffers[n], empty[n].dtype) for n in empty})
 
 
 def packed(values: Sequence[Any], code: str) -> NDArray[Any]:
-    """An array of this `struct` type, made several times quicker than numpy would make it."""
+    """Make an array of this `struct` type, several times quicker than `np.array` does."""
     column = np.empty(len(values), code)
     struct.pack_into(f"{len(values)}{code}", column.data, 0, *values)
     return column
 
 
 def integers(values: Sequence[Any]) -> Ints:
-    """Whole numbers, which may be written as text. Anything else becomes NONE."""
+    """Convert whole numbers, which may be written as text. Anything else becomes NONE."""
     try:
         return packed(values, "q")
     except struct.error:

@@ -47,7 +47,7 @@ class TraceBuilder:
         return self._lanes[str(process), str(stream), index]
 
     def add(self, events: Events) -> None:
-        """Those without a usable time are left out and counted."""
+        """Append the events. Those without a usable time are left out and counted."""
         timed = (events.start_ns != INVALID) & (events.end_ns >= events.start_ns)
         self._events.append(self._keep(events, timed))
         self._count += len(events)
@@ -61,7 +61,7 @@ class TraceBuilder:
     def build(
         self, events: Events, base_ns: int = 0, truncated: bool = False, **fields: Any
     ) -> Trace:
-        """`base_ns` is time 0 of the file's clock, and `fields` are further fields of Trace."""
+        """Make the Trace, with any further `fields`. `base_ns` is time 0 of the file's clock."""
         strings = tuple(self.strings)
         lanes = tuple(Lane(id, device, natural(process)) for process, id, device in self._lanes)
         events, skew_warnings = without_skew(events, strings, lanes)
@@ -124,7 +124,7 @@ def device_info(name: Any, memory: Any, major: Any, minor: Any, sm_count: Any) -
 
 
 def _unstamped(events: Events) -> Mask:
-    """Profilers give what they could not time a stamp of zero, long before everything else."""
+    """Find the events that the profiler could not time, which it stamps with zero."""
     early = events.start_ns <= 0
     if not early.any():
         return early
@@ -136,7 +136,7 @@ def _unstamped(events: Events) -> Mask:
 
 
 def _extent(events: Events) -> tuple[int, int]:
-    """From the first event to the last. Annotations can stay open far beyond the work."""
+    """Find the first start and last end, ignoring annotations, which can be left open."""
     if not len(events):
         return 0, 0
     counts = events.kind != Kind.ANNOTATION

@@ -93,7 +93,7 @@ def _as_job(run: _Run, failures: dict[Path, str], trace_count: int) -> Recording
 
 
 def _files_newest_first(folder: Path) -> list[Path]:
-    """Sort by the time in the name first, because copying resets modification times."""
+    """List the files, by the time in their names if any, since copying resets file times."""
 
     def age(path: Path) -> tuple[str, int, Path]:
         found = _STAMP.search(path.relative_to(folder).as_posix())

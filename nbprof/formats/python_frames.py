@@ -37,7 +37,7 @@ class Frame:
 
     @property
     def is_the_users(self) -> bool:
-        """A file does not say whose code it is, so only what is surely not theirs is left out."""
+        """Whether this may be the user's code: neither generated nor in a known library."""
         package = self.file.partition("/")[0].removesuffix(".py")
         is_generated = self.file.startswith("<") and not self.file.startswith("<ipython-input")
         return not (is_generated or package in _NOT_THE_USERS)
@@ -49,7 +49,7 @@ def users_frames(names: Iterable[str]) -> tuple[Frame, ...]:
 
 
 def _parse(name: str) -> Frame | None:
-    """None for what is not a function in a file, such as a built-in."""
+    """Parse a frame's name. Return None if it names no file, as for a built-in."""
     found = len(name) <= _LONGEST_NAME and (
         _XLA_FRAME.fullmatch(name) or _KINETO_FRAME.fullmatch(name)
     )

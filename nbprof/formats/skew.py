@@ -40,7 +40,7 @@ class _Skew(NamedTuple):
     least_ns: float
     most_ns: float
     usual_ns: float
-    """What the work that found the GPU idle agrees on, or 0."""
+    """The skew that most launches onto an idle GPU show, or 0."""
     trend_ns: float
     """How much it changed over the trace, if that work shows a steady change. Else 0."""
 
@@ -125,7 +125,7 @@ class _Waits:
 
 
 def _measure(events: Events, work: Ints, launch: Ints, waits: _Waits) -> _Skew:
-    """`work` is one device's, in order of its start, and `launch` has the call for each."""
+    """Measure a device's skew from its `work`, in order of start, and the `launch` of each."""
     start_ns, busy_until_ns = events.start_ns[work], np.maximum.accumulate(events.end_ns[work])
     was_idle = np.append(True, start_ns[1:] - busy_until_ns[:-1] >= _SHORTEST_IDLE_NS)
     known = launch != NONE

@@ -31,7 +31,7 @@ class CallStacks:
 
 
 def with_source_view(trace: Trace, call_stacks: CallStacks | None = None) -> Trace:
-    """Also shortens the paths in the names of Python frames."""
+    """Add a line log made from the Python stacks, and shorten the paths in frames' names."""
     events, strings = trace.events, list(trace.strings)
     calls = events.take(events.kind == Kind.PYTHON)
     has_frames = len(calls) > 0
@@ -63,7 +63,7 @@ def _rows_by_lane(sorted_lane: Ints) -> list[Ints]:
 
 
 def _line_log(calls: Events, frames: dict[int, tuple[Frame, ...]], whole_stacks: bool) -> LineLog:
-    """The frames of each call continue its caller's stack, unless they are whole stacks."""
+    """Build the log. A call's frames extend its caller's stack, unless `whole_stacks`."""
     calls = calls.take(np.lexsort((-calls.end_ns, calls.start_ns, calls.lane)))
     places = sorted({frame for name in np.unique(calls.name).tolist() for frame in frames[name]})
     line_of = {frame: line for line, frame in enumerate(places)}
@@ -93,7 +93,7 @@ def _line_log(calls: Events, frames: dict[int, tuple[Frame, ...]], whole_stacks:
 
 
 def _calls_through(parent: Ints, runs: LineSpans) -> Ints:
-    """Whole stacks do not show when a caller begins, so each call counts for its callers too."""
+    """Count each stack's calls as hits of its callers, whose own starts are not recorded."""
     own = np.bincount(runs.stack[runs.is_hit], minlength=len(parent))
     total = own.copy()
     for stack in np.flatnonzero(parent != NONE)[::-1]:

@@ -40,7 +40,7 @@ def known_cause(head: bytes) -> str | None:
 
 
 def describe(head: bytes, path: Path) -> str:
-    """The same for any file that no reader takes. Its name is the last resort."""
+    """Say why no reader takes this file, judging by its content and then by its name."""
     if head.startswith(_NSIGHT_REPORT):
         return _export_advice(path)
     if cause := known_cause(head):

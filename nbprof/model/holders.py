@@ -15,7 +15,7 @@ class HeldStorage:
     """One block of memory, however many tensors view it."""
 
     path: str
-    """The way to it from its holder, such as "model.head.weight.grad"."""
+    """The expression that reaches it, such as "model.head.weight.grad"."""
     bytes: int
     also_held_by: tuple[str, ...]
 
@@ -59,9 +59,9 @@ class Inventory:
 class Release:
     dropped: tuple[str, ...]
     freed_bytes: int
-    """Of tensors."""
+    """The size of the tensors that were freed."""
     returned_bytes: int | None
-    """By PyTorch's cache to the driver. None if no GPU is in use."""
+    """What PyTorch's cache returned to the driver. None if no GPU is in use."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ GC_SPAN = "Python GC"
 COMPILE_SPAN_PREFIX = "torch.compile: "
 JAX_COMPILE_SPAN_PREFIX = "jax.jit: "
 THREAD_MARK_PREFIX = "nbprof thread "
-"""With a native id, it tells which row of an XPlane is the recording thread's."""
+"""Followed by a native id, names the span that marks the recording thread in an XPlane."""
 COLLECTIVE_KERNEL = re.compile("[nr]ccl", re.IGNORECASE)
 GLOO_SPAN = re.compile("^gloo:")
 MOST_COMPILES = 10_000

@@ -31,7 +31,7 @@ class Process:
     clock: Clock | None = None
     """Set once the ranks are aligned, after which their traces share `origin_ns` and `wall_ns`."""
     shown: TimeRange | None = None
-    """The part that `between` chose. The trace stays whole, because causes precede effects."""
+    """The part that `between` chose. The trace stays whole, to keep links to earlier events."""
 
     @property
     def time_range(self) -> TimeRange:
@@ -43,7 +43,7 @@ class Recording:
     processes: tuple[Process, ...]
     """Never empty. Ranks are in order."""
     notes: tuple[Note, ...] = ()
-    """What concerns no one process."""
+    """Notes on the recording as a whole."""
 
     @classmethod
     def of(cls, trace: Trace) -> Recording:

@@ -9,7 +9,7 @@ from nbprof.model.columns import Floats, Instants, Ints
 
 @dataclass(frozen=True, eq=False)
 class Samples(Instants):
-    """In time order, at the times when they were really taken. A failed reading is NaN."""
+    """One row for each reading of a device, in time order. A failed reading is NaN."""
 
     time_ns: Ints
     device: Ints

@@ -40,7 +40,7 @@ class GpuProcess:
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
-    """A reading that is None has its reason in `unavailable`. NVML's cover the whole device."""
+    """One GPU's readings. `unavailable` says why any is None. NVML's cover all processes."""
 
     nvml_index: int | None = None
     cuda_index: int | None = None
@@ -88,7 +88,7 @@ class Device:
         return limit is not None and default is not None and limit < default
 
     def is_at_ordinary_cap(self, reasons: tuple[str, ...] | None) -> bool:
-        """Whether only the power limit that it was built with holds it back.
+        """Whether it is throttled only by its default power limit.
 
         That is how a GPU under load is meant to run, even a T4 at little over half its top clock.
         """
@@ -100,7 +100,7 @@ class Snapshot:
     driver: DriverState
     fork_safe: bool
     initialised_by: Origin | None = None
-    """None too if that happened before nbprof first looked."""
+    """The code that initialised the driver. None if that was before nbprof first looked."""
     driver_version: str | None = None
     cuda_version: str | None = None
     """The newest that the driver supports."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass
 class StepCounter:
-    """Counts steps from their signs, which it must be told in the order in which they happened.
+    """Counts steps from marks, optimizer updates and batches, given in time order.
 
     A step ends at each `nbprof.step()`. With no such marks, it ends at each update by an optimizer,
     unless every batch gets the same number of updates, as in a GAN: those make one step.

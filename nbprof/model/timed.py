@@ -46,7 +46,7 @@ class Timed:
         return self._with_each_part(lambda part: part.retimed(new_time))
 
     def during(self, time_range: TimeRange) -> Self | None:
-        """Keep what lies in the range, cut at its edges. None stands for nothing."""
+        """Keep what lies in the range, cut at its edges. Return None if nothing does."""
         return self._with_each_part(lambda part: part.during(time_range))
 
     def shifted(self, offset_ns: int) -> Self:

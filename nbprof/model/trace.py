@@ -47,7 +47,7 @@ class Trace(Timed):
     """Time 0 on the recording's own clock, which is usually Unix time."""
     wall_ns: int
     traced: Intervals
-    """When the profiler was watching. It covers all device work."""
+    """When the profiler was running. It covers all device work."""
     details: tuple[Details, ...] = ()
     """The events' distinct arguments, each stored once."""
     devices: Mapping[int, DeviceInfo] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Trace(Timed):
     state_after: Snapshot | None = None
     step_marks: tuple[StepMark, ...] = ()
     updates_per_step: int = 1
-    """What the live `StepCounter` had learnt, partly from steps that were not traced."""
+    """Optimizer updates in a step, as counted live, including in untraced steps."""
     compiles: tuple[Compile, ...] = ()
     signposts: tuple[Signpost, ...] = ()
     options: tuple[str, ...] | None = None

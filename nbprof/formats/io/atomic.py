@@ -25,7 +25,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def check_replaceable(path: Path) -> None:
-    """Raise the OSError that `replacing` would. Only trying tells, on a network file system."""
+    """Raise the OSError that `replacing` would. It tries, as network file systems need."""
     with _draft_for(path):
         pass
 

@@ -18,7 +18,7 @@ from nbprof.errors import FormatError
 from nbprof.formats.io import limits
 
 Progress: TypeAlias = Callable[[int, int], None]
-"""Is told how much of the work is done, and how much there is."""
+"""A callback that takes the amount of work done and the total."""
 
 BLOCK_BYTES = 1 << 19
 _HEAD_BYTES = 1 << 16
@@ -71,7 +71,7 @@ class InputFile:
 
     @contextmanager
     def as_plain_file(self) -> Iterator[Path]:
-        """For formats that need random access."""
+        """Give a path to the decompressed content, for formats that need random access."""
         if not self._layers:
             yield self.path
         else:

@@ -40,7 +40,7 @@ class AllocationReader:
             self._table.append(self._convert(instants))
 
     def finish(self, start_ns: int, wall_ns: int) -> Allocations | None:
-        """`start_ns` is the start of the trace on the file's clock."""
+        """Return the allocations in time order. `start_ns` is time 0 on the file's clock."""
         allocations = self._table.finish()
         if not len(allocations):
             return None

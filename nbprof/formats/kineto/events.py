@@ -25,7 +25,7 @@ KINDS = {
     "memcpy": Kind.MEMCPY,
     "gpu_memset": Kind.MEMSET,
     "memset": Kind.MEMSET,
-    # The span of the recording itself, and second views of other events.
+    # The span of the recording itself, and duplicates of other events.
     "trace": NONE,
     "gpu_user_annotation": NONE,
     "source_line": NONE,

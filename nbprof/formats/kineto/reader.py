@@ -36,7 +36,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def read_kineto(stream: IO[bytes]) -> Trace:
-    """The events alone, for a live recording, which has a line log of its own."""
+    """Read a live recording's trace. It gets no source view, having its own line log."""
     return _KinetoReader(blocks_of(stream)).read()
 
 
@@ -94,7 +94,7 @@ class _KinetoReader:
         return dataclasses.replace(trace, allocations=allocations, lanes=_with_processes(trace))
 
     def call_stacks(self, trace: Trace) -> CallStacks:
-        """Before Python frames were events, each operator carried its call stack as text."""
+        """Return the call stacks that operators carry as text in old traces."""
         start_ns = trace.origin_ns - self._base_ns
         operators = self._stacked_operators.finish().clipped(start_ns, start_ns + trace.wall_ns)
         return CallStacks(operators.shifted(-start_ns), tuple(self._stack_texts))
@@ -206,7 +206,7 @@ def _with_processes(trace: Trace) -> tuple[Lane, ...]:
 
 
 def _recognise_modules(events: Events, strings: Iterable[str]) -> Events:
-    """Traces with stacks record each module call as a Python frame with a special name."""
+    """Mark as module calls the Python frames that Kineto names "nn.Module: ..."."""
     names_module = np.array([text.startswith(MODULE_PREFIX) for text in strings], bool)
     if not names_module.any():
         return events

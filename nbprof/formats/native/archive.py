@@ -34,7 +34,7 @@ _DAMAGE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError,
 
 @dataclass(frozen=True)
 class _Marker:
-    """All that every version promises."""
+    """The first member, which has this form in every version."""
 
     version: int
 

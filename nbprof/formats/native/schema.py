@@ -46,7 +46,7 @@ def column_kind(annotation: Any) -> str:
 
 
 def to_data(value: Any, store: Callable[[NDArray[Any]], Any]) -> Any:
-    """`store` keeps a column elsewhere, and returns the data that stands for it."""
+    """Convert to JSON data. `store` saves a column and returns a reference to it."""
 
     def convert(value: Any) -> Any:
         if isinstance(value, Enum):
@@ -70,7 +70,7 @@ def to_data(value: Any, store: Callable[[NDArray[Any]], Any]) -> Any:
 def from_data(
     model: type[Model], data: Any, fetch: Callable[[Any], NDArray[Any]] | None = None
 ) -> Model:
-    """`fetch` is the inverse of `store`. Unknown fields are ignored; absent ones take defaults."""
+    """Invert `to_data`. Unknown fields are ignored, and absent ones take their defaults."""
     value: Model = _Decoder(fetch).decode(model, data, model.__name__.lower())
     return value
 
@@ -142,5 +142,5 @@ class _Decoder:
 
 
 def _printable(text: str) -> str:
-    """JSON can hold half of a surrogate pair, which no output can."""
+    """Replace lone surrogates, which JSON allows but UTF-8 does not."""
     return text if text.isascii() else text.encode(errors="replace").decode()

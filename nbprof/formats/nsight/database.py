@@ -23,7 +23,7 @@ def open_read_only(path: Path) -> sqlite3.Connection:
 
 
 class Database:
-    """An absent table has no rows, and an absent column holds None."""
+    """Reads tables, taking an absent one as empty and an absent column as None."""
 
     def __init__(self, connection: sqlite3.Connection, progress: Progress) -> None:
         self.is_damaged = False
@@ -43,7 +43,7 @@ class Database:
                 self._rows_expected += rows[0][0] if isinstance(rows[0][0], int) else 0
 
     def batches(self, table: str, *columns: str) -> Iterator[list[tuple[Any, ...]]]:
-        """Each batch is a tuple of values for each column."""
+        """Yield batches of rows, as a tuple of values for each column."""
         for rows in self._select(table, columns):
             yield list(zip(*rows, strict=True))
             self._rows_read += len(rows)

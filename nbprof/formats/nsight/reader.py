@@ -168,7 +168,7 @@ class _NsightReader:
         self._builder.add(Events.of(start_ns, end_ns=end_ns, **columns))
 
     def _correlations(self, ids: Sequence[Any], global_ids: Sequence[Any]) -> Ints:
-        """Each process counts from 1, so the ids of later ones are moved clear of the first's."""
+        """Make correlation ids unique across processes, each of which counts from 1."""
         correlation = integers(ids)
         process = self._processes.column((integers(global_ids) >> _ID_BITS).tolist())
         offset = process.astype(np.int64) << _CORRELATION_BITS
@@ -198,7 +198,7 @@ def _pid(global_id: Any) -> int | None:
 
 
 def _without_repeated_calls(events: Events) -> Events:
-    """Some exports list a call twice, with and without its version suffix."""
+    """Drop duplicate calls: some exports list one with and without its version suffix."""
     rows = np.flatnonzero((events.kind == Kind.RUNTIME) & (events.correlation > 0))
     name, correlation = events.name[rows], events.correlation[rows]
     order = np.lexsort((events.start_ns[rows], name, correlation))

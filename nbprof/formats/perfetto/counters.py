@@ -32,7 +32,7 @@ class Counter:
 
 
 def counters(trace: Trace) -> Iterator[Counter]:
-    """Readings that were not taken are left out, rather than drawn as zero."""
+    """Yield a counter for each device and quantity, leaving out missing readings."""
     for table, labels in ((trace.samples, _SAMPLED), (trace.allocations, _ALLOCATED)):
         if table is None:
             continue

@@ -1,4 +1,4 @@
-"""The copy of the whole profile that rides in a Perfetto export, under a key that viewers ignore.
+"""The copy of the whole profile embedded in a Perfetto export, under a key that viewers ignore.
 
 Trace events have no place for source text, pauses, notes or device state. With this copy, an
 export loads back as exactly what was saved.

@@ -18,7 +18,7 @@ _IDS_A_RANK = 100_000
 
 class Tracks:
     def __init__(self, trace: Trace, position: int | None) -> None:
-        """`position` is the trace's among the ranks of a job."""
+        """`position` is the trace's index among the ranks of a job."""
         self._trace = trace
         self._prefix = "" if position is None else f"Rank {trace.rank} "
         self._first_id = (position or 0) * _IDS_A_RANK
@@ -67,7 +67,7 @@ def _label(kind: str, pid: int, tid: int, **args: object) -> dict[str, Any]:
 
 
 def _layers(starts_ns: list[int], ends_ns: list[int]) -> Iterator[int]:
-    """Viewers drop a span that crosses the end of another, so it goes to the first layer it fits.
+    """Give each span the first layer in which it nests, since viewers drop spans that cross.
 
     The spans must be ordered by start, longest first.
     """

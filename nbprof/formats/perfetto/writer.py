@@ -171,14 +171,14 @@ def _counter_events(counter: Counter, pid: int) -> Iterator[str]:
 
 
 def _rows(rows: Ints, *columns: NDArray[Any]) -> Iterator[tuple[Any, ...]]:
-    """As Python values, a batch at a time, since those take ten times the memory."""
+    """Yield rows of Python values, in batches because those take ten times the memory."""
     for first in range(0, len(rows), _BATCH_ROWS):
         batch = rows[first : first + _BATCH_ROWS]
         yield from zip(*(column[batch].tolist() for column in columns), strict=True)
 
 
 def _us(time_ns: int) -> str:
-    """Exactly, which a float would not be. Nothing can be shown before time 0."""
+    """Write microseconds exactly, which a float would not. Negative times become 0."""
     return f"{time_ns // 1000}.{time_ns % 1000:03}" if time_ns > 0 else "0"
 
 

@@ -55,7 +55,7 @@ def to_nanoseconds(numbers: Sequence[Raw]) -> Ints:
 
 
 def durations_to_nanoseconds(values: Sequence[Any]) -> Ints:
-    """The same for decoded values, in doubles wherever that cannot change the result."""
+    """Convert decoded JSON values, using doubles wherever that cannot change the result."""
     try:
         scaled = packed(values, "d").clip(-1, _LARGEST_US) * 1000
     except (struct.error, OverflowError):

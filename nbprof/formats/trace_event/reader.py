@@ -42,7 +42,7 @@ _PHASE = re.compile(r'"ph"\s*:')
 
 
 class BaseEvent(msgspec.Struct, gc=False):
-    """Each dialect adds the `args` that it reads."""
+    """The fields of every trace event. Each dialect adds the `args` that it reads."""
 
     cat: str = ""
     name: str = ""
@@ -68,9 +68,9 @@ def _phase_types(span_type: Any, other_type: Any, with_flows: bool) -> tuple[Any
 
 
 class TraceEventReader(Generic[Event]):
-    """Iterate for batches of (spans, other events). That also completes the attributes.
+    """Yields batches of (spans, other events). A batch is valid only until the next is read.
 
-    Each list of spans is valid only until the next is read.
+    `metadata` and the counts are complete once iteration ends.
     """
 
     def __init__(
@@ -125,7 +125,7 @@ class TraceEventReader(Generic[Event]):
         return spans, [event for event in events if type(event) in other_types]
 
     def _read(self, pending: bytes) -> bytes:
-        """At least as much again as is pending, which keeps the retries on a huge value linear."""
+        """Read at least as much as is pending, so that retries on a huge value take linear time."""
         if len(pending) > limits.LARGEST_JSON_VALUE_BYTES:
             size_mb = limits.LARGEST_JSON_VALUE_BYTES >> 20
             raise FormatError(f"it runs for over {size_mb} MB, the limit, without a trace event")
@@ -232,7 +232,7 @@ class TraceEventReader(Generic[Event]):
 
 
 def _last_gap(text: bytes) -> int | None:
-    """Where the last comma that seems to lie between two events is."""
+    """Find the last comma that seems to separate two events."""
     for size in _GAP_SEARCH_BYTES:
         if gaps := list(_GAP.finditer(text, max(0, len(text) - size))):
             return gaps[-1].start(1)

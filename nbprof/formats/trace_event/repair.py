@@ -36,7 +36,7 @@ def parse_metadata(text: str) -> dict[str, Any] | None:
 
 
 def salvage_metadata(text: str, keys: Iterable[str]) -> dict[str, Any]:
-    """Users can add metadata that is not JSON at all. The rest must survive that."""
+    """Read these keys one by one, because users can add metadata that is not valid JSON."""
     metadata = {}
     for key in keys:
         if found := re.search(rf'"{key}"\s*:\s*', text):

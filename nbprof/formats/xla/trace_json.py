@@ -20,7 +20,7 @@ from nbprof.model.events import Events
 from nbprof.model.recording import Recording
 
 _MOST_EVENTS = 1_000_000
-"""XLA writes no more into its JSON."""
+"""XLA cuts its JSON off at this many events."""
 
 
 class _Event(BaseEvent, gc=False):

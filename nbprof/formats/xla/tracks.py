@@ -101,7 +101,7 @@ def build_trace(
     pid: int | None = None,
     **fields: Any,
 ) -> Trace:
-    """In `events`, `lane` indexes `rows`, and `kind` is all that their own arguments say."""
+    """Make the Trace from events whose `lane` indexes `rows` and whose `kind` is provisional."""
     meanings = [_meaning(builder, row) for row in rows]
     lane, on_device, compiles = np.array(meanings, np.int32).reshape(-1, 3)[events.lane].T
     events = replace(events, lane=lane)

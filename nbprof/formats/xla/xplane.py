@@ -126,7 +126,7 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
 
 
 def _add_events(builder: TraceBuilder, events: Iterator[Any], row: int) -> str | None:
-    """Returns the thread's native id if nbprof marked it. JAX's reader tells no thread's id."""
+    """Add a row's events, and return its thread id if nbprof marked it. JAX gives no ids."""
     thread = None
     while batch := list(islice(events, _BATCH_EVENTS)):
         names = [event.name for event in batch]
