@@ -140,6 +140,9 @@ def test_line_magic(kernel):
     assert (
         by_name(profile["operators_by_shape"])["aten::mm"]["shapes"] == "float[8, 8], float[8, 8]"
     )
+    product = "__import__('nbprof').last().events.set_index('name').loc['aten::mm']"
+    assert kernel.value(f"{product}.input_strides") == [[8, 1], [8, 1]]
+    assert kernel.value(f"int({product}.process) == __import__('os').getpid()")
 
 
 def test_line_magic_assigns_and_sees_locals(kernel):

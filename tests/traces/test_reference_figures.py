@@ -60,8 +60,10 @@ def test_an_xplane_agrees_with_its_json_twin(folder):
         nbprof.load(folder / f"jax-mi300x-eight-gpus.{suffix}.gz").to_dict()
         for suffix in ("xplane.pb", "converted.trace.json")
     )
-    for key in ("kernels", "gpu_trace", "devices"):
+    for key in ("kernels", "gpu_trace"):
         assert ours[key] == twin[key]
+    # Only the XPlane describes the devices. An MI300X has 304 compute units.
+    assert ours["devices"] == [device | {"sm_count": 304} for device in twin["devices"]]
 
 
 def test_a_folder_of_ranks_is_one_job(folder, tmp_path):

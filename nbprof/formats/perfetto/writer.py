@@ -103,7 +103,8 @@ def _events(trace: Trace, tracks: Tracks, flow_ids: Iterator[int]) -> Iterator[s
 def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
     events = trace.events
     texts = [_quoted(text) for text in trace.strings]
-    arguments = [json.dumps(to_data(to_arguments(d), repr))[1:-1] for d in trace.details]
+    scrubbed = to_data(list(map(to_arguments, trace.details)), np.ndarray.tolist)
+    arguments = [json.dumps(each)[1:-1] for each in scrubbed]
     categories = {kind.value: _CATEGORIES.get(kind, kind.name.lower()) for kind in Kind}
     streams = [
         []
