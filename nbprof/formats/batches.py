@@ -19,7 +19,7 @@ class Memo(dict[Key, int]):
     """A dict that fills itself in, which makes the common case one lookup in C."""
 
     def __init__(self, compute: Callable[[Key], int] | None = None) -> None:
-        """By default, keys are numbered in the order in which they are met."""
+        """With no `compute`, keys are numbered in the order in which they are met."""
         self._compute = compute
 
     def __missing__(self, key: Key) -> int:
@@ -27,23 +27,11 @@ class Memo(dict[Key, int]):
         return value
 
     def column(self, keys: Iterable[Key]) -> Ints:
-        if isinstance(keys, list) and _is_uniform(keys):
-            return np.full(len(keys), self[keys[0]], np.int32)
         return packed([*map(self.__getitem__, keys)], "i")
-
-    def pairs(self: Memo[tuple[Any, Any]], firsts: list[Any], seconds: list[Any]) -> Ints:
-        if _is_uniform(firsts) and _is_uniform(seconds):
-            return np.full(len(firsts), self[firsts[0], seconds[0]], np.int32)
-        return self.column(zip(firsts, seconds, strict=True))
-
-
-def _is_uniform(values: list[Any]) -> bool:
-    """Comparing is several times quicker than hashing."""
-    return len(values) > 0 and values[0] == values[-1] and values.count(values[0]) == len(values)
 
 
 class GrowingTable(Generic[Table]):
-    """Appends in place. Joining the batches at the end would need twice the memory."""
+    """A table that grows in place, since joining batches at the end needs twice the memory."""
 
     def __init__(self, empty: Table) -> None:
         self._empty = empty
@@ -54,21 +42,21 @@ class GrowingTable(Generic[Table]):
             self._buffers[name] += column.astype(getattr(self._empty, name).dtype, copy=False).data
 
     def finish(self) -> Table:
-        """Hands over the rows, and is left empty."""
+        """Return the rows, and leave the table empty."""
         buffers, self._buffers = self._buffers, {name: bytearray() for name in self._buffers}
         empty = self._empty.columns()
         return type(self._empty)(**{n: np.frombuffer(buffers[n], empty[n].dtype) for n in empty})
 
 
 def packed(values: Sequence[Any], code: str) -> NDArray[Any]:
-    """An array of this `struct` type, made several times quicker than numpy would make it."""
+    """Make an array of this `struct` type, several times quicker than `np.array` does."""
     column = np.empty(len(values), code)
     struct.pack_into(f"{len(values)}{code}", column.data, 0, *values)
     return column
 
 
 def integers(values: Sequence[Any]) -> Ints:
-    """Whole numbers, which may be written as text. Anything else becomes NONE."""
+    """Convert whole numbers, which may be written as text. Anything else becomes NONE."""
     try:
         return packed(values, "q")
     except struct.error:
@@ -83,6 +71,11 @@ def _integer(value: Any) -> int:
     return number if abs(number) < 2**63 else NONE
 
 
-def whole_number(owner: object, key: str) -> int | None:
-    number = _integer(owner.get(key)) if isinstance(owner, dict) else NONE
+def natural(value: Any) -> int | None:
+    """Convert a count or an id. Anything negative, huge or not a number becomes None."""
+    number = _integer(value)
     return number if 0 <= number < 2**62 else None
+
+
+def whole_number(owner: object, key: str) -> int | None:
+    return natural(owner.get(key)) if isinstance(owner, dict) else None

@@ -10,6 +10,7 @@ import numpy as np
 
 from nbprof.model.allocations import Allocations
 from nbprof.model.columns import NONE, Ints
+from nbprof.model.details import Details
 from nbprof.model.events import Events, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
@@ -28,6 +29,8 @@ class DeviceInfo:
     capability: tuple[int, int] | None = None
     """Compute capability, as (major, minor). AMD devices report their gfx version here."""
     memory_bytes: int | None = None
+    sm_count: int | None = None
+    """Streaming multiprocessors, or on AMD compute units."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ class Trace(Timed):
     """Time 0 on the recording's own clock, which is usually Unix time."""
     wall_ns: int
     traced: Intervals
-    """When the profiler was watching. It covers all device work."""
+    """When the profiler was running. It covers all device work."""
+    details: tuple[Details, ...] = ()
+    """The events' distinct arguments, each stored once."""
     devices: Mapping[int, DeviceInfo] = field(default_factory=dict)
     """By CUDA index."""
     framework: Literal["PyTorch", "XLA"] = "PyTorch"
@@ -68,7 +73,7 @@ class Trace(Timed):
     state_after: Snapshot | None = None
     step_marks: tuple[StepMark, ...] = ()
     updates_per_step: int = 1
-    """What the live `StepCounter` had learnt, partly from steps that were not traced."""
+    """Optimizer updates in a step, as counted live, including in untraced steps."""
     compiles: tuple[Compile, ...] = ()
     signposts: tuple[Signpost, ...] = ()
     options: tuple[str, ...] | None = None
