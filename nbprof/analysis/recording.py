@@ -32,7 +32,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.plain import plain
 from nbprof.model.recording import Recording
-from nbprof.units import named_ranks
+from nbprof.units import duration, named_ranks, percent
 
 _TABLES = (
     "devices",
@@ -200,7 +200,13 @@ class Analysis:
         )
         world_size = max(process.trace.world_size or 0 for process in self.processes)
         of_job = rank_notes(self.ranks, world_size) if self.ranks else ()
-        return (*self.recording.notes, *of_job, *of_processes, *self.diagnosis.failures)
+        return (
+            *self.recording.notes,
+            *of_job,
+            *of_processes,
+            *self._overhead_notes,
+            *self.diagnosis.failures,
+        )
 
     def to_dict(self) -> dict[str, Any]:
         first = self.processes[0].trace
@@ -219,6 +225,18 @@ class Analysis:
             "state_before": None if self.is_job else plain(first.state_before),
             "state_after": None if self.is_job else plain(first.state_after),
         }
+
+    @property
+    def _overhead_notes(self) -> Iterator[Note]:
+        if overhead := self.overhead:
+            share = percent(overhead.added_ns, sum(p.trace.traced.total_ns for p in self.processes))
+            how = (
+                "measured against untraced steps" if overhead.method == "measured" else "estimated"
+            )
+            yield Note(
+                f"Tracing slows the host: it added about {duration(overhead.added_ns)} of work, "
+                f"which is {share} of the traced time ({how})."
+            )
 
     @property
     def _on_gpus(self) -> list[ProcessAnalysis]:

@@ -16,7 +16,7 @@ from nbprof.capture.python.interrupts import is_from_a_signal_handler
 from nbprof.capture.python.tracker import Tracker
 from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
 from nbprof.capture.watchdog import Watchdog
-from nbprof.errors import RecordingError, log_fault
+from nbprof.errors import RecordingError, faults_logged, log_fault
 from nbprof.model.steps import StepCounter
 from nbprof.options import Options
 
@@ -107,9 +107,10 @@ class Controller:
     def close(self) -> None:
         """Stop everything. Call this on the thread that opened."""
         self._is_deciding = True
-        self._watchdog.stop()
-        self.tracker.stop(is_final=True)
-        self.backends.close()
+        with faults_logged():  # Whatever happens, the profiler must be stopped.
+            self._watchdog.stop()
+            self.tracker.stop(is_final=True)
+            self.backends.close()
         if self.is_tracing:
             self._end(None)
         elif self._state is _State.WAITING:
@@ -258,9 +259,9 @@ class Controller:
                     self.other_threads.sample()
                 times_steps = cut_reason and not self._end_requested
                 times_steps = times_steps and self.step_times.traced_steps > FEWEST_STEPS
-                self.tracker.stop(
-                    is_final=False, keep=self.backend.step_watch if times_steps else None
-                )
+                with faults_logged():
+                    keep = self.backend.step_watch if times_steps else None
+                    self.tracker.stop(is_final=False, keep=keep)
                 self._wakeup.uninstall()
                 self.session.stop(interrupts)
                 self.step_times.next_phase()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from itertools import pairwise
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
@@ -21,7 +22,7 @@ _OPERATOR = 50
 _SHAPES = 50
 _ALLOCATION = 25
 _FRAME = 35
-_LINE = 40
+_LINE = 55 if sys.version_info >= (3, 12) else 85
 _MODULE_CALL = 150
 _LIBRARY_CALL = 20
 _MUTED_EVENT = 11

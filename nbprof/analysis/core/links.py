@@ -59,7 +59,7 @@ def link(trace: Trace) -> Links:
     # Device work takes the thread and time of its launch. Midpoints tolerate the small
     # difference between the profiler's clock and the line log's.
     host_row = np.where(events.on_device, launch, np.arange(len(events)))
-    lane = lookup(events.lane, host_row)
+    lane = lookup(_true_lanes(events), host_row)
     time_ns = lookup(events.start_ns + events.duration_ns // 2, host_row)
 
     operators, modules = Nesting(events, Kind.OPERATOR), Nesting(events, Kind.MODULE)
@@ -77,6 +77,23 @@ def link(trace: Trace) -> Links:
         module=module,
         stack=stack,
     )
+
+
+def _true_lanes(events: Events) -> Ints:
+    """Move each runtime call to the thread of the operator whose id it bears, if that holds it.
+
+    Kineto can give a new thread's launches the id of a thread that has ended.
+    """
+    calls, operators = events.rows(Kind.RUNTIME), events.rows(Kind.OPERATOR)
+    # Some releases repeat the correlation as the id, which then says nothing about an operator.
+    ids = events.external_id[calls]
+    calls = calls[(ids > 0) & (ids != events.correlation[calls])]
+    owner = lookup(operators, last_match(events.external_id[operators], events.external_id[calls]))
+    holds = (owner != NONE) & (events.start_ns[owner] <= events.start_ns[calls])
+    holds &= events.end_ns[calls] <= events.end_ns[owner]
+    lane = events.lane.copy()
+    lane[calls[holds]] = lane[owner[holds]]
+    return lane
 
 
 def _enclosing(nesting: Nesting, lane: Ints, time_ns: Ints) -> Ints:

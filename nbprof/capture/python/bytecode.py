@@ -16,6 +16,13 @@ def line_at(code: CodeType, offset: int) -> int:
     return next(lines, None) or code.co_firstlineno
 
 
+def begins_on_its_first_line(code: CodeType) -> bool:
+    """Say whether the body starts on the line of the `def` or `lambda`."""
+    pairs = pairwise(dis.get_instructions(code))
+    first = next(after for each, after in pairs if each.opname == "RESUME")
+    return line_at(code, first.offset) == code.co_firstlineno
+
+
 def offsets_that_continue(code: CodeType) -> set[int]:
     """Find where the code comes back to a line without executing it anew.
 

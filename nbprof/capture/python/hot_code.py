@@ -7,6 +7,7 @@ loops and repeated calls show.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
@@ -26,11 +27,15 @@ from nbprof.capture.python.line_recorder import (
 WINDOW = 2 * 64
 """In items of the log."""
 
-_FEWEST_HITS = 2000
+_FEWEST_HITS = 1500
 """A line is counted exactly at least this far."""
 _MORE_THAN_A_BLOCK = 600
 """PyTorch's count of operators moves at least once in this many."""
-_QUICKEST_OPERATOR, _QUICKEST_LAUNCH, _SLOW_PYTHON = 90, 240, 1200
+_QUICKEST_OPERATOR, _QUICKEST_LAUNCH, _SLOW_PYTHON = (
+    (130 if sys.version_info >= (3, 12) else 160),
+    400,
+    1200,
+)
 """The lengths of runs, hook included, in `clock.speed_ns()`."""
 _LONG_MUTE_NS = 1_000_000
 
@@ -43,6 +48,8 @@ class HotCodeFinder:
         self._count_operators: Callable[[], int] | None = lambda: 0
         self._operators = 0
         self._hits, self._hits_without_operators = Counter[int](), Counter[int]()
+        self._seen_quick: set[int] = set()
+        """Entries that have been quick since the count of operators last moved."""
         self._functions: dict[int, CodeType] = {}
         """Those that have run from start to end within a streak."""
         self._entered: set[int] = set()
@@ -55,6 +62,7 @@ class HotCodeFinder:
 
     def begin_tracing(self, count_operators: Callable[[], int] | None, on_gpu: bool) -> None:
         self._count_operators = count_operators
+        self._seen_quick.clear()
         self._hits_without_operators.clear()
         if not on_gpu:
             self._longest_ns = _SLOW_PYTHON * self._speed_ns
@@ -74,14 +82,17 @@ class HotCodeFinder:
         times_ns, entries = log[-WINDOW::2], log[1 - WINDOW :: 2]
         if self._count_operators and self._operators != (now := self._count_operators()):
             self._operators = now
+            self._seen_quick.clear()
             self._hits_without_operators.clear()
         elif self._count_operators:
             self._hits_without_operators.update(entries)
         quick_ns = _QUICKEST_OPERATOR * self._speed_ns
         for entry, start_ns, end_ns in zip(entries, times_ns, times_ns[1:], strict=False):
-            if end_ns - start_ns > quick_ns and (
-                end_ns - start_ns > self._longest_ns
-                or self._hits_without_operators[entry] < _MORE_THAN_A_BLOCK
+            if end_ns - start_ns <= quick_ns:
+                self._seen_quick.add(entry)
+            elif end_ns - start_ns > self._longest_ns or not (
+                entry in self._seen_quick
+                or self._hits_without_operators[entry] >= _MORE_THAN_A_BLOCK
             ):
                 return self._end_streak()
         self._hits.update(entries)
@@ -112,6 +123,8 @@ class HotCodeFinder:
         """A short silence carries the streak on, so that the code around it can be muted too."""
         if muted_ns >= _LONG_MUTE_NS:
             self._end_streak()
+            if not self._count_operators:
+                self._seen_quick.clear()
             self._skips_a_window = not was_cut_short  # It holds the lines between two loops.
 
     def _end_streak(self) -> bool:

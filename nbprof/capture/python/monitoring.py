@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from nbprof.capture.python.bytecode import line_at
+from nbprof.capture.python.bytecode import begins_on_its_first_line, line_at
 from nbprof.capture.python.hook import HotCode, Listener, Watch, is_cell_body
 from nbprof.capture.python.interrupts import starts_uninterrupted
 
@@ -30,6 +30,7 @@ class MonitoringHook:
         # By id, because code objects hash slowly and equal ones can come from different cells.
         self._user_code: dict[int, CodeType] = {}
         self._watched: dict[int, tuple[CodeType, Watch]] = {}
+        self._needs_start: set[int] = set()
         self._loops_within_a_line: dict[tuple[int, int], bool] = {}
         self._loop: CodeType | None = None
         self._muted_offsets = frozenset[int]()
@@ -72,14 +73,16 @@ class MonitoringHook:
 
     def mute(self, hot: HotCode, running: Sequence[FrameType]) -> None:
         self._loop, self._muted_offsets = hot.owner.f_code, hot.offsets
-        self._muted_functions = {id(code): code for code in hot.functions}
+        self._muted_functions |= {id(code): code for code in hot.functions}
         self._set_local_events(hot.functions, 0)
 
     def unmute(self, running: Sequence[FrameType]) -> None:
         loops = [self._loop] if self._loop and self._muted_offsets else []
         self._set_local_events(loops, 0)  # Turning events off and on undoes DISABLE.
-        self._set_local_events([*loops, *self._muted_functions.values()], self._of_user_code)
-        self._loop, self._muted_functions = None, {}
+        muted, self._loop = self._muted_functions, None
+        # A start cannot be turned on again, so code that needs one stays muted.
+        self._muted_functions = {key: muted.pop(key) for key in self._needs_start & muted.keys()}
+        self._set_local_events([*loops, *muted.values()], self._of_user_code)
 
     def report_only(self, watch: Watch) -> None:
         kept = {key: each for key, each in self._watched.items() if each[1] == watch}
@@ -100,6 +103,7 @@ class MonitoringHook:
 
     def _stop_all_events(self) -> None:
         # Only a change of local events forgets a disabled start, so muted code needs one too.
+        self._needs_start.clear()
         self.unmute(())
         monitoring.set_events(self._tool, 0)
         user_code, watched, self._user_code, self._watched = self._user_code, self._watched, {}, {}
@@ -113,6 +117,9 @@ class MonitoringHook:
     def _follow(self, code: CodeType) -> None:
         self._user_code[id(code)] = code
         self._set_local_events([code], self._of_user_code)
+        # Python 3.13 gives no event for a line that a function begins on, once its start is off.
+        if sys.version_info >= (3, 13) and begins_on_its_first_line(code):
+            self._needs_start.add(id(code))
 
     def _is_user_code(self, code: CodeType) -> bool:
         if id(code) not in self._user_code and self._listener.is_user_code(code):
@@ -129,7 +136,10 @@ class MonitoringHook:
                 watched[1].enter(sys._getframe(1))
                 return None
             self.calls += 1
-            if not self._is_user_code(code):  # A call of the user's shows in its first line.
+            if self._is_user_code(code):  # A call of the user's shows in its first line.
+                if id(code) in self._needs_start and self._is_reported(code):
+                    return None
+            else:
                 watch = self._listener.watches_in(code.co_filename).get(code.co_name)
                 if watch is not None:
                     self._watched[id(code)] = code, watch

@@ -5,14 +5,17 @@ from __future__ import annotations
 import dis
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
-from types import FrameType
-from typing import Any
+from types import CodeType, FrameType
+from typing import Any, TypeAlias
 
+from nbprof import clock
 from nbprof.capture.python.hook import HotCode, Listener, Watch, is_cell_body
 from nbprof.capture.python.interrupts import starts_uninterrupted
 from nbprof.capture.python.user_code import SHARED_FILENAMES
+
+_Callback: TypeAlias = Callable[[FrameType, str, Any], Any]
 
 _YIELD = dis.opmap["YIELD_VALUE"]
 _FIRST_RESUME = bytes([dis.opmap["RESUME"], 0])
@@ -20,7 +23,7 @@ _CAN_RESUME = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 
 class TraceHook:
-    """Its two hottest callbacks are closures, which is the fastest form."""
+    """Its hottest callbacks are closures, which is the fastest form."""
 
     sees_lines = True
 
@@ -32,18 +35,17 @@ class TraceHook:
         self._only: Watch | None = None
         self._ignored_files: set[str] = set()
         self._watches: dict[str, dict[str, Watch]] = {}
-        self._muted_offsets: set[int] = set()
-        self._muted_functions: set[int] = set()
-        self._trace, self._trace_muted_loop = self._make_trace(), self._make_muted_loop_trace()
+        self._trace = self._global_trace = self._make_trace()
+        self._muted_functions: tuple[CodeType, ...] = ()
+        self._silence: tuple[Hashable, int] | None = None
+        self._events_per_ns: dict[Hashable, float] = {}
+        self._counted_events = 0
 
     @property
     def callbacks(self) -> Sequence[Callable[..., Any]]:
-        return (
-            self._trace,
-            self._trace_muted_loop,
-            self._trace_user_frame,
-            self._trace_watched_frame,
-        )
+        muted = _muted_callbacks(self._trace, self._trace, frozenset(), ())
+        own = self._trace, self._trace_user_frame, self._trace_watched_frame
+        return *own, *muted, self._counted(self._trace)
 
     def install(self, running: Sequence[FrameType]) -> bool:
         if sys.gettrace() is not None:
@@ -56,21 +58,37 @@ class TraceHook:
         return True
 
     def is_installed(self) -> bool:
-        return sys.gettrace() is self._trace
+        return sys.gettrace() is self._global_trace
 
     def mute(self, hot: HotCode, running: Sequence[FrameType]) -> None:
-        self._muted_offsets.update(hot.offsets)
-        self._muted_functions.update(map(id, hot.functions))
+        self._muted_functions = tuple(hot.functions)
+        on_call, on_line = _muted_callbacks(
+            self._trace, self._trace_user_frame, hot.offsets, self._muted_functions
+        )
+        # Counting costs as much again, so only the first silence of each piece of code is counted.
+        key = id(hot.owner.f_code), hot.offsets, len(hot.functions)
+        if key not in self._events_per_ns:
+            on_call, on_line = self._counted(on_call), self._counted(on_line)
         for frame in running[running.index(hot.owner) + 1 :]:
             frame.f_trace = None
-        hot.owner.f_trace = self._trace_muted_loop
+        hot.owner.f_trace, self._global_trace = on_line, on_call
+        self._silence, self._counted_events = (key, clock.now_ns()), 0
+        sys.settrace(on_call)
 
     def unmute(self, running: Sequence[FrameType]) -> None:
-        self._muted_offsets.clear()
-        self._muted_functions.clear()
-        if sys.gettrace() in (None, self._trace):  # Otherwise a debugger has the frames.
+        silence, self._silence, self._muted_functions = self._silence, None, ()
+        if silence:
+            muted_ns = clock.now_ns() - silence[1]
+            rate = self._events_per_ns.setdefault(
+                silence[0], self._counted_events / (muted_ns or 1)
+            )
+            self.muted_events += int(rate * muted_ns)
+        if sys.gettrace() in (None, self._global_trace):  # Otherwise a debugger has the frames.
             for frame in running:
                 frame.f_trace = self._trace_user_frame
+            if sys.gettrace():
+                sys.settrace(self._trace)
+        self._global_trace = self._trace
 
     def report_only(self, watch: Watch) -> None:
         self._only = watch
@@ -82,7 +100,6 @@ class TraceHook:
         self._is_active = False
         self._ignored_files.clear()
         self._watches.clear()
-        self._muted_functions.clear()
         if self.is_installed():
             sys.settrace(None)
         if threading.gettrace() is self._trace:
@@ -90,18 +107,15 @@ class TraceHook:
         self._leave_running_frames()
 
     def _leave_running_frames(self) -> None:
+        ours = {callback.__code__ for callback in self.callbacks}
         frame: FrameType | None = sys._getframe()
         while frame:
-            if frame.f_trace in self.callbacks:
+            if getattr(frame.f_trace, "__code__", None) in ours:
                 frame.f_trace = None
             frame = frame.f_back
 
-    def _make_trace(self) -> Callable[[FrameType, str, Any], Any]:
-        ignored_files, watched_files, muted = (
-            self._ignored_files,
-            self._watches,
-            self._muted_functions,
-        )
+    def _make_trace(self) -> _Callback:
+        ignored_files, watched_files = self._ignored_files, self._watches
 
         @starts_uninterrupted
         def trace(frame: FrameType, _event: str, _arg: Any) -> Any:
@@ -110,10 +124,6 @@ class TraceHook:
                 self.calls += 1
                 return None
             try:
-                if muted and id(code) in muted:
-                    self.muted_events += 1
-                    frame.f_trace = None  # A generator keeps the one that it had.
-                    return None
                 self.calls += 1
                 watches = watched_files.get(code.co_filename)
                 if watches is None:
@@ -128,17 +138,13 @@ class TraceHook:
 
         return trace
 
-    def _make_muted_loop_trace(self) -> Callable[[FrameType, str, Any], None]:
-        muted = self._muted_offsets
-
+    def _counted(self, callback: _Callback) -> _Callback:
         @starts_uninterrupted
-        def trace_muted_loop(frame: FrameType, event: str, arg: Any) -> None:
-            if frame.f_lasti in muted:
-                self.muted_events += 1
-            else:
-                self._trace_user_frame(frame, event, arg)
+        def count(frame: FrameType, event: str, arg: Any) -> Any:
+            self._counted_events += 1
+            return callback(frame, event, arg)
 
-        return trace_muted_loop
+        return count
 
     def _on_other_call(self, frame: FrameType) -> Any:
         if not self._is_active:
@@ -173,7 +179,9 @@ class TraceHook:
     def _trace_user_frame(self, frame: FrameType, event: str, _arg: Any) -> None:
         # Returning None leaves the frame's trace function as it is.
         try:
-            if event == "line":
+            if self._muted_functions and frame.f_code in self._muted_functions:
+                frame.f_trace = None  # A generator keeps the one that it had.
+            elif event == "line":
                 self._listener.line(frame, frame.f_lasti)
             elif event == "return":
                 code = frame.f_code
@@ -181,6 +189,25 @@ class TraceHook:
                     self._listener.leave(frame)
         except BaseException as error:
             self._listener.caught(error)
+
+
+def _muted_callbacks(
+    trace: _Callback,
+    trace_frame: _Callback,
+    offsets: frozenset[int],
+    functions: tuple[CodeType, ...],
+) -> tuple[_Callback, _Callback]:
+    """Make stand-ins for the global and a frame's trace function that pass over hot code."""
+
+    @starts_uninterrupted
+    def on_call(frame: FrameType, event: str, arg: Any) -> Any:
+        return None if frame.f_code in functions else trace(frame, event, arg)
+
+    @starts_uninterrupted
+    def on_line(frame: FrameType, event: str, arg: Any) -> Any:
+        return None if frame.f_lasti in offsets else trace_frame(frame, event, arg)
+
+    return on_call, on_line
 
 
 class ProfileHook:

@@ -265,7 +265,7 @@ class Tracker:
         keeps_runs = self.is_tracing and self.logs_lines
         if len(log) >= _LONGEST_UNTRACED_LOG and not (keeps_runs or self.muter.silence):
             recorder.fold(0)
-        recorder.review_at = len(log) + WINDOW - 2
+        recorder.review_at = len(log) + WINDOW  # The open run has had this review in it.
 
     def _before_display(self, frame: FrameType) -> None:
         if self._thread.recorder is self.main and frame.f_locals.get("result") is not None:

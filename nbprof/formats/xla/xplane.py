@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import re
-import warnings
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from nbprof.errors import FormatError
+from nbprof.errors import FormatError, warnings_ignored
 from nbprof.formats.batches import natural
 from nbprof.formats.builder import TraceBuilder, device_info
 from nbprof.formats.io import limits
@@ -57,8 +56,7 @@ def read_xplane(file: InputFile) -> Recording:
 def read_xspace(xspace: bytes) -> Trace:
     builder, base_ns, pid, devices = TraceBuilder(), 0, None, {}
     rows: list[Track] = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # About JAX's own bindings.
+    with warnings_ignored():  # JAX's own bindings give deprecation warnings.
         planes = list(_parse(xspace).planes)
         for plane in planes:
             stats = dict(plane.stats)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nbprof.analysis.recording import Analysis
-from nbprof.units import counted, duration, percent
+from nbprof.units import counted, duration
 from nbprof.views.report.device_changes import DeviceChanges, device_changes
 from nbprof.views.report.findings import FindingView, compiles_table, finding_views, steps_sentence
 from nbprof.views.report.headline import headline, phases_sentence, without_findings
@@ -87,13 +87,6 @@ def _rankings(analysis: Analysis) -> tuple[Table, ...]:
 
 def _footnotes(analysis: Analysis) -> Iterator[str]:
     yield from (note.text for note in analysis.notes if not note.warning)
-    if overhead := analysis.overhead:
-        traced_ns = sum(each.trace.traced.total_ns for each in analysis.processes)
-        how = "measured against untraced steps" if overhead.method == "measured" else "estimated"
-        yield (
-            f"Tracing added about {duration(overhead.added_ns)} to the host's work, which is "
-            f"{percent(overhead.added_ns, traced_ns)} of the traced time ({how})."
-        )
     if orphans := analysis.coverage.activities_without_launch:
         yield (
             f"No launch was recorded for {counted(orphans, 'kernel or copy', 'kernels and copies')}"
