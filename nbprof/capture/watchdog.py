@@ -19,15 +19,21 @@ _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_o
 # As a pending call, this runs an object's `__bool__`. Unlike a ctypes callback, it lets an
 # interrupt that lands there reach the user's code.
 _IS_TRUE = ctypes.cast(ctypes.pythonapi.PyObject_IsTrue, ctypes.c_void_p)
+_this_thread = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThreadState_Get", ctypes.pythonapi))
+_suspend_tracing, _resume_tracing = (
+    ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((name, ctypes.pythonapi))
+    for name in ("PyThreadState_EnterTracing", "PyThreadState_LeaveTracing")
+)
 
-_pending: set[Watchdog] = set()
+_pending: list[Watchdog] = []
 """Keeps each alive until its call has run, which can be after its recording has ended."""
 
 
 class Watchdog:
     """Has the main thread call `poll` now and then, wherever it is running Python.
 
-    It uses no signal, so a main thread that is blocked is polled only when it wakes.
+    It uses no signal, so a main thread that is blocked is polled only when it wakes. Made on any
+    other thread, it only ticks.
     """
 
     def __init__(
@@ -38,6 +44,8 @@ class Watchdog:
         self._tick, self._period_seconds = tick, period_ns / 1e9
         self._running, self._may_run = threading.Lock(), threading.Lock()
         self._process = os.getpid()
+        self._main_thread = _this_thread()
+        self._can_poll = threading.current_thread() is threading.main_thread()
 
     def start(self) -> None:
         if self._poll and self._may_run.acquire(blocking=False):
@@ -56,17 +64,23 @@ class Watchdog:
                 self._tick = lambda: None
 
     def request_poll(self) -> None:
-        if self not in _pending:
-            _pending.add(self)
+        if self._can_poll and not _pending:
+            _pending.append(self)
             if _add_pending_call(_IS_TRUE, self):  # The queue is full.
-                _pending.discard(self)
+                _pending.clear()
 
     @starts_uninterrupted
     def __bool__(self) -> bool:
-        _pending.discard(self)
-        caller = sys._getframe().f_back
-        if self._poll and caller and os.getpid() == self._process:
-            self._poll(caller)
+        # With tracing on, Python 3.11 spins for ever if another pending call arrives during this.
+        # An interrupt can land after any call, so there is none outside the `try`.
+        try:
+            _suspend_tracing(self._main_thread)
+            caller = sys._getframe().f_back
+            if self._poll and caller and os.getpid() == self._process:
+                self._poll(caller)
+        finally:
+            _pending[:] = ()
+            _resume_tracing(self._main_thread)
         return False
 
     def _run(self) -> None:

@@ -35,7 +35,7 @@ def test_a_hot_python_loop_is_found_even_once_its_log_is_folded(kernel):
 
 def test_compute_on_the_cpu_is_healthy(kernel):
     reply = kernel.run("%%gpuprofile\nbig = torch.ones(900, 900)\nfor _ in range(20): big @ big")
-    assert "No known performance problem." in reply.text
+    assert "No known performance problem was found." in reply.text
 
 
 def test_garbage_collections_are_timed(kernel):

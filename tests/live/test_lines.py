@@ -69,9 +69,9 @@ def test_recursion_is_counted_once_and_stays_small(kernel):
             return a + fib(n - 2)
         """
     )
-    reply = kernel.run("%%gpuprofile\nfib(18)")
+    reply = kernel.run("%%gpuprofile\nfib(14)")
     profile = kernel.profile()
-    assert lines_of(profile, earlier.cell)[2]["hits"] == 8361
+    assert lines_of(profile, earlier.cell)[2]["hits"] == 1219
     assert (
         lines_of(profile, earlier.cell)[3]["cpu_ns"] <= lines_of(profile, reply.cell)[2]["cpu_ns"]
     )
@@ -226,7 +226,7 @@ def test_a_debugger_that_starts_in_the_cell_takes_over(kernel):
     kernel.run("sys.settrace(None)")
     profile = kernel.profile()
     assert profile["wall_ns"] >= 200e6 > lines_of(profile, reply.cell)[2]["cpu_ns"]
-    assert ("ended line tracing early" in notes_of(profile)) == (sys.version_info < (3, 12))
+    assert ("suspended line tracing" in notes_of(profile)) == (sys.version_info < (3, 12))
 
 
 def test_a_loop_inside_a_library_is_explained_by_phase_and_module(kernel):

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import builtins
 import dis
 import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from nbprof import clock
+from nbprof.capture.python.bytecode import is_last_call_of_its_line
 from nbprof.capture.python.hook import HotCode, Listener, Watch, is_cell_body
 from nbprof.capture.python.interrupts import starts_uninterrupted
 from nbprof.capture.python.user_code import SHARED_FILENAMES
 
 _Callback: TypeAlias = Callable[[FrameType, str, Any], Any]
 
+_IGNORE_ALL: Any = None.__init__  # type: ignore[misc]
+"""A trace function that is written in C, and so costs half as much."""
 _YIELD = dis.opmap["YIELD_VALUE"]
 _FIRST_RESUME = bytes([dis.opmap["RESUME"], 0])
 _CAN_RESUME = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
@@ -69,6 +74,8 @@ class TraceHook:
         key = id(hot.owner.f_code), hot.offsets, len(hot.functions)
         if key not in self._events_per_ns:
             on_call, on_line = self._counted(on_call), self._counted(on_line)
+        elif _calls_nothing_else(hot, running):
+            on_call = _IGNORE_ALL
         for frame in running[running.index(hot.owner) + 1 :]:
             frame.f_trace = None
         hot.owner.f_trace, self._global_trace = on_line, on_call
@@ -189,6 +196,19 @@ class TraceHook:
                     self._listener.leave(frame)
         except BaseException as error:
             self._listener.caught(error)
+
+
+def _calls_nothing_else(hot: HotCode, running: Sequence[FrameType]) -> bool:
+    """Say whether no call is worth hearing of before the owner's next line."""
+    inside = running[running.index(hot.owner) :]
+    names = {code.co_name for code in hot.functions}.union(vars(builtins))
+    return (
+        not hot.offsets
+        and all(callee.f_back is caller for caller, callee in pairwise(inside))
+        and all(names.issuperset(code.co_names) for code in hot.functions)
+        and len(inside) > 1
+        and is_last_call_of_its_line(hot.owner.f_code, hot.owner.f_lasti)
+    )
 
 
 def _muted_callbacks(

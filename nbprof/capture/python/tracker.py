@@ -268,7 +268,7 @@ class Tracker:
         recorder.review_at = len(log) + WINDOW  # The open run has had this review in it.
 
     def _before_display(self, frame: FrameType) -> None:
-        if self._thread.recorder is self.main and frame.f_locals.get("result") is not None:
+        if self._thread.recorder is self.main and _will_show(frame):
             self.muter.wake(frame)
             self._display_began = clock.now_ns(), len(self.main.log)
 
@@ -332,3 +332,9 @@ class Tracker:
             return
         self.logs_lines = False
         self.notes.append(Note(text, warning=True))
+
+
+def _will_show(display: FrameType) -> bool:
+    """Say whether this call of IPython's display hook has a value, and no `;` to hide it."""
+    variables = display.f_locals
+    return variables.get("result") is not None and not variables["self"].quiet()
