@@ -153,7 +153,7 @@ def test_a_rocm_kernel_has_its_calls_grid_in_blocks(call, grid):
     ],
 )
 def test_a_bad_value_costs_only_its_argument(value, key, column):
-    events = [EVENTS[1], EVENTS[2] | {"args": EVENTS[2]["args"] | {key: "@", "External id": "#"}}]
+    events = [EVENTS[1], EVENTS[2] | {"args": EVENTS[2]["args"] | {key: "@", "bytes": "#"}}]
     profile = load_bytes(document(events).replace(b'"@"', value.encode()).replace(b'"#"', b"1e999"))
     assert recorded(profile)["k"] == {k: v for k, v in EXPECTED["k"].items() if k != column}
     assert "left out" not in notes(profile)

@@ -45,7 +45,7 @@ _DetailArgs: Any = defstruct("DetailArgs", _DETAIL_FIELDS)
 
 class Args(_DetailArgs, gc=False, omit_defaults=True):  # type: ignore[misc, call-arg]
     # Typed loosely: the same key holds a number in one category and text in another.
-    external_id: Any = field(default=NONE, name="External id")
+    external_id: Any = field(default=None, name="External id")
     external_id_2020: Any = field(default=NONE, name="external id")
     correlation: Any = NONE
     device: Any = None

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import struct
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
-from itertools import compress
 from typing import IO, Any
 
 import msgspec
@@ -23,7 +23,7 @@ from nbprof.formats.kineto.events import DEVICE_KEYS, KINDS, MODULE_PREFIX, NO_A
 from nbprof.formats.perfetto import embedding
 from nbprof.formats.source_view import CallStacks, with_source_view
 from nbprof.formats.trace_event.reader import TraceEventReader
-from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.model.columns import NONE, lookup
 from nbprof.model.details import Details, Input
 from nbprof.model.events import DEVICE_WORK, Events, Kind, Lane
 from nbprof.model.recording import Recording
@@ -31,7 +31,15 @@ from nbprof.model.trace import DeviceInfo, Trace
 
 _COUNTER_CATEGORY = "cuda_profiler_range"
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
-_FRAMEWORK_CALLS = {Kind.OPERATOR, Kind.ANNOTATION}
+_NUMBER_COLUMNS = (
+    "external_id",
+    "correlation",
+    "sequence",
+    "forward_thread",
+    "size_bytes",
+    "details",
+)
+_ROWS_TO_CONVERT = 4096
 _encode = msgspec.json.Encoder().encode
 
 
@@ -55,6 +63,8 @@ class _KinetoReader:
         self._builder = TraceBuilder()
         self._allocations = AllocationReader(self._builder)
         self._categories: set[str] = set()
+        self._device_categories: set[str] = set()
+        self._values: defaultdict[str, list[Any]] = defaultdict(list)
         self._identify = cache(self._identity)
         self._streams = Memo[tuple[Any, Any]](self._stream_lane)
         self._details = Memo[bytes](self._intern_details)
@@ -65,8 +75,9 @@ class _KinetoReader:
     def read(self) -> Trace:
         builder, document = self._builder, self.document
         for timed, others in document:
-            self._add_spans(timed)
+            self._gather(timed)
             self._allocations.add(others)
+        self._convert()
         metadata = document.metadata
         if self._categories.isdisjoint(KINDS) and "schemaVersion" not in metadata:
             raise FormatError(
@@ -103,30 +114,53 @@ class _KinetoReader:
         """Pack an event's kind, name and thread, so that one lookup gives three columns."""
         self._categories.add(category.lower())
         if (kind := KINDS.get(category.lower(), Kind.OTHER)) == NONE:
-            return struct.pack("3i", NONE, NONE, NONE)
+            return struct.pack("3i", NONE, 0, 0)
+        if kind in DEVICE_WORK:
+            self._device_categories.add(category)
         lane = NONE if kind in DEVICE_WORK else self._builder.threads[pid, tid]
         return struct.pack("3i", kind, self._builder.strings[name], lane)
 
-    def _add_spans(self, batch: list[Event]) -> None:
-        identify = self._identify
-        identities = bytearray().join([identify(e.cat, e.name, e.pid, e.tid) for e in batch])
-        kind, name, lane = np.frombuffer(identities, np.int32).reshape(-1, 3).T
-        kinds = set(kind.tolist())
-        if NONE in kinds:
-            kept = kind != NONE
-            batch = list(compress(batch, kept.tolist()))
-            kind, name, lane = kind[kept], name[kept], lane[kept]
+    def _gather(self, batch: list[Event]) -> None:
+        """Copy out the spans' values. Batches are small, so numpy gets several at a time."""
+        values, identify, on_device = self._values, self._identify, self._device_categories
         args = [event.args or NO_ARGS for event in batch]
-        rows = np.flatnonzero(lane == NONE)
-        lane[rows] = self._streams.column([_stream(batch[r], args[r]) for r in rows.tolist()])
-        columns = _numbers(args, kinds)
-        stacks = [a.call_stack for a in args] if kinds & _FRAMEWORK_CALLS else []
-        columns["details"] = self._details_column(args)
-        starts_us, durations_us = [e.ts for e in batch], [e.dur for e in batch]
-        events = spans(starts_us, durations_us, kind=kind, name=name, lane=lane, **columns)
-        self._builder.add(events)
-        if any(stacks):
-            has_stack = events.is_a(*_FRAMEWORK_CALLS) & list(map(bool, stacks))
+        values["identity"] += [identify(e.cat, e.name, e.pid, e.tid) for e in batch]
+        values["stream"] += [self._streams[_stream(e)] for e in batch if e.cat in on_device]
+        values["ts"] += [event.ts for event in batch]
+        values["dur"] += [event.dur for event in batch]
+        values["external_id"] += [
+            a.external_id_2020 if a.external_id is None else a.external_id for a in args
+        ]
+        values["correlation"] += [a.correlation for a in args]
+        values["sequence"] += [a.sequence for a in args]
+        values["forward_thread"] += [a.forward_thread for a in args]
+        values["size_bytes"] += [a.size_bytes for a in args]
+        values["stack"] += [a.call_stack for a in args]
+        # Each sort of details is recognised by one or two of its keys.
+        values["details"] += [
+            self._details[_without_ids(a)]
+            if a.input_dims
+            or a.dims_2020
+            or a.input_type
+            or a.launch_grid
+            or a.collective_name
+            or a.wait_kind
+            else NONE
+            for a in args
+        ]
+        if len(values["ts"]) >= _ROWS_TO_CONVERT:
+            self._convert()
+
+    def _convert(self) -> None:
+        values, self._values = self._values, defaultdict(list)
+        identities = bytearray().join(values["identity"])
+        kind, name, lane = np.frombuffer(identities, np.int32).reshape(-1, 3).T
+        lane[lane == NONE] = integers(values["stream"])
+        columns = {column: integers(values[column]) for column in _NUMBER_COLUMNS}
+        events = spans(values["ts"], values["dur"], kind=kind, name=name, lane=lane, **columns)
+        self._builder.add(events.take(kind != NONE) if NONE in kind else events)
+        if any(stacks := values["stack"]):
+            has_stack = events.is_a(Kind.OPERATOR, Kind.ANNOTATION) & list(map(bool, stacks))
             rows = np.flatnonzero(has_stack & (events.start_ns > 0))
             texts = self._stack_texts.column(str(stacks[row]) for row in rows.tolist())
             self._stacked_operators.append(dataclasses.replace(events.take(rows), name=texts))
@@ -134,24 +168,6 @@ class _KinetoReader:
     def _stream_lane(self, key: tuple[Any, Any]) -> int:
         device, stream = (int(id) if type(id) is float and id.is_integer() else id for id in key)
         return self._builder.stream_lane(device, str(stream).removeprefix("stream "))
-
-    def _details_column(self, args: list[Args]) -> Ints:
-        """Make the `details` column. This clears the ids in `args`, so it must come last."""
-        rows, keys = [], []
-        for row, a in enumerate(args):
-            # Each sort of details is recognised by one or two of its keys.
-            if (
-                a.input_dims or a.dims_2020 or a.input_type or a.launch_block or a.launch_grid
-                or a.collective_name or a.wait_kind
-            ):  # fmt: skip
-                # Without the ids, every pass of a loop gives the same text, which is decoded once.
-                a.correlation = a.sequence = a.external_id = a.external_id_2020 = NONE
-                a.call_stack = None
-                rows.append(row)
-                keys.append(_encode(a))
-        details = np.full(len(args), NONE)
-        details[integers(rows)] = self._details.column(keys)
-        return details
 
     def _intern_details(self, arguments: bytes) -> int:
         details = from_arguments(arguments)
@@ -166,24 +182,17 @@ class _KinetoReader:
         return dataclasses.replace(events, shapes=lookup(shapes, events.details))
 
 
-def _stream(event: Event, args: Args) -> tuple[Any, Any]:
+def _stream(event: Event) -> tuple[Any, Any]:
+    args = event.args or NO_ARGS
     device = args.device if type(args.device) in (int, float) else event.pid
     return device, args.stream if type(args.stream) in (int, float, str) else event.tid
 
 
-def _numbers(args: list[Args], kinds: set[int]) -> dict[str, Ints]:
-    """Read the numeric arguments that these kinds have. Most batches hold only a few kinds."""
-    columns = {"external_id": integers([a.external_id for a in args])}
-    if rows := np.flatnonzero(columns["external_id"] == NONE).tolist():
-        columns["external_id"][rows] = integers([args[row].external_id_2020 for row in rows])
-    if kinds & _FRAMEWORK_CALLS:
-        columns["sequence"] = integers([a.sequence for a in args])
-        columns["forward_thread"] = integers([a.forward_thread for a in args])
-    if kinds - _FRAMEWORK_CALLS:
-        columns["correlation"] = integers([a.correlation for a in args])
-    if kinds & {Kind.MEMCPY, Kind.MEMSET}:
-        columns["size_bytes"] = integers([a.size_bytes for a in args])
-    return columns
+def _without_ids(args: Args) -> bytes:
+    """Clear the ids and encode the rest, which gives the same text in every pass of a loop."""
+    args.correlation = args.sequence = args.external_id_2020 = NONE
+    args.external_id = args.call_stack = None
+    return _encode(args)
 
 
 def _describe(inputs: Iterable[Input]) -> str:

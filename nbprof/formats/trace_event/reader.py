@@ -26,6 +26,9 @@ _FLOW_PHASES = "stf"
 # Instants, metadata, counters, and the rarer phases that hold no work of a thread or stream.
 _OTHER_PHASES = "iIMCbneSTpFPNODVvRc()"
 
+_BATCH_BYTES = 1 << 16
+"""Small enough for the decoded events to stay in the CPU's cache."""
+
 _ARRAY_DOCUMENT = re.compile(rb"\s*\[")
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 
@@ -86,7 +89,9 @@ class TraceEventReader(Generic[Event]):
         self.event_count = 0
         self.unreadable_events = 0
         self.cut_off = False
-        self._blocks = filter(None, blocks)
+        self._blocks = (
+            b[i : i + _BATCH_BYTES] for b in blocks for i in range(0, len(b), _BATCH_BYTES)
+        )
         self._vital_keys = vital_keys
         phase_types = _phase_types(event_type, other_type or event_type, with_flows)
         self._span_type, *other_types = phase_types
