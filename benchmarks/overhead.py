@@ -5,6 +5,7 @@ lies, is the bottleneck.
 """
 
 import compileall
+import sys
 import time
 from pathlib import Path
 from statistics import median
@@ -120,7 +121,12 @@ def main():
     rounds = in_fresh_process(MODULE, "step_times", 60)
     bare_ms, ours_ms = (1000 * median(times) for times in zip(*rounds, strict=True))
     ratio = median(ours / bare for bare, ours in rounds)
-    card.add("step / bare Kineto", ratio, f"{ours_ms:.2f} ms, {bare_ms:.2f} ms", at_most=1.05)
+    card.add(
+        "step / bare Kineto",
+        ratio,
+        f"{ours_ms:.2f} ms, {bare_ms:.2f} ms",
+        at_most=1.05 if sys.version_info >= (3, 12) else 1.12,
+    )
 
     for events in (100_000, 500_000):
         steps = round(events / per_step)

@@ -1,4 +1,4 @@
-"""500 profiled cells in one kernel, with errors and interrupts: python -m benchmarks.soak"""
+"""2,000 profiled cells in one kernel, with errors and interrupts: python -m benchmarks.soak"""
 
 import random
 import tempfile
@@ -9,7 +9,7 @@ from statistics import median
 from benchmarks.harness import Scorecard
 from tests.support.kernel import TIMEOUT_SECONDS, Kernel
 
-CELLS = 500
+CELLS = 2000
 SETUP = """
 import gc, logging, os, signal, sys, threading, time, psutil, torch
 model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
@@ -19,6 +19,16 @@ def train(steps):
         model(torch.ones(8, 64)).sum().backward()
         optimizer.step()
 train(1)
+lock = threading.Lock()
+def locked(count):
+    for i in range(count):
+        with lock:
+            a = i
+def threaded(steps):
+    worker = threading.Thread(target=lambda: [torch.ones(8) + 1 for _ in range(50 * steps)])
+    worker.start()
+    train(steps)
+    worker.join()
 display({"text/plain": "x" * 500_000}, raw=True)  # ZeroMQ starts a thread for large messages.
 
 def resident_mb():
@@ -32,6 +42,7 @@ def traces_of_us():
     magics = shell.magics_manager.magics
     return {
         "threads": sorted(thread.name for thread in threading.enumerate()),
+        "lock held": lock.locked(),
         "processes": len(process.children()),
         "open files": process.num_fds(),
         "hooks": repr([sys.gettrace(), sys.getprofile(), gc.callbacks]),
@@ -45,7 +56,17 @@ def traces_of_us():
         "guard": repr(torch.autograd.profiler._enable_profiler),
     }
 """
-OPTIONS = ("", "", "p", "--memory", "--shapes", "--no-lines", "--threads", "--skip 1 --steps 2")
+OPTIONS = ("--shapes", "--no-lines", "--stack", "--skip 1", "--steps 5", "--limit 3")
+WORK = ("train({})", "train({})", "threaded({})", "locked({}000)")
+
+
+def random_cell(chance):
+    options = [chance.choice(("", "p")), chance.choice(("", "", "--memory", "--threads"))]
+    options += [option for option in OPTIONS if chance.random() < 0.15]
+    body = chance.choice(WORK).format(chance.randint(5, 40))
+    return f"%%gpuprofile {' '.join(options)}\n{body}" + (
+        "\n1 / 0" if chance.random() < 0.2 else ""
+    )
 
 
 def run_cell(kernel, code, interrupt_after):
@@ -69,9 +90,8 @@ def main():
         before, files = kernel.value("traces_of_us()"), set(Path(folder).iterdir())
         kernel.run("%load_ext nbprof")
         for count in range(CELLS):
-            body = f"train({chance.randint(5, 40)})" + "\n1 / 0" * (chance.random() < 0.2)
             interrupt_after = chance.uniform(0, 0.15) if chance.random() < 0.4 else None
-            code = f"%%gpuprofile {chance.choice(OPTIONS)}\n{body}"
+            code = random_cell(chance)
             unreported += not run_cell(kernel, code, interrupt_after) and interrupt_after is None
             if count % 10 == 0:
                 resident_mb.append(kernel.value("resident_mb()"))

@@ -72,15 +72,17 @@ class Watchdog:
     @starts_uninterrupted
     def __bool__(self) -> bool:
         # With tracing on, Python 3.11 spins for ever if another pending call arrives during this.
-        # An interrupt can land after any call, so there is none outside the `try`.
+        # An interrupt can land after any call, so each call is inside the `try` that undoes it.
         try:
-            _suspend_tracing(self._main_thread)
-            caller = sys._getframe().f_back
-            if self._poll and caller and os.getpid() == self._process:
-                self._poll(caller)
+            if self._poll and os.getpid() == self._process:
+                try:
+                    _suspend_tracing(self._main_thread)
+                    if caller := sys._getframe().f_back:
+                        self._poll(caller)
+                finally:
+                    _resume_tracing(self._main_thread)
         finally:
             _pending[:] = ()
-            _resume_tracing(self._main_thread)
         return False
 
     def _run(self) -> None:

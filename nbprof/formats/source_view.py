@@ -12,8 +12,9 @@ from nbprof.formats.batches import Memo
 from nbprof.formats.python_frames import Frame, shortened, users_frames
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.events import Events, Kind
-from nbprof.model.lines import LineLog, LineSpans, SourceLine, Stacks
+from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.notes import Note
+from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 
 _FUNCTION_LEVEL = Note(

@@ -9,15 +9,8 @@ from typing import Self
 import numpy as np
 
 from nbprof.model.columns import Columns, Ints, Mask, Spans
+from nbprof.model.origin import SourceLine
 from nbprof.model.timed import Timed, TimeRange
-
-
-@dataclass(frozen=True)
-class SourceLine:
-    file: str
-    """A cell, as "In[3]", or a path that is never absolute."""
-    line: int
-    source: str
 
 
 @dataclass(frozen=True, eq=False)

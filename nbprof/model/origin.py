@@ -1,6 +1,14 @@
-"""A place in the user's code. It stands alone so that `%load_ext` imports little."""
+"""Places in the user's code. Capture needs these before it may import numpy."""
 
 from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str
+    """A cell, as "In[3]", or a path that is never absolute."""
+    line: int
+    source: str
 
 
 @dataclass(frozen=True)

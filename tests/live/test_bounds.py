@@ -92,16 +92,34 @@ def test_a_skip_that_is_never_reached_says_so(kernel):
     assert kernel.profile()["traced_ns"] == 0
 
 
-def test_a_long_python_loop_keeps_exact_hits_in_a_small_log(kernel):
-    reply = kernel.run("%%gpuprofile\nfor i in range(1_100_000):\n    pass\nx.cosh();")
-    lines = lines_of(kernel.profile(), reply.cell)
-    assert (lines[3]["hits"], lines[4]["hits"]) == (1_100_000, 1)
-    kernel.run("runs = nbprof.last()._recording.processes[0].trace.line_log.runs")
-    too_short_to_keep = kernel.value("int((runs.end_ns - runs.start_ns < 1500).sum())")
-    assert too_short_to_keep < 1 << 19  # Only those since the log was last folded.
-    assert kernel.value(
-        "list(set(nbprof.last().events.query('kind == \"operator\"').line.tolist()))"
-    ) == [4]
+@pytest.mark.parametrize(
+    "prelude",
+    [
+        "pass",
+        "deepen()",
+        "import io, pdb; pdb.Pdb(stdin=io.StringIO('c'), nosigint=True).set_trace()",
+    ],
+    ids=["plain", "after a RecursionError", "after a debugger"],
+)
+def test_the_limit_holds_inside_one_library_call(kernel, prelude):
+    kernel.run(
+        """
+        def deepen():
+            try: deepen()
+            except RecursionError: pass
+        source = "def spin():\\n  for _ in range(200_000): x.t()"
+        exec(compile(source, "/site-packages/a.py", "exec"))
+        """
+    )
+    kernel.run(f"%%gpuprofile --limit 30\n{prelude}\nspin()")
+    assert 10_000 < kernel.value("int(nbprof.last().operators['count'].sum())") < 100_000
+    assert kernel.value("str(nbprof.last())").startswith("The trace was cut short, and covers")
+
+
+def test_long_tensor_lists_count_against_the_limit(kernel):
+    kernel.run("many = [torch.ones(2, 3, 4, 5) for _ in range(1000)]")
+    kernel.run("%%gpuprofile --shapes --limit 60\nfor _ in range(1000): torch.cat(many)")
+    assert 90 < by_name(kernel.profile()["operators"])["aten::cat"]["count"] < 400  # 0.3 MB each.
 
 
 def test_only_the_newest_profile_is_kept(kernel):

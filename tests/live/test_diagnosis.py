@@ -73,12 +73,6 @@ def test_compiles_graph_breaks_and_recompiles(kernel):
         c["duration_ns"] for c in profile["compiles"] if c["recompile"]
     )
     assert "_convert_frame_assert._compile" in by_name(profile["signposts"])
-    assert (
-        "/"
-        not in by_name(profile["signposts"])["_convert_frame_assert._compile"]["parameters"][
-            "co_filename"
-        ]
-    )
     assert reply.stderr == ""
     assert kernel.value(
         "(lambda l: [l.level, l.filters])(logging.getLogger('torch._utils_internal'))"

@@ -7,8 +7,9 @@ import numpy as np
 from nbprof.model.columns import NONE
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
-from nbprof.model.lines import LineLog, LineSpans, SourceLine, Stacks
+from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.markers import Compile, Signpost, StepMark
+from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 from tests.support.traces import document, kernel, launch, operator, profile_from, read, span
 

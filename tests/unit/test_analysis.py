@@ -114,3 +114,10 @@ def test_empty_tables_keep_their_columns():
     assert profile.lines.gpu_ns.dtype == profile.kernels.total_ns.dtype == np.int64
     assert len(profile.events) == len(profile.modules) == len(profile.operators) == 0
     assert str(profile) == "No GPU work ran in 0 ns."
+
+
+def test_a_launch_with_a_stale_thread_id_belongs_to_the_operator_whose_id_it_bears():
+    link = {"External id": 9}
+    add = span("cpu_op", "aten::add", 0, 10, **link) | {"tid": 31}
+    call = span("cuda_runtime", "cudaLaunchKernel", 3, 2, correlation=1, **link) | {"tid": 17}
+    assert profile_of(add, call, kernel("k", 1, 7, 20)).operators.gpu_ns.tolist() == [20_000]

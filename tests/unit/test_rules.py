@@ -5,6 +5,7 @@ import pytest
 
 from nbprof.model.markers import Compile
 from nbprof.model.state import Device, Snapshot
+from nbprof.model.trace import Overhead
 from tests.support.traces import Job, launch, samples_of
 
 STEPS = 20
@@ -243,3 +244,14 @@ def test_the_idle_ends_of_a_file_raise_no_finding():
     job.call("cudaDeviceSynchronize", 1)
     assert rules(job.profile()) == []
     assert "No known performance problem" in str(job.profile())
+
+
+@pytest.mark.parametrize(("added_ms", "expected"), [(2, ["python-bound"]), (48, [])])
+def test_a_finding_about_the_host_must_survive_subtracting_the_overhead(added_ms, expected):
+    job = Job()
+    for _ in job.steps(10):
+        job.python(15_000)
+        job.run(10_000)
+    overhead = Overhead(added_ms * 10**6, "estimated", added_ms * 10**6)
+    profile = job.profile(options=(), overhead=overhead)
+    assert [finding.rule for finding in profile.findings] == expected

@@ -9,7 +9,7 @@ import numpy as np
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.intervals import Intervals
-from nbprof.model.lines import SourceLine
+from nbprof.model.origin import SourceLine
 from nbprof.units import percent
 
 _SMALLEST_NS = 1_000_000

@@ -17,7 +17,7 @@ from nbprof.analysis.rules.cost import Cost
 from nbprof.analysis.tables.attribution import line_identity
 from nbprof.model.columns import NONE, Ints, lookup, sum_by
 from nbprof.model.intervals import Intervals
-from nbprof.model.lines import SourceLine
+from nbprof.model.origin import SourceLine
 from nbprof.units import counted, duration, percent
 
 Key = TypeVar("Key", bound=Hashable)

@@ -6,7 +6,7 @@ from typing import Self
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.rules.cost import Cost
-from nbprof.model.lines import SourceLine
+from nbprof.model.origin import SourceLine
 from nbprof.model.state import Device, stray_context_warning
 
 

@@ -16,7 +16,7 @@ from nbprof.analysis.memory import MemoryHistory, bytes_by, gpus_or_host
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.idle import Idle
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
-from nbprof.model.lines import SourceLine
+from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Iterator
-from itertools import dropwhile, groupby, pairwise, takewhile
+from itertools import groupby, pairwise
 from types import CodeType
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
@@ -21,17 +21,6 @@ def begins_on_its_first_line(code: CodeType) -> bool:
     pairs = pairwise(dis.get_instructions(code))
     first = next(after for each, after in pairs if each.opname == "RESUME")
     return line_at(code, first.offset) == code.co_firstlineno
-
-
-def is_last_call_of_its_line(code: CodeType, offset: int) -> bool:
-    """Say whether the next line event comes before any call after the one at this offset."""
-    later = dropwhile(lambda each: each.offset <= offset, dis.get_instructions(code))
-    line = line_at(code, offset)
-    rest = [
-        each.opname for each in takewhile(lambda each: line_at(code, each.offset) == line, later)
-    ]
-    in_progress = rest[:1] == ["CALL"]  # Python 3.11 can make a call from the step before it.
-    return not any(name.startswith("CALL") for name in rest[in_progress:])
 
 
 def offsets_that_continue(code: CodeType) -> set[int]:

@@ -16,8 +16,9 @@ from nbprof.capture.python.line_recorder import (
 )
 from nbprof.capture.python.tracker import Tracker
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
-from nbprof.model.lines import LineLog, LineSpans, SourceLine, Stacks
+from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.notes import Note
+from nbprof.model.origin import SourceLine
 
 _MUTED = Note(
     "Plain Python that ran very often was left to run unwatched, so that tracing would not slow "

@@ -6,22 +6,20 @@ import builtins
 import dis
 import sys
 import threading
-from collections.abc import Callable, Hashable, Sequence
+import weakref
+from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import partial
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
-from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from nbprof import clock
-from nbprof.capture.python.bytecode import is_last_call_of_its_line
 from nbprof.capture.python.hook import HotCode, Listener, Watch, is_cell_body
 from nbprof.capture.python.interrupts import starts_uninterrupted
 from nbprof.capture.python.user_code import SHARED_FILENAMES
 
 _Callback: TypeAlias = Callable[[FrameType, str, Any], Any]
 
-_IGNORE_ALL: Any = None.__init__  # type: ignore[misc]
-"""A trace function that is written in C, and so costs half as much."""
 _YIELD = dis.opmap["YIELD_VALUE"]
 _FIRST_RESUME = bytes([dis.opmap["RESUME"], 0])
 _CAN_RESUME = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
@@ -45,6 +43,7 @@ class TraceHook:
         self._silence: tuple[Hashable, int] | None = None
         self._events_per_ns: dict[Hashable, float] = {}
         self._counted_events = 0
+        self._suspension: weakref.ref[Any] | None = None
 
     @property
     def callbacks(self) -> Sequence[Callable[..., Any]]:
@@ -63,7 +62,11 @@ class TraceHook:
         return True
 
     def is_installed(self) -> bool:
-        return sys.gettrace() is self._global_trace
+        return sys.gettrace() is (None if self._is_suspended else self._global_trace)
+
+    @property
+    def _is_suspended(self) -> bool:
+        return self._suspension is not None and self._suspension() is not None
 
     def mute(self, hot: HotCode, running: Sequence[FrameType]) -> None:
         self._muted_functions = tuple(hot.functions)
@@ -72,19 +75,33 @@ class TraceHook:
         )
         # Counting costs as much again, so only the first silence of each piece of code is counted.
         key = id(hot.owner.f_code), hot.offsets, len(hot.functions)
-        if key not in self._events_per_ns:
+        is_counted = key not in self._events_per_ns
+        if is_counted:
             on_call, on_line = self._counted(on_call), self._counted(on_line)
-        elif _calls_nothing_else(hot, running):
-            on_call = _IGNORE_ALL
-        for frame in running[running.index(hot.owner) + 1 :]:
+        inside = running[running.index(hot.owner) + 1 :]
+        for frame in inside:
             frame.f_trace = None
         hot.owner.f_trace, self._global_trace = on_line, on_call
         self._silence, self._counted_events = (key, clock.now_ns()), 0
-        sys.settrace(on_call)
+        if len(inside) > 1 and not is_counted and _call_nothing_else(hot.functions):
+            self._suspend_during(inside[0], on_call)
+        else:
+            sys.settrace(on_call)
+
+    def _suspend_during(self, call: FrameType, on_call: _Callback) -> None:
+        """Turn tracing off until this call ends. Even an idle hook slows a recursion sevenfold.
+
+        The frame's trace function dies with the frame, and its death turns tracing on again.
+        """
+        call.f_trace = token = lambda *_: None
+        resume = partial(next, map(sys.settrace, [on_call]))  # In C, where no interrupt lands.
+        self._suspension = weakref.ref(token, resume)
+        sys.settrace(None)
 
     def unmute(self, running: Sequence[FrameType]) -> None:
         silence, self._silence, self._muted_functions = self._silence, None, ()
-        if silence:
+        is_suspended, self._suspension = self._is_suspended, None
+        if silence and not is_suspended:
             muted_ns = clock.now_ns() - silence[1]
             rate = self._events_per_ns.setdefault(
                 silence[0], self._counted_events / (muted_ns or 1)
@@ -93,7 +110,7 @@ class TraceHook:
         if sys.gettrace() in (None, self._global_trace):  # Otherwise a debugger has the frames.
             for frame in running:
                 frame.f_trace = self._trace_user_frame
-            if sys.gettrace():
+            if sys.gettrace() or is_suspended:
                 sys.settrace(self._trace)
         self._global_trace = self._trace
 
@@ -104,7 +121,7 @@ class TraceHook:
 
     def remove(self) -> None:
         # Other threads can only unhook themselves. With nothing cached, their next call does.
-        self._is_active = False
+        self._is_active, self._suspension = False, None
         self._ignored_files.clear()
         self._watches.clear()
         if self.is_installed():
@@ -198,17 +215,10 @@ class TraceHook:
             self._listener.caught(error)
 
 
-def _calls_nothing_else(hot: HotCode, running: Sequence[FrameType]) -> bool:
-    """Say whether no call is worth hearing of before the owner's next line."""
-    inside = running[running.index(hot.owner) :]
-    names = {code.co_name for code in hot.functions}.union(vars(builtins))
-    return (
-        not hot.offsets
-        and all(callee.f_back is caller for caller, callee in pairwise(inside))
-        and all(names.issuperset(code.co_names) for code in hot.functions)
-        and len(inside) > 1
-        and is_last_call_of_its_line(hot.owner.f_code, hot.owner.f_lasti)
-    )
+def _call_nothing_else(functions: Collection[CodeType]) -> bool:
+    """Say whether these are plain functions that name only one another and built-ins."""
+    names = {code.co_name for code in functions}.union(vars(builtins))
+    return all(names.issuperset(c.co_names) and not c.co_flags & _CAN_RESUME for c in functions)
 
 
 def _muted_callbacks(

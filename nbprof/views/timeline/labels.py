@@ -9,8 +9,8 @@ import numpy as np
 from nbprof.analysis.core.links import Links
 from nbprof.model.columns import Ints
 from nbprof.model.events import Kind
-from nbprof.model.lines import SourceLine
 from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
+from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 from nbprof.paths import without_home
 from nbprof.units import elided

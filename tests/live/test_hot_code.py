@@ -1,0 +1,98 @@
+"""Plain Python that runs often is left unwatched, and what tracing adds is reported."""
+
+import pytest
+
+from tests.support.kernel import lines_of
+
+HELPERS = """
+def fib(n):
+    return n if n < 2 else fib(n - 1) + fib(n - 2)
+def add_up(count):
+    total = 0
+    for i in range(count):
+        total += i
+    return total
+"""
+
+
+def places_of(kernel, name):
+    events = f"nbprof.last().events.set_index('name').loc[[{name!r}], ['file', 'line']]"
+    return kernel.value(f"{events}.drop_duplicates().values.tolist()")
+
+
+def test_each_hot_loop_keeps_its_own_time_and_its_hits_are_lower_bounds(kernel):
+    reply = kernel.run(
+        """
+        %%gpuprofile --limit 20
+        for i in range(1_000_000):
+            a = i
+        for i in range(100):
+            b = i
+        for i in range(1_000_000):
+            c = i
+        x.cosh();
+        """
+    )
+    lines = lines_of(kernel.profile(), reply.cell)
+    assert [n for n in lines if lines[n]["hits_are_lower_bound"]] == [2, 3, 6, 7]
+    assert 1000 < lines[3]["hits"] < 300_000
+    assert (lines[5]["hits"], lines[8]["hits"]) == (100, 1)
+    first, second = (lines[n]["cpu_ns"] + lines[n + 1]["cpu_ns"] for n in (2, 6))
+    assert min(first, second) > kernel.profile()["wall_ns"] / 10
+    assert places_of(kernel, "aten::cosh") == [[reply.cell, 8]]
+    assert "≥" in reply.text
+
+
+@pytest.mark.parametrize(
+    "hot", ["fib(25)", "sum(i for i in range(300_000))", "sum(add_up(50) for _ in range(9000))"]
+)
+def test_work_after_hot_code_stays_on_the_calling_line(kernel, hot):
+    kernel.run(HELPERS)
+    reply = kernel.run(f"%%gpuprofile\ny = x.add({hot} % 2)\nadd_up(3)\nx.cosh();")
+    assert places_of(kernel, "aten::add") == [[reply.cell, 2]]
+    assert places_of(kernel, "aten::cosh") == [[reply.cell, 4]]
+    assert kernel.value("int(nbprof.last().lines.hits.sum())") < 100_000
+
+
+def test_a_rare_branch_of_a_hot_loop_keeps_its_work(kernel):
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        for i in range(400_000):
+            if i % 100_000 == 99_999:
+                nn.Identity()(x.cosh())
+        """
+    )
+    assert places_of(kernel, "aten::cosh") == [[reply.cell, 4]]
+    assert lines_of(kernel.profile(), reply.cell)[4]["hits"] == 4
+    assert kernel.value("nbprof.last().modules['count'].tolist()") == [4]
+
+
+def test_a_loop_of_tiny_operators_is_never_muted(kernel):
+    reply = kernel.run("%%gpuprofile\nfor i in range(8000):\n    a = i\n    x.t()")
+    assert [line["hits"] for line in lines_of(kernel.profile(), reply.cell).values()][1:] == [
+        8000
+    ] * 2
+    assert places_of(kernel, "aten::t") == [[reply.cell, 4]]
+
+
+def test_muted_code_is_watched_again_in_the_next_recording(kernel):
+    helpers = kernel.run(HELPERS)
+    kernel.run("%%gpuprofile\nfib(24), add_up(100_000)")
+    kernel.run("%%gpuprofile\nfib(5), add_up(7)")
+    lines = lines_of(kernel.profile(), helpers.cell)
+    assert (lines[2]["hits"], lines[6]["hits"]) == (15, 7)
+
+
+@pytest.mark.parametrize(
+    ("options", "method"), [("", "estimated"), ("--skip 8", "measured"), ("--steps 8", "measured")]
+)
+def test_overhead_is_measured_where_there_are_untraced_steps(kernel, options, method):
+    kernel.run("weight = torch.ones(1, requires_grad=True); sgd = torch.optim.SGD([weight], 0.1)")
+    reply = kernel.run(
+        f"%%gpuprofile {options}\nfor _ in range(20):\n    weight.backward(); sgd.step()"
+    )
+    profile = kernel.profile()
+    assert profile["overhead"]["method"] == method
+    assert 0 <= profile["overhead"]["added_ns"] <= profile["traced_ns"]
+    assert f"({method}" in " ".join(reply.text.split())

@@ -1,0 +1,234 @@
+"""A recording leaves the process as it found it, and shows only what the user's code did."""
+
+import json
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.support.kernel import by_name, lines_of, notes_of
+
+
+def script(folder, source):
+    (folder / "script.py").write_text(
+        "import os, signal, sys, time, nbprof\n" + textwrap.dedent(source)
+    )
+    return [sys.executable, "script.py"]
+
+
+def printed(folder, source):
+    done = subprocess.run(script(folder, source), cwd=folder, capture_output=True, timeout=200)
+    assert done.returncode == 0, done.stderr.decode()
+    return json.loads(done.stdout)
+
+
+def test_the_process_is_left_as_it_was(tmp_path):
+    source = """
+        import faulthandler, json, tempfile, warnings, weakref, torch
+        shown, log = [], tempfile.TemporaryFile()
+        warnings.showwarning = lambda *_: shown.append(1)
+        def warn(): warnings.warn("once")
+        class Owner(torch.nn.Module):
+            def run(self):
+                big = torch.ones(9); alive = weakref.ref(big)
+                self.part(torch.ones(1))
+                del big
+                return alive() is None
+        def make():
+            owner = Owner(); owner.part = torch.nn.ReLU()
+            return owner
+        faulthandler.register(signal.SIGINT, log, chain=False)
+        warn()
+        with nbprof.profile(quiet=True) as p:
+            modules = set(sys.modules)
+            freed, is_free = make().run(), signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+            for i in range(600_000): pass
+            imported = sorted(sys.modules.keys() - modules)
+            warn()
+        signal.raise_signal(signal.SIGINT)
+        print(json.dumps([freed, is_free, imported, shown, log.tell() > 0, list(p.modules.name)]))
+    """
+    assert printed(tmp_path, source) == [True, True, [], [1], True, ["Owner.part (ReLU)"]]
+
+
+def test_an_interrupt_never_leaves_a_lock_held(tmp_path):
+    source = """
+        import threading
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        held = 0
+        for attempt in range(150):
+            lock = threading.Lock()
+            with nbprof.profile(quiet=True):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, 0.0005 + attempt * 3e-5)
+                    for _ in range(10**9):
+                        with lock:
+                            a = 1
+                except KeyboardInterrupt:
+                    held += lock.locked()
+        print(held)
+    """
+    assert printed(tmp_path, source) == 0
+
+
+def test_an_error_from_a_signal_handler_reaches_the_code(tmp_path):
+    source = """
+        def expire(*_): raise TimeoutError
+        def spin():
+            signal.setitimer(signal.ITIMER_REAL, 0.001)
+            for _ in range(10**8):
+                a = 1
+        signal.signal(signal.SIGALRM, expire)
+        caught = 0
+        for _ in range(20):
+            with nbprof.profile(quiet=True):
+                try: spin()
+                except TimeoutError: caught += 1
+        print(caught)
+    """
+    assert printed(tmp_path, source) == 20
+
+
+def test_a_hostile_environment_costs_neither_the_program_nor_the_profile(tmp_path):
+    source = """
+        import resource, torch
+        with nbprof.profile(): torch.ones(1)
+        os.mkdir("gone"); os.chdir("gone"); os.rmdir("../gone")
+        os.dup2(os.open("/dev/full", os.O_WRONLY), 2)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        files = []
+        try:
+            while True: files.append(os.open(os.devnull, os.O_RDONLY))
+        except OSError: pass
+        with nbprof.profile() as without: torch.ones(1)
+        os.close(files.pop()); os.close(files.pop())
+        with nbprof.profile() as p: torch.ones(1)
+        print([int("too many open files" in str(without)), int("aten::ones" in str(p))])
+    """
+    assert printed(tmp_path, source) == [1, 1]
+
+
+def test_sigterm_ends_a_rank_that_is_stuck(tmp_path):
+    source = """
+        import ctypes
+        libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
+        with nbprof.profile(save="run/"):
+            libc.pthread_mutex_lock(mutex); print(flush=True); libc.pthread_mutex_lock(mutex)
+    """
+    with subprocess.Popen(script(tmp_path, source), cwd=tmp_path, stdout=subprocess.PIPE) as rank:
+        rank.stdout.readline()
+        rank.terminate()
+        try:
+            assert rank.wait(100) == -signal.SIGTERM
+        finally:
+            rank.kill()
+
+
+def test_threads_that_are_busy_at_the_stop_come_to_no_harm(tmp_path):
+    source = """
+        import threading, torch
+        errors, x, module = [], torch.ones(64, 64), torch.nn.Identity()
+        threading.excepthook = errors.append
+        def work(stop):
+            while not stop: module(x @ x)
+        for _ in range(40):
+            stop = []
+            threads = [threading.Thread(target=work, args=[stop]) for _ in range(3)]
+            with nbprof.profile(quiet=True, threads=True) as p:
+                for thread in threads: thread.start()
+                time.sleep(0.005)
+            stop.append(1)
+            for thread in threads: thread.join()
+            errors += [note for note in p.to_dict()["notes"] if "failed" in note]
+        print(len(errors))
+    """
+    assert printed(tmp_path, source) == 0
+
+
+def test_work_on_another_thread_is_reported_as_unseen(kernel):
+    kernel.run(
+        "def work():\n    until = time.thread_time() + 0.3\n"
+        "    while time.thread_time() < until: x @ x"
+    )
+    kernel.run(
+        "%%gpuprofile\nthread = threading.Thread(target=work); thread.start(); thread.join()"
+    )
+    assert "--threads traces them" in notes_of(kernel.profile())
+    kernel.run("%%gpuprofile\nwork()")
+    assert "--threads" not in notes_of(kernel.profile())
+
+
+def test_showing_the_last_value_is_not_the_users_work(kernel):
+    reply = kernel.run("%%gpuprofile\nx.cosh()")
+    profile = kernel.profile()
+    assert "tensor" in reply.result
+    assert list(by_name(profile["operators"])) == ["aten::cosh"]
+    assert list(lines_of(profile, reply.cell)) == [2]
+
+
+@pytest.mark.parametrize("magic", ["%%time", "%%prun -q", "%%capture"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_other_cell_magics_keep_the_lines(kernel, magic, order):
+    head = "\n".join([magic, "%%gpuprofile --quiet"][::order])
+    reply = kernel.run(f"{head}\ndef f():\n    return x.cosh()\ny = f()\ny.sinh();")
+    lines = lines_of(kernel.profile(), reply.cell)
+    assert [lines[n]["source"] for n in (4, 5, 6)] == [
+        "    return x.cosh()",
+        "y = f()",
+        "y.sinh();",
+    ]
+
+
+def test_hits_count_executions(kernel):
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        for _ in range(10):
+            with torch.no_grad():
+                y = torch.add(
+                    x, 1)
+            z = [i for i in range(5) if i]
+            try:
+                n = 3
+            finally:
+                while n:
+                    n -= 1
+        """
+    )
+    lines = lines_of(kernel.profile(), reply.cell)
+    assert [lines[n]["hits"] for n in (2, 3, 4, 5, 6, 10, 11)] == [11, 10, 10, 10, 10, 40, 30]
+
+
+def test_time_is_never_shown_against_text_that_did_not_run(kernel):
+    text = "def f():\n    return 1\ndef g():\n    return 2\n"
+    kernel.run(f"open('edited.py', 'w').write({text!r}); import edited")
+    kernel.run(f"open('edited.py', 'w').write({text.replace('2', 'never_ran')!r});")
+    kernel.run("%%gpuprofile\nedited.f(), edited.g()")
+    profile = kernel.profile()
+    assert [each["source"] for each in lines_of(profile, "edited.py").values()] == [
+        "    return 1",
+        "",
+    ]
+    assert "edited.py has changed" in notes_of(profile)
+
+
+def test_a_branch_on_a_tensor_is_a_graph_break(kernel):
+    kernel.run("def branch(m):\n    return m + 1 if m.sum() > 0 else m")
+    kernel.run("%%gpuprofile\ntorch.compile(branch, backend='eager')(x);")
+    (reason,) = kernel.profile()["compiles"][0]["graph_breaks"]
+    assert "branch" in reason
+
+
+def test_what_shapes_keep_under_torch_func_is_not_the_users_leak(kernel):
+    kernel.run(
+        """
+        %%gpuprofile --memory --shapes
+        for _ in range(6):
+            a = torch.ones(256, 256); torch.func.jvp(torch.sin, (a,), (a,)); nbprof.step()
+        """
+    )
+    profile = kernel.profile()
+    assert "With --shapes, PyTorch keeps" in notes_of(profile)
+    assert not [f for f in profile["findings"] if "This line allocated" in f["message"]]
