@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nbprof import clock
 from nbprof.capture.python.tracker import Tracker
-from nbprof.model.trace import Overhead
 
 if TYPE_CHECKING:
-    from nbprof.model.trace import Trace
+    from nbprof.model.trace import Overhead, Trace
 
 FEWEST_STEPS = 3
 MOST_UNTRACED_STEPS = 10

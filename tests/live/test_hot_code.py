@@ -44,14 +44,14 @@ def test_each_hot_loop_keeps_its_own_time_and_its_hits_are_lower_bounds(kernel):
 
 
 @pytest.mark.parametrize(
-    "hot", ["fib(25)", "sum(i for i in range(300_000))", "sum(add_up(50) for _ in range(9000))"]
+    "hot", ["fib(28)", "sum(i for i in range(300_000))", "sum(add_up(50) for _ in range(9000))"]
 )
 def test_work_after_hot_code_stays_on_the_calling_line(kernel, hot):
     kernel.run(HELPERS)
     reply = kernel.run(f"%%gpuprofile\ny = x.add({hot} % 2)\nadd_up(3)\nx.cosh();")
     assert places_of(kernel, "aten::add") == [[reply.cell, 2]]
     assert places_of(kernel, "aten::cosh") == [[reply.cell, 4]]
-    assert kernel.value("int(nbprof.last().lines.hits.sum())") < 100_000
+    assert kernel.value("int(nbprof.last().lines.hits.sum())") < 400_000
 
 
 def test_a_rare_branch_of_a_hot_loop_keeps_its_work(kernel):

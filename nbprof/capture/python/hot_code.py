@@ -122,7 +122,9 @@ class HotCodeFinder:
     def after_muting(self, muted_ns: int, was_cut_short: bool) -> None:
         """A short silence carries the streak on, so that the code around it can be muted too."""
         if muted_ns >= _LONG_MUTE_NS:
+            entered = set(self._entered) if was_cut_short else set()
             self._end_streak()
+            self._entered = entered
             if not self._count_operators:
                 self._seen_quick.clear()
             self._skips_a_window = not was_cut_short  # It holds the lines between two loops.
