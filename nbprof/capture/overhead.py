@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 FEWEST_STEPS = 3
 MOST_UNTRACED_STEPS = 10
 
-# What one event costs, in `clock.speed_ns()`. benchmarks/overhead.py checks these.
-_OPERATOR = 50
+# What one event costs, in `clock.speed_ns()`. benchmarks/python_code.py checks these.
+_OPERATOR = 85
 _SHAPES = 50
 _ALLOCATION = 25
-_FRAME = 35
+_FRAME = 45
 _LINE = 55 if sys.version_info >= (3, 12) else 85
 _MODULE_CALL = 150
 _LIBRARY_CALL = 20
-_MUTED_EVENT = 11
+_MUTED_EVENT = 14
 
 
 class StepTimes:
@@ -78,6 +78,7 @@ class HookCounts(NamedTuple):
 def overhead_of(trace: Trace, hook: HookCounts, steps: StepTimes, speed_ns: float) -> Overhead:
     """Work out what tracing added to the traced time. `hook` has the counts for that time."""
     from nbprof.model.events import Kind
+    from nbprof.model.trace import Overhead
 
     events = trace.events
     operators, frames, modules = (
