@@ -56,7 +56,9 @@ def assemble(
     if session and exported:
         first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
         events = events.clipped(first_ns, end_ns)
-        traced = _traced_time(events, [first_ns, last_ns], sorted([*pauses, *tracker.displays]))
+        traced = _traced_time(
+            events, [first_ns, last_ns], sorted([*pauses, *tracker.displays.spans_ns])
+        )
 
     strings = list(recorded.strings)
     lanes = [replace(lane, process=os.getpid()) for lane in recorded.lanes]
@@ -113,9 +115,9 @@ def assemble(
 
 def _without_displays(events: Events, tracker: Tracker, lanes: Sequence[Lane]) -> Events:
     """Drop what IPython did to show a cell's value, and the GPU work that this launched."""
-    if not tracker.displays:
+    if not tracker.displays.spans_ns:
         return events
-    displays = Intervals.union(*zip(*tracker.displays, strict=True))
+    displays = Intervals.union(*zip(*tracker.displays.spans_ns, strict=True))
     is_main = np.array([lane.id == str(tracker.main.thread_id) for lane in lanes], bool)
     shows = is_main[events.lane] & ~events.on_device & (displays.index_at(events.start_ns) != NONE)
     launch = launch_rows(events)

@@ -11,7 +11,7 @@ from nbprof import clock
 from nbprof.capture.backends.base import Backend, Session, WaitReason
 from nbprof.capture.backends.choice import Backends
 from nbprof.capture.other_threads import OtherThreads
-from nbprof.capture.overhead import FEWEST_STEPS, MOST_UNTRACED_STEPS, HookCounts, StepTimes
+from nbprof.capture.overhead import FEWEST_STEPS, HookCounts, StepTimes
 from nbprof.capture.python.interrupts import is_from_a_signal_handler
 from nbprof.capture.python.tracker import Tracker
 from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
@@ -33,6 +33,8 @@ class _State(Enum):
     """Lines are recorded. Starting the profiler would change something, or --skip holds it back."""
     TRACING = auto()
     """Lines are recorded, and the profiler runs."""
+    TIMING = auto()
+    """The trace was cut. A few untraced steps are timed, to measure the overhead."""
     OVER = auto()
     """The profiler has stopped or will never start. If it never started, lines are recorded."""
 
@@ -75,8 +77,6 @@ class Controller:
         self._watchdog = Watchdog(
             self._poll, self._tick, max(self._budget_check_ns, _SHORTEST_POLL_NS)
         )
-        self._timing_until_ns = 0
-        """After a cut, untraced steps are timed for a while."""
         self._wakeup = WakeupSignal()
         self._profiler_is_free = threading.Event()
 
@@ -160,8 +160,10 @@ class Controller:
                 return self._begin_if_ready()
             if self.is_tracing and self.session and self.backend:
                 self._end_if_due(self.session, self.backend)
-            elif self._timing_until_ns:
-                self._stop_timing_if_due()
+            elif self._state is _State.TIMING and self.step_times.has_enough:
+                self._state = _State.OVER
+                self._watchdog.stop()
+                self.tracker.stop(is_final=False)
         except Exception as error:
             if is_from_a_signal_handler(error):
                 raise
@@ -257,8 +259,8 @@ class Controller:
                 self.speed_ns = (self.speed_ns + clock.speed_ns()) / 2
                 if self.other_threads:
                     self.other_threads.sample()
-                times_steps = cut_reason and not self._end_requested
-                times_steps = times_steps and self.step_times.traced_steps > FEWEST_STEPS
+                is_cut = cut_reason is not None and not self._end_requested
+                times_steps = is_cut and self.step_times.traced_steps > FEWEST_STEPS
                 with faults_logged():
                     keep = self.backend.step_watch if times_steps else None
                     self.tracker.stop(is_final=False, keep=keep)
@@ -266,8 +268,7 @@ class Controller:
                 self.session.stop(interrupts)
                 self.step_times.next_phase()
                 if times_steps:
-                    step_ns = self.step_times.paces_ns()[1] or 0
-                    self._timing_until_ns = clock.now_ns() + int(2 * MOST_UNTRACED_STEPS * step_ns)
+                    self._state = _State.TIMING
                 else:
                     self._watchdog.stop()
             except Exception as error:
@@ -275,12 +276,6 @@ class Controller:
                 self.untraced_reason = _as_reason(error)
             finally:
                 self._profiler_is_free.set()
-
-    def _stop_timing_if_due(self) -> None:
-        if self.step_times.has_enough or clock.now_ns() >= self._timing_until_ns:
-            self._timing_until_ns = 0
-            self._watchdog.stop()
-            self.tracker.stop(is_final=False)
 
     def _give_up(self, reason: str | None) -> None:
         self._state, self.untraced_reason = _State.OVER, reason

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from nbprof.model.trace import Overhead, Trace
 
 FEWEST_STEPS = 3
-MOST_UNTRACED_STEPS = 10
+_MOST_UNTRACED_STEPS = 10
 
 # What one event costs, in `clock.speed_ns()`. benchmarks/python_code.py checks these.
 _OPERATOR = 85
@@ -32,6 +32,7 @@ class StepTimes:
 
     def __init__(self) -> None:
         self._phases: list[list[tuple[int, int]]] = [[]]
+        self._deadline_ns: float = 0
 
     @property
     def traced_steps(self) -> int:
@@ -39,9 +40,13 @@ class StepTimes:
 
     @property
     def has_enough(self) -> bool:
-        return len(self._phases) > 2 and len(self._phases[2]) > MOST_UNTRACED_STEPS
+        """Whether enough steps have been timed after the trace, or no more are to be expected."""
+        if len(self._phases) < 3:
+            return False
+        return len(self._phases[2]) > _MOST_UNTRACED_STEPS or clock.now_ns() > self._deadline_ns
 
     def next_phase(self) -> None:
+        self._deadline_ns = clock.now_ns() + 2 * _MOST_UNTRACED_STEPS * (self.paces_ns()[1] or 0)
         self._phases.append([])
 
     def add(self, count: int) -> None:
@@ -50,7 +55,7 @@ class StepTimes:
         if not self.has_enough and (not ends or ends[-1][0] != count):
             ends.append((count, clock.now_ns()))
         if len(self._phases) == 1:
-            del ends[: -MOST_UNTRACED_STEPS - 1]
+            del ends[: -_MOST_UNTRACED_STEPS - 1]
 
     def paces_ns(self) -> list[float | None]:
         """Return the median step of each of the three phases, where it has enough steps."""

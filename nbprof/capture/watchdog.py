@@ -24,6 +24,8 @@ _suspend_tracing, _resume_tracing = (
     ctypes.PYFUNCTYPE(None, ctypes.c_void_p)((name, ctypes.pythonapi))
     for name in ("PyThreadState_EnterTracing", "PyThreadState_LeaveTracing")
 )
+_HOLD_LOCKS = ("threading", "tempfile", "logging", "importlib._bootstrap")
+"""Stopping a profiler may need their locks."""
 
 _pending: list[Watchdog] = []
 """Keeps each alive until its call has run, which can be after its recording has ended."""
@@ -60,8 +62,8 @@ class Watchdog:
         poll, self._poll = self._poll, None
         if poll and self._may_run.locked() and os.getpid() == self._process:
             self._may_run.release()
-            with self._running:
-                self._tick = lambda: None
+            self._running.acquire(timeout=1)  # A tick may be waiting for a lock of this thread's.
+        self._tick = lambda: None
 
     def request_poll(self) -> None:
         if self._can_poll and not _pending:
@@ -77,7 +79,8 @@ class Watchdog:
             if self._poll and os.getpid() == self._process:
                 try:
                     _suspend_tracing(self._main_thread)
-                    if caller := sys._getframe().f_back:
+                    caller = sys._getframe().f_back
+                    if caller and caller.f_globals.get("__name__") not in _HOLD_LOCKS:
                         self._poll(caller)
                 finally:
                     _resume_tracing(self._main_thread)

@@ -1,4 +1,4 @@
-"""Each library function that a back end watches by name is still there."""
+"""Each library function that nbprof watches by name is still there."""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,7 +10,10 @@ from nbprof.capture.controller import Controller
 from nbprof.options import Options
 
 FROM_JAX_0_12 = TRACE_STARTS[1]
-WATCHED = sorted(Controller(Options()).backends.watches().keys() - {FROM_JAX_0_12})
+CONTROLLER = Controller(Options())
+WATCHED = sorted(
+    {*CONTROLLER.backends.watches(), *CONTROLLER.tracker.displays.watches} - {FROM_JAX_0_12}
+)
 
 
 def names_in(code):

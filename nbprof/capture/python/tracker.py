@@ -13,6 +13,7 @@ from typing import Any
 
 from nbprof import clock
 from nbprof.capture.python.bytecode import line_at
+from nbprof.capture.python.displays import Displays
 from nbprof.capture.python.hook import Hook, Watch, Watches
 from nbprof.capture.python.hot_code import WINDOW, HotCodeFinder
 from nbprof.capture.python.interrupts import Postponer, is_from_a_signal_handler
@@ -35,8 +36,6 @@ from nbprof.model.steps import StepCounter
 from nbprof.options import Options
 
 _LONGEST_UNTRACED_LOG = 1 << 18
-# IPython shows a cell's last value through this. Without the watch, that counts as the user's work.
-_DISPLAY = "/IPython/core/displayhook.py", "__call__"
 
 
 class _PerThread(threading.local):
@@ -61,8 +60,6 @@ class Tracker:
         self.is_user_code = self.sources.is_user_code
         self.modules = SpanRecorder()
         self.annotations = SpanRecorder()
-        self.displays: list[tuple[int, int]] = []
-        """When IPython was showing a cell's value."""
         self.steps = StepCounter()
         self.step_marks_ns: list[int] = []
         """When `nbprof.step()` was called while tracing."""
@@ -88,10 +85,10 @@ class Tracker:
         self._thread.recorder = self.main
         self._finder = self._thread.finder = HotCodeFinder(self.main)
         self.muter = Muter(self.main, self._finder, self.sources)
+        self.displays = Displays(self.main, self.muter)
         self._postponer = Postponer()
         self._watches: Watches = {}
         self._watches_by_file: dict[str, dict[str, Watch]] = {}
-        self._display_began: tuple[int, int] | None = None
 
     @property
     def callbacks(self) -> list[Callable[..., Any]]:
@@ -101,7 +98,7 @@ class Tracker:
 
     def start(self, watches: Watches, caller: FrameType | None) -> None:
         """Install a hook. `caller`, if any, is on a line that counts."""
-        self._watches = {**watches, _DISPLAY: Watch(self._before_display, self._after_display)}
+        self._watches = {**watches, **self.displays.watches}
         if caller is not None and caller.f_globals.get("__name__") == "__main__":
             self.sources.adopt(caller.f_code.co_filename)  # Even under `python -c`.
         running = self.sources.running(sys._getframe())
@@ -235,8 +232,7 @@ class Tracker:
                     self.muter.wake(frame)
                     self._look_at_driver()
                     now_ns = clock.now_ns()
-                has_just_displayed = self.displays and recorder.log[-2] == self.displays[-1][0]
-                self.left_user_code_ns = recorder.log[-2] if has_just_displayed else now_ns
+                self.left_user_code_ns = self.displays.end_of_work_ns(now_ns)
             recorder.leave(frame, now_ns)
 
     def caught(self, error: BaseException) -> None:
@@ -266,19 +262,6 @@ class Tracker:
         if len(log) >= _LONGEST_UNTRACED_LOG and not (keeps_runs or self.muter.silence):
             recorder.fold(0)
         recorder.review_at = len(log) + WINDOW  # The open run has had this review in it.
-
-    def _before_display(self, frame: FrameType) -> None:
-        if self._thread.recorder is self.main and _will_show(frame):
-            self.muter.wake(frame)
-            self._display_began = clock.now_ns(), len(self.main.log)
-
-    def _after_display(self, frame: FrameType) -> None:
-        began, self._display_began = self._display_began, None
-        if began and self._thread.recorder is self.main:
-            self.muter.wake(frame)
-            del self.main.log[began[1] :]  # A `__repr__` of the user's may have run.
-            self.main.pause(began[0])
-            self.displays.append((began[0], clock.now_ns()))
 
     def _after_losing_hook(self) -> None:
         if self.main.log:
@@ -332,9 +315,3 @@ class Tracker:
             return
         self.logs_lines = False
         self.notes.append(Note(text, warning=True))
-
-
-def _will_show(display: FrameType) -> bool:
-    """Say whether this call of IPython's display hook has a value, and no `;` to hide it."""
-    variables = display.f_locals
-    return variables.get("result") is not None and not variables["self"].quiet()
