@@ -10,7 +10,7 @@ from time import perf_counter_ns as now_ns
 __all__ = ["now_ns"]
 
 
-def speed_ns() -> float:
+def speed_ns(repeats: int = 9) -> float:
     """Time one addition of Python integers, as a yardstick for this machine at this moment.
 
     The loop runs in C, where no hook slows it.
@@ -22,4 +22,4 @@ def speed_ns() -> float:
         return now_ns() - start_ns
 
     # From Python 3.12, integers are slower to make, and little else is.
-    return min(once_ns() for _ in range(9)) / (1400 if sys.version_info >= (3, 12) else 1000)
+    return min(once_ns() for _ in range(repeats)) / (1400 if sys.version_info >= (3, 12) else 1000)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 
-_START_OF_A_PATH = r"(?<![\w./\\~)\]>])"
+_START_OF_A_PATH = r"(?:(?<=://)|(?<![\w./\\~)\]>])(?!//))"
 _USUAL_HOME = re.compile(
     _START_OF_A_PATH + r"""(?:/root(?=/)|(?:[A-Za-z]:)?[\\/]+(?:home|Users)[\\/]+"""
     r"""(?:[^\\/"':,;\n]{1,32}(?=[\\/])|[^\\/\s"']+))"""
@@ -46,4 +46,6 @@ def _own_home() -> re.Pattern[str]:
     parts = re.split(r"[\\/]", os.path.expanduser("~").rstrip("\\/"))
     if parts == [""]:  # A home of "/" names nobody.
         return re.compile("(?!)")
-    return re.compile(_START_OF_A_PATH + r"[\\/]+".join(map(re.escape, parts)) + r"(?![\w.-])")
+    # "/root" alone could as well be a division.
+    end = r"(?![\w.-])" if len(parts) > 2 else r"""(?=[/'"])"""
+    return re.compile(_START_OF_A_PATH + r"[\\/]+".join(map(re.escape, parts)) + end)

@@ -70,8 +70,14 @@ class ProcessAnalysis:
     def devices(self) -> dict[int, Activity]:
         """Compute the activity of each device that did work, by its index."""
         device = self.trace.device_column()
-        indices = np.unique(device[device != NONE]).tolist()
-        return {i: device_activity(self.events, device == i, self.collectives) for i in indices}
+        return {
+            i: device_activity(self.events, device == i, self.collectives) for i in self._indices
+        }
+
+    @property
+    def _indices(self) -> list[int]:
+        used = np.flatnonzero(np.bincount(self.events.lane[self.events.on_device]))
+        return sorted({self.trace.lanes[lane].device or 0 for lane in used})
 
     @cached_property
     def activity(self) -> Activity:
@@ -174,6 +180,16 @@ class RangeAnalysis(ProcessAnalysis):
     @cached_property
     def launches(self) -> LaunchRecords:
         return self._whole.launches.take(self._kept)
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        own = Coverage.of(self.trace, self.launches)
+        return replace(own, status="complete") if own.status == "none" and self.devices else own
+
+    @property
+    def _indices(self) -> list[int]:
+        """A device that worked elsewhere in the recording was idle here."""
+        return list(self._whole.devices) if self.trace.traced.total_ns else []
 
     @cached_property
     def idle(self) -> Idle:

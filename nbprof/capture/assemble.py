@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import median
 
 import numpy as np
 
@@ -105,7 +106,7 @@ def assemble(
     )
     if session and exported:
         overhead = overhead_of(
-            trace, controller.hook_counts, controller.step_times, controller.speed_ns
+            trace, controller.hook_counts, controller.step_times, median(controller.speeds_ns)
         )
         trace = replace(
             trace, overhead=overhead, notes=(*_side_notes(trace, controller), *trace.notes)
@@ -194,8 +195,12 @@ def _tracing_notes(controller: Controller, start_ns: int) -> list[Note]:
     notes = [*controller.backends.notes(controller.backend), *session.notes]
     began, ended = ((t - start_ns) / 1e9 for t in (session.start_ns, session.stop_ns))
     if controller.cut_reason:
-        text = f"Only {max(began, 0):.2f} s to {ended:.2f} s was traced, and the code ran on: "
-        notes.append(Note(f"{text}tracing ended because {controller.cut_reason}.", warning=True))
+        text = (
+            f"Only {max(began, 0):.2f} s to {ended:.2f} s was traced, and the code ran on: tracing "
+            f"ended because {controller.cut_reason}. "
+            f"Stopping it took {duration(controller.stopping_ns)}."
+        )
+        notes.append(Note(text, warning=True))
     if began > 0:
         notes.append(Note(f"Operators were traced from {began:.2f} s, {controller.start_reason}."))
     if controller.missed_gpu_work:

@@ -25,6 +25,7 @@ _CHECK_NS_PER_MB = 20_000
 _SHORTEST_LOAD_NS = 1_000_000
 """Loading a framework or the driver takes at least this long, so look for one no more often."""
 _HANDOVER_SECONDS = 30
+_MOST_SPEEDS = 10_000
 _SHORTEST_POLL_NS = 2_000_000
 
 
@@ -61,7 +62,9 @@ class Controller:
         self.missed_gpu_work = False
         """Whether a context appeared while tracing had yet to begin, and may have run work."""
         self.step_times = StepTimes()
-        self.speed_ns = clock.speed_ns()
+        self.speeds_ns = [clock.speed_ns()]
+        """A machine's speed varies, so it is sampled throughout."""
+        self.stopping_ns = 0
         self.hook_counts = HookCounts()
         """For the traced time, once that has ended."""
         self.other_threads: OtherThreads | None = None
@@ -128,6 +131,11 @@ class Controller:
         self.session = None
         self._give_up("the thread that started the recording ended without stopping it")
 
+    @property
+    def is_past_skipped_steps(self) -> bool:
+        """Whether the next mark ends a traced step, and not one that --skip should have covered."""
+        return self.is_tracing and self.tracker.steps.marks >= self._skipped.marks
+
     def after_step(self) -> None:
         """Hear that the step counter has moved."""
         self.step_times.add(self.tracker.steps.count)
@@ -137,6 +145,8 @@ class Controller:
         """Run on the watchdog's thread."""
         if self.other_threads and self.is_tracing:
             self.other_threads.sample()
+        if self.is_tracing and len(self.speeds_ns) < _MOST_SPEEDS:
+            self.speeds_ns.append(clock.speed_ns(repeats=2))
         self._check_from_another_thread()
 
     def _poll(self, frame: FrameType) -> None:
@@ -256,7 +266,7 @@ class Controller:
             self._state, self.cut_reason = _State.OVER, cut_reason
             try:
                 self.hook_counts = HookCounts.of(self.tracker).since(self.hook_counts)
-                self.speed_ns = (self.speed_ns + clock.speed_ns()) / 2
+                self.speeds_ns.append(clock.speed_ns())
                 if self.other_threads:
                     self.other_threads.sample()
                 is_cut = cut_reason is not None and not self._end_requested
@@ -266,6 +276,7 @@ class Controller:
                     self.tracker.stop(is_final=False, keep=keep)
                 self._wakeup.uninstall()
                 self.session.stop(interrupts)
+                self.stopping_ns = clock.now_ns() - self.session.stop_ns
                 self.step_times.next_phase()
                 if times_steps:
                     self._state = _State.TIMING

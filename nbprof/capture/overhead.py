@@ -24,7 +24,6 @@ _FRAME = 45
 _LINE = 55 if sys.version_info >= (3, 12) else 85
 _MODULE_CALL = 150
 _LIBRARY_CALL = 20
-_MUTED_EVENT = 14
 
 
 class StepTimes:
@@ -69,12 +68,14 @@ class StepTimes:
 class HookCounts(NamedTuple):
     boundaries: int = 0
     calls: int = 0
-    muted_events: int = 0
+    hot_code_ns: int = 0
 
     @classmethod
     def of(cls, tracker: Tracker) -> HookCounts:
         hook = tracker.hook
-        return cls(tracker.boundaries, hook.calls, hook.muted_events) if hook else cls()
+        if hook is None:
+            return cls()
+        return cls(tracker.boundaries, hook.calls, hook.muted_cost_ns + tracker.muter.spent_ns)
 
     def since(self, earlier: HookCounts) -> HookCounts:
         return HookCounts(*(now - then for now, then in zip(self, earlier, strict=True)))
@@ -93,8 +94,8 @@ def overhead_of(trace: Trace, hook: HookCounts, steps: StepTimes, speed_ns: floa
     per_operator = _OPERATOR + (_SHAPES if "--shapes" in (trace.options or ()) else 0)
     profiler_ns = speed_ns * (operators * per_operator + len(trace.allocations or ()) * _ALLOCATION)
     frames_ns, calls_ns = speed_ns * frames * _FRAME, speed_ns * hook.calls * _LIBRARY_CALL
-    hook_ns = calls_ns + speed_ns * (
-        hook.boundaries * _LINE + modules * _MODULE_CALL + hook.muted_events * _MUTED_EVENT
+    hook_ns = (
+        calls_ns + hook.hot_code_ns + speed_ns * (hook.boundaries * _LINE + modules * _MODULE_CALL)
     )
     added_ns = estimate_ns = profiler_ns + frames_ns + hook_ns
 

@@ -90,7 +90,7 @@ class Recorder:
             self._paused_at_ns = None
 
     def step(self) -> None:
-        if self._controller.is_tracing:
+        if self._controller.is_past_skipped_steps:
             self._tracker.step_marks_ns.append(clock.now_ns())
         self._tracker.steps.marks += 1
         self._controller.after_step()

@@ -59,6 +59,8 @@ class ProfilingMagics(Magics):
         with arguments.usage_errors():
             variable, options = arguments.parse_cell_line(line)
             options = arguments.with_baseline(options, self.shell.user_ns)
+        if options.stack and sys.version_info >= (3, 12) and self._cell_uses_prun():
+            raise UsageError("--stack cannot be combined with %%prun: both need Python's profiler")
         if cell == BODY_FOLLOWS:
             return self._record_rest_of_cell(options, variable)
         source = "\n" + self.shell.transform_cell(cell)  # The magic is line 1.
@@ -115,6 +117,10 @@ class ProfilingMagics(Magics):
                 cell.finish()
             if self._trace:
                 self._stop_trace(None)
+
+    def _cell_uses_prun(self) -> bool:
+        info = getattr(self.shell.displayhook.exec_result, "info", None)
+        return info is not None and "%%prun" in info.raw_cell.split()
 
     def _record_rest_of_cell(self, options: Options, variable: str | None) -> None:
         from nbprof.notebook.cell_recording import CellRecording

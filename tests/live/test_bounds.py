@@ -97,13 +97,15 @@ def test_a_skip_that_is_never_reached_says_so(kernel):
     [
         "pass",
         "deepen()",
-        "import io, pdb; pdb.Pdb(stdin=io.StringIO('c'), nosigint=True).set_trace()",
+        "debugger.set_trace()",
     ],
     ids=["plain", "after a RecursionError", "after a debugger"],
 )
 def test_the_limit_holds_inside_one_library_call(kernel, prelude):
     kernel.run(
         """
+        import io, pdb
+        debugger = pdb.Pdb(stdin=io.StringIO("c"), stdout=io.StringIO(), nosigint=True)
         def deepen():
             try: deepen()
             except RecursionError: pass
@@ -145,3 +147,15 @@ def test_the_options_and_the_report_count_the_same_steps(kernel, options, steps)
     )
     profile = kernel.profile()
     assert len(profile["steps"]) == by_name(profile["operators"])["aten::addmm"]["count"] == steps
+
+
+def test_a_skipped_step_is_not_shown_when_its_mark_follows_its_update(kernel):
+    kernel.run(TRAINING)
+    kernel.run("%%gpuprofile --skip 1 --steps 2\nfor _ in range(9):\n    fit(1); nbprof.step()")
+    assert len(kernel.profile()["steps"]) == 2
+
+
+def test_stacks_count_against_the_limit_inside_a_library(kernel):
+    kernel.run("import copy; nested = [[i, {'a': i}] for i in range(20_000)]")
+    kernel.run("%%gpuprofile --stack --limit 60\ncopy.deepcopy(nested);")
+    assert 15_000 < kernel.value("len(nbprof.last().events)") < 80_000  # 1.6 kB each.

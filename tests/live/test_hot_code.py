@@ -76,6 +76,11 @@ def test_a_loop_of_tiny_operators_is_never_muted(kernel):
     assert places_of(kernel, "aten::t") == [[reply.cell, 4]]
 
 
+def test_a_function_with_a_tiny_operator_is_never_muted(kernel):
+    reply = kernel.run("%%gpuprofile\ndef f():\n    return x.t()\nfor i in range(8000):\n    f()")
+    assert places_of(kernel, "aten::t") == [[reply.cell, 3]]
+
+
 def test_muted_code_is_watched_again_in_the_next_recording(kernel):
     helpers = kernel.run(HELPERS)
     kernel.run("%%gpuprofile\nfib(24), add_up(100_000)")

@@ -160,12 +160,12 @@ def test_work_on_another_thread_is_reported_as_unseen(kernel):
     assert "--threads" not in notes_of(kernel.profile())
 
 
-def test_showing_the_last_value_is_not_the_users_work(kernel):
-    reply = kernel.run("%%gpuprofile\nx.cosh()")
+@pytest.mark.parametrize("magic", ["#", "%%capture"])
+def test_showing_the_last_value_is_not_the_users_work(kernel, magic):
+    reply = kernel.run(f"%%gpuprofile\n{magic}\nx.cosh()")
     profile = kernel.profile()
-    assert "tensor" in reply.result
     assert list(by_name(profile["operators"])) == ["aten::cosh"]
-    assert list(lines_of(profile, reply.cell)) == [2]
+    assert lines_of(profile, reply.cell)[3]["hits"] == 1
 
 
 @pytest.mark.parametrize("magic", ["%%time", "%%prun -q", "%%capture"])
@@ -232,3 +232,21 @@ def test_what_shapes_keep_under_torch_func_is_not_the_users_leak(kernel):
     profile = kernel.profile()
     assert "With --shapes, PyTorch keeps" in notes_of(profile)
     assert not [f for f in profile["findings"] if "This line allocated" in f["message"]]
+
+
+def test_a_timed_line_in_a_timed_cell_keeps_its_own_work(kernel):
+    kernel.run("%%gpuprofile\n%%time\nx.sin()\n%time x.tanh()")
+    lines = "nbprof.last().events.set_index('name').line[['aten::sin', 'aten::tanh']].tolist()"
+    assert kernel.value(lines) == [3, 4]
+
+
+def test_a_function_that_autoreload_replaced_is_shown_where_it_now_is(kernel):
+    text = "def f():\n    return 1\n\ndef g():\n    return 2\n"
+    kernel.run(f"open('reloaded.py', 'w').write({text!r}); import reloaded")
+    kernel.run("%load_ext autoreload\n%autoreload 2")
+    kernel.run(f"open('reloaded.py', 'w').write({text.replace('2', '333')!r});")
+    kernel.run("os.utime('reloaded.py', (0, time.time() + 9))")
+    kernel.run("%%gpuprofile\nreloaded.g()")
+    kernel.run("%autoreload 0")
+    lines = lines_of(kernel.profile(), "reloaded.py")
+    assert {n: each["source"] for n, each in lines.items()} == {5: "    return 333"}

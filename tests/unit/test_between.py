@@ -130,3 +130,11 @@ def test_a_range_of_a_job_survives_a_file_for_each_rank(tmp_path):
     part.save(f"{tmp_path}/")
     again = nbprof.load(tmp_path).to_dict()
     assert (again["wall_ns"], again["operators"]) == (15e6, part.to_dict()["operators"])
+
+
+def test_a_range_with_no_gpu_work_is_idle_for_the_cause_that_the_whole_gives():
+    gap = small_profile().between(510_000, 590_000)
+    (device,) = gap.to_dict()["devices"]
+    assert (device["busy_ns"], device["idle_ns"]) == (0, 80_000)
+    assert gap.lines.idle_ns.tolist() == [80_000]
+    assert "The GPU was busy for 0%" in gap._repr_html_()

@@ -68,3 +68,12 @@ def test_another_authors_home_is_known_by_its_usual_place(text, expected):
 )
 def test_a_short_path_names_nobody_even_under_a_root_above_home(path, expected):
     assert paths.short_path(path, ["/nfs", "/nfs/people/bo/project"]) == expected
+
+
+def test_no_page_or_text_shows_the_home_folder(tmp_path):
+    log = line_log(['open("file:///nfs/people/bo/a")'], [-1], [(0, 0, 900, 1)])
+    profile = profile_from(replace(small_trace(), line_log=log, options=()))
+    profile.save(tmp_path / "p.html")
+    for output in (str(profile), (tmp_path / "p.html").read_text()):
+        assert "file://~/a" in output
+        assert "people/bo" not in output

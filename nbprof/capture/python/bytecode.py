@@ -50,9 +50,14 @@ def offsets_that_continue(code: CodeType) -> set[int]:
     return continuing
 
 
-def has_same_function(module: CodeType, code: CodeType) -> bool:
-    """Say whether this compiled text holds the same code, on the same lines."""
-    return any(_essence(each) == _essence(code) for each in _all_in(module))
+def lines_in(module: CodeType, code: CodeType) -> dict[int, int] | None:
+    """Find the same code in this compiled text, and give the number there of each of its lines."""
+    same = [each for each in _all_in(module) if _essence(each) == _essence(code)]
+    if not same:
+        return None
+    nearest = min(same, key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
+    pairs = zip(code.co_positions(), nearest.co_positions(), strict=True)
+    return {old[0]: new[0] for old, new in pairs if old[0] and new[0]}
 
 
 def _all_in(code: CodeType) -> Iterator[CodeType]:
@@ -66,4 +71,4 @@ def _essence(code: CodeType) -> object:
     constants = [
         repr(each) for each in code.co_consts if not isinstance(each, CodeType | frozenset)
     ]
-    return code.co_firstlineno, code.co_code, code.co_names, constants, list(code.co_lines())
+    return code.co_name, code.co_code, code.co_names, code.co_varnames, constants

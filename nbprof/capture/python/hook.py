@@ -55,8 +55,8 @@ class Hook(Protocol):
     sees_lines: bool
     calls: int
     """How many calls of library functions have cost a callback."""
-    muted_events: int
-    """How many lines and calls of muted code have cost one."""
+    muted_cost_ns: int
+    """What the callbacks of muted code have cost."""
 
     @property
     def callbacks(self) -> Sequence[Callable[..., Any]]:

@@ -59,6 +59,8 @@ class HotCodeFinder:
         """For each code object, the ranges of offsets that the streak has jumped back over."""
         self._last_offsets: dict[int, int] = {}
         self._skips_a_window = False
+        self._allows_for_calls = True
+        """Whether runs that might hold a tiny operator get the benefit of the doubt."""
 
     def begin_tracing(self, count_operators: Callable[[], int] | None, on_gpu: bool) -> None:
         self._count_operators = count_operators
@@ -87,6 +89,8 @@ class HotCodeFinder:
         elif self._count_operators:
             self._hits_without_operators.update(entries)
         quick_ns = _QUICKEST_OPERATOR * self._speed_ns
+        if self._allows_for_calls and self._hits_without_operators[entries[-1]] >= _FEWEST_HITS:
+            quick_ns *= 2  # A run that ends in a call or a return has more of the hook in it.
         for entry, start_ns, end_ns in zip(entries, times_ns, times_ns[1:], strict=False):
             if end_ns - start_ns <= quick_ns:
                 self._seen_quick.add(entry)
@@ -121,6 +125,9 @@ class HotCodeFinder:
 
     def after_muting(self, muted_ns: int, was_cut_short: bool) -> None:
         """A short silence carries the streak on, so that the code around it can be muted too."""
+        if self._count_operators and self._operators != self._count_operators():
+            self._allows_for_calls = False  # The muted code did call operators.
+            self._functions.clear()
         if muted_ns >= _LONG_MUTE_NS:
             entered = set(self._entered) if was_cut_short else set()
             self._end_streak()

@@ -21,8 +21,8 @@ from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 
 _MUTED = Note(
-    "Plain Python that ran very often was left to run unwatched, so that tracing would not slow "
-    "it. Its time is on its loop or its caller, and hits marked ≥ are lower bounds."
+    "Plain Python that ran very often was left to run unwatched, so that tracing would slow it "
+    "less. Its time is on its loop or its caller, and hits marked ≥ are lower bounds."
 )
 _SHORTENED = Note(
     "The code had too many different call stacks to keep, so a line's time may leave out some of "

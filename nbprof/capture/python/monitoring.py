@@ -19,7 +19,7 @@ _TOOL_IDS = (4, 3)
 
 class MonitoringHook:
     sees_lines = True
-    muted_events = 0
+    muted_cost_ns = 0
 
     def __init__(self, listener: Listener, counts_calls: bool) -> None:
         """`counts_calls` makes every call of a library function cost a callback."""

@@ -30,6 +30,8 @@ class Muter:
         self.silence: _Silence | None = None
         self.places: set[tuple[int, int | None]] = set()
         """The id and the offset of all code that has been muted. None is for a whole function."""
+        self.spent_ns = 0
+        """On finding, muting and unmuting hot code."""
         self._recorder, self._finder, self._sources = recorder, finder, sources
 
     def was_muted(self, code_id: int, offset: int) -> bool:
@@ -58,7 +60,7 @@ class Muter:
         """End any silence, and find out where the code has got to."""
         if self.silence is None:
             return
-        hook, position, caller = self.silence
+        (hook, position, caller), woken_ns = self.silence, clock.now_ns()
         recorder, running = self._recorder, self._sources.running(frame)
         hook.unmute(running)
         recorder.follow(running)
@@ -69,5 +71,6 @@ class Muter:
             recorder.log[position + 1] = KINDS * caller
         now_ns = clock.now_ns()
         recorder.resume(now_ns)
+        self.spent_ns += now_ns - woken_ns
         self._finder.after_muting(now_ns - start_ns, was_cut_short)
         self.silence, recorder.review_at = None, len(recorder.log) + WINDOW

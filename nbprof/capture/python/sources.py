@@ -9,13 +9,13 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from types import CodeType, FrameType
 
 import psutil
 
-from nbprof.capture.python.bytecode import has_same_function
+from nbprof.capture.python.bytecode import lines_in
 from nbprof.capture.python.hook import is_cell_body
 from nbprof.capture.python.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
 from nbprof.errors import warnings_ignored
@@ -35,7 +35,7 @@ class _Text:
     lines: tuple[str, ...]
     is_cell: bool = False
     editor_lines: tuple[int, ...] = ()
-    """For a cell that IPython rewrote, the editor's number for each line that Python ran."""
+    """The editor's number for each line that Python ran, where the two may differ."""
 
 
 class Sources:
@@ -101,10 +101,15 @@ class Sources:
         text = self._file_text(code.co_filename)
         # Import hooks rewrite code too, so only a file that was really edited is doubted.
         may_differ = not text.is_cell and text.lines and _was_written_lately(code.co_filename)
-        if may_differ and not self._holds(text.lines, code):
+        if not may_differ:
+            return text
+        numbers = self._lines_in(text.lines, code)
+        if numbers is None:
             self._changed.add(text.name)
             return _Text(text.name, ())
-        return text
+        # The function may have moved, or %autoreload may have compiled it apart from its file.
+        moved = (numbers.get(number, number) for number in range(1, max(numbers, default=0) + 1))
+        return replace(text, editor_lines=tuple(moved))
 
     def _in_a_magic(self, code: CodeType) -> _Text | None:
         """Find the cell whose body `%%time` or `%%prun` compiled into this code."""
@@ -113,15 +118,24 @@ class Sources:
         for number in range(len(history) - 1, 0, -1)[: 1 if is_top_level else None]:
             for ran, text in _bodies(number, history[number], magic):
                 # A magic compiles the top level in pieces of its own, so only names can be checked.
-                if is_top_level and all(each in "\n".join(ran) for each in code.co_names):
+                if is_top_level and _names_are_on_its_lines(code, ran):
                     return text
-                if self._holds(ran, code):
+                numbers = None if is_top_level else self._lines_in(ran, code)
+                if numbers and all(old == new for old, new in numbers.items()):
                     return text
         return None
 
-    def _holds(self, lines: tuple[str, ...], code: CodeType) -> bool:
+    def _lines_in(self, lines: tuple[str, ...], code: CodeType) -> dict[int, int] | None:
         module = self._compiled(lines)
-        return module is not None and has_same_function(module, code)
+        return None if module is None else lines_in(module, code)
+
+
+def _names_are_on_its_lines(code: CodeType, lines: tuple[str, ...]) -> bool:
+    numbers = {start for start, *_ in code.co_positions() if start}
+    ends = {end for _, end, *_ in code.co_positions() if end}
+    text = "\n".join(lines[min(numbers, default=1) - 1 : max(ends, default=0)])
+    names = [name for name in code.co_names if not name.startswith("__")]  # Such as __doc__.
+    return bool(names) and all(name in text for name in names)
 
 
 def _compiled(lines: tuple[str, ...]) -> CodeType | None:

@@ -20,6 +20,10 @@ from nbprof.capture.python.user_code import SHARED_FILENAMES
 
 _Callback: TypeAlias = Callable[[FrameType, str, Any], Any]
 
+_MUTED_EVENT, _COUNTING = 20, 10
+"""What a muted line or call costs, and what counting it adds, in `clock.speed_ns()`."""
+_LARGEST_SHARE = 0.9
+
 _YIELD = dis.opmap["YIELD_VALUE"]
 _FIRST_RESUME = bytes([dis.opmap["RESUME"], 0])
 _CAN_RESUME = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
@@ -31,7 +35,7 @@ class TraceHook:
     sees_lines = True
 
     def __init__(self, listener: Listener, all_threads: bool) -> None:
-        self.calls = self.muted_events = 0
+        self.calls = self.muted_cost_ns = 0
         self._listener = listener
         self._all_threads = all_threads
         self._is_active = False
@@ -41,7 +45,8 @@ class TraceHook:
         self._trace = self._global_trace = self._make_trace()
         self._muted_functions: tuple[CodeType, ...] = ()
         self._silence: tuple[Hashable, int] | None = None
-        self._events_per_ns: dict[Hashable, float] = {}
+        self._muted_shares: dict[Hashable, float] = {}
+        """For each piece of hot code, the share of its muted time that the callbacks take."""
         self._counted_events = 0
         self._suspension: weakref.ref[Any] | None = None
 
@@ -75,7 +80,7 @@ class TraceHook:
         )
         # Counting costs as much again, so only the first silence of each piece of code is counted.
         key = id(hot.owner.f_code), hot.offsets, len(hot.functions)
-        is_counted = key not in self._events_per_ns
+        is_counted = key not in self._muted_shares
         if is_counted:
             on_call, on_line = self._counted(on_call), self._counted(on_line)
         inside = running[running.index(hot.owner) + 1 :]
@@ -103,16 +108,23 @@ class TraceHook:
         is_suspended, self._suspension = self._is_suspended, None
         if silence and not is_suspended:
             muted_ns = clock.now_ns() - silence[1]
-            rate = self._events_per_ns.setdefault(
-                silence[0], self._counted_events / (muted_ns or 1)
-            )
-            self.muted_events += int(rate * muted_ns)
+            if silence[0] in self._muted_shares:
+                self.muted_cost_ns += int(self._muted_shares[silence[0]] * muted_ns)
+            elif self._counted_events:
+                self._learn_share(silence[0], muted_ns)
         if sys.gettrace() in (None, self._global_trace):  # Otherwise a debugger has the frames.
             for frame in running:
                 frame.f_trace = self._trace_user_frame
             if sys.gettrace() or is_suspended:
                 sys.settrace(self._trace)
         self._global_trace = self._trace
+
+    def _learn_share(self, key: Hashable, muted_ns: int) -> None:
+        unit_ns = self._counted_events * clock.speed_ns(repeats=3)
+        counting_ns = min(_COUNTING * unit_ns, muted_ns / 2)
+        share = min(_MUTED_EVENT * unit_ns / (muted_ns - counting_ns or 1), _LARGEST_SHARE)
+        self.muted_cost_ns += int(counting_ns + share * (muted_ns - counting_ns))
+        self._muted_shares[key] = share
 
     def report_only(self, watch: Watch) -> None:
         self._only = watch
@@ -244,7 +256,7 @@ class ProfileHook:
     """Sees no lines, but keeps modules, steps, the deferred start and the limit working."""
 
     sees_lines = False
-    muted_events = 0
+    muted_cost_ns = 0
 
     def __init__(self, listener: Listener) -> None:
         self.calls = 0

@@ -247,7 +247,7 @@ class Tracker:
 
     def _review(self, recorder: LineRecorder, frame: FrameType) -> None:
         """Mute the code if it is hot, or failing that keep its log short."""
-        finder, log = self._thread.finder, recorder.log
+        finder, log, start_ns = self._thread.finder, recorder.log, clock.now_ns()
         if finder and finder.is_hot():
             can_mute = (
                 recorder is self.main and len(self.recorders) == 1 and not self._options.stack
@@ -261,6 +261,7 @@ class Tracker:
         keeps_runs = self.is_tracing and self.logs_lines
         if len(log) >= _LONGEST_UNTRACED_LOG and not (keeps_runs or self.muter.silence):
             recorder.fold(0)
+        self.muter.spent_ns += clock.now_ns() - start_ns
         recorder.review_at = len(log) + WINDOW  # The open run has had this review in it.
 
     def _after_losing_hook(self) -> None:

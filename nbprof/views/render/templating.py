@@ -7,6 +7,7 @@ from functools import cache
 import jinja2
 
 from nbprof.analysis.time.causes import CAUSES
+from nbprof.paths import without_home
 from nbprof.views.palette import CAUSE_COLOURS, colour
 from nbprof.views.report.table import IDLE_COLUMN
 
@@ -20,6 +21,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nbprof.views"),
         autoescape=True,
+        finalize=lambda value: without_home(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

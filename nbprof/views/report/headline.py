@@ -46,7 +46,7 @@ def _answer(analysis: Analysis) -> str:
     if coverage.status == "none":
         # Lines are recorded from the start, even if tracing had to wait for an import.
         lines_ns = min(analysis.wall_ns, sum(line.self_cpu_ns for line in analysis.lines))
-        span = duration(max(analysis.traced.total_ns, lines_ns))
+        span = duration(max(analysis.traced.total_ns, 0 if analysis.truncated else lines_ns))
         return f"No GPU work ran in {span}{_most_host_time(analysis)}."
 
     subject = "The GPU was" if len(analysis.devices) == 1 else "At least one GPU was"

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import LineRow
+from nbprof.paths import without_home
 from nbprof.units import counted, elided
 from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow, time_cell
 from nbprof.views.targets import Target, line_key
@@ -93,4 +94,4 @@ def _indent(source: str) -> int:
 
 
 def _code(source: str) -> str:
-    return elided(source.expandtabs(4).rstrip(), _LONGEST_SOURCE)
+    return elided(without_home(source).expandtabs(4).rstrip(), _LONGEST_SOURCE)

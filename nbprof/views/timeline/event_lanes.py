@@ -67,9 +67,12 @@ class EventLanes:
         here = np.array([lane.device == device for lane in trace.lanes])
         name = f"GPU {device}"
         busy = busy_in_words(self._process, device)
+        streams = self._by_lane(here[self._events.lane])
+        if not streams:
+            return []
         first, *others = (
             SliceLane(name, rows, f"stream {id}", name, incomplete=incomplete, in_overview=True)
-            for id, rows in self._by_lane(here[self._events.lane])
+            for id, rows in streams
         )
         caption = " · ".join(filter(None, (first.caption, trace.device(device).name)))
         return [replace(first, title=f"{name} · {busy}", caption=caption, size="tall"), *others]

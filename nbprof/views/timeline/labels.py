@@ -66,6 +66,6 @@ def _event_label(kind: Kind, recorded: str) -> Label:
 
 
 def _line_label(line: SourceLine) -> Label:
-    name = elided(line.source.strip(), _LONGEST_NAME)
+    name = elided(without_home(line.source.strip()), _LONGEST_NAME)
     place = f"{line.file} line {line.line}"
     return Label(palette.LINE, name or place, place, line_key(line.file, line.line))

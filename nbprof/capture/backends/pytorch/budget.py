@@ -59,10 +59,16 @@ class KinetoBudget(Budget):
         if growth is None:
             return needed
 
-        growth.read(entries + operators // 100)
+        calls = tracker.hook.calls if tracker.hook and options.stack else 0
+        self._calls_before = calls if self._calls_before is None else self._calls_before
+        calls -= self._calls_before
+        growth.read(entries + (operators + calls) // 100)
         unexplained_bytes = max(0, growth.gradual_bytes - operators * running_bytes)
         if options.stack:
-            frames = self._frames(tracker, entries, unexplained_bytes)
+            # The hook counts the calls of Python functions, and the heap tells of those of C.
+            frames = min(
+                max(unexplained_bytes // _FRAME_RUNNING_BYTES, calls), 4 * calls + 2 * entries
+            )
             needed += frames * _FRAME_BYTES
             unexplained_bytes = max(0, unexplained_bytes - frames * _FRAME_RUNNING_BYTES)
         if options.shapes:  # Operators that take many tensors, such as cat, record them all.
@@ -73,11 +79,3 @@ class KinetoBudget(Budget):
             in_graphs = self._count_graph_replays() * _KERNELS_PER_GRAPH
             needed += (operators * _LAUNCHES_PER_OPERATOR + bare + in_graphs) * LAUNCH_BYTES
         return needed
-
-    def _frames(self, tracker: Tracker, entries: int, unexplained_bytes: int) -> int:
-        """Estimate the calls that --stack has recorded. The hook counts all but those of C."""
-        calls = tracker.hook.calls if tracker.hook else 0
-        if self._calls_before is None:
-            self._calls_before = calls
-        calls -= self._calls_before
-        return min(max(unexplained_bytes // _FRAME_RUNNING_BYTES, calls), 4 * calls + 2 * entries)
