@@ -10,7 +10,7 @@ from benchmarks.harness import Scorecard, in_fresh_process
 from benchmarks.overhead import run, shell_with_model
 
 MODULE = "benchmarks.python_code"
-ROUNDS = 7
+ROUNDS = 9
 MEASURED = "--steps 12"
 PLAIN = """
 import pandas
@@ -29,6 +29,14 @@ def apply():
     return column.apply(lambda value: value % 7 + 1)
 def small_operators():
     for _ in range(15_000):
+        batch.relu()
+def add_up():
+    total = 0
+    for i in range(3000):
+        total += i
+def loops_between_operators():
+    for _ in range(300):
+        add_up()
         batch.relu()
 def training():
     return train(12)
@@ -66,6 +74,7 @@ def main():
         ("training", "--shapes"),
         ("training", "--stack"),
         ("small_operators", ""),
+        ("loops_between_operators", ""),
         *([("loop", "")] if sys.version_info < (3, 12) else []),  # Later, it is lost in the noise.
     ):
         results = in_fresh_process(MODULE, "rounds", work, options)

@@ -17,13 +17,13 @@ FEWEST_STEPS = 3
 _MOST_UNTRACED_STEPS = 10
 
 # What one event costs, in `clock.speed_ns()`. benchmarks/python_code.py checks these.
-_OPERATOR = 85
-_SHAPES = 50
+_OPERATOR = 60
+_SHAPES = 45
 _ALLOCATION = 25
 _FRAME = 45
-_LINE = 55 if sys.version_info >= (3, 12) else 85
+_LINE = 55 if sys.version_info >= (3, 12) else 70
 _MODULE_CALL = 150
-_LIBRARY_CALL = 20
+_LIBRARY_CALL = 20 if sys.version_info >= (3, 12) else 35
 
 
 class StepTimes:
