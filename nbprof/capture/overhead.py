@@ -17,7 +17,7 @@ FEWEST_STEPS = 3
 _MOST_UNTRACED_STEPS = 10
 
 # What one event costs, in `clock.speed_ns()`. benchmarks/python_code.py checks these.
-_OPERATOR = 60
+_OPERATOR = 72
 _SHAPES = 45
 _ALLOCATION = 25
 _FRAME = 45
