@@ -56,6 +56,9 @@ def assemble(
     traced = Intervals.union([], [])
     if session and exported:
         first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
+        # With --stack, PyTorch also records our own calls on either side of the user's code.
+        is_outside = (events.end_ns <= first_ns) | (events.start_ns >= end_ns)
+        events = events.take(~(is_outside & (events.kind == Kind.PYTHON)))
         events = events.clipped(first_ns, end_ns)
         traced = _traced_time(
             events, [first_ns, last_ns], sorted([*pauses, *tracker.displays.spans_ns])

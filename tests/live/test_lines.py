@@ -189,6 +189,13 @@ def test_stack_records_library_calls(kernel):
     assert [module["name"] for module in kernel.profile()["modules"]] == ["Tanh"]
 
 
+def test_stack_leaves_out_the_calls_before_and_after_the_code(kernel):
+    kernel.run("%%gpuprofile --stack\nx.relu()\n1 / 0", expect_error=True)
+    calls = "nbprof.last().events.query('kind == \"python\"')"
+    assert kernel.value(f"int(({calls}.duration_ns == 0).sum())") < 5
+    assert not any("ultratb" in name for name in kernel.value(f"{calls}.name.tolist()"))
+
+
 def test_annotations_keep_any_name(kernel):
     name = 'quote " slash \\ tab \t é'
     kernel.run(
