@@ -26,6 +26,8 @@ _suspend_tracing, _resume_tracing = (
 )
 _HOLD_LOCKS = ("threading", "tempfile", "logging", "importlib._bootstrap")
 """Stopping a profiler may need their locks."""
+_ONLY_WAIT = ("Thread.join", "Thread._wait_for_tstate_lock", "Condition.wait")
+"""These hold none of those locks, and the main thread may stay in them for good."""
 
 _pending: list[Watchdog] = []
 """Keeps each alive until its call has run, which can be after its recording has ended."""
@@ -80,7 +82,7 @@ class Watchdog:
                 try:
                     _suspend_tracing(self._main_thread)
                     caller = sys._getframe().f_back
-                    if caller and caller.f_globals.get("__name__") not in _HOLD_LOCKS:
+                    if caller and not _may_hold_a_lock(caller):
                         self._poll(caller)
                 finally:
                     _resume_tracing(self._main_thread)
@@ -94,3 +96,8 @@ class Watchdog:
                 self._tick()
                 self.request_poll()
         self._running.release()
+
+
+def _may_hold_a_lock(frame: FrameType) -> bool:
+    is_in_a_module_with_locks = frame.f_globals.get("__name__") in _HOLD_LOCKS
+    return is_in_a_module_with_locks and frame.f_code.co_qualname not in _ONLY_WAIT

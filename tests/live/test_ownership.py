@@ -80,8 +80,10 @@ def test_their_profiler_starts_inside_the_cell(kernel, call):
         %%gpuprofile
         def work():
             global theirs
+            __import__("time").sleep(0.05)  # Long enough for the main thread to block.
             with torch.profiler.profile() as theirs:
                 x.cos()
+        theirs = None
         x.sin()
         {call}
         x.tan();
