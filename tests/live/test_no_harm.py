@@ -56,7 +56,8 @@ def test_the_process_is_left_as_it_was(tmp_path):
 def test_an_interrupt_never_leaves_a_lock_held(tmp_path):
     source = """
         import threading
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for number in (signal.SIGALRM, signal.SIGINT):  # A background job starts with it ignored.
+            signal.signal(number, signal.default_int_handler)
         held = 0
         for attempt in range(150):
             lock = threading.Lock()
