@@ -244,6 +244,8 @@ def test_a_timed_line_in_a_timed_cell_keeps_its_own_work(kernel):
 def test_a_function_that_autoreload_replaced_is_shown_where_it_now_is(kernel):
     text = "def f():\n    return 1\n\ndef g():\n    return 2\n"
     kernel.run(f"open('reloaded.py', 'w').write({text!r}); import reloaded")
+    # IPython 7's autoreload takes `reload` from `imp`, which Python 3.12 removed.
+    kernel.run("import importlib; sys.modules.setdefault('imp', importlib)")
     kernel.run("%load_ext autoreload\n%autoreload 2")
     kernel.run(f"open('reloaded.py', 'w').write({text.replace('2', '333')!r});")
     kernel.run("os.utime('reloaded.py', (0, time.time() + 9))")
