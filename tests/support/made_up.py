@@ -1,6 +1,7 @@
 """Made-up GPU profiles with source lines, for the views. No figure here is a measurement."""
 
 from dataclasses import replace
+from os.path import expanduser
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def marked_trace():
     return replace(
         small_trace(),
         step_marks=(StepMark(500_000), StepMark(1_000_000)),
-        signposts=(Signpost(750_000, "data", "loaded", {"from": "/home/ann/a.bin"}),),
+        signposts=(Signpost(750_000, "data", "loaded", {"from": expanduser("~/a.bin")}),),
         compiles=(Compile("f", 350_000, 100_000, False, None),),
     )
 
