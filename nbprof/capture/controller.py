@@ -12,6 +12,7 @@ from nbprof.capture.backends.base import Backend, Session, WaitReason
 from nbprof.capture.backends.choice import Backends
 from nbprof.capture.other_threads import OtherThreads
 from nbprof.capture.overhead import FEWEST_STEPS, HookCounts, StepTimes
+from nbprof.capture.python.hook import Watch
 from nbprof.capture.python.interrupts import is_from_a_signal_handler
 from nbprof.capture.python.tracker import Tracker
 from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
@@ -27,6 +28,7 @@ _SHORTEST_LOAD_NS = 1_000_000
 _HANDOVER_SECONDS = 30
 _MOST_SPEEDS = 10_000
 _SHORTEST_POLL_NS = 2_000_000
+_SHOW_TRACEBACK = "/IPython/core/interactiveshell.py", "showtraceback"
 
 
 class _State(Enum):
@@ -68,6 +70,7 @@ class Controller:
         self.hook_counts = HookCounts()
         """For the traced time, once that has ended."""
         self.other_threads: OtherThreads | None = None
+        self.ends_with_cell = False
         self._state = _State.WAITING
         self._owner = threading.get_ident()
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
@@ -104,7 +107,8 @@ class Controller:
                 self._give_up(str(error))
         self._checkpoint()
         self._had_a_context = self.backends.have_a_context()
-        self.tracker.start(self.backends.watches(), caller)
+        watches = {**self.backends.watches(), _SHOW_TRACEBACK: Watch(self._before_traceback)}
+        self.tracker.start(watches, caller)
         self.backends.open()
 
     def close(self) -> None:
@@ -140,6 +144,13 @@ class Controller:
         """Hear that the step counter has moved."""
         self.step_times.add(self.tracker.steps.count)
         self.tracker.boundary(at_once=True)
+
+    def _before_traceback(self, frame: FrameType) -> None:
+        """End a failed cell's trace now. IPython makes millions of calls to print a traceback."""
+        is_over = self.ends_with_cell and not self.tracker.sources.running(frame)
+        is_ours = threading.get_ident() == self._owner and not self._is_deciding
+        if self.options.stack and self.is_tracing and is_over and is_ours:
+            self.close()
 
     def _tick(self) -> None:
         """Run on the watchdog's thread."""

@@ -80,6 +80,10 @@ class Recorder:
             raise
         self.start_ns = self._tracker.start_ns
 
+    def end_with_cell(self) -> None:
+        """Promise that the recording will be stopped when the running cell ends."""
+        self._controller.ends_with_cell = True
+
     def pause(self) -> None:
         if self._paused_at_ns is None:
             self._paused_at_ns = clock.now_ns()

@@ -32,6 +32,8 @@ class CellRecording:
             shell.events.register(self._event, self._after_cell)
             shell.events.register("pre_execute", self._before_next_cell)
         self._profiler.start(caller=None)
+        if recorder := self._profiler.recorder:
+            recorder.end_with_cell()
 
     def finish(self, error: BaseException | None = None) -> None:
         if self._profiler.recorder:
