@@ -71,7 +71,16 @@ def _parser() -> Parser:
         "--fail-if-slower",
         metavar="PCT",
         type=_percentage,
-        help="exit with 1 if even the interval's low end is more than PCT percent slower",
+        help=(
+            "exit with 1 if even the interval's low end is more than PCT percent slower, and with "
+            "2 if the runs cannot be judged"
+        ),
+    )
+    compare.add_argument(
+        "--noise",
+        metavar="PCT",
+        type=_percentage,
+        help="how much two runs of the same code may differ on this machine",
     )
     compare.set_defaults(command=_compare)
 
@@ -89,10 +98,14 @@ def _summary(arguments: argparse.Namespace) -> int:
 
 
 def _compare(arguments: argparse.Namespace) -> int:
-    comparison = nbprof.compare(nbprof.load(arguments.before), nbprof.load(arguments.after))
+    comparison = nbprof.compare(
+        nbprof.load(arguments.before), nbprof.load(arguments.after), arguments.noise
+    )
     _print(comparison, arguments.json)
-    if arguments.fail_if_slower is None or comparison.interval is None:
+    if arguments.fail_if_slower is None:
         return 0
+    if comparison.interval is None:
+        raise OptionError(f"cannot judge: {comparison.to_dict()['cannot_judge']}")
     return int(comparison.interval[0] > 1 + arguments.fail_if_slower / 100)
 
 
@@ -142,7 +155,7 @@ def _run(arguments: argparse.Namespace) -> int:
     profiler = Profiler(Options.from_arguments(arguments), terminal=sys.stdout)
     sys.argv = [script, *arguments.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
-    failure: Exception | None = None
+    failure: BaseException | None = None
     profiler.start(caller=None)
     try:
         runpy.run_path(script, run_name="__main__")
@@ -154,6 +167,9 @@ def _run(arguments: argparse.Namespace) -> int:
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         return 1
+    except BaseException as error:
+        failure = error
+        raise
     finally:
         profiler.finish(failure, at_last_line=True)
     return 0

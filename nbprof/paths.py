@@ -13,6 +13,16 @@ _USUAL_HOME = re.compile(
     r"""(?:[^\\/"':,;\n]{1,32}(?=[\\/])|[^\\/\s"']+))"""
 )
 _LIBRARY_FOLDER = re.compile(r".*/(?:site-packages|dist-packages|lib/python[\d.]+)/")
+_GENERATED = re.compile(
+    r"(^|/)(torchinductor_[^/]*/|c[a-z2-7]{51}(\.\w+)?\.py$|torch_compile_(cache|debug)/"
+    r"|unsloth_compiled_cache/|__autograph_generated_file\w*\.py$|_remote_module_\w+\.py$)"
+)
+"""Inductor names its files by the hash of their text, wherever its cache is."""
+
+
+def is_generated(path: str) -> bool:
+    """Say whether a compiler wrote this file. The path's separators must be slashes."""
+    return _GENERATED.search(path) is not None
 
 
 def without_home(text: str) -> str:

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from nbprof.analysis.cost import Cost
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules import RULES
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.rules.straggler import Straggler
 from nbprof.errors import log_fault
 from nbprof.model.notes import Note
 from nbprof.paths import without_home
-from nbprof.units import named_ranks
+from nbprof.units import named_ranks, percent
+
+_LEAST_SHARE_NAMED = 0.01
+_LEAST_PART_FROM_TRACING = 0.2
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,21 @@ class Diagnosis:
 
 
 def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
+    """Judge the window, and then the time after it if that is longer, as a long evaluation is."""
+    diagnosis = _judge(processes, is_job, RULES)
+    aftermaths = [p.with_window(rest) for p in processes if (rest := p.window.aftermath())]
+    if len(aftermaths) == len(processes):
+        later = _judge(aftermaths, is_job, [rule for rule in RULES if rule.is_about_time])
+        said = {(each.finding.rule, each.measured.cost.line) for each in diagnosis.problems}
+        new = [p for p in later.problems if (p.finding.rule, p.measured.cost.line) not in said]
+        diagnosis.problems.extend(new)
+    diagnosis.problems.sort(key=lambda each: -each.finding.at_stake_ns)
+    return diagnosis
+
+
+def _judge(
+    processes: Sequence[ProcessAnalysis], is_job: bool, rules: Sequence[type[Rule]]
+) -> Diagnosis:
     """Run every rule. If one raises, it yields a warning and the others still run."""
     found: dict[str, Mapping[int, Rule]] = defaultdict(dict)
     problems, failures = [], []
@@ -67,25 +87,30 @@ def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
             text = f"The check for {rule.name} failed ({fault!r}), so a finding may be missing."
             failures.append(Note(without_home(text), warning=True))
 
-    for rule in RULES:
+    for rule in rules:
         with guarded(rule):
             found[rule.name] = rule.measure_all(processes)
     ranks = [process.trace.rank or 0 for process in processes] if is_job else None
-    for rule in RULES:
+    for rule in rules:
         with guarded(rule):
             left = {
                 i: kept for i, own in found[rule.name].items() if (kept := own.beside(found, i))
             }
             if left:
-                problems.append(_problem(left, ranks))
-    return Diagnosis(sorted(problems, key=lambda each: -each.finding.at_stake_ns), failures)
+                problems.append(_problem(left, processes, ranks))
+    return Diagnosis(problems, failures)
 
 
-def _problem(by_process: Mapping[int, Rule], ranks: Sequence[int] | None) -> Problem:
+def _problem(
+    by_process: Mapping[int, Rule],
+    processes: Sequence[ProcessAnalysis],
+    ranks: Sequence[int] | None,
+) -> Problem:
     worst = max(by_process, key=lambda index: by_process[index].cost.total_ns)
     measured = by_process[worst]
-    cost, wording = measured.cost, measured.describe()
-    message = wording.message
+    cost, program = measured.cost, processes[worst].program
+    wording = measured.describe(program)
+    message = " ".join([wording.message, *_details(cost, program)])
     if ranks and not isinstance(measured, Straggler):  # That one names its rank itself.
         message = f"Rank {ranks[worst]}: {message}"
         if others := [ranks[index] for index in by_process if index != worst]:
@@ -94,3 +119,21 @@ def _problem(by_process: Mapping[int, Rule], ranks: Sequence[int] | None) -> Pro
     worst_ns = cost.worst_ns or (None, None)
     finding = Finding(measured.name, message, wording.advice, cost.total_ns, *place, *worst_ns)
     return Problem(measured, wording, worst, finding)
+
+
+def _details(cost: Cost, program: Program) -> Iterator[str]:
+    """Show how the cost adds up from the causes in the time bar, and from its lines."""
+    causes = Counter(cost.ns_by_cause).most_common()
+    parts = [
+        f"{program.label(cause)} {cost.percent(ns)}"
+        for cause, ns in causes
+        if ns >= _LEAST_SHARE_NAMED * cost.window_ns
+    ]
+    if parts[1:]:
+        yield f"By cause, that is {', '.join(parts[:-1])} and {parts[-1]}."
+    if cost.is_spread:
+        yield f"It is {cost.place_in_words}."
+    elif cost.ns_by_line and not cost.is_on_one_line:
+        yield f"This line has {cost.percent(max(cost.ns_by_line.values()))}."
+    if cost.tracing_share > _LEAST_PART_FROM_TRACING * cost.share:
+        yield f"Without tracing, it would be about {percent(cost.untraced_share, 1)}."

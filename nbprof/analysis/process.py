@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -12,19 +14,24 @@ from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.links import Links, link
 from nbprof.analysis.core.names import collective_rows
 from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, memory_rows
+from nbprof.analysis.program import Program
 from nbprof.analysis.tables.attribution import Attribution, LineRow
 from nbprof.analysis.tables.device_usage import UsageRow, usage_rows
+from nbprof.analysis.time.account import Account, Breakdown, busy_pieces
 from nbprof.analysis.time.activity import Activity, device_activity, process_activity
-from nbprof.analysis.time.idle import Breakdown, Idle, blame_idle
+from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.time.idle import host_pieces, idle_pieces
 from nbprof.analysis.time.overhead import overhead_within
 from nbprof.analysis.time.steps import StepRow, find_steps
+from nbprof.analysis.time.window import Window, active_time, find_window
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking
+from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Overhead, Trace
 
-_MOST_LAUNCHES_LOST = 0.02
+_MOST_UNKNOWN_SHARE = 0.5
 
 
 class ProcessAnalysis:
@@ -58,9 +65,12 @@ class ProcessAnalysis:
 
     @property
     def knows_idle_time(self) -> bool:
-        """Whether so few records were lost that gaps can be taken for idle time."""
-        lost, launches = self.coverage.launches_without_activity, self.coverage.launches
-        return self.coverage.status != "missing" and lost <= _MOST_LAUNCHES_LOST * launches
+        """Whether enough was recorded to judge the gaps between the GPU's work."""
+        return self.is_captured and self.breakdown.share(Cause.UNKNOWN) <= _MOST_UNKNOWN_SHARE
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.trace, self.host)
 
     @cached_property
     def collectives(self) -> Ints:
@@ -85,18 +95,41 @@ class ProcessAnalysis:
         return process_activity(self.events, devices, dispatching, self.collectives)
 
     @cached_property
-    def idle(self) -> Idle:
-        """Find when no device was working, and why. With no GPU work, that is all traced time."""
-        return blame_idle(self.trace, self.host, self.events.on_device, self.launches.lost)
+    def judged_devices(self) -> list[int]:
+        """List the devices in the account. One that was only copied to or from is left out."""
+        used = np.unique(self.trace.device_column()[self.events.is_a(Kind.KERNEL)]).tolist()
+        return [index for index in self.devices if index in used] or list(self.devices)
 
-    def idle_of(self, device: int) -> Idle:
-        if len(self.devices) == 1:
-            return self.idle
-        work = self.trace.device_column() == device
-        return blame_idle(self.trace, self.host, work, self.launches.lost)
+    @property
+    def device_count(self) -> int:
+        return len(self.judged_devices) or 1
 
-    def breakdown(self, window: Intervals) -> Breakdown:
-        return self.idle.breakdown(window, self.trace.traced)
+    @cached_property
+    def accounts(self) -> dict[int, Account]:
+        """Account for each device's time, or with no GPU work for the host's, under NONE."""
+        trace, events, device = self.trace, self.events, self.trace.device_column()
+        return {
+            index: Account.concatenate(
+                [
+                    idle_pieces(trace, self.host, index, work, self.launches.lost),
+                    busy_pieces(events, self.links, index, work, self.collectives),
+                ]
+            )
+            for index in self.devices
+            for work in [(device == index) & events.on_device]
+        } or {NONE: host_pieces(trace, self.host)}
+
+    @cached_property
+    def account(self) -> Account:
+        parts = [self.accounts[index] for index in self.judged_devices or [NONE]]
+        return Account.concatenate(parts) if parts[1:] else parts[0]
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return self.breakdown_of(self.window.spans)
+
+    def breakdown_of(self, spans: Intervals) -> Breakdown:
+        return self.account.breakdown(spans, self.device_count)
 
     def overhead_within(self, spans: Intervals) -> Overhead | None:
         return overhead_within(self.trace, self.host, spans)
@@ -107,30 +140,28 @@ class ProcessAnalysis:
 
     @cached_property
     def steps(self) -> list[StepRow]:
-        return find_steps(self.trace, self.host)
+        return find_steps(self.trace, self.host, self.launches.lost)
 
     @cached_property
     def active(self) -> Intervals:
-        """Find the traced time, less a file's idle ends, where its profiler starts and stops."""
-        events, work = self.events, self.events.on_device
-        if self.trace.is_live or not work.any():
-            return self.trace.traced
-        launched_ns = np.where(self.host.time_ns == NONE, events.start_ns, self.host.time_ns)
-        return self.trace.traced.within(
-            int(launched_ns[work].min()), int(events.end_ns[work].max())
-        )
+        return active_time(self.trace, self.host)
 
     @cached_property
-    def window(self) -> Intervals:
-        """Find the time that the rules examine: the active time after the warm-up."""
-        warm_ns = max((step.done_ns for step in self.steps if step.warmup), default=0)
-        return self.active.within(warm_ns, self.trace.wall_ns)
+    def window(self) -> Window:
+        return find_window(self.trace, self.active, self.steps)
 
     @cached_property
     def in_window(self) -> Mask:
         """Mark the events that began within the window."""
-        inside: Mask = self.window.index_at(self.events.start_ns) != NONE
-        return inside
+        return self.window.spans.holds(self.events.start_ns)
+
+    def with_window(self, window: Window) -> Self:
+        """Make the same analysis for another window, keeping whatever does not depend on it."""
+        other = copy.copy(self)
+        for name in ("breakdown", "in_window"):
+            vars(other).pop(name, None)
+        other.window = window
+        return other
 
     @cached_property
     def attribution(self) -> Attribution:
@@ -138,7 +169,9 @@ class ProcessAnalysis:
 
     @cached_property
     def lines(self) -> list[LineRow]:
-        return self.attribution.lines(self.idle if self.devices else None, self.memory_histories)
+        return self.attribution.lines(
+            self.account if self.devices else None, self.device_count, self.memory_histories
+        )
 
     @cached_property
     def memory_histories(self) -> list[MemoryHistory]:
@@ -165,7 +198,7 @@ class ProcessAnalysis:
 
 
 class RangeAnalysis(ProcessAnalysis):
-    """The analysis of a time range. Its links and idle causes are cut from the whole trace's."""
+    """The analysis of a time range. Its links and its account are cut from the whole trace's."""
 
     def __init__(self, part: Trace, whole: ProcessAnalysis, shown: TimeRange) -> None:
         super().__init__(part)
@@ -192,11 +225,23 @@ class RangeAnalysis(ProcessAnalysis):
         return list(self._whole.devices) if self.trace.traced.total_ns else []
 
     @cached_property
-    def idle(self) -> Idle:
-        return self._cut(self._whole.idle)
+    def judged_devices(self) -> list[int]:
+        return self._whole.judged_devices if self.devices else []
 
-    def idle_of(self, device: int) -> Idle:
-        return self._cut(self._whole.idle_of(device))
+    @cached_property
+    def program(self) -> Program:
+        return self._whole.program
+
+    @cached_property
+    def accounts(self) -> dict[int, Account]:
+        if not self.trace.traced.total_ns:
+            return {NONE: host_pieces(self.trace, self.host)}
+        return {index: self._cut(account) for index, account in self._whole.accounts.items()}
+
+    @cached_property
+    def active(self) -> Intervals:
+        traced = self.trace.traced
+        return self._whole.active.shifted(-self._origin_ns).intersection(traced) or traced
 
     def overhead_within(self, spans: Intervals) -> Overhead | None:
         return self._whole.overhead_within(spans.shifted(self._origin_ns))
@@ -205,6 +250,9 @@ class RangeAnalysis(ProcessAnalysis):
     def overhead(self) -> Overhead | None:
         return self.overhead_within(self.trace.traced)
 
-    def _cut(self, idle: Idle) -> Idle:
-        part = idle.during(self._shown).shifted(-self._origin_ns)
-        return replace(part, wait=lookup(rows_after_taking(self._kept), part.wait))
+    def _cut(self, account: Account) -> Account:
+        part, new_row = (
+            account.during(self._shown).shifted(-self._origin_ns),
+            rows_after_taking(self._kept),
+        )
+        return replace(part, work=lookup(new_row, part.work), wait=lookup(new_row, part.wait))

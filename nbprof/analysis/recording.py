@@ -12,6 +12,7 @@ from typing import Any
 
 from nbprof.analysis.core.coverage import Coverage
 from nbprof.analysis.core.figures import combined, combined_by, sum_by_key
+from nbprof.analysis.cost import Cost, cost_of
 from nbprof.analysis.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis
 from nbprof.analysis.rules.straggler import Straggler
@@ -24,7 +25,8 @@ from nbprof.analysis.tables.attribution import (
 )
 from nbprof.analysis.tables.devices import DeviceRow, KernelRow, device_row, kernel_rows
 from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
-from nbprof.analysis.time.idle import Breakdown
+from nbprof.analysis.time.account import Breakdown
+from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.overhead import OverheadRow
 from nbprof.analysis.time.phases import time_by_phase
 from nbprof.analysis.time.steps import StepRow
@@ -45,6 +47,8 @@ _TABLES = (
     "steps",
     "findings",
 )
+
+_GPU_COLUMNS = ("gpu_ns", "self_gpu_ns", "backward_gpu_ns", "idle_ns")
 
 
 class Analysis:
@@ -67,9 +71,13 @@ class Analysis:
     def processes(self) -> list[ProcessAnalysis]:
         recording = self.recording
         each = zip(recording.processes, recording.shown_traces(), self._wholes, strict=True)
-        return [
+        processes = [
             RangeAnalysis(part, whole, p.shown) if p.shown else whole for p, part, whole in each
         ]
+        if not self.is_job:
+            return processes
+        all_began_ns = max(int(p.trace.traced.start_ns[:1].sum()) for p in processes)
+        return [p.with_window(p.window.after(all_began_ns)) for p in processes]
 
     @property
     def wall_ns(self) -> int:
@@ -78,6 +86,10 @@ class Analysis:
     @property
     def truncated(self) -> bool:
         return any(process.trace.truncated for process in self.processes)
+
+    @property
+    def error(self) -> str | None:
+        return next(filter(None, (process.trace.error for process in self.processes)), None)
 
     @cached_property
     def traced(self) -> Intervals:
@@ -89,14 +101,18 @@ class Analysis:
         return combined([process.coverage for process in self.processes])
 
     @cached_property
-    def breakdown(self) -> Breakdown:
-        """Split the traced time into busy and idle, summed over the processes that used a GPU."""
-        return combined([p.breakdown(self.traced) for p in self._on_gpus])
+    def judged(self) -> list[ProcessAnalysis]:
+        """List the processes in the account: those with GPU work, or else those recorded."""
+        captured = [p for p in self.processes if p.is_captured and p.window.total_ns]
+        return [process for process in captured if process.devices] or captured
 
     @cached_property
-    def steady_breakdown(self) -> Breakdown:
-        """Split the time like `breakdown`, but only within each process's `window`."""
-        return combined([p.breakdown(p.window) for p in self._on_gpus])
+    def breakdown(self) -> Breakdown | None:
+        """Divide the window by cause, as the mean over the ranks. None if there are no records."""
+        return Breakdown.mean([p.breakdown for p in self.judged]) if self.judged else None
+
+    def cost_of(self, cause: Cause) -> Cost:
+        return Cost.mean([cost_of(p, p.account.has(cause)) for p in self.judged])
 
     @cached_property
     def overhead(self) -> OverheadRow | None:
@@ -107,7 +123,7 @@ class Analysis:
     @cached_property
     def devices(self) -> list[DeviceRow]:
         return [
-            device_row(p.trace, i, activity, p.idle_of(i).breakdown(self.traced, p.trace.traced))
+            device_row(p.trace, i, activity, p.accounts[i].breakdown(self.traced))
             for p in self.processes
             for i, activity in p.devices.items()
         ]
@@ -160,7 +176,7 @@ class Analysis:
     @cached_property
     def phases_ns(self) -> dict[str, int]:
         """Sum the time by training phase, longest first, leaving out empty phases."""
-        phases = sum_by_key(time_by_phase(p.trace, p.host) for p in self._on_gpus)
+        phases = sum_by_key(time_by_phase(p.trace, p.host) for p in self.judged or self.processes)
         return {name: ns for name, ns in Counter(phases).most_common() if ns}
 
     @property
@@ -208,16 +224,32 @@ class Analysis:
             *self.diagnosis.failures,
         )
 
+    @property
+    def unknown_columns(self) -> tuple[str, ...]:
+        """Name the columns that are null in every table, since the GPU's work left no record."""
+        return _GPU_COLUMNS if self.coverage.status == "missing" else ()
+
+    def _with_unknowns(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        unknown = self.unknown_columns
+        return [row | {name: None for name in unknown if name in row} for row in rows]
+
     def to_dict(self) -> dict[str, Any]:
-        first = self.processes[0].trace
+        first, breakdown = self.processes[0].trace, self.breakdown
         return {
             "wall_ns": self.wall_ns,
             "traced_ns": self.traced.total_ns,
             "truncated": self.truncated,
+            "error": self.error,
+            "breakdown": breakdown
+            and {
+                "window_ns": breakdown.window_ns,
+                "ns_by_cause": {cause.key: ns for cause, ns in breakdown.ns_by_cause.items()},
+            },
+            "bottleneck": breakdown and breakdown.bottleneck.key,
             "notes": plain(self.notes),
             "gpu_trace": plain(self.coverage),
             "overhead": plain(self.overhead),
-            **{name: plain(getattr(self, name)) for name in _TABLES},
+            **{name: self._with_unknowns(plain(getattr(self, name))) for name in _TABLES},
             "compiles": self._by_process(lambda process: process.trace.compiles),
             "signposts": self._by_process(lambda process: process.trace.signposts),
             "memory": self._by_process(lambda process: process.memory),
@@ -237,11 +269,6 @@ class Analysis:
                 f"Tracing slows the host: it added about {duration(overhead.added_ns)} of work, "
                 f"which is {share} of the traced time ({how})."
             )
-
-    @property
-    def _on_gpus(self) -> list[ProcessAnalysis]:
-        """List the processes that did GPU work, or all of them if none did."""
-        return [process for process in self.processes if process.devices] or self.processes
 
     def _by_process(self, rows_of: Callable[[ProcessAnalysis], Iterable[Any]]) -> list[Any]:
         """List every process's rows. In a job, each gets its rank."""

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from nbprof.api.result import Profile
 from nbprof.errors import OptionError
-from nbprof.model.plain import plain
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
-    from nbprof.analysis.comparison import Difference, Verdict
+    from nbprof.analysis.comparison.difference import Difference
+    from nbprof.analysis.comparison.verdict import Verdict
 
 
 class Comparison:
@@ -23,22 +24,32 @@ class Comparison:
     @property
     def verdict(self) -> Verdict:
         """The verdict: "faster" or "slower" if all of `interval` agrees, or else "unclear"."""
-        return self._difference.verdict
+        return self._difference.judged.verdict
 
     @property
     def ratio(self) -> float | None:
-        """The time after divided by that before: median steady steps, or else traced time."""
-        return self._difference.ratio
+        """The time after divided by that before, by the measure behind the verdict."""
+        return self._difference.judged.ratio
+
+    @property
+    def total_ratio(self) -> float | None:
+        """The same ratio for all the time, warm-up included."""
+        return self._difference.total.ratio
+
+    @property
+    def step_ratio(self) -> float | None:
+        """The same ratio for the median steady step. None without steps."""
+        step = self._difference.step
+        return step.ratio if step else None
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """The range of plausible ratios, given the noise within runs and the drift between."""
-        return self._difference.interval
+        """The range of plausible ratios, given the noise. None if the runs cannot be judged."""
+        return self._difference.judged.interval
 
     def to_dict(self) -> dict[str, Any]:
         """Return all the figures as plain data that `json.dumps` accepts."""
-        figures: dict[str, Any] = plain(self._difference)
-        return figures
+        return self._difference.to_dict()
 
     def plot(self) -> Figure:
         """Draw a plotly figure of the lines, idle causes, kernels and steps."""
@@ -63,13 +74,18 @@ class Comparison:
         return render_comparison_html(self._difference)
 
 
-def compare(before: Profile, after: Profile) -> Comparison:
-    """Compare two profiles by line, kernel, cause of idle time and step. No code is run."""
-    from nbprof.analysis.comparison import RunFigures, compare_runs
+def compare(before: Profile, after: Profile, noise: float | None = None) -> Comparison:
+    """Compare two profiles by line, kernel, cause of idle time and step. No code is run.
 
-    return Comparison(
-        compare_runs(*(RunFigures.of(as_profile(p)._analysis) for p in (before, after)))
-    )
+    `noise` is the percentage by which two runs of the same code may differ on this machine.
+    """
+    from nbprof.analysis.comparison.difference import compare_runs
+    from nbprof.analysis.comparison.run_figures import RunFigures
+
+    if noise is not None and not (isinstance(noise, int | float) and 0 <= noise < math.inf):
+        raise OptionError(f"noise must be a percentage of 0 or more, not {noise!r}")
+    old, new = (RunFigures.of(as_profile(each)._analysis) for each in (before, after))
+    return Comparison(compare_runs(old, new, noise))
 
 
 def as_profile(value: object) -> Profile:

@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TextIO, TypeVar, cast
 
@@ -99,7 +100,7 @@ class Profiler:
             with interrupts_held(), self._termination.finishing():
                 self.recorder = None
                 try:
-                    self._fill(recorder.stop(at_last_line))
+                    self._fill(replace(recorder.stop(at_last_line), error=_name_of(error)))
                 except Exception as fault:
                     log_fault()
                     warn(f"could not process the recording: {fault!r}")
@@ -145,6 +146,11 @@ class Profiler:
             from IPython.display import display
 
             display(result)
+
+
+def _name_of(error: BaseException | None) -> str | None:
+    is_clean_exit = isinstance(error, SystemExit) and not error.code
+    return None if error is None or is_clean_exit else type(error).__name__
 
 
 def _can_display() -> bool:

@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from nbprof.capture.controller import Controller
+from nbprof.capture.controller import WHAT_A_STEP_IS, Controller
 from nbprof.capture.overhead import overhead_of
 from nbprof.capture.python.clock_map import on_our_clock
 from nbprof.capture.python.line_log import build_line_log
@@ -21,7 +21,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
-from nbprof.units import duration
+from nbprof.units import counted, duration
 
 _BUSY_THREADS_SHARE, _BUSY_THREADS_NS = 0.2, 10_000_000
 
@@ -91,8 +91,8 @@ def assemble(
         shapes_kept_tensors=any(backend.keeps_tensors for backend in controller.backends),
         tf32_allowed=recorded.tf32_allowed,
         allocations=recorded.allocations,
-        step_marks=tuple(map(StepMark, tracker.step_marks_ns)),
-        updates_per_step=tracker.steps.updates_per_step,
+        step_marks=tuple(tracker.step_marks),
+        update_marks=_update_marks(controller),
         compiles=tuple(tracker.compiles),
         signposts=tuple(tracker.signposts.signposts),
         truncated=recorded.truncated or controller.cut_reason is not None,
@@ -111,9 +111,9 @@ def assemble(
         overhead = overhead_of(
             trace, controller.hook_counts, controller.step_times, median(controller.speeds_ns)
         )
-        trace = replace(
-            trace, overhead=overhead, notes=(*_side_notes(trace, controller), *trace.notes)
-        )
+        unseen = _unseen_work(trace, controller)
+        notes = (*_side_notes(trace, unseen), *trace.notes)
+        trace = replace(trace, overhead=overhead, has_unseen_threads=bool(unseen), notes=notes)
     return replace(trace.clipped(start_ns, end_ns).shifted(-start_ns), line_log=line_log)
 
 
@@ -128,28 +128,31 @@ def _without_displays(events: Events, tracker: Tracker, lanes: Sequence[Lane]) -
     return events.take(~(shows | (shows[launch] & (launch != NONE))))
 
 
-def _side_notes(trace: Trace, controller: Controller) -> Iterator[Note]:
-    """Warn of what the choice of options has hidden or distorted."""
+def _update_marks(controller: Controller) -> tuple[StepMark, ...]:
+    times_ns, skipped = controller.tracker.updates_ns, controller.skipped.updates
+    ends = (end - skipped for end in controller.tracker.steps.ends_since(skipped))
+    return tuple(StepMark(times_ns[end - 1]) for end in ends if end <= len(times_ns))
+
+
+def _unseen_work(trace: Trace, controller: Controller) -> str | None:
+    """Say what the threads that were not traced did, if it was much."""
     events, threads = trace.events, controller.other_threads
-    if threads:
-        launch = launch_rows(events)
-        has_operators = events.lane[events.rows(Kind.OPERATOR)]
-        others = [
-            i
-            for i, lane in enumerate(trace.lanes)
-            if lane.id != str(controller.tracker.main.thread_id)
-        ]
-        launched = np.isin(
-            events.lane[launch[launch != NONE]], np.setdiff1d(others, has_operators)
-        ).any()
-        if launched or threads.cpu_ns > max(
-            _BUSY_THREADS_SHARE * trace.traced.total_ns, _BUSY_THREADS_NS
-        ):
-            did = (
-                "launched GPU work" if launched else f"used {duration(threads.cpu_ns)} of CPU time"
-            )
-            text = f"Other threads {did}, but their operators and lines were not traced"
-            yield Note(f"{text}; --threads traces them.", warning=True)
+    if threads is None:
+        return None
+    launch, main = launch_rows(events), str(controller.tracker.main.thread_id)
+    others = [i for i, lane in enumerate(trace.lanes) if lane.id != main]
+    unseen = np.setdiff1d(others, events.lane[events.rows(Kind.OPERATOR)])
+    if np.isin(events.lane[launch[launch != NONE]], unseen).any():
+        return "launched GPU work"
+    is_much = threads.cpu_ns > max(_BUSY_THREADS_SHARE * trace.traced.total_ns, _BUSY_THREADS_NS)
+    return f"used {duration(threads.cpu_ns)} of CPU time" if is_much else None
+
+
+def _side_notes(trace: Trace, unseen_work: str | None) -> Iterator[Note]:
+    """Warn of what the choice of options has hidden or distorted."""
+    if unseen_work:
+        text = f"Other threads {unseen_work}, but their operators and lines were not traced"
+        yield Note(f"{text}; --threads traces them.", warning=True)
     if trace.shapes_kept_tensors:
         text = (
             "With --shapes, PyTorch keeps the tensors of torch.func's transforms until tracing "
@@ -204,6 +207,12 @@ def _tracing_notes(controller: Controller, start_ns: int) -> list[Note]:
             f"Stopping it took {duration(controller.stopping_ns)}."
         )
         notes.append(Note(text, warning=True))
+    elif wanted := controller.options.steps:
+        steps = controller.tracker.steps.count_since(controller.skipped)
+        took = f"only {counted(steps, 'step')}" if steps else f"no steps ({WHAT_A_STEP_IS})"
+        if steps < wanted:
+            text = f"--steps {wanted} had no effect: the traced code took {took}."
+            notes.append(Note(text, warning=not steps))
     if began > 0:
         notes.append(Note(f"Operators were traced from {began:.2f} s, {controller.start_reason}."))
     if controller.missed_gpu_work:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import replace
 from enum import Enum, auto
 from types import FrameType
 
@@ -18,8 +17,11 @@ from nbprof.capture.python.tracker import Tracker
 from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
 from nbprof.capture.watchdog import Watchdog
 from nbprof.errors import RecordingError, faults_logged, log_fault
-from nbprof.model.steps import StepCounter
+from nbprof.model.steps import Progress
 from nbprof.options import Options
+from nbprof.units import counted
+
+WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"
 
 _CHECK_NS_PER_MB = 20_000
 """At this spacing, the fastest code uses a few percent of the limit between two checks."""
@@ -74,7 +76,7 @@ class Controller:
         self._state = _State.WAITING
         self._owner = threading.get_ident()
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
-        self._skipped = StepCounter()
+        self.skipped = Progress()
         """The steps that came before tracing."""
         self._had_a_context = True
         self._waits_for_a_backend = False
@@ -138,7 +140,7 @@ class Controller:
     @property
     def is_past_skipped_steps(self) -> bool:
         """Whether the next mark ends a traced step, and not one that --skip should have covered."""
-        return self.is_tracing and self.tracker.steps.marks >= self._skipped.marks
+        return self.is_tracing and self.tracker.steps.marks >= self.skipped.marks
 
     def after_step(self) -> None:
         """Hear that the step counter has moved."""
@@ -209,10 +211,8 @@ class Controller:
             self.untraced_reason, self.start_reason = choice.if_never, choice.if_late
             return 0 if choice.may_end_at_any_line else _SHORTEST_LOAD_NS
         if steps < skip:
-            self.untraced_reason = (
-                f"--skip {skip} was not reached: the code took {steps} optimizer or "
-                "nbprof.step() steps"
-            )
+            took = counted(steps, "step") if steps else f"no steps ({WHAT_A_STEP_IS})"
+            self.untraced_reason = f"--skip {skip} was not reached: the code took {took}"
             self.start_reason = f"after --skip {skip}"
             return self._budget_check_ns
         if choice.can_switch_now():
@@ -234,7 +234,7 @@ class Controller:
     def _begin(self, backend: Backend) -> None:
         steps = self.tracker.steps
         # If the skipped steps were counted by their updates, their marks may still be to come.
-        self._skipped = replace(steps, marks=max(steps.marks, self.options.skip))
+        self.skipped = steps.progress._replace(marks=max(steps.marks, self.options.skip))
         if self.options.skip:
             self.tracker.clear()  # So that lines and operators cover the same steps.
         elif not (self._had_a_context or backend.starts_with_contexts):
@@ -261,7 +261,7 @@ class Controller:
         options = self.options
         if self._end_requested:
             return self._end_requested
-        if options.steps and self.tracker.steps.count_since(self._skipped) >= options.steps:
+        if options.steps and self.tracker.steps.count_since(self.skipped) >= options.steps:
             return f"--steps {options.steps} was reached"
         if self.session and self.session.budget.is_spent(self.tracker):
             return (
@@ -283,7 +283,7 @@ class Controller:
                 is_cut = cut_reason is not None and not self._end_requested
                 times_steps = is_cut and self.step_times.traced_steps > FEWEST_STEPS
                 with faults_logged():
-                    keep = self.backend.step_watch if times_steps else None
+                    keep = self.backend.step_watches if times_steps else ()
                     self.tracker.stop(is_final=False, keep=keep)
                 self._wakeup.uninstall()
                 self.session.stop(interrupts)

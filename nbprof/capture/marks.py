@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from contextlib import ContextDecorator
+from numbers import Integral
 from typing import Any
 
 from nbprof.capture.python.signposts import log_signpost
 from nbprof.capture.recorder import active_recorder
+from nbprof.errors import OptionError
 
 
 class annotate(ContextDecorator):
@@ -29,10 +31,28 @@ class annotate(ContextDecorator):
         return annotate(self._name)  # A decorated function can recurse, or run on two threads.
 
 
-def step() -> None:
-    """Mark the end of a step. Once this is called, optimizer steps no longer count as steps."""
-    if not _is_being_compiled() and (recorder := active_recorder()):
-        recorder.step()
+def step(kind: str | None = None, samples: int | None = None, tokens: int | None = None) -> None:
+    """Mark the end of a step. Once this is called, optimizer steps no longer count as steps.
+
+    Only steps of one `kind` are compared with each other. `samples` and `tokens` are how many the
+    step processed, which lets runs with different batch sizes be compared.
+    """
+    if _is_being_compiled():
+        return
+    if not isinstance(kind, str | None):
+        raise OptionError(f"a step's kind must be text, not {kind!r}")
+    counts = _count("samples", samples), _count("tokens", tokens)
+    if recorder := active_recorder():
+        recorder.step(kind, *counts)
+
+
+def _count(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    # Not a tensor: reading one would make the host wait for the GPU.
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise OptionError(f"{name} must be an int, 0 or more, not this {type(value).__name__}")
+    return int(value)
 
 
 def signpost(category: str, name: str, parameters: Mapping[str, Any] | None = None) -> None:

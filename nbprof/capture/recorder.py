@@ -17,6 +17,7 @@ from nbprof.capture.ranks import with_rank
 from nbprof.capture.side_effects import after_each_fork, interrupts_held
 from nbprof.errors import RecordingError
 from nbprof.gpu.history import HISTORY
+from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
 from nbprof.options import Options
 
@@ -93,9 +94,9 @@ class Recorder:
             self.pauses.append((self._paused_at_ns, clock.now_ns()))
             self._paused_at_ns = None
 
-    def step(self) -> None:
+    def step(self, kind: str | None, samples: int | None, tokens: int | None) -> None:
         if self._controller.is_past_skipped_steps:
-            self._tracker.step_marks_ns.append(clock.now_ns())
+            self._tracker.step_marks.append(StepMark(clock.now_ns(), kind, samples, tokens))
         self._tracker.steps.marks += 1
         self._controller.after_step()
 

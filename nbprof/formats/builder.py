@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -24,6 +25,7 @@ from nbprof.model.notes import Note
 from nbprof.model.trace import DeviceInfo, Trace
 
 _HOUR_NS = 3600 * 10**9
+_DEVICE_NUMBER = re.compile(r"(?:[A-Za-z]+[ :]?)?(\d{1,9})")
 _MOST_DEVICES = 2**31
 
 
@@ -35,14 +37,19 @@ class TraceBuilder:
         """The lane of each (process, thread)."""
         self.lost_events = 0
         self.cut_off = False
+        self.starts_at_zero = False
+        """Whether a time of 0 is real, rather than the stamp of an event that was not timed."""
         self.warnings: list[str] = []
         self.gpu_gap: str | None = None
         """Why the file lacks records from the GPU, if its reader knows."""
+        self.unread_device: str | None = None
         self._lanes = Memo[tuple[str, str, int | None]]()
         self._events = GrowingTable(Events.of([]))
         self._count = 0
 
     def stream_lane(self, device: object, stream: object, process: object = None) -> int:
+        if isinstance(device, str) and (number := _DEVICE_NUMBER.fullmatch(device)):
+            device = int(number[1])
         index = device if isinstance(device, int) and 0 <= device < _MOST_DEVICES else 0
         return self._lanes[str(process), str(stream), index]
 
@@ -56,10 +63,15 @@ class TraceBuilder:
     def take_events(self) -> Events:
         """Everything added so far, on the file's own clock."""
         events = self._events.finish()
-        return self._keep(events, ~_unstamped(events))
+        return events if self.starts_at_zero else self._keep(events, ~_unstamped(events))
 
     def build(
-        self, events: Events, base_ns: int = 0, truncated: bool = False, **fields: Any
+        self,
+        events: Events,
+        base_ns: int = 0,
+        truncated: bool = False,
+        gpu_unobserved: bool = False,
+        **fields: Any,
     ) -> Trace:
         """Make the Trace, with any further `fields`. `base_ns` is time 0 of the file's clock."""
         strings = tuple(self.strings)
@@ -67,6 +79,7 @@ class TraceBuilder:
         events, skew_warnings = without_skew(events, strings, lanes)
         self.warnings += skew_warnings
         start_ns, end_ns = _extent(events)
+        unseen = self.unread_device is not None and not events.on_device.any()
         return Trace(
             events=events.clipped(start_ns, end_ns).shifted(-start_ns),
             strings=strings,
@@ -76,7 +89,9 @@ class TraceBuilder:
             wall_ns=end_ns - start_ns,
             traced=Intervals.union([0], [end_ns - start_ns]),
             truncated=truncated or self.cut_off,
-            gpu_gap_explained=self.cut_off or self.gpu_gap is not None,
+            gpu_gap_explained=self.cut_off or bool(self.gpu_gap or self.unread_device),
+            gpu_unobserved=gpu_unobserved or unseen,
+            unread_device=self.unread_device,
             notes=self._notes(),
             **fields,
         )
@@ -97,6 +112,8 @@ class TraceBuilder:
                 "The file was cut off; the events before the cut are shown. Files are not in time "
                 "order, so work may be missing from any part of the recording."
             )
+        if self.unread_device:
+            texts.append(f"Work on {self.unread_device} devices is not shown.")
         if self.gpu_gap:
             texts.append(self.gpu_gap)
         if self.lost_events:

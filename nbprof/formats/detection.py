@@ -21,11 +21,16 @@ from nbprof.formats.nsight.reader import is_sqlite, read_nsight
 from nbprof.formats.trace_event.reader import BaseEvent, TraceEventReader
 from nbprof.formats.xla.trace_json import read_xla
 from nbprof.formats.xla.xplane import is_xplane, read_xplane
+from nbprof.model.events import DEVICE_WORK, Kind
+from nbprof.model.notes import Note
 from nbprof.model.recording import Recording
 from nbprof.model.trace import Trace
 from nbprof.paths import without_any_home
 
 _SIGN_OF_TRACE_JSON = re.compile(rb'"(?:traceEvents|deviceProperties|ph)"\s*:')
+_GPU_OPERATOR = re.compile(
+    r"aten::_?((cudnn|miopen)_(conv|batch_norm|rnn)|(flash|efficient)_attention_)|nccl:"
+)
 _SAMPLE_SPANS = 100
 
 
@@ -35,6 +40,7 @@ def read_file(path: Path, progress: Progress) -> Recording:
     if reader is None:
         raise FormatError(unsupported.describe(file.head, path))
     recording = reader(file).with_each_trace(_without_its_authors_home)
+    recording = recording.with_each_trace(_with_any_unrecorded_gpu)
     if file.is_damaged:
         text = "The file's compression is damaged, so events may be wrong or missing."
         return recording.with_warning(text)
@@ -91,6 +97,19 @@ def _first_spans(file: InputFile) -> list[BaseEvent]:
         if len(sample) >= _SAMPLE_SPANS:
             break
     return sample
+
+
+def _with_any_unrecorded_gpu(trace: Trace) -> Trace:
+    """Tell a GPU program of which only the host was recorded from a program on the CPU."""
+    saw_a_gpu = trace.gpu_unobserved or trace.events.is_a(Kind.RUNTIME, *DEVICE_WORK).any()
+    if trace.is_live or saw_a_gpu or not any(map(_GPU_OPERATOR.match, trace.strings)):
+        return trace
+    text = (
+        "This trace has operators that run on a GPU, but holds no kernels. Record the GPU's "
+        "activity too, with nbprof or torch.profiler."
+    )
+    notes = (Note(text, warning=True), *trace.notes)
+    return replace(trace, gpu_unobserved=True, gpu_gap_explained=True, notes=notes)
 
 
 def _without_its_authors_home(trace: Trace) -> Trace:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nbprof.paths import short_path
+from nbprof.paths import is_generated, short_path
 
 _KINETO_FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.*)", re.DOTALL)
 _XLA_FRAME = re.compile(r"\$(?P<file>.+):(?P<line>\d{1,9}) (?P<function>.*)", re.DOTALL)
@@ -39,8 +39,8 @@ class Frame:
     def is_the_users(self) -> bool:
         """Whether this may be the user's code: neither generated nor in a known library."""
         package = self.file.partition("/")[0].removesuffix(".py")
-        is_generated = self.file.startswith("<") and not self.file.startswith("<ipython-input")
-        return not (is_generated or package in _NOT_THE_USERS)
+        has_no_file = self.file.startswith("<") and not self.file.startswith("<ipython-input")
+        return not (has_no_file or is_generated(self.file) or package in _NOT_THE_USERS)
 
 
 def users_frames(names: Iterable[str]) -> tuple[Frame, ...]:

@@ -85,7 +85,7 @@ def _line_log(calls: Events, frames: dict[int, tuple[Frame, ...]], whole_stacks:
     zeros = np.zeros(len(stacks), np.int64)
     hits = _calls_through(parent, runs) if whole_stacks else zeros
     return LineLog(
-        lines=tuple(SourceLine(place.file, place.line, place.function) for place in places),
+        lines=tuple(SourceLine(p.file, p.line, p.function, function=p.function) for p in places),
         stacks=Stacks(line=line, parent=parent, folded_ns=zeros, folded_hits=hits),
         runs=runs,
         main_lane=int(np.bincount(calls.lane, calls.duration_ns).argmax()),

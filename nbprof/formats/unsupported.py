@@ -14,6 +14,13 @@ _CAUSES = {
     rb'\s*\{(?:\s*"cells"\s*:\s*\[|.{0,4000}?"nbformat"\s*:)': (
         "it is a Jupyter notebook, not a trace; save the profile with --save or Profile.save()"
     ),
+    rb'\s*\{\s*"rocprofiler-sdk-tool"': (
+        "it is the JSON output of rocprofv3, which nbprof does not read; on AMD GPUs, record with "
+        "nbprof or torch.profiler"
+    ),
+    rb'(?=.*"cat"\s*:\s*"Op").*"name"\s*:\s*"/[^"]{1,200} Compute"': (
+        "it is a TensorFlow 1 timeline, which nbprof does not read; record with tf.profiler"
+    ),
     rb"(?i)\s*<(?:!doctype html|html)": (
         "it is a web page, not a trace; if it was downloaded, fetch the raw file"
     ),

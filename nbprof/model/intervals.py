@@ -80,6 +80,13 @@ class Intervals(Spans):
         kept = other.index_at(start_ns) == NONE
         return Intervals.union(start_ns[kept], end_ns[kept])
 
+    def intersection(self, other: Intervals) -> Intervals:
+        return self.minus(self.minus(other))
+
+    def holds(self, times_ns: Ints) -> Mask:
+        held: Mask = self.index_at(times_ns) != NONE
+        return held
+
     def cut_at(self, times_ns: Ints) -> tuple[Ints, Ints]:
         """The starts and ends of the pieces that cutting at these times leaves."""
         edges = np.sort(np.concatenate([self.start_ns, self.end_ns, times_ns]), kind="stable")

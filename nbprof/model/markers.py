@@ -15,7 +15,16 @@ COMPILE_SPAN_PREFIX = "torch.compile: "
 JAX_COMPILE_SPAN_PREFIX = "jax.jit: "
 THREAD_MARK_PREFIX = "nbprof thread "
 """Followed by a native id, names the span that marks the recording thread in an XPlane."""
-COLLECTIVE_KERNEL = re.compile("[nr]ccl", re.IGNORECASE)
+START_WORKERS_SPAN = "DataLoader: starting workers"
+STOP_WORKERS_SPAN = "DataLoader: stopping workers"
+CHECKPOINT_SPAN = "Saving a checkpoint"
+
+COLLECTIVE_KERNEL = re.compile(
+    r"[nr]ccl|^(?!triton_)[^(]*(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
+    r"|cross_device_reduce|deep_ep::|nvshmem)|\(anonymous namespace\)::\w*all_(reduce|gather)",
+    re.IGNORECASE,
+)
+"""NCCL's and RCCL's kernels, and those that other libraries use in their place."""
 GLOO_SPAN = re.compile("^gloo:")
 MOST_COMPILES = 10_000
 
@@ -54,7 +63,11 @@ class Marker(Timed):
 
 @dataclass(frozen=True)
 class StepMark(Marker):
-    """A call of `nbprof.step()`, which ends a step."""
+    """The end of a step."""
+
+    kind: str | None = None
+    samples: int | None = None
+    tokens: int | None = None
 
     def during(self, time_range: TimeRange) -> Self | None:
         return self if time_range.start_ns < self.time_ns <= time_range.end_ns else None

@@ -1,6 +1,6 @@
 """Places in the user's code. Capture needs these before it may import numpy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,12 @@ class SourceLine:
     """A cell, as "In[3]", or a path that is never absolute."""
     line: int
     source: str
+    function: str = field(default="", compare=False)
+    """The qualified name of the function that holds it, if that is known."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file} line {self.line}"
 
 
 @dataclass(frozen=True)

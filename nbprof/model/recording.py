@@ -115,6 +115,7 @@ def _cut(trace: Trace, shown: TimeRange | None, of_all: TimeRange) -> Trace:
         state_before=None,  # What the devices were like at the edges of the range is not known.
         state_after=None,
         truncated=trace.truncated and shown.end_ns > int(trace.traced.end_ns.max(initial=0)),
+        error=trace.error if shown.holds_end else None,
         untraced_reason=trace.untraced_reason or untraced_reason,
         notes=(*trace.notes, *notes),
     )

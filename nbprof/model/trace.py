@@ -72,8 +72,9 @@ class Trace(Timed):
     state_before: Snapshot | None = None
     state_after: Snapshot | None = None
     step_marks: tuple[StepMark, ...] = ()
-    updates_per_step: int = 1
-    """Optimizer updates in a step, as counted live, including in untraced steps."""
+    """The calls of `nbprof.step()`."""
+    update_marks: tuple[StepMark, ...] = ()
+    """The optimizer updates that ended a step, as counted live for --skip and --steps."""
     compiles: tuple[Compile, ...] = ()
     signposts: tuple[Signpost, ...] = ()
     options: tuple[str, ...] | None = None
@@ -83,6 +84,12 @@ class Trace(Timed):
     """Whether recording shapes under torch.func made PyTorch keep tensors alive."""
     tf32_allowed: bool | None = None
     truncated: bool = False
+    error: str | None = None
+    """The name of the exception that ended the code."""
+    has_unseen_threads: bool = False
+    """Whether threads that were not traced did much work."""
+    unread_device: str | None = None
+    """The kind of accelerator, such as "TPU", whose work is in the file but cannot be read."""
     untraced_reason: str | None = None
     """Why there are no operators at all, as a clause that follows "because"."""
     gpu_unobserved: bool = False

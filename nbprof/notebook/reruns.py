@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nbprof.analysis.comparison import RunFigures
+    from nbprof.analysis.comparison.run_figures import RunFigures
     from nbprof.api import Profile
 
 _MOST_CELLS = 32
@@ -19,7 +19,8 @@ class Reruns:
 
     def remark(self, cell: Any, profile: Profile) -> str | None:
         """`cell` is IPython's ExecutionInfo. If it has no id, its text identifies it."""
-        from nbprof.analysis.comparison import RunFigures, compare_runs
+        from nbprof.analysis.comparison.difference import compare_runs
+        from nbprof.analysis.comparison.run_figures import RunFigures
         from nbprof.views.comparison import verdict_sentence
 
         key, run = getattr(cell, "cell_id", None) or cell.raw_cell, RunFigures.of(profile._analysis)
@@ -30,6 +31,6 @@ class Reruns:
         if last_run is None:
             return None
         difference = compare_runs(last_run, run)
-        if difference.verdict == "unclear" or difference.notes:
+        if difference.judged.verdict == "unclear" or difference.notes:
             return None
         return verdict_sentence(difference, against="this cell's last run")

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nbprof.analysis.comparison import Change, Difference, LineChange
-from nbprof.analysis.time.causes import CAUSES
+from nbprof.analysis.comparison.difference import Change, Difference
+from nbprof.analysis.comparison.lines import LineChange
 from nbprof.units import duration, elided
 from nbprof.views.kernel_names import short_kernel_name
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 
 _MOST_ROWS = 8
+_MEASURES = {
+    "total": "the total",
+    "after_warmup": "the time after warm-up",
+    "step": "the median step",
+    "sample": "the time for a sample",
+    "token": "the time for a token",
+}
 
 
 @dataclass(frozen=True)
@@ -21,17 +28,22 @@ class Grid:
 
 
 def verdict_sentence(difference: Difference, against: str = "before") -> str:
-    ratio, interval = difference.ratio, difference.interval
-    what = "A steady step" if difference.basis == "step" else "The traced time"
-    times = f"{what} went from {duration(difference.before_ns)} to {duration(difference.after_ns)}"
-    if ratio is None or interval is None:
-        return f"Unclear: {times[0].lower()}{times[1:]}, which is too little to judge by."
-    low, high = interval
-    if difference.verdict == "unclear":
-        return f"No clear change. {times}: {low:.2f}x to {high:.2f}x, allowing for noise."
-    if difference.verdict == "faster":
+    judged, step = difference.judged, difference.step
+    estimates = {each.measure: each for each in (judged, difference.total, step) if each}
+    times = "; ".join(
+        f"{_MEASURES[each.measure]} went from {duration(round(each.before_ns))} to "
+        f"{duration(round(each.after_ns))}"
+        for each in estimates.values()
+    )
+    times = f"{times[0].upper()}{times[1:]}."
+    if judged.ratio is None or judged.interval is None:
+        return f"Unclear: {difference.obstacle}. {times}"
+    ratio, (low, high) = judged.ratio, judged.interval
+    if judged.verdict == "unclear":
+        return f"No clear change ({low:.2f}x to {high:.2f}x, allowing for noise). {times}"
+    if judged.verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
-    return f"{ratio:.2f}x {difference.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}."
+    return f"{ratio:.2f}x {judged.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}"
 
 
 def render_comparison_text(difference: Difference) -> str:
@@ -55,7 +67,7 @@ def render_comparison_html(difference: Difference) -> str:
 
 
 def line_label(line: LineChange) -> str:
-    mark = " (removed)" if line.source is None else " (new)" if line.before_source is None else ""
+    mark = "" if line.status == "kept" else f" ({line.status})"
     return elided((line.source or line.before_source or "").strip(), 56) + mark
 
 
@@ -78,7 +90,7 @@ def _grids(difference: Difference) -> list[Grid]:
         )
         for line in biggest_line_changes(difference)
     ]
-    idle = [_row(CAUSES[change.name].label, change) for change in difference.idle_causes]
+    idle = [_row(difference.cause_labels[change.name], change) for change in difference.idle_causes]
     kernels = [_row(short_kernel_name(c.name), c) for c in difference.kernels[:_MOST_ROWS]]
     steps = [
         (name, f"{len(steps_ns):,}", *map(duration, (steps_ns[0], min(steps_ns), max(steps_ns))))
@@ -108,6 +120,9 @@ def _arrow(before_ns: int, after_ns: int) -> str:
 
 
 def _footnote(difference: Difference) -> str:
+    text = "These are single timings. Mark steps with nbprof.step() for a sharper verdict."
     if difference.basis == "step":
-        return "The tables show the biggest changes, as means for one step with warm-up included."
-    return "These are single timings. Mark steps with nbprof.step() for a sharper verdict."
+        text = "The tables show the biggest changes, as means for one step with warm-up included."
+    if compiling := _arrow(difference.compiling.before_ns, difference.compiling.after_ns):
+        text += f" First compiles ({compiling}) count as warm-up, and are left out of the lines."
+    return text

@@ -63,7 +63,10 @@ def build_frame(analysis: Analysis, name: str) -> pd.DataFrame:
     types = get_type_hints(_ROW_TYPES[name])
     types.pop("idle_by_cause", None)  # A dict in a cell would break sorting and grouping.
     frame = pd.DataFrame(map(vars, getattr(analysis, name)), columns=list(types))
-    return frame.astype({name: "int64" for name in types if types[name] is int})  # Even if empty.
+    frame = frame.astype({name: "int64" for name in types if types[name] is int})  # Even if empty.
+    for column in frame.columns.intersection(list(analysis.unknown_columns)):
+        frame[column] = _optional(np.full(len(frame), NONE))
+    return frame
 
 
 def _events(process: ProcessAnalysis) -> pd.DataFrame:

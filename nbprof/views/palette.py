@@ -8,6 +8,9 @@ HOST_COLOUR = "#e69f00"
 SERIES_COLOURS = ("#3d9bd9", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#0072b2", "#7b5fc9")
 
 CAUSE_COLOURS = {
+    "compute": GPU_COLOUR,
+    "communication": "#332288",
+    "copy": "#88ccee",
     "dataloader": "#d55e00",
     "sync": "#cc79a7",
     "compile": "#7b5fc9",
@@ -15,6 +18,10 @@ CAUSE_COLOURS = {
     "gc": "#009e73",
     "launch": "#e69f00",
     "python": "#e0d24a",
+    "cpu_operator": "#999933",
+    "host_copy": "#44aa99",
+    "cold_start": "#882255",
+    "queued": "#5f7486",
     "other": "#8a8a8a",
     "unknown": "#c4c4c4",
 }

@@ -22,7 +22,7 @@ def test_a_slow_loader_is_blamed_on_the_loop_not_inside_the_dataset(kernel):
     finding = profile["findings"][0]
     assert (finding["rule"], finding["file"], finding["line"]) == ("dataloader", reply.cell, 2)
     assert 0.8 * 400e6 <= finding["at_stake_ns"] <= profile["wall_ns"]
-    assert f"waiting for the DataLoader at {reply.cell} line 2; try num_workers." in reply.text
+    assert f"waiting for the DataLoader (at {reply.cell} line 2). Try num_workers." in reply.text
     assert len(profile["steps"]) == 8
 
 
@@ -35,7 +35,8 @@ def test_a_hot_python_loop_is_found_even_once_its_log_is_folded(kernel):
 
 def test_compute_on_the_cpu_is_healthy(kernel):
     reply = kernel.run("%%gpuprofile\nbig = torch.ones(900, 900)\nfor _ in range(20): big @ big")
-    assert "No known performance problem was found." in reply.text
+    assert f"The costliest line was {reply.cell} line 3" in reply.text
+    assert kernel.profile()["findings"] == []
 
 
 def test_garbage_collections_are_timed(kernel):

@@ -11,7 +11,7 @@ def test_last_expression_and_variables(kernel):
     reply = kernel.run("%%gpuprofile p\ntotal = (x @ x).sum().item()\ntotal + 1")
     assert reply.result == "513.0"
     assert kernel.value(f"[total, Out[{reply.count}], p is nbprof.last()]") == [512, 513, True]
-    assert "No GPU work ran" in reply.text
+    assert "The code ran on the CPU" in reply.text
     assert "total = (x @ x)" in reply.html
     assert reply.stdout == reply.stderr == ""
 

@@ -44,8 +44,8 @@ def test_block_and_decorator(python):
         ("script.py", 5),
     ]
     assert "    return 2 * value" in [line["source"] for line in decorated["lines"]]
-    assert done.stderr.startswith("No GPU work ran")
-    assert done.stderr.count("No GPU work ran") == 1
+    assert done.stderr.startswith("The code ran on the CPU")
+    assert done.stderr.count("The code ran on the CPU") == 1
 
 
 def test_exiting_with_a_trace_running(python):

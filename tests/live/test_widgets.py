@@ -19,7 +19,7 @@ OPEN_LINKS = """len([
 def test_the_widget_option_shows_a_widget(kernel):
     (shown,) = kernel.run("%%gpuprofile --widget\nx @ x;").displays
     assert "application/vnd.jupyter.widget-view+json" in shown
-    assert "No GPU work ran" in shown["text/plain"]
+    assert "The code ran on the CPU" in shown["text/plain"]
 
 
 def test_the_selection_is_always_a_range(kernel):

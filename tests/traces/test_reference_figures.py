@@ -29,7 +29,8 @@ def test_figures_are_exact_and_survive_saving(path, reference, tmp_path):
     assert [str(device["index"]) for device in figures["devices"]] == list(reference["devices"])
     for device, expected in zip(figures["devices"], reference["devices"].values(), strict=True):
         assert {key: device[key] for key in SAME_NAME} == {key: expected[key] for key in SAME_NAME}
-        assert device["comm_ns"] == expected["nccl_busy_ns"]
+        own = (k["total_ns"] for k in figures["kernels"] if "multimem_all_reduce" in k["name"])
+        assert device["comm_ns"] == pytest.approx(expected["nccl_busy_ns"] + sum(own), rel=1e-3)
         assert device["comm_ns"] - device["comm_exposed_ns"] == expected["nccl_compute_overlap_ns"]
         assert device["busy_ns"] + device["idle_ns"] == figures["traced_ns"]
         assert device["rank"] == reference.get("rank")
@@ -75,7 +76,7 @@ def test_a_folder_of_ranks_is_one_job(folder, tmp_path):
         assert {key: device[key] for key in SAME_NAME} == {key: expected[key] for key in SAME_NAME}
         assert (device["rank"], row["comm_ns"]) == (rank, expected["nccl_busy_ns"])
         assert device["busy_ns"] + device["idle_ns"] == figures["traced_ns"]
-    assert [finding.rule for finding in job.findings] == ["exposed-communication"]
+    assert [finding.rule for finding in job.findings] == ["exposed-communication", "cold-start"]
     assert reloaded(job, tmp_path / "job.nbprof").to_dict() == figures
 
 

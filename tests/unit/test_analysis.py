@@ -113,7 +113,7 @@ def test_empty_tables_keep_their_columns():
     profile = profile_of()
     assert profile.lines.gpu_ns.dtype == profile.kernels.total_ns.dtype == np.int64
     assert len(profile.events) == len(profile.modules) == len(profile.operators) == 0
-    assert str(profile) == "No GPU work ran in 0 ns."
+    assert str(profile) == "The trace holds no work."
 
 
 def test_a_launch_with_a_stale_thread_id_belongs_to_the_operator_whose_id_it_bears():

@@ -50,7 +50,12 @@ def test_every_released_version_still_opens(version, kind, suffix):
         if isinstance(then, list):
             assert then
             pairs = zip(figures[key], then, strict=True)
-            assert [{name: now[name] for name in row} for now, row in pairs] == then
+            for now, row in pairs:
+                # The time is the same, but "other" has since been divided into its causes.
+                causes = [each.get("idle_by_cause", {}).values() for each in (now, row)]
+                assert sum(causes[0]) == sum(causes[1]) or "idle_by_cause" not in row
+                kept = row.keys() - {"idle_by_cause", "idle_cause"}
+                assert {name: now[name] for name in kept} == {name: row[name] for name in kept}
         else:
             assert figures[key] == then
 

@@ -72,7 +72,8 @@ def test_folded_lines_are_left_out_with_a_warning():
 
 def test_an_untraced_range_is_not_called_idle():
     trace = replace(small_trace(), traced=Intervals.union([0, 800_000], [710_000, 1_000_000]))
-    assert str(profile_from(trace).between(720_000, 790_000)).startswith("Nothing was traced")
+    part = profile_from(trace).between(720_000, 790_000)
+    assert ("Nothing was traced" in str(part), part.to_dict()["breakdown"]) == (True, None)
 
 
 @pytest.mark.parametrize("range_ns", [(5, 1), (0, float("nan"))])
@@ -112,7 +113,7 @@ def test_the_parts_have_the_causes_and_operators_of_the_whole(shares):
     whole = syncing_job()
     edges_ns = [round(share * whole.to_dict()["wall_ns"]) for share in (0, *sorted(shares), 1)]
     parts = [whole.between(start_ns, end_ns)._analysis for start_ns, end_ns in pairwise(edges_ns)]
-    idle = sum_by_key(part.breakdown.idle_by_cause for part in parts)
+    idle = sum_by_key(device.idle_by_cause for part in parts for device in part.devices)
     assert idle == whole.to_dict()["devices"][0]["idle_by_cause"]
     assert idle["sync"] > 1_000_000
     assert sum(row.self_gpu_ns for part in parts for row in part.operators) == 1_610_000
@@ -137,4 +138,4 @@ def test_a_range_with_no_gpu_work_is_idle_for_the_cause_that_the_whole_gives():
     (device,) = gap.to_dict()["devices"]
     assert (device["busy_ns"], device["idle_ns"]) == (0, 80_000)
     assert gap.lines.idle_ns.tolist() == [80_000]
-    assert "The GPU was busy for 0%" in gap._repr_html_()
+    assert "The GPU was idle for 100%" in gap._repr_html_()

@@ -75,4 +75,4 @@ def test_fail_if_slower_uses_the_intervals_low_end(tmp_path, capsys, limit, stat
     for name, step_us in zip("ab", (1000, 1500), strict=True):
         (tmp_path / name).write_bytes(document(job_of([step_us] * 9).events))
     assert main(["compare", *paths, "--json", "--fail-if-slower", limit]) == status
-    assert status == 2 or json.loads(capsys.readouterr().out)["ratio"] == 1.5
+    assert status == 2 or json.loads(capsys.readouterr().out)["step_ratio"] == 1.5

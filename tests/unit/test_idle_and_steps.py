@@ -102,13 +102,14 @@ def test_each_cause():
     }
     expected = {"python": 1500, "dataloader": 2000, "compile": 3000, "gc": 4000, "allocation": 5000}
     assert idle_us == pytest.approx(
-        {**expected, "other": 6000, "sync": 7000, "launch": 50, "unknown": 0}, abs=30
+        dict.fromkeys(idle_us, 0) | expected | {"cpu_operator": 6000, "sync": 7000, "launch": 50},
+        abs=30,
     )
 
 
 def test_the_host_is_not_blamed_for_work_that_was_already_queued():
     figures = profile_of(launch(1, 0), kernel("waits for another stream", 1, 5000, 10)).to_dict()
-    assert figures["devices"][0]["idle_by_cause"]["other"] == 4_998_000
+    assert figures["devices"][0]["idle_by_cause"]["queued"] == 4_998_000
 
 
 def test_gpu_work_belongs_to_the_step_that_launched_it():

@@ -19,7 +19,7 @@ def test_summary(tmp_path, capsys):
     path = tmp_path / "trace.json"
     path.write_bytes(document([launch(1, 0), kernel("gemm", 1, 5, 5)]))
     assert main(["summary", str(path)]) == 0
-    assert capsys.readouterr().out.startswith("The GPU was busy for 50% of 10.0 µs")
+    assert capsys.readouterr().out.startswith("The GPU was idle for 50% of the time")
     assert main(["summary", str(path), "--json"]) == 0
     assert json.loads(capsys.readouterr().out) == nbprof.load(path).to_dict()
 

@@ -10,7 +10,6 @@ import nbprof
 from nbprof.analysis.core.figures import Name, combined
 from nbprof.analysis.rules.sync import Sync
 from nbprof.model.allocations import Allocations
-from nbprof.model.steps import StepCounter
 from tests.support.made_up import marked_trace, small_profile, small_trace
 from tests.support.traces import document, kernel, launch, profile_from, read
 
@@ -35,7 +34,7 @@ def test_a_job_has_the_time_bar_of_its_mean_rank_and_the_peak_of_its_fullest():
         return replace(small_trace(), allocations=allocations)
 
     text = str(as_job(rank(1024), rank(4096)))
-    assert "GPU busy 50% (500 µs)" in text
+    assert "computing 44% (400 µs), copies 11% (100 µs)" in text
     assert re.search(r"Memory at the peak, rank 1\n +4.00 KiB", text)
 
 
@@ -72,7 +71,7 @@ def test_a_rule_that_fails_costs_only_a_warning_and_is_logged(monkeypatch, tmp_p
     profile = small_profile()
     assert len(profile.to_dict()["kernels"]) == 2
     assert "! The check for sync failed (ZeroDivisionError" in str(profile)
-    assert "No known performance problem" not in str(profile)
+    assert "No rule found" not in str(profile)
     assert "1 / 0" in (tmp_path / "faults-rank0.log").read_text()
 
 
@@ -81,24 +80,3 @@ def test_a_trace_shifts_all_that_it_holds():
     assert trace.traced.start_ns[0] == trace.line_log.runs.start_ns[0] == 7
     assert (trace.compiles[0].start_ns, trace.compiles[0].duration_ns) == (350_007, 100_000)
     assert (trace.step_marks[0].time_ns, trace.signposts[0].time_ns) == (500_007, 750_007)
-
-
-@pytest.mark.parametrize(
-    ("signs", "steps"),
-    [
-        ("uuuu", 4),
-        ("buubuubuu", 3),
-        ("bbubbubbu", 3),
-        ("buuuub", 4),
-        ("uuuubbbb", 4),
-        ("buububuub", 5),
-    ],
-)
-def test_steps_from_batches_and_updates(signs, steps):
-    counter = StepCounter()
-    for sign in signs:
-        if sign == "b":
-            counter.begin_batch()
-        else:
-            counter.updates += 1
-    assert counter.count == steps

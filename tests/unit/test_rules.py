@@ -34,7 +34,7 @@ def test_dataloader():
     faulty = loop(step(lambda _: 4000))
     assert_leads(faulty, "dataloader", STEPS * 4000)
     assert str(faulty).startswith(
-        "The GPU was idle 43% of the time. 43% is waiting for the DataLoader"
+        "The GPU was idle for 43% of each step, mostly waiting for the DataLoader (43%). Try num_w"
     )
     assert rules(loop(step(lambda index: 90_000 if index == 0 else 20, workers=True))) == []
     assert rules(loop(lambda job, _: (job.load(4000), job.run(5000)))) == []  # Hidden by the queue.
@@ -51,7 +51,9 @@ def test_sync():
 def test_pageable_copy():
     faulty = loop(lambda job, _: (job.upload(3000), job.run(5000)))
     assert_leads(faulty, "pageable-copy", STEPS * 3000)
-    assert rules(loop(lambda job, _: (job.upload(3000, pinned=True), job.run(5000)))) == []
+    assert rules(loop(lambda job, _: (job.upload(3000, pinned=True), job.run(5000)))) == [
+        "copy-bound"
+    ]
     loading_a_model = Job()
     for _ in range(50):
         loading_a_model.upload(3000)
@@ -72,7 +74,7 @@ def test_blocking_copies_on_rocm():
 
     assert_leads(faulty := upload("hipMemcpyWithStream"), "pageable-copy", STEPS * 3000)
     assert "pageable" not in faulty.findings[0].message  # The trace does not say.
-    assert rules(upload("hipMemcpyAsync")) == []
+    assert rules(upload("hipMemcpyAsync")) == ["copy-bound"]
 
 
 def test_launch_bound():
@@ -243,7 +245,7 @@ def test_the_idle_ends_of_a_file_raise_no_finding():
     job.python(900_000)
     job.call("cudaDeviceSynchronize", 1)
     assert rules(job.profile()) == []
-    assert "No known performance problem" in str(job.profile())
+    assert "1.00 s before and after the recorded work" in str(job.profile())
 
 
 @pytest.mark.parametrize(("added_ms", "expected"), [(2, ["python-bound"]), (48, [])])

@@ -7,23 +7,45 @@ from functools import cached_property
 
 import numpy as np
 
+from nbprof.analysis.core.cold_start import SLOW_CALL_NS, cold_start_spans
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import annotated, named
+from nbprof.analysis.core.names import annotated, matching, named
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
-from nbprof.model.markers import COMPILE_SPAN_PREFIX, GC_SPAN, GLOO_SPAN, JAX_COMPILE_SPAN_PREFIX
+from nbprof.model.markers import (
+    CHECKPOINT_SPAN,
+    COMPILE_SPAN_PREFIX,
+    GC_SPAN,
+    GLOO_SPAN,
+    JAX_COMPILE_SPAN_PREFIX,
+    START_WORKERS_SPAN,
+    STOP_WORKERS_SPAN,
+)
 from nbprof.model.trace import Trace
 
 LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)")
 OPTIMIZER_STEP = re.compile(r"^Optimizer\.step#")
 PROFILER_STEP = re.compile(r"^ProfilerStep#\d+$")
+_OPTIMIZER = re.compile(r"^Optimizer\.")
 _ANY_RANGE = re.compile(r"^(ProfilerStep#|Optimizer\.|enumerate\(|gloo:)")
 _COMPILE = re.compile(
     rf"^({re.escape(COMPILE_SPAN_PREFIX)}|{re.escape(JAX_COMPILE_SPAN_PREFIX)})|\(dynamo_timed\)$"
 )
 _GC = re.compile(rf"^{GC_SPAN}$")
-_SYNCHRONIZE = re.compile(r"Synchronize|Memcpy(WithStream|[DH]to[DH])?(_v\d+)?$")
+_XLA_COMPILE = re.compile("backend_compile|PJRT_Client_Compile|^XlaCompile|^XlaCompiler::")
+_XLA_WAIT = re.compile("block_until_ready")
+_STOP_WORKERS = re.compile(f"^{STOP_WORKERS_SPAN}$")
+_START_WORKERS = re.compile(rf"^{START_WORKERS_SPAN}$|data/dataloader\.py\(\d+\): _get_iterator$")
+_CHECKPOINT = re.compile(rf"^{CHECKPOINT_SPAN}$|^torch/serialization\.py\(\d+\): save$")
+_SYNCHRONIZE = re.compile(r"Synchronize|Memcpy(?!.*Async)")
+_COPY_OR_LAUNCH = re.compile("Memcpy|Launch")
+_COPY = re.compile("Memcpy")
+_CPU_KERNEL = re.compile(r"^(?!autograd::|torch::|c10d|_c10d)\w+::|cpp_fused")
+_BOOKKEEPING = re.compile(
+    r"^aten::(empty\w*|as_strided|view\w*|reshape|select|slice|narrow|t|transpose|permute|expand"
+    r"|(un)?squeeze|detach|alias|to|set_|resize_|(un)?flatten\w*|unbind|split\w*|record_stream)$"
+)
 PAGEABLE = re.compile("Pageable")
 # ROCm does not say whether the host's memory was pinned, only whether the call blocked.
 _ROCM_HOST_COPY = re.compile(r"\(Host -> Device|Device -> Host\)")
@@ -35,10 +57,10 @@ _ALLOCATE = re.compile(
 _SMALLEST_BULK_BYTES = 256 << 10
 _SHORTEST_BULK_NS = 25_000
 """A copy of unknown size counts as large if it takes this long."""
-_LONGEST_CALL_NS = 1_000_000
-"""A runtime call that takes longer is loading a library or waiting, not launching."""
-_LONGEST_DISPATCH_NS = 200_000
-"""An operator that takes longer and launches nothing is computing on the CPU."""
+_LONGEST_DISPATCH_NS = 100_000
+"""An operator that takes longer by itself, and launches nothing, is computing on the CPU."""
+_SHORTEST_STRETCH_NS = 500_000
+"""Python code that runs for less between two calls is part of the cost of making them."""
 
 
 class HostEvents:
@@ -75,13 +97,39 @@ class HostEvents:
         return driving
 
     @cached_property
-    def loading(self) -> Mask:
+    def fetching(self) -> Mask:
+        """Mark the requests for a batch."""
         return annotated(self._trace, LOADER) & self.is_driving
+
+    @cached_property
+    def starting_workers(self) -> Mask:
+        return self._spans_or_frames(_START_WORKERS) & self.is_driving
+
+    @cached_property
+    def changing_workers(self) -> Mask:
+        return self.starting_workers | (annotated(self._trace, _STOP_WORKERS) & self.is_driving)
+
+    @cached_property
+    def loading(self) -> Mask:
+        return self.fetching | self.changing_workers
+
+    @cached_property
+    def saving(self) -> Mask:
+        return self._spans_or_frames(_CHECKPOINT) & self.is_driving
+
+    @cached_property
+    def updating(self) -> Mask:
+        return annotated(self._trace, OPTIMIZER_STEP)
 
     @cached_property
     def communicating(self) -> Mask:
         """Mark gloo's collectives, which run on threads of their own."""
         return annotated(self._trace, GLOO_SPAN)
+
+    @cached_property
+    def in_optimizer(self) -> Mask:
+        """Mark the spans of an optimizer's step() and zero_grad()."""
+        return annotated(self._trace, _OPTIMIZER)
 
     @cached_property
     def backward(self) -> Intervals:
@@ -91,7 +139,7 @@ class HostEvents:
     def optimizing(self) -> Intervals:
         """Find the time in optimizer.step(), less any forward and backward pass in its closure."""
         steps, backward_ns = (
-            Intervals.of(self._events, annotated(self._trace, OPTIMIZER_STEP)),
+            Intervals.of(self._events, self.updating),
             self.backward.end_ns,
         )
         latest_ns = lookup(backward_ns, np.searchsorted(backward_ns, steps.end_ns) - 1)
@@ -100,11 +148,14 @@ class HostEvents:
     @cached_property
     def compiling(self) -> Mask:
         """Mark the spans of compiles, which include waiting for Inductor's workers."""
-        return annotated(self._trace, _COMPILE) & self.is_driving
+        spans = annotated(self._trace, _COMPILE)
+        if self._trace.framework == "XLA":
+            spans |= self._spans_or_frames(_XLA_COMPILE)
+        return spans & self.is_driving
 
     @cached_property
     def collecting(self) -> Mask:
-        return annotated(self._trace, _GC) | named(self._trace, Kind.PYTHON, _GC)
+        return self._spans_or_frames(_GC)
 
     @cached_property
     def allocating(self) -> Mask:
@@ -117,6 +168,16 @@ class HostEvents:
         copies = self._links.launch[named(self._trace, Kind.MEMCPY, PAGEABLE)]
         waits[copies[copies != NONE]] = True
         return waits & self.is_driving
+
+    @cached_property
+    def waiting_for_arrays(self) -> Mask:
+        """Mark JAX's waits, which make no call into the GPU's runtime."""
+        return named(self._trace, Kind.PYTHON, _XLA_WAIT)
+
+    @cached_property
+    def copying(self) -> Mask:
+        """Mark the copies that block the host."""
+        return self.waiting & named(self._trace, Kind.RUNTIME, _COPY)
 
     @cached_property
     def bulk_copies(self) -> Mask:
@@ -153,18 +214,45 @@ class HostEvents:
     def in_python(self) -> Intervals:
         return self._trace.traced.minus(self.in_calls)
 
+    def in_long_stretch(self, time_ns: Ints) -> Mask:
+        """Mark the times, each between two of the host's calls, at which those are far apart."""
+        calls = self.in_calls
+        gap_ns = np.append(calls.start_ns, self._trace.wall_ns) - np.append(0, calls.end_ns)
+        is_long: Mask = gap_ns >= _SHORTEST_STRETCH_NS
+        return is_long[np.searchsorted(calls.end_ns, time_ns, "right")]
+
+    @cached_property
+    def helping(self) -> Mask:
+        """Mark the operators of the threads that do not drive the device."""
+        return named(self._trace, Kind.OPERATOR, _CPU_KERNEL) & ~self.is_driving
+
+    @cached_property
+    def computing(self) -> Mask:
+        """Mark the operators that compute on the CPU."""
+        trace, events, operators = self._trace, self._events, self._links.operators
+        computing = np.zeros(len(events), bool)
+        if trace.framework == "XLA":  # Its spans on the host are only those of its runtime.
+            return computing
+        calls = sum_by(self._links.operator[events.is_a(Kind.RUNTIME)], 1, len(operators))
+        is_slow = (operators.self_ns() > _LONGEST_DISPATCH_NS) & (operators.rows != NONE)
+        nodes = np.flatnonzero(is_slow & (operators.subtree_sums(calls) == 0))
+        names = operators.name[nodes]
+        is_kernel = matching(trace, names, _CPU_KERNEL) & ~matching(trace, names, _BOOKKEEPING)
+        computing[operators.rows[nodes[is_kernel]]] = True
+        return computing & self.is_driving
+
     @cached_property
     def slow_calls(self) -> Mask:
-        """Mark the calls that take too long to be launches: CPU operators and library loads."""
-        events, operators = self._events, self._links.operators
-        duration_ns = events.duration_ns
-        busy: Mask = (events.kind == Kind.RUNTIME) & (duration_ns > _LONGEST_CALL_NS)
-        calls = sum_by(self._links.operator[events.kind == Kind.RUNTIME], 1, len(operators))
-        computes = (operators.subtree_sums(calls) == 0) & (
-            operators.duration_ns > _LONGEST_DISPATCH_NS
-        )
-        busy[operators.rows[computes]] = True
-        return busy & self.dispatching
+        """Mark the slow runtime calls. A slow launch is still the cost of launching."""
+        slow = self._events.is_a(Kind.RUNTIME) & (self._events.duration_ns > SLOW_CALL_NS)
+        return slow & self.is_driving & ~named(self._trace, Kind.RUNTIME, _COPY_OR_LAUNCH)
+
+    @cached_property
+    def starting_cold(self) -> Intervals:
+        return cold_start_spans(self._trace, self._links)
+
+    def _spans_or_frames(self, pattern: re.Pattern[str]) -> Mask:
+        return annotated(self._trace, pattern) | named(self._trace, Kind.PYTHON, pattern)
 
     @cached_property
     def time_ns(self) -> Ints:

@@ -12,6 +12,11 @@ from nbprof.model.events import Kind
 from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
 from nbprof.model.trace import Trace
 
+LAYOUT_KERNEL = re.compile(
+    "nchwToNhwc|nhwcToNchw|tensorTransformGeneric|batched_transpose|transpose_(NCHW2CNHW|CNHW2NCHW)"
+)
+"""cuDNN's and MIOpen's conversions between memory layouts."""
+ATEN = re.compile("^aten::")
 _HIP_CALL = re.compile("^hip[A-Z]")
 
 
@@ -37,7 +42,7 @@ def annotated(trace: Trace, pattern: re.Pattern[str]) -> Mask:
 
 
 def collective_rows(trace: Trace) -> Ints:
-    """Find NCCL's and RCCL's kernels and gloo's spans, in the order in which they started."""
+    """Find the collectives' kernels and gloo's spans, in the order in which they started."""
     rows = np.flatnonzero(
         named(trace, Kind.KERNEL, COLLECTIVE_KERNEL) | annotated(trace, GLOO_SPAN)
     )

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 
 from nbprof.analysis.core.names import named
+from nbprof.analysis.cost import cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import cost_of_idle
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 
@@ -30,7 +30,7 @@ class AllocatorChurn(Rule):
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
-        events, idle = process.events, process.idle
+        events, account = process.events, process.account
         calls = process.host.allocating & process.in_window
         releases = calls & named(process.trace, Kind.RUNTIME, _RELEASE)
         # A cache that only grows is warming up. Churn alternates, with work in between.
@@ -41,19 +41,18 @@ class AllocatorChurn(Rule):
         # Leave out outliers: libraries start up with one release that can take seconds.
         spans = Intervals.of(events, calls)
         usual = spans.take(spans.duration_ns <= 10 * np.quantile(spans.duration_ns, 0.75))
-        pieces = (idle.cause == Cause.ALLOCATION) & (usual.index_at(idle.start_ns) != NONE)
-        cost = cost_of_idle(process, pieces)
+        pieces = account.has(Cause.ALLOCATION) & usual.holds(account.start_ns)
+        cost = cost_to_host(process, pieces)
         if not cost.reaches(_LEAST_SHARE):
             return None
         return cls(cost, int(releases.sum()), int((calls & ~releases).sum()))
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         return Wording(
             f"Memory was returned to the driver {self.releases:,} times and requested "
             f"{self.requests:,} times, which left the GPU idle for {self.cost.share_in_words}.",
             "Remove torch.cuda.empty_cache() from the loop. If there is none, the allocator is "
             "short of memory: lower the peak, or set "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-            brief=Cause.ALLOCATION.phrase,
-            hint="keep empty_cache() out of the loop",
+            hint="Keep empty_cache() out of the loop",
         )

@@ -4,11 +4,15 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+
 from nbprof.analysis.core.names import annotated
+from nbprof.analysis.cost import cost_of, cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import cost_of_idle
 from nbprof.analysis.time.causes import Cause
+from nbprof.model.columns import Mask
 from nbprof.model.intervals import Intervals
 from nbprof.units import duration
 
@@ -22,38 +26,73 @@ class Dataloader(Rule):
 
     mean_wait_ns: int
     has_workers: bool
+    restarts: int
+    """How often workers were started, if that is most of the cost."""
     on_gpu: bool
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
-        idle, calls = process.idle, Intervals.of(process.events, process.host.loading)
+        events, host, account = process.events, process.host, process.account
+        calls = Intervals.of(events, host.fetching)
         if len(calls) < 2:
             return None
-        waiting = idle.cause == Cause.DATALOADER
+        waiting = account.has(Cause.DATALOADER)
         # The first batch also pays for starting the workers.
-        later = cost_of_idle(process, waiting & (idle.start_ns >= calls.end_ns[0]))
+        later = cost_to_host(process, waiting & (account.start_ns >= calls.end_ns[0]))
         if not later.reaches(_LEAST_SHARE):
             return None
         has_workers = bool(annotated(process.trace, _WITH_WORKERS).any())
-        cost = later if has_workers else cost_of_idle(process, waiting)
-        return cls(cost, int(calls.duration_ns[1:].mean()), has_workers, process.on_gpu)
+        cost = later if has_workers else cost_to_host(process, waiting)
 
-    def describe(self) -> Wording:
-        message = (
-            f"The {'GPU' if self.on_gpu else 'loop'} waited for the DataLoader for "
-            f"{self.cost.share_in_words}. A batch took {duration(self.mean_wait_ns)} on average, "
-            f"with {'' if self.has_workers else 'no '}worker processes."
+        changes = Intervals.of(events, host.changing_workers)
+        starts = Intervals.of(events, host.starting_workers)
+        first_calls = np.unique(
+            np.searchsorted(calls.start_ns, starts.end_ns).clip(max=len(calls) - 1)
         )
+        restarting = Intervals.joined([changes, calls.take(first_calls)])
+        is_batch = _gave_a_batch(process, calls)
+        is_usual = is_batch & ~np.isin(np.arange(len(calls)), [0, *first_calls])
+        mean_ns = int(calls.duration_ns[is_usual if is_usual.any() else is_batch].mean())
+        # An epoch's first batch would take its time even with the workers running.
+        is_restarting = 2 * cost_of(process, waiting, changes).ns > cost.ns or (
+            4 * cost_of(process, waiting, restarting).ns > 3 * cost.ns
+        )
+        restarts = len(first_calls) if has_workers and is_restarting and len(first_calls) > 1 else 0
+        return cls(cost, mean_ns, has_workers, restarts, process.on_gpu)
+
+    def describe(self, program: Program) -> Wording:
+        waited = (
+            f"The {'GPU' if self.on_gpu else 'loop'} waited for the DataLoader for "
+            f"{self.cost.share_in_words}"
+        )
+        if self.restarts:
+            return Wording(
+                f"{waited}, mostly while its workers were started, {self.restarts:,} times, and "
+                "made their first batch.",
+                "Keep the workers between epochs with DataLoader(persistent_workers=True).",
+                hint="Try persistent_workers=True",
+            )
+        batch = duration(self.mean_wait_ns)
         if self.has_workers:
-            hint = "try more workers or cheaper samples"
-            advice = (
-                "Raise num_workers, set persistent_workers=True, or do less for each sample "
-                "(decode and resize ahead of time)."
+            return Wording(
+                f"{waited}. The wait for a batch took {batch} on average, with worker processes.",
+                "Raise num_workers if there are CPU cores to spare. If there are none, do less for "
+                "each sample, as by preparing the data ahead of time.",
+                hint="Try more workers or cheaper samples",
             )
-        else:
-            hint = "try num_workers"
-            advice = (
-                "Load in parallel with DataLoader(num_workers=4). If the data is already in "
-                "memory, index whole batches instead of single samples."
-            )
-        return Wording(message, advice, Cause.DATALOADER.phrase, hint)
+        return Wording(
+            f"{waited}. A batch took {batch} on average, with no worker processes.",
+            "Load in parallel: set the DataLoader's num_workers, up to the number of CPU cores. If "
+            "the data is already in memory, index whole batches instead of single samples.",
+            hint="Try num_workers",
+        )
+
+
+def _gave_a_batch(process: ProcessAnalysis, calls: Intervals) -> Mask:
+    """Rule out each epoch's last call, which builds no tensor or is followed by no work."""
+    events, host = process.events, process.host
+    work_ns = np.sort(events.start_ns[host.dispatching])
+    edges_ns = calls.start_ns, calls.end_ns, np.append(calls.start_ns[1:], process.trace.wall_ns)
+    inside, after = np.diff([np.searchsorted(work_ns, each) for each in edges_ns], axis=0) > 0
+    gave: Mask = inside if inside.any() else after
+    return gave if gave.any() else ~gave

@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 
+from nbprof.analysis.cost import Cost, top_line
 from nbprof.analysis.memory import MemoryHistory
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import Cost, top_line
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -25,7 +26,7 @@ _ALWAYS_ENOUGH_BYTES = 16 << 20
 @dataclass(frozen=True)
 class MemoryGrowth(Rule):
     name = "memory-growth"
-    needs_idle_time = False
+    needs_idle_time = is_about_time = False
 
     device: str
     grown_bytes: int
@@ -62,7 +63,7 @@ class MemoryGrowth(Rule):
             cost, history.label, int(rises.sum()), per_step, process.trace.shapes_kept_tensors
         )
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         pace = "steadily" if self.bytes_per_step is None else f"{size(self.bytes_per_step)} a step"
         place = " This line allocated most of what stayed." if self.cost.line else ""
         if self.may_be_from_shapes:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+from nbprof.analysis.cost import Cost, top_line
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import Cost, top_line
 from nbprof.units import percent, size
 
 _LEAST_SHARE = 0.90
@@ -14,7 +15,7 @@ _LEAST_SHARE = 0.90
 @dataclass(frozen=True)
 class MemoryPressure(Rule):
     name = "memory-pressure"
-    needs_idle_time = False
+    needs_idle_time = is_about_time = False
     framework = "PyTorch"
 
     device: str
@@ -35,7 +36,7 @@ class MemoryPressure(Rule):
                 return cls(_cost_of_peak(process, index), row.device, tensors, others, total)
         return None
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         full = percent(self.tensor_bytes + self.other_bytes, self.total_bytes)
         others = f" and {size(self.other_bytes)} of contexts and other processes"
         return Wording(

@@ -7,9 +7,10 @@ import numpy as np
 
 from nbprof.analysis.core.host import PAGEABLE
 from nbprof.analysis.core.names import named
+from nbprof.analysis.cost import cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import cost_of_idle
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -22,7 +23,6 @@ _FEWEST_BURSTS = 3
 @dataclass(frozen=True)
 class PageableCopy(Rule):
     name = "pageable-copy"
-    framework = "PyTorch"
 
     copies: int
     moved_bytes: int | None
@@ -32,33 +32,35 @@ class PageableCopy(Rule):
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         events, host = process.events, process.host
-        copies = events.take(host.bulk_copies)
+        copies = events.take(host.bulk_copies & process.in_window)
         # Loading a model is one burst of copies. Batches come between the kernels.
         kernels = Intervals.of(events, events.is_a(Kind.KERNEL))
-        steady_ns = events.start_ns[host.bulk_copies & process.in_window]
-        if len(np.unique(np.searchsorted(kernels.start_ns, steady_ns))) < _FEWEST_BURSTS:
+        if len(np.unique(np.searchsorted(kernels.start_ns, copies.start_ns))) < _FEWEST_BURSTS:
             return None
-        overlapped_ns = kernels.covered_within(copies.start_ns, copies.end_ns)
-        exposed = host.bulk_copies.copy()
-        exposed[host.bulk_copies] = overlapped_ns < copies.duration_ns / 2
-        waiting = np.isin(process.idle.wait, host.waits_for_bulk_copies)
-        cost = cost_of_idle(process, waiting, exposed)
+        account = process.account
+        waiting = np.isin(account.wait, host.waits_for_bulk_copies)
+        cost = cost_to_host(process, waiting | account.running(host.bulk_copies))
         if not cost.reaches(_LEAST_SHARE):
             return None
         moved = None if (copies.size_bytes == NONE).any() else int(copies.size_bytes.sum())
         is_pageable = bool(named(process.trace, Kind.MEMCPY, PAGEABLE).any())
         return cls(cost, len(copies), moved, int(copies.duration_ns.sum()), is_pageable)
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         how = "through pageable memory" if self.is_pageable else "while the host waited"
         moved = "data" if self.moved_bytes is None else size(self.moved_bytes)
+        advice = "Copy asynchronously from pinned host memory, or keep the data on the GPU."
+        hint = "Try pinned memory"
+        if program.framework == "PyTorch":
+            advice = (
+                "Pin the host memory (DataLoader(pin_memory=True) or .pin_memory()) and copy with "
+                "non_blocking=True, or keep the data on the GPU."
+            )
+            hint = "Try pin_memory with non_blocking"
         return Wording(
             f"{self.copies:,} copies moved {moved} {how} in {duration(self.copy_ns)}. With the "
             f"waits that they force, they kept kernels from running for "
             f"{self.cost.share_in_words}.",
-            "Pin the host memory (DataLoader(pin_memory=True) or .pin_memory()) and copy with "
-            "non_blocking=True, or keep the data on the GPU.",
-            brief=f"copying {how}",
-            hint="try pin_memory with non_blocking",
-            is_device_work=True,
+            advice,
+            hint,
         )

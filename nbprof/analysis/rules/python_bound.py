@@ -1,18 +1,23 @@
 """The host spends long stretches in Python, or asleep in it, with nothing queued."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
+from nbprof.analysis.cost import cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
-from nbprof.analysis.rules.base import INFLATED, Found, Rule, Wording
-from nbprof.analysis.rules.cost import cost_of_idle, cost_of_spans
+from nbprof.analysis.program import Program
+from nbprof.analysis.rules.base import Found, Rule, Wording
 from nbprof.analysis.time.causes import Cause
-from nbprof.analysis.time.steps import outlier_steps
+from nbprof.analysis.time.steps import outlier_steps, spans_of
 from nbprof.model.columns import NONE
+from nbprof.model.events import Kind
 from nbprof.units import duration
 
 _LEAST_SHARE = 0.15
 _SMALLEST_COST_NS = 10_000_000
+_SLEEP = re.compile(r"\bsleep\(")
+_IMPORT = re.compile(r"\s*(import|from \S+ import)\b")
 
 
 @dataclass(frozen=True)
@@ -21,37 +26,54 @@ class PythonBound(Rule):
 
     longest_ns: int
     on_gpu: bool
+    has_stacks: bool
+    is_live: bool
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
-        trace, idle, host = process.trace, process.idle, process.host
-        if not host.dispatching.any():
+        trace, account, host = process.trace, process.account, process.host
+        if not (host.dispatching.any() and process.program.has_operators):
             return None
-        pieces = idle.in_long_python_stretches(host.in_calls, trace.wall_ns)
-        if trace.line_log:
-            pieces &= idle.stack != NONE  # The rest is IPython's, between the cell's statements.
+        pieces = account.in_python & host.in_long_stretch(account.start_ns)
+        if trace.line_log and trace.is_live:
+            pieces &= account.stack != NONE  # The rest is IPython's, between the cell's statements.
         # It must be a problem even without the time that is a sync's or a slow step's fault.
-        in_usual_step = outlier_steps(process.steps).index_at(idle.middle_ns) == NONE
-        own = cost_of_idle(process, pieces & in_usual_step & (idle.cause == Cause.PYTHON))
+        is_usual = ~spans_of(outlier_steps(process.steps), trace.traced).holds(account.middle_ns)
+        own = cost_to_host(process, pieces & is_usual & account.has(Cause.PYTHON))
         if not own.reaches(_LEAST_SHARE) or own.total_ns < _SMALLEST_COST_NS:
             return None
-        start_ns = idle.start_ns[pieces]
-        cost = cost_of_spans(process, start_ns, idle.end_ns[pieces], host.stack_at(start_ns))
+        cost = cost_to_host(process, pieces, host.stack_at(account.start_ns[pieces]))
         assert cost.worst_ns
-        return cls(cost, cost.worst_ns[1] - cost.worst_ns[0], process.on_gpu)
+        longest_ns, has_stacks = (
+            cost.worst_ns[1] - cost.worst_ns[0],
+            trace.events.is_a(Kind.PYTHON).any(),
+        )
+        return cls(cost, longest_ns, process.on_gpu, bool(has_stacks), trace.is_live)
 
     def beside(self, found: Found, index: int) -> Self | None:
         late = found["straggler"].get(index)
         return None if late and late.cost.line == self.cost.line else self
 
-    def describe(self) -> Wording:
-        state = "the GPU had nothing to do" if self.on_gpu else "no operator was running"
-        return Wording(
-            f"The host was in Python or another library while {state} for "
-            f"{self.cost.share_in_words}, for up to {duration(self.longest_ns)} at a time. "
-            f"{INFLATED}",
-            "Move that work out of the loop, into DataLoader workers or into tensor operators. "
-            "To see what it is inside a library, profile with --stack.",
-            brief=Cause.PYTHON.phrase,
-            hint="move it off the critical path",
+    def describe(self, program: Program) -> Wording:
+        state = (
+            "while the GPU had nothing to do" if self.on_gpu else f"rather than {program.framework}"
         )
+        message = (
+            f"The host ran Python code {state} for {self.cost.share_in_words}, for up to "
+            f"{duration(self.longest_ns)} at a time."
+        )
+        source = self.cost.line.source if self.cost.line and not self.cost.is_spread else ""
+        if _SLEEP.search(source):
+            return Wording(message, "This line sleeps. Remove the pause, or shorten it.")
+        if _IMPORT.match(source):
+            return Wording(
+                message, "A process pays for an import once. Record again to leave it out."
+            )
+        advice = (
+            "Do that work once and keep its result, make it cheaper, or write it with tensor "
+            "operators."
+        )
+        if not self.has_stacks:
+            option = "--stack" if self.is_live else "Python stacks"
+            advice += f" To see which functions it calls, record with {option}."
+        return Wording(message, advice)

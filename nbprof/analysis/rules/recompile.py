@@ -6,25 +6,24 @@ from typing import Self
 
 import numpy as np
 
+from nbprof.analysis.cost import ALL_TRACED_TIME, Cost, time_by_line
+from nbprof.analysis.guards import explain_guard
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import Cost, top_line
+from nbprof.analysis.time.causes import Cause
 from nbprof.model.markers import Compile
-from nbprof.units import counted, duration
+from nbprof.units import counted
 
 _LEAST_SHARE = 0.05
-_WORDS = {
-    "PyTorch": (
-        "torch.compile",
+_GENERAL_ADVICE = {
+    "torch.compile": (
         "Pad inputs to a few fixed shapes or compile with dynamic=True, and pass numbers that "
-        "change as tensors.",
-        "try fixed shapes or dynamic=True",
+        "change as tensors."
     ),
-    "XLA": (
-        "jax.jit",
+    "jax.jit": (
         "Pad inputs to a few fixed shapes, keep values that change out of static_argnums, and "
-        "call jax.jit once, outside the loop.",
-        "try fixed shapes",
+        "call jax.jit once, outside the loop."
     ),
 }
 
@@ -32,12 +31,11 @@ _WORDS = {
 @dataclass(frozen=True)
 class Recompile(Rule):
     name = "recompile"
-    needs_idle_time = False
+    needs_idle_time = is_about_time = False
 
     count: int
     function: str
     reason: str | None
-    library: str
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -50,27 +48,35 @@ class Recompile(Rule):
             return None
         # The share is of all traced time, because steps that recompile look like warm-up.
         worst = recompiles[cost_ns.argmax()]
+        by_line = time_by_line(process, process.host.stack_at(start_ns), cost_ns)
         cost = Cost(
+            ns=int(cost_ns.sum()),
+            window_ns=trace.traced.total_ns,
+            window_name=ALL_TRACED_TIME,
             total_ns=int(cost_ns.sum()),
-            share=int(cost_ns.sum()) / trace.traced.total_ns,
-            line=top_line(process, process.host.stack_at(start_ns), cost_ns),
+            ns_by_cause={Cause.COMPILE: int(cost_ns.sum())},
+            ns_by_line=by_line,
+            line=next(iter(by_line), None),
             worst_ns=(worst.start_ns, worst.start_ns + worst.duration_ns),
-            is_of_all_time=True,
         )
         if not cost.reaches(_LEAST_SHARE):
             return None
         function = Counter(each.function for each in recompiles).most_common(1)[0][0]
         reasons = (r.reason for r in reversed(recompiles) if r.function == function and r.reason)
-        return cls(cost, len(recompiles), function, next(reasons, None), trace.framework)
+        return cls(cost, len(recompiles), function, next(reasons, None))
 
-    def describe(self) -> Wording:
-        compiler, advice, hint = _WORDS[self.library]
-        why = f" Why: {self.reason}." if self.reason else ""
-        message = (
-            f"{compiler} recompiled {counted(self.count, 'time')}, for "
-            f"{duration(self.cost.total_ns)}, most often {self.function}.{why}"
+    def describe(self, program: Program) -> Wording:
+        compiler = "torch.compile" if program.framework == "PyTorch" else "jax.jit"
+        reason, advice = explain_guard(self.reason or "") or (
+            self.reason,
+            _GENERAL_ADVICE[compiler],
         )
-        return Wording(message, advice, "recompiling", hint)
+        why = f" The last time, {reason}." if reason else ""
+        message = (
+            f"{compiler} recompiled {counted(self.count, 'time')}, most often {self.function}, for "
+            f"{self.cost.share_in_words}.{why}"
+        )
+        return Wording(message, advice, "Try to stop the recompiles")
 
 
 def _is_warmup(process: ProcessAnalysis, recompiles: list[Compile]) -> bool:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 from nbprof.analysis.core.names import named
+from nbprof.analysis.cost import cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
-from nbprof.analysis.rules.base import INFLATED, Rule, Wording
-from nbprof.analysis.rules.cost import cost_of_idle
+from nbprof.analysis.program import Program
+from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 
@@ -35,16 +36,16 @@ class SlowOptimizer(Rule):
         per_step = int(kernels.sum()) // len(spans)
         if per_step < _FEWEST_KERNELS_A_STEP or (inside & batched).any():
             return None
-        cost = cost_of_idle(process, spans.index_at(process.idle.start_ns) != NONE, kernels)
+        account = process.account
+        waiting = account.is_idle & spans.holds(account.start_ns)
+        cost = cost_to_host(process, waiting | account.running(kernels))
         return cls(cost, per_step) if cost.reaches(_LEAST_SHARE) else None
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         return Wording(
             f"The optimizer launched {self.kernels_per_step:,} kernels a step, one parameter at a "
-            f"time, and took {self.cost.share_in_words}. {INFLATED}",
+            f"time, and took {self.cost.share_in_words}.",
             "Build it with fused=True or foreach=True, which update all parameters in a few "
             "kernels.",
-            brief="the optimizer's many small kernels",
-            hint="try fused=True",
-            is_device_work=True,
+            hint="Try fused=True for the optimizer",
         )

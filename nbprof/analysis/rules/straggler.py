@@ -10,22 +10,24 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from nbprof.analysis.cost import Cost
 from nbprof.analysis.job.matching import FEWEST_MATCHES, Collectives, match
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import Cost
 from nbprof.analysis.tables.attribution import line_identity
+from nbprof.analysis.time.steps import spans_of
 from nbprof.model.columns import NONE, Ints, lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
-from nbprof.units import counted, duration, percent
+from nbprof.units import counted, duration
 
 Key = TypeVar("Key", bound=Hashable)
 
 _LEAST_SHARE = 0.10
 _LEAST_LATE_ROUNDS = 0.6
 _LATE_BY_SHARE_OF_ROUND = 0.05
-_HOST_WORK = {"python": "Python code between operators", "dataloader": "the DataLoader"}
+_HOST_WORK = {"python": "code between operators", "dataloader": "the DataLoader"}
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,23 @@ class Straggler(Rule):
             return {}
 
         (line, work, extra_ns), spans = _extra_work(processes, index), late[index]
-        worst = first.window.covered_within(spans.start_ns, spans.end_ns).argmax()
+        worst = first.window.spans.covered_within(spans.start_ns, spans.end_ns).argmax()
         worst_ns = int(spans.start_ns[worst]), int(spans.end_ns[worst])
-        cost = Cost(int(net_ns.sum()), net_ns.sum() / (end_ns - start_ns).sum(), line, worst_ns)
+        window, waited_ns = first.window, int(net_ns.sum())
+        cost = Cost(
+            waited_ns, window.total_ns, window.name, waited_ns, line=line, worst_ns=worst_ns
+        )
         rounds = int(is_late.sum()), len(is_late), _has_steps(first)
         late_by_ns, rank = int(np.median(net_ns[is_late])), processes[index].trace.rank
         found = cls(cost, rank, *rounds, late_by_ns, work, extra_ns)
         return {index: found} if cost.reaches(_LEAST_SHARE) else {}
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         unit = "step" if self.rounds_are_steps else "round"
         message = (
             f"Rank {self.rank} was late for the collectives in {self.late_rounds:,} of "
             f"{counted(self.rounds, unit)}, by {duration(self.late_by_ns)} each, so the others "
-            f"waited for {percent(self.cost.share, 1)} of the time."
+            f"waited for {self.cost.share_in_words}."
         )
         if self.extra_ns:
             place = "on this line" if self.cost.line else f"in {self.extra_work}"
@@ -79,7 +84,7 @@ class Straggler(Rule):
             "Give every rank the same work: balance the batches by length, and move logging and "
             "checkpoints off the step. If the work is equal, check that rank's GPU, CPU and disk."
         )
-        return Wording(message, advice, f"waiting for rank {self.rank}", "balance the ranks' work")
+        return Wording(message, advice, "Try balancing the ranks' work")
 
 
 def _arrivals(ranks: Sequence[ProcessAnalysis]) -> Ints:
@@ -100,9 +105,8 @@ def _has_steps(rank: ProcessAnalysis) -> bool:
 def _rounds(rank: ProcessAnalysis, last_arrival_ns: Ints) -> tuple[Ints, Ints]:
     """Find the rounds' starts and ends: the steady steps, or else the gaps between collectives."""
     if _has_steps(rank):
-        steady = [step for step in rank.steps if step.steady]
-        done_ns = np.array([step.done_ns for step in steady])
-        return done_ns - [step.elapsed_ns for step in steady], done_ns
+        steady = spans_of([step for step in rank.steps if step.steady], rank.trace.traced)
+        return steady.start_ns, steady.end_ns
     # Collectives that follow one another closely, as gradient buckets do, share a round.
     edges_ns = np.sort(last_arrival_ns)
     gaps_ns = np.diff(edges_ns)
@@ -148,7 +152,7 @@ def _time_by_line(rank: ProcessAnalysis) -> Counter[Hashable]:
         (log.runs.stack, log.runs.start_ns, log.runs.end_ns),
         (rank.links.stack[work], events.start_ns[work], events.end_ns[work]),
     ):
-        by_stack += sum_by(stack, rank.window.covered_within(start_ns, end_ns), len(by_stack))
+        by_stack += sum_by(stack, rank.window.spans.covered_within(start_ns, end_ns), len(by_stack))
     by_line = sum_by(log.stacks.line, by_stack, len(log.lines)).tolist()
     for line, time_ns in zip(log.lines, by_line, strict=True):
         times_ns[line_identity(line)] += time_ns
@@ -167,6 +171,6 @@ def _time_by_activity(rank: ProcessAnalysis) -> Counter[str]:
     times_ns.update(
         {operator.name: operator.self_cpu_ns for operator in rank.attribution.operators()}
     )
-    idle_ns = rank.breakdown(trace.traced).idle_by_cause
+    idle_ns = rank.breakdown_of(trace.traced).idle_by_cause
     times_ns.update({words: idle_ns[cause] for cause, words in _HOST_WORK.items()})
     return times_ns

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+from nbprof.analysis.cost import Cost
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import Cost
 from nbprof.model.origin import SourceLine
 from nbprof.model.state import Device, stray_context_warning
 
@@ -13,7 +14,7 @@ from nbprof.model.state import Device, stray_context_warning
 @dataclass(frozen=True)
 class StrayContext(Rule):
     name = "stray-context"
-    needs_idle_time = False
+    needs_idle_time = is_about_time = False
 
     devices: tuple[Device, ...]
 
@@ -32,7 +33,7 @@ class StrayContext(Rule):
     def repeated_notes(self) -> tuple[str, ...]:
         return tuple(map(stray_context_warning, self.devices))
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         return Wording(
             " ".join(self.repeated_notes),
             "Name the device in calls such as synchronize(), mem_get_info() and torch.load(), or "

@@ -5,9 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from nbprof.analysis.cost import ALL_TRACED_TIME, Cost, cost_of_work
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import Cost, cost_of_work
 from nbprof.analysis.tables.device_usage import in_use
 from nbprof.model.columns import NONE
 from nbprof.model.state import POWER_CAP, Device, throttle_words
@@ -23,7 +24,7 @@ _LEAST_POWER_CAP_DROP = 0.3
 @dataclass(frozen=True)
 class Throttling(Rule):
     name = "throttling"
-    needs_idle_time = False
+    needs_idle_time = is_about_time = False
 
     state: Device
     device: int
@@ -54,32 +55,29 @@ class Throttling(Rule):
         lost_ns = int(process.devices[device].busy.total_ns * lost_share)
         slow = samples.take(slowed)
         cost = Cost(
+            ns=lost_ns,
+            window_ns=trace.traced.total_ns,
+            window_name=ALL_TRACED_TIME,
             total_ns=lost_ns,
-            share=lost_ns / (trace.traced.total_ns or 1),
             line=cost_of_work(process, trace.device_column() == device).line,
             worst_ns=(int(slow.time_ns[0]), int(slow.time_ns[-1])),
-            is_of_all_time=True,
         )
         if not cost.reaches(_LEAST_SHARE):
             return None
         reasons = int(np.bitwise_or.reduce(slow.throttle_mask))
         return cls(cost, state, device, slowed.mean(), slow.sm_clock_mhz.mean(), reasons)
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         state, clock = self.state, ""
         if state.max_sm_clock_mhz and np.isfinite(self.mean_mhz):
             clock = f", at {self.mean_mhz:.0f} of {state.max_sm_clock_mhz} MHz"
-        remedy, hint = "check its cooling and power supply", "check cooling, or try another GPU"
+        remedy = "check its cooling and power supply"
         if not self.reasons & _FAULTS:
             limit, default = state.power_limit_watts, state.default_power_limit_watts
             remedy = f"raise its power limit from {limit:.0f} W to the default {default:.0f} W"
-            hint = "its power limit was lowered"
         return Wording(
             f"GPU {self.device} was throttled in {percent(self.share_of_samples, 1)} of its busy "
             f"samples{clock}: {', '.join(throttle_words(self.reasons))}.",
             f"If the machine is yours, {remedy}. On a hosted one, a new runtime may get another "
             "GPU. Timings from this run understate what the GPU can do.",
-            brief="lost to throttling",
-            hint=hint,
-            is_device_work=True,
         )

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from nbprof.analysis.core.names import matching
+from nbprof.analysis.cost import cost_of_work
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.analysis.rules.cost import cost_of_work
 from nbprof.model.columns import NONE, lookup
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -38,17 +39,20 @@ class UnfusedAttention(Rule):
         )
         is_work = events.on_device if process.on_gpu else events.is_a(Kind.OPERATOR)
         cost = cost_of_work(process, (is_forward | is_backward) & is_work)
-        return cls(cost, len(blocks)) if cost.reaches(_LEAST_SHARE) else None
+        return (
+            cls(cost, int(process.window.spans.holds(blocks.start_ns).sum()))
+            if cost.reaches(_LEAST_SHARE)
+            else None
+        )
 
-    def describe(self) -> Wording:
+    def describe(self, program: Program) -> Wording:
         return Wording(
             f"Attention ran {self.count:,} times as separate products and a softmax, which store "
             f"the whole score matrix. That took {self.cost.share_in_words}.",
             "Use torch.nn.functional.scaled_dot_product_attention. In nn.MultiheadAttention pass "
             'need_weights=False; in Transformers, attn_implementation="sdpa".',
-            brief="unfused attention",
-            hint="try scaled_dot_product_attention",
-            is_device_work=True,
+            hint="Try scaled_dot_product_attention",
+            brief="in unfused attention",
         )
 
 

@@ -13,9 +13,10 @@ from nbprof.analysis.core.figures import Name, Row, Total, TotalByName, TotalIfK
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.memory import MemoryHistory, bytes_by, gpus_or_host
+from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause
-from nbprof.analysis.time.idle import Idle
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
+from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 
@@ -33,7 +34,7 @@ class LineRow:
     backward_cpu_ns: Total
     backward_gpu_ns: Total
     idle_ns: Total
-    """GPU idle time that is blamed on this line."""
+    """GPU idle time that is blamed on this line, as the mean over a process's GPUs."""
     idle_cause: str | None = field(init=False)
     """The cause of the largest part of `idle_ns`."""
     allocated_bytes: TotalIfKnown
@@ -115,12 +116,14 @@ def line_identity(line: SourceLine | LineRow) -> Hashable:
     return "" if line.file.startswith("In[") else line.file, line.line, line.source
 
 
-def _idle_by_line(idle: Idle | None, line_of_stack: Ints, size: int) -> list[dict[str, int]]:
+def _idle_by_line(
+    account: Account | None, devices: int, line_of_stack: Ints, size: int
+) -> list[dict[str, int]]:
     sums = np.zeros((size, len(Cause)), np.int64)
-    if idle is not None:
-        blamed = idle.take(idle.stack != NONE)
+    if account is not None:
+        blamed = account.take(account.is_idle & (account.stack != NONE))
         np.add.at(sums, (line_of_stack[blamed.stack], blamed.cause), blamed.duration_ns)
-    return [{c.key: line[c] for c in Cause if line[c]} for line in sums.tolist()]
+    return [{c.key: line[c] for c in Cause if line[c]} for line in (sums // devices).tolist()]
 
 
 def _rows(row_type: Callable[..., Row], is_kept: Iterable[object], **columns: Any) -> list[Row]:
@@ -138,8 +141,10 @@ class Attribution:
         self._operator_cpu_ns = links.operators.self_ns()
         self._operator_gpu_ns = self._gpu_ns(links.operator, len(links.operators))
 
-    def lines(self, idle: Idle | None, memory: list[MemoryHistory]) -> list[LineRow]:
-        """Build the rows of the lines that ran. `idle` is None if no GPU worked."""
+    def lines(
+        self, account: Account | None, devices: int, memory: list[MemoryHistory]
+    ) -> list[LineRow]:
+        """Build the rows of the lines that ran. `account` is None if no GPU worked."""
         log = self._trace.line_log
         if log is None:
             return []
@@ -149,7 +154,7 @@ class Attribution:
         gpu_ns = self._gpu_ns(self._links.stack, size)
         backward_cpu_ns, backward_gpu_ns = self._backward(self._links.stack_of_operator, size)
         by_line = _Groups(Forest(stacks.parent), stacks.line, count)
-        idle_by_cause = _idle_by_line(idle, stacks.line, count)
+        idle_by_cause = _idle_by_line(account, devices, stacks.line, count)
         memory = gpus_or_host(memory)
         allocated, at_peak = bytes_by(memory, [lookup(stacks.line, m.stack) for m in memory], count)
         figures = {
@@ -176,6 +181,14 @@ class Attribution:
             **figures,
             hits_are_lower_bound=undercounted,
         )
+
+    def host_time_within(self, spans: Intervals) -> list[int]:
+        """Sum the part of each line's `cpu_ns` that lies in these spans."""
+        log = self._trace.line_log
+        assert log
+        runs, stacks = log.runs, log.stacks
+        by_stack = sum_by(runs.stack, spans.covered_within(runs.start_ns, runs.end_ns), len(stacks))
+        return _Groups(Forest(stacks.parent), stacks.line, len(log.lines)).inclusive(by_stack)
 
     def operators(self) -> list[OperatorRow]:
         operators, names = self._links.operators, self._trace.strings

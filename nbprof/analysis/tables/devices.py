@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbprof.analysis.core.figures import Name, Total
+from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.activity import Activity
-from nbprof.analysis.time.idle import Breakdown
 from nbprof.model.columns import NONE, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.trace import Trace

@@ -1,4 +1,4 @@
-"""The causes of idle time, and the words for each."""
+"""What a device can be doing or waiting for, and the words for each."""
 
 from enum import IntEnum
 
@@ -7,20 +7,24 @@ class Cause(IntEnum):
     label: str
     """For a legend or a table."""
     phrase: str
-    """For a sentence, as in "39% is waiting for the DataLoader"."""
+    """For a sentence, as in "the GPU was idle, mostly waiting for the DataLoader"."""
 
+    COMPUTE = "computing", "computing"
+    COMMUNICATION = "communication", "in communication that did not overlap with compute"
+    COPY = "copies", "copying memory"
     DATALOADER = "DataLoader", "waiting for the DataLoader"
-    SYNC = "after a sync", "refilling the queue after waits for the GPU"
-    COMPILE = "compiling", "compiling"
-    ALLOCATION = "allocating", "allocating and freeing device memory"
-    GC = "garbage collection", "garbage collection"
-    LAUNCH = "launching", "the overhead of operators and launches"
-    PYTHON = "Python", "Python code"
-    OTHER = (
-        "other",
-        "CPU operators, queued work that could not start, or a first run's slow CUDA calls",
-    )
-    UNKNOWN = "unknown", "not recorded"
+    SYNC = "after a sync", "waiting for new work after a sync"
+    COMPILE = "compiling", "waiting for the compiler"
+    ALLOCATION = "allocating", "waiting for memory to be allocated or freed"
+    GC = "garbage collection", "waiting for garbage collection"
+    LAUNCH = "launching", "waiting for the host to launch kernels"
+    PYTHON = "Python", "waiting for Python code"
+    CPU_OPERATOR = "CPU operators", "waiting for operators that ran on the CPU"
+    HOST_COPY = "blocking copies", "waiting while the host was in a blocking copy"
+    COLD_START = "cold start", "waiting for first calls to load kernels and libraries"
+    QUEUED = "queued", "waiting for another stream, device or process"
+    OTHER = "other", "waiting for slow calls into the driver"
+    UNKNOWN = "unknown", "in work that was not recorded"
 
     def __new__(cls, label: str, phrase: str) -> "Cause":
         cause = int.__new__(cls, len(cls.__members__))
@@ -32,5 +36,26 @@ class Cause(IntEnum):
         """The name in `to_dict()`."""
         return self.name.lower()
 
+    @property
+    def phrase_on_host(self) -> str:
+        """The words for time that the host itself spent, as in "it spent 40% in Python code"."""
+        return _ON_THE_HOST.get(self, self.phrase)
 
+    @property
+    def is_busy(self) -> bool:
+        return self <= Cause.COPY
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether the time is known to be lost, and to something that can be named."""
+        return self not in (Cause.COMPUTE, Cause.QUEUED, Cause.OTHER, Cause.UNKNOWN)
+
+
+_ON_THE_HOST = {
+    Cause.COMPILE: "compiling",
+    Cause.GC: "collecting garbage",
+    Cause.PYTHON: "in Python code",
+    Cause.UNKNOWN: "outside operators, while threads that were not traced worked",
+}
 CAUSES = {cause.key: cause for cause in Cause}
+IDLE_CAUSES = tuple(cause for cause in Cause if not cause.is_busy)

@@ -1,124 +1,117 @@
-"""Giving every instant of GPU idle time one cause, and a line where there is one."""
+"""Finding what the host was doing whenever a device was idle."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
-from nbprof.analysis.core.figures import Total, TotalByName
 from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup, sum_by
+from nbprof.model.columns import NONE, Ints, Mask, lookup
+from nbprof.model.events import Events
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 
-_LAUNCH_LATENCY_NS = 50_000
+LAUNCH_LATENCY_NS = 50_000
 _LONGEST_REFILL = 64
 """Blame a sync for at most this many of the launches that follow it."""
-_SHORTEST_STRETCH_NS = 500_000
 _INSIDE_A_SPAN_NS = 1000
 
-
-@dataclass(frozen=True)
-class Breakdown:
-    """A window of time, divided into busy time and idle time by cause."""
-
-    window_ns: Total
-    idle_by_cause: TotalByName
-
-    @property
-    def idle_ns(self) -> int:
-        return sum(self.idle_by_cause.values())
-
-    @property
-    def busy_ns(self) -> int:
-        return self.window_ns - self.idle_ns
-
-    @property
-    def busy_share(self) -> float:
-        return 1 - self.idle_ns / (self.window_ns or 1)
+_Layers: TypeAlias = list[tuple[Cause, Intervals]]
+"""Where several hold an instant, the last one wins."""
 
 
-@dataclass(frozen=True, eq=False)
-class Idle(Spans):
-    """Pieces of idle time, in order, which together cover it exactly."""
-
-    start_ns: Ints
-    end_ns: Ints
-    cause: Ints
-    stack: Ints
-    """The call stack to blame, in the line log."""
-    wait: Ints
-    """For a sync, the row of the call that waited."""
-    in_python: Mask
-    """Whether the host was between operators, even if a sync is to blame."""
-
-    @property
-    def middle_ns(self) -> Ints:
-        """Find each piece's midpoint, for looking it up in spans whose edges it may cross."""
-        return (self.start_ns + self.end_ns) // 2
-
-    def breakdown(self, window: Intervals, traced: Intervals) -> Breakdown:
-        """Divide the window. Any part of it that was not traced is idle for an unknown cause."""
-        sums = sum_by(self.cause, window.covered_within(self.start_ns, self.end_ns), len(Cause))
-        sums[Cause.UNKNOWN] += window.minus(traced).total_ns
-        return Breakdown(window.total_ns, {cause.key: int(sums[cause]) for cause in Cause})
-
-    def in_long_python_stretches(self, calls: Intervals, wall_ns: int) -> Mask:
-        """Mark the pieces that fall in a long gap between the host's calls."""
-        gap_ns = np.append(calls.start_ns, wall_ns) - np.append(0, calls.end_ns)
-        gap = np.searchsorted(calls.end_ns, self.start_ns, "right")
-        stretches: Mask = self.in_python & (gap_ns[gap] >= _SHORTEST_STRETCH_NS)
-        return stretches
-
-
-def blame_idle(trace: Trace, host: HostEvents, work: Mask, lost_launches: Mask) -> Idle:
-    """Give a cause to each instant of the traced time in which none of `work` ran."""
+def idle_pieces(trace: Trace, host: HostEvents, device: int, work: Mask, lost: Mask) -> Account:
+    """Give a cause to each traced instant in which none of the device's `work` ran."""
     events = trace.events
     busy = Intervals.of(events, work)
     idle = trace.traced.minus(busy)
-    refills = _Refills(trace, host, busy, idle, work)
+    waiting, elsewhere = Intervals.of(events, host.waiting), events.on_device & ~work
     queued, stalled = _already_launched(trace, host, work, idle)
-    loading, compiling = Intervals.of(events, host.loading), Intervals.of(events, host.compiling)
-    # Later layers win. Refills after a sync come below, as they replace only LAUNCH and PYTHON.
     layers = [
-        (Cause.OTHER, Intervals.of(events, host.communicating)),
+        (Cause.QUEUED, Intervals.of(events, host.communicating)),
+        (Cause.SYNC, Intervals.of(events, host.waiting_for_arrays)),
+        (Cause.CPU_OPERATOR, Intervals.of(events, host.helping)),
         (Cause.LAUNCH, host.in_calls),
+        (Cause.CPU_OPERATOR, Intervals.of(events, host.computing)),
         (Cause.OTHER, Intervals.of(events, host.slow_calls)),
-        (Cause.SYNC, Intervals.of(events, host.waiting)),
+        (Cause.SYNC, waiting),
+        (Cause.HOST_COPY, Intervals.of(events, host.copying)),
+        (Cause.QUEUED, waiting.intersection(Intervals.of(events, elsewhere))),
         (Cause.ALLOCATION, Intervals.of(events, host.allocating)),
-        (Cause.DATALOADER, loading),
-        (Cause.COMPILE, compiling),
-        (Cause.GC, Intervals.of(events, host.collecting)),
+        (Cause.COLD_START, host.starting_cold),
+        *_whole_tasks(events, host),
         (Cause.LAUNCH, queued),
-        (Cause.OTHER, stalled),
-        (Cause.UNKNOWN, _unrecorded(trace, host, work, lost_launches)),
+        (Cause.QUEUED, stalled),
     ]
-    cuts = [edges for _, spans in layers for edges in (spans.start_ns, spans.end_ns)]
-    cuts.append(refills.until_ns)
-    if log := trace.line_log:
-        cuts += [log.runs.start_ns[host.main_runs], log.runs.end_ns[host.main_runs]]
-    start_ns, end_ns = idle.cut_at(np.concatenate(cuts))
+    refills = _Refills(trace, host, busy, idle, work)
+    unrecorded = _unrecorded(trace, host, work, lost)
+    layers.append((Cause.UNKNOWN, unrecorded))
+    start_ns, end_ns, cause = _layered(trace, host, idle, layers, refills.until_ns)
 
-    cause = np.full(len(start_ns), Cause.PYTHON, np.int8)
-    for layer_cause, spans in layers:
-        cause[spans.index_at(start_ns) != NONE] = layer_cause
     in_python = cause == Cause.PYTHON
     wait = refills.wait_at(start_ns)
-    is_queued = queued.index_at(start_ns) != NONE
-    cause[(wait != NONE) & (in_python | (cause == Cause.LAUNCH)) & ~is_queued] = Cause.SYNC
-    wait[cause != Cause.SYNC] = NONE
+    cause[(wait != NONE) & (in_python | (cause == Cause.LAUNCH)) & ~queued.holds(start_ns)] = (
+        Cause.SYNC
+    )
+    wait[(cause != Cause.SYNC) & (cause != Cause.HOST_COPY)] = NONE
 
-    # A loader or a compile runs the user's lines too, but the line to blame is its caller.
-    blamed_ns = start_ns.copy()
-    for layer_cause, spans in ((Cause.DATALOADER, loading), (Cause.COMPILE, compiling)):
-        pieces = cause == layer_cause
-        blamed_ns[pieces] = spans.start_ns[spans.index_at(start_ns[pieces])] + _INSIDE_A_SPAN_NS
-    waited = wait != NONE
+    blamed_ns, waited = _blamed_ns(events, host, start_ns, cause), wait != NONE
     blamed_ns[waited] = (events.start_ns[wait[waited]] + events.end_ns[wait[waited]]) // 2
-    stack = np.where(cause == Cause.UNKNOWN, NONE, host.stack_at(blamed_ns))
-    return Idle(start_ns, end_ns, cause, stack, wait, in_python)
+    stack = np.where(unrecorded.holds(start_ns), NONE, host.stack_at(blamed_ns))
+    devices, none = np.full(len(cause), device, np.int32), np.full(len(cause), NONE)
+    return Account(start_ns, end_ns, devices, cause, stack, none, wait, in_python)
+
+
+def host_pieces(trace: Trace, host: HostEvents) -> Account:
+    """Give a cause to each traced instant of a run with no GPU work, where operators compute."""
+    events = trace.events
+    layers = [
+        (Cause.COMMUNICATION, Intervals.of(events, host.communicating)),
+        (Cause.COMPUTE, Intervals.of(events, host.dispatching | host.helping)),
+        *_whole_tasks(events, host),
+    ]
+    start_ns, end_ns, cause = _layered(trace, host, trace.traced, layers)
+    stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
+    none = np.full(len(cause), NONE)
+    return Account(start_ns, end_ns, none, cause, stack, none, none, cause == Cause.PYTHON)
+
+
+def _whole_tasks(events: Events, host: HostEvents) -> _Layers:
+    """List the causes that own every call made inside them."""
+    return [
+        (Cause.DATALOADER, Intervals.of(events, host.loading)),
+        (Cause.COMPILE, Intervals.of(events, host.compiling)),
+        (Cause.GC, Intervals.of(events, host.collecting)),
+    ]
+
+
+def _layered(
+    trace: Trace, host: HostEvents, time: Intervals, layers: _Layers, *more_cuts_ns: Ints
+) -> tuple[Ints, Ints, Ints]:
+    """Cut the time at every edge and line. Return the pieces' starts, ends and causes."""
+    layers = [(cause, spans) for cause, spans in layers if len(spans)]
+    cuts = [edges for _, spans in layers for edges in (spans.start_ns, spans.end_ns)]
+    if log := trace.line_log:
+        cuts += [log.runs.start_ns[host.main_runs], log.runs.end_ns[host.main_runs]]
+    start_ns, end_ns = time.cut_at(np.concatenate([time.start_ns, *cuts, *more_cuts_ns]))
+    # A thread between operators may be waiting for those of a thread that was not traced.
+    between_calls = Cause.UNKNOWN if trace.has_unseen_threads else Cause.PYTHON
+    cause = np.full(len(start_ns), between_calls, np.int8)
+    for layer_cause, spans in layers:
+        cause[spans.holds(start_ns)] = layer_cause
+    return start_ns, end_ns, cause
+
+
+def _blamed_ns(events: Events, host: HostEvents, start_ns: Ints, cause: Ints) -> Ints:
+    """Find when to look for each piece's line. A loader or a compile is blamed on its caller."""
+    blamed_ns = start_ns.copy()
+    for task, spans in _whole_tasks(events, host)[:2]:
+        pieces = cause == task
+        blamed_ns[pieces] = spans.start_ns[spans.index_at(start_ns[pieces])] + _INSIDE_A_SPAN_NS
+    return blamed_ns
 
 
 class _Refills:
@@ -164,8 +157,8 @@ def _already_launched(
     rows, gap = rows[gap != NONE], gap[gap != NONE]
     end_ns = events.start_ns[rows]
     start_ns = np.maximum(idle.start_ns[gap], events.end_ns[host.launch[rows]])
-    is_short = (start_ns < end_ns) & (end_ns - start_ns <= _LAUNCH_LATENCY_NS)
-    is_long = end_ns - start_ns > _LAUNCH_LATENCY_NS
+    is_short = (start_ns < end_ns) & (end_ns - start_ns <= LAUNCH_LATENCY_NS)
+    is_long = end_ns - start_ns > LAUNCH_LATENCY_NS
     return (
         Intervals.union(start_ns[is_short], end_ns[is_short]),
         Intervals.union(start_ns[is_long], end_ns[is_long]),

@@ -1,25 +1,32 @@
-"""Finding the steps of a loop, and telling warm-up from steady state."""
+"""Timing the steps of a loop, and telling the steady ones from the rest."""
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbprof.analysis.core.host import OPTIMIZER_STEP, PROFILER_STEP, HostEvents
-from nbprof.analysis.core.names import annotated
-from nbprof.model.columns import NONE, Ints, sum_by
+from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.names import named
+from nbprof.analysis.time.idle import LAUNCH_LATENCY_NS
+from nbprof.analysis.time.step_bounds import step_bounds
+from nbprof.model.columns import NONE, Ints, Mask, sum_by
+from nbprof.model.events import Events, Kind
 from nbprof.model.intervals import Intervals
-from nbprof.model.steps import StepCounter
+from nbprof.model.markers import StepMark
 from nbprof.model.trace import Trace
 
 _SLOWER_THAN_STEADY = 1.5
+_MORE_FORWARD_WORK = 1.1
 _FEWEST_FOR_OUTLIERS = 15
 _FEWEST_OUTLIERS = 2
 _OUTLIER_FACTOR = 2
 _LEAST_EXCESS_NS = 5_000_000
 """An outlier must be this much slower. The operating system alone can cause smaller delays."""
+_LAYER = re.compile(r"^aten::(mm|addmm|bmm|convolution|embedding)$")
 
 
 @dataclass(frozen=True)
@@ -35,111 +42,130 @@ class StepRow:
     done_ns: int
     warmup: bool
     steady: bool
-    """False for warm-up, and for the empty last step that PyTorch's profiler can leave."""
+    """False for warm-up, for steps of a rarer kind, and for those with `extra_work` or no work."""
+    kind: str | None
+    samples: int | None
+    tokens: int | None
+    extra_work: str | None
+    """"evaluation" or "checkpoint", if the step held one and most steps did not."""
 
 
-def find_steps(trace: Trace, host: HostEvents) -> list[StepRow]:
-    start_ns, end_ns = _boundaries(trace, host)
-    if not len(start_ns):
+def find_steps(trace: Trace, host: HostEvents, lost_launches: Mask) -> list[StepRow]:
+    bounds = Intervals(*step_bounds(trace, host))
+    if not len(bounds):
         return []
-    events = trace.events
+    events, end_ns = trace.events, bounds.end_ns
     work = np.flatnonzero(events.on_device & (host.time_ns != NONE))
-    step = np.searchsorted(start_ns, host.time_ns[work], "right") - 1
-    step[host.time_ns[work] >= end_ns[step]] = NONE
-    gpu_ns = sum_by(step, events.duration_ns[work], len(start_ns))
-
+    step = bounds.index_at(host.time_ns[work])
+    gpu_ns = sum_by(step, events.duration_ns[work], len(bounds))
     done_ns = end_ns.copy()
     np.maximum.at(done_ns, step[step != NONE], events.end_ns[work][step != NONE])
     done_ns = np.maximum.accumulate(done_ns)
-    began_ns = np.maximum(start_ns, np.append(_backlog_end_ns(trace, host), done_ns[:-1]))
+    began_ns = np.maximum(bounds.start_ns, np.append(0, done_ns[:-1]))
+    began_ns = began_ns.clip(min=backlog_end_ns(trace, host))
     elapsed_ns = trace.traced.covered_within(began_ns.clip(max=done_ns), done_ns)
-    wall_ns = trace.traced.covered_within(start_ns, end_ns)
+    wall_ns = trace.traced.covered_within(bounds.start_ns, end_ns)
 
-    calls_ns = np.sort(events.start_ns[host.dispatching])
-    has_work = np.searchsorted(calls_ns, end_ns) > np.searchsorted(calls_ns, start_ns)
-    count = len(start_ns) - int(has_work[:-1].any() and not has_work[-1])
-    warmups = _warmup_steps(elapsed_ns[:count])
-    figures = np.column_stack([start_ns, wall_ns, gpu_ns, elapsed_ns, done_ns]).tolist()
-    return [
-        StepRow(index, start, wall, gpu, elapsed, done, index < warmups, warmups <= index < count)
-        for index, (start, wall, gpu, elapsed, done) in enumerate(figures)
-    ]
+    marks = trace.step_marks[-len(bounds) :] or [StepMark(0)] * len(bounds)
+    usual_kind = _usual_kind(trace, host)
+    kinds = [mark.kind or usual_kind for mark in marks]
+    main_kind = "train" if "train" in kinds else Counter(kinds).most_common(1)[0][0]
+    extra_work = _extra_work(trace, host, bounds)
+    is_alike = np.array([k == main_kind and not x for k, x in zip(kinds, extra_work, strict=True)])
+    is_alike &= _is_whole(trace, host, bounds, lost_launches)
+
+    alike, is_warmup = np.flatnonzero(is_alike), np.zeros(len(bounds), bool)
+    is_warmup[alike[: _warmup_steps(elapsed_ns[alike])]] = True
+    columns = (
+        *(each.tolist() for each in (bounds.start_ns, wall_ns, gpu_ns, elapsed_ns, done_ns)),
+        *(is_warmup.tolist(), (is_alike & ~is_warmup).tolist(), kinds),
+        *([mark.samples for mark in marks], [mark.tokens for mark in marks], extra_work),
+    )
+    return [StepRow(index, *row) for index, row in enumerate(zip(*columns, strict=True))]
+
+
+def spans_of(steps: Sequence[StepRow], traced: Intervals) -> Intervals:
+    """Find when each step set the pace. That time leaves out the pauses between cells."""
+    done_ns = np.array([step.done_ns for step in steps], np.int64)
+    before_ns = traced.covered_before(done_ns) - np.array([s.elapsed_ns for s in steps], np.int64)
+    return Intervals(traced.time_covering(before_ns).clip(max=done_ns), done_ns)
 
 
 def steady_paces_ns(steps: Sequence[StepRow]) -> Ints:
     return np.array([step.elapsed_ns for step in steps if step.steady], np.int64)
 
 
-def outlier_steps(steps: Sequence[StepRow]) -> Intervals:
+def outlier_steps(steps: Sequence[StepRow]) -> list[StepRow]:
     """Find the steady steps that took far longer than most, if there are several."""
     paces_ns = steady_paces_ns(steps)
     if len(paces_ns) < _FEWEST_FOR_OUTLIERS:
-        return Intervals.union([], [])
-    median_ns, done_ns = np.median(paces_ns), np.array([s.done_ns for s in steps if s.steady])
-    is_slow = (paces_ns > _OUTLIER_FACTOR * median_ns) & (paces_ns - median_ns >= _LEAST_EXCESS_NS)
-    is_slow &= is_slow.sum() >= _FEWEST_OUTLIERS
-    return Intervals((done_ns - paces_ns)[is_slow], done_ns[is_slow])
+        return []
+    median_ns = float(np.median(paces_ns))
+    least_ns = max(_OUTLIER_FACTOR * median_ns, median_ns + _LEAST_EXCESS_NS)
+    slow = [step for step in steps if step.steady and step.elapsed_ns > least_ns]
+    return slow if len(slow) >= _FEWEST_OUTLIERS else []
 
 
-def _backlog_end_ns(trace: Trace, host: HostEvents) -> int:
+def backlog_end_ns(trace: Trace, host: HostEvents) -> int:
     """Find when the GPU finished what had been queued before the trace began."""
     events = trace.events
-    launched = events.on_device & (host.time_ns != NONE)
-    before = events.start_ns < events.start_ns[launched].min(initial=trace.wall_ns)
-    return int(events.end_ns[events.on_device & before].max(initial=0)) if launched.any() else 0
+    launched = np.flatnonzero(events.on_device & (host.launch != NONE))
+    if not len(launched):
+        return 0
+    first = launched[events.start_ns[launched].argmin()]
+    earlier = events.on_device & (events.start_ns < events.start_ns[first])
+    # A file may lack the backlog itself, and show only that its first work had to wait.
+    waited_ns = events.start_ns[first] - events.end_ns[host.launch[first]]
+    if not trace.is_live and waited_ns > LAUNCH_LATENCY_NS:
+        return int(events.start_ns[first])
+    return int(events.end_ns[earlier].max(initial=0))
 
 
-def _boundaries(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
-    """Find the steps' starts and ends.
+def _usual_kind(trace: Trace, host: HostEvents) -> str | None:
+    if len(host.backward) or host.updating.any() or trace.update_marks:
+        return "train"
+    return "evaluation" if host.fetching.any() and trace.framework == "PyTorch" else None
 
-    They come from the first available of: nbprof.step(), ProfilerStep, optimizer steps and loader
-    calls.
-    """
+
+def count_in(steps: Intervals, events: Events, rows: Mask) -> Ints:
+    return sum_by(steps.index_at(events.start_ns[rows]), 1, len(steps))
+
+
+def _extra_work(trace: Trace, host: HostEvents, steps: Intervals) -> list[str | None]:
+    """Name what each step held that most did not. An evaluation is forward with no backward."""
     events = trace.events
-    if trace.step_marks:
-        return _ending_at(trace, np.array([mark.time_ns for mark in trace.step_marks]))
-    marked = np.flatnonzero(annotated(trace, PROFILER_STEP))
-    marked = marked[np.argsort(events.start_ns[marked], kind="stable")]
-    marked = marked[np.sort(np.unique(events.name[marked], return_index=True)[1])]
-    if len(marked):
-        return events.start_ns[marked], events.end_ns[marked]
-
-    # By thread: a union over threads would merge the steps of concurrent optimizers.
-    on_main = events.lane == host.main_lane
-    updates_ns = Intervals.of(events, annotated(trace, OPTIMIZER_STEP) & on_main).end_ns
-    batches = Intervals.of(events, host.loading & on_main)
-    if not len(updates_ns):
-        return _batches(trace, host, batches)
-    counter = StepCounter(trace.updates_per_step)
-    for updates in np.searchsorted(updates_ns, batches.start_ns, "right").tolist():
-        counter.updates = updates
-        counter.begin_batch()
-    per_step = max(counter.updates_per_step, 1)
-    return _ending_at(trace, updates_ns[per_step - 1 :: per_step])
+    layers, in_backward = named(trace, Kind.OPERATOR, _LAYER), host.backward.holds(events.start_ns)
+    forward, backward = (count_in(steps, events, layers & m) for m in (~in_backward, in_backward))
+    usual_forward, usual_backward = (
+        np.quantile(n, 0.5, method="lower") for n in (forward, backward)
+    )
+    evaluates = (forward > _MORE_FORWARD_WORK * usual_forward) & (backward == usual_backward)
+    evaluates &= usual_backward > 0
+    saves = count_in(steps, events, host.saving) > 0
+    saves &= saves.mean() <= 0.5
+    pairs = zip(evaluates.tolist(), saves.tolist(), strict=True)
+    return [
+        "evaluation" if evaluation else "checkpoint" if save else None for evaluation, save in pairs
+    ]
 
 
-def _ending_at(trace: Trace, end_ns: Ints) -> tuple[Ints, Ints]:
-    """Make steps that end at these times. The first begins with the trace, set-up included."""
-    first_ns = trace.traced.start_ns[:1]
-    end_ns = end_ns[end_ns > first_ns[0]] if len(first_ns) else end_ns[:0]
-    return np.concatenate([first_ns, end_ns])[:-1], end_ns
-
-
-def _batches(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Ints, Ints]:
-    """Make a step of each loader call and the work after it. An epoch's last call has none."""
+def _is_whole(trace: Trace, host: HostEvents, steps: Intervals, lost_launches: Mask) -> Mask:
+    """Rule out the profiler's empty last step, and steps whose GPU records were mostly lost."""
     events = trace.events
-    is_work = host.dispatching
-    work_ns = np.sort(events.start_ns[is_work]) if len(calls) else calls.start_ns
-    if not len(work_ns):
-        return work_ns, work_ns
-    end_ns = np.append(calls.start_ns[1:], events.end_ns[is_work].max())
-    has_work = np.searchsorted(work_ns, end_ns) > np.searchsorted(work_ns, calls.end_ns)
-    return calls.start_ns[has_work], end_ns[has_work]
+    recorded = sum_by(steps.index_at(host.time_ns[events.on_device]), 1, len(steps))
+    is_whole: Mask = count_in(steps, events, lost_launches) <= recorded
+    if not is_whole.any():
+        is_whole[:] = True
+    has_work = count_in(steps, events, host.dispatching) > 0
+    is_whole[-1] &= has_work[-1] or not has_work.any()
+    return is_whole
 
 
 def _warmup_steps(elapsed_ns: Ints) -> int:
     """Count the leading steps that are much slower than the later half."""
     half = len(elapsed_ns) // 2
+    if not half:
+        return 0
     is_slow = elapsed_ns[:half] > _SLOWER_THAN_STEADY * np.median(elapsed_ns[half:])
     is_slow[:1] |= is_slow[1:2].any()  # The second step can be the one that tunes or records.
     return int(np.argmin(np.append(is_slow, False)))

@@ -36,6 +36,9 @@ class WaitReason(NamedTuple):
 class Control(Protocol):
     """What a back end can ask of the controller."""
 
+    @property
+    def is_tracing(self) -> bool: ...
+
     def step_aside(self, framework: str) -> bool:
         """Make way for a profiler of the user's, and say whether that succeeded."""
 
@@ -88,8 +91,8 @@ class Backend(ABC):
 
     def __init__(self, options: Options, tracker: Tracker, control: Control):
         self.options, self.tracker, self.control = options, tracker, control
-        self.step_watch: Watch | None = None
-        """The watch that counts steps."""
+        self.step_watches: tuple[Watch, ...] = ()
+        """The watches that count steps."""
         self.keeps_tensors = False
         """Whether recording shapes has made the framework keep tensors alive."""
         self.has_started_processes = False

@@ -73,8 +73,8 @@ class Hook(Protocol):
 
     def unmute(self, running: Sequence[FrameType]) -> None: ...
 
-    def report_only(self, watch: Watch) -> None:
-        """Stop reporting all but the calls of one watched function."""
+    def report_only(self, watches: Collection[Watch]) -> None:
+        """Stop reporting all but the calls of these watched functions."""
 
     def remove(self) -> None: ...
 

@@ -86,7 +86,7 @@ class Sources:
         if 0 < number <= len(text.editor_lines):
             number = text.editor_lines[number - 1]
         source = text.lines[number - 1] if 0 < number <= len(text.lines) else ""
-        return SourceLine(text.name, number, source)
+        return SourceLine(text.name, number, source, _function_of(code))
 
     def _text_of(self, code: CodeType) -> _Text | None:
         if id(code) not in self._texts:
@@ -216,3 +216,9 @@ def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> tuple[int, ...]:
         for _, start, stop, typed_start, typed_stop in matcher.get_opcodes()
         for offset in range(stop - start)
     )
+
+
+def _function_of(code: CodeType) -> str:
+    """Name the function. A lambda or a comprehension belongs to the code around it."""
+    names = [name for name in code.co_qualname.split(".") if not name.startswith("<")]
+    return ".".join(names) or "<module>"

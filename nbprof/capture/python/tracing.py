@@ -39,7 +39,7 @@ class TraceHook:
         self._listener = listener
         self._all_threads = all_threads
         self._is_active = False
-        self._only: Watch | None = None
+        self._only: Collection[Watch] = ()
         self._ignored_files: set[str] = set()
         self._watches: dict[str, dict[str, Watch]] = {}
         self._trace = self._global_trace = self._make_trace()
@@ -126,8 +126,8 @@ class TraceHook:
         self.muted_cost_ns += int(counting_ns + share * (muted_ns - counting_ns))
         self._muted_shares[key] = share
 
-    def report_only(self, watch: Watch) -> None:
-        self._only = watch
+    def report_only(self, watches: Collection[Watch]) -> None:
+        self._only = watches
         self._watches.clear()
         self._leave_running_frames()
 
@@ -187,13 +187,13 @@ class TraceHook:
             sys.settrace(None)
             return None
         code = frame.f_code
-        if self._only is None and self._listener.is_user_code(code):
+        if not self._only and self._listener.is_user_code(code):
             can_resume = code.co_flags & _CAN_RESUME and not is_cell_body(code)
             if can_resume and not code.co_code.startswith(_FIRST_RESUME, frame.f_lasti):
                 self._listener.resume(frame)
             return self._trace_user_frame if self._is_active else None
         watches = self._listener.watches_in(code.co_filename)
-        if watches := {name: w for name, w in watches.items() if self._only in (None, w)}:
+        if watches := {name: w for name, w in watches.items() if w in (self._only or [w])}:
             self._watches[code.co_filename] = watches
             return self._trace(frame, "call", None)
         if code.co_filename not in SHARED_FILENAMES:
@@ -281,7 +281,7 @@ class ProfileHook:
     def unmute(self, running: Sequence[FrameType]) -> None:
         """Do nothing, as nothing is muted."""
 
-    def report_only(self, watch: Watch) -> None:
+    def report_only(self, watches: Collection[Watch]) -> None:
         """Stop altogether, because even one function would cost every call a callback."""
         self.remove()
 

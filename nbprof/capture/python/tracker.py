@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from traceback import walk_stack
 from types import FrameType
@@ -29,7 +29,7 @@ from nbprof.capture.watchdog import Watchdog
 from nbprof.errors import log_fault
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY
-from nbprof.model.markers import MOST_COMPILES, Compile
+from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.origin import Origin
 from nbprof.model.steps import StepCounter
@@ -61,8 +61,10 @@ class Tracker:
         self.modules = SpanRecorder()
         self.annotations = SpanRecorder()
         self.steps = StepCounter()
-        self.step_marks_ns: list[int] = []
-        """When `nbprof.step()` was called while tracing."""
+        self.step_marks: list[StepMark] = []
+        """The calls of `nbprof.step()` while tracing."""
+        self.updates_ns: list[int] = []
+        """When each optimizer update ended while tracing."""
         self.signposts = SignpostLog()
         self.compiles: list[Compile] = []
         self.notes: list[Note] = []
@@ -115,8 +117,8 @@ class Tracker:
         self._finder.begin_tracing(count_operators, on_gpu)
         self._collections.start()
 
-    def stop(self, is_final: bool, keep: Watch | None = None) -> None:
-        """Unhook, or `keep` only one watch. The first call closes the logs."""
+    def stop(self, is_final: bool, keep: Collection[Watch] = ()) -> None:
+        """Unhook, or `keep` only some watches. The first call closes the logs."""
         now_ns = clock.now_ns()
         was_stopped, hook = self._is_stopped, self.hook
         if not was_stopped:

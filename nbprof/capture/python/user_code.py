@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import linecache
 import os
-import re
 import sys
 import sysconfig
 from pathlib import Path
 
 from nbprof.options import FRAMEWORKS
+from nbprof.paths import is_generated
 from nbprof.shell import current_shell
 
 SHARED_FILENAMES = {"<timed exec>": "time", "<timed eval>": "time", "<string>": "prun"}
 """The names under which magics compile a cell's body, as they do any other text."""
 
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
-_GENERATED = re.compile(
-    r"/torchinductor_[^/]*/|/c[a-z2-7]{51}(\.\w+)?\.py$|/torch_compile_(cache|debug)/"
-    r"|/unsloth_compiled_cache/|/__autograph_generated_file\w*\.py$|/_remote_module_\w+\.py$"
-)
-"""Inductor names its files by the hash of their text, wherever its cache is."""
 _OUR_FOLDER = os.path.join(Path(__file__).parents[2], "")
 _NOT_THE_USERS = (os.path.join(sysconfig.get_path("stdlib"), ""), _OUR_FOLDER)
 
@@ -35,7 +30,7 @@ def is_user_file(filename: str) -> bool:
     if filename.startswith(("<", *_NOT_THE_USERS)):
         return False
     path = filename.replace("\\", "/")
-    if _GENERATED.search(path) or any(f in _LIBRARY_FOLDERS for f in path.split("/")[:-1]):
+    if is_generated(path) or any(f in _LIBRARY_FOLDERS for f in path.split("/")[:-1]):
         return False
     # A framework built from source lives outside site-packages.
     paths = filter(None, (getattr(sys.modules.get(n), "__file__", None) for n in FRAMEWORKS))

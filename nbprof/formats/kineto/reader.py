@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterable
@@ -30,6 +31,7 @@ from nbprof.model.recording import Recording
 from nbprof.model.trace import DeviceInfo, Trace
 
 _COUNTER_CATEGORY = "cuda_profiler_range"
+_OTHER_DEVICE = re.compile("(mtia|xpu|hpu|npu|mlu|privateuse1|glow)_")
 _VITAL_KEYS = ("schemaVersion", "baseTimeNanoseconds", "deviceProperties", "distributedInfo")
 _NUMBER_COLUMNS = (
     "external_id",
@@ -89,6 +91,10 @@ class _KinetoReader:
             builder.gpu_gap = (
                 "This trace was taken in hardware-counter mode, which records no kernels."
             )
+        others = sorted({m[1].upper() for c in self._categories if (m := _OTHER_DEVICE.match(c))})
+        if not self._device_categories:  # Some, like Intel's, file their work as kernels.
+            builder.unread_device = " and ".join(others) or None
+        builder.starts_at_zero = embedding.KEY in metadata
         builder.lost_events += document.unreadable_events
         builder.cut_off = document.cut_off
         self._base_ns = whole_number(metadata, "baseTimeNanoseconds") or 0
@@ -184,7 +190,7 @@ class _KinetoReader:
 
 def _stream(event: Event) -> tuple[Any, Any]:
     args = event.args or NO_ARGS
-    device = args.device if type(args.device) in (int, float) else event.pid
+    device = args.device if type(args.device) in (int, float, str) else event.pid
     return device, args.stream if type(args.stream) in (int, float, str) else event.tid
 
 

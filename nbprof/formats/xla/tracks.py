@@ -107,7 +107,7 @@ def build_trace(
     events = replace(events, lane=lane)
     events = _interpret(events, on_device.astype(bool), compiles.astype(bool), builder)
     others = {found[1] for name in processes if (found := _OTHER_DEVICE.search(name))}
-    builder.warnings += [f"Work on {kind} devices is not shown." for kind in sorted(others)]
+    builder.unread_device = " and ".join(sorted(others)) or None
     is_noise = np.array([text.startswith(_BOOKKEEPING) for text in builder.strings], bool)
     kept = (lane != NONE) & ~is_noise[events.name]
     trace = builder.build(events.take(kept), framework="XLA", **fields)

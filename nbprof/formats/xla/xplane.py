@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import msgspec
@@ -45,12 +45,10 @@ def is_xplane(file: InputFile) -> bool:
 
 
 def read_xplane(file: InputFile) -> Recording:
-    xspace = bytearray()
-    for block in file.blocks():
-        xspace += block
-        if len(xspace) > limits.LARGEST_PROTOBUF_BYTES:
-            raise FormatError("it is over 2 GB, which is the limit of a protobuf")
-    return Recording.of(with_source_view(read_xspace(bytes(xspace))))
+    # Counted first, so that a file which is too large is never held in memory.
+    if any(size > limits.LARGEST_PROTOBUF_BYTES for size in accumulate(map(len, file.blocks()))):
+        raise FormatError("it is over 2 GB, which is the limit of a protobuf")
+    return Recording.of(with_source_view(read_xspace(b"".join(file.blocks()))))
 
 
 def read_xspace(xspace: bytes) -> Trace:

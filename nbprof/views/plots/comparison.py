@@ -5,8 +5,7 @@ from __future__ import annotations
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from nbprof.analysis.comparison import Difference
-from nbprof.analysis.time.causes import CAUSES
+from nbprof.analysis.comparison.difference import Difference
 from nbprof.views.comparison import biggest_line_changes, line_label, verdict_sentence
 from nbprof.views.kernel_names import short_kernel_name
 from nbprof.views.palette import GPU_COLOUR
@@ -22,7 +21,8 @@ def comparison_chart(difference: Difference) -> go.Figure:
     bars = {
         "Host time by line": [(line_label(c), c.before_cpu_ns, c.after_cpu_ns) for c in lines],
         "GPU idle time by cause": [
-            (CAUSES[c.name].label, c.before_ns, c.after_ns) for c in difference.idle_causes
+            (difference.cause_labels[c.name], c.before_ns, c.after_ns)
+            for c in difference.idle_causes
         ],
         "Kernels": [
             (short_kernel_name(c.name), c.before_ns, c.after_ns)

@@ -26,7 +26,7 @@ def render_text(report: Report) -> str:
     blocks.append(wrapped(report.without_findings or "", ""))
     split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
     overview = _overview(report.overview) if report.overview else ()
-    blocks.append([*overview, *wrapped(split, ""), *wrapped(report.steps or "", "")])
+    blocks.append([*overview, *wrapped(split, ""), *wrapped(report.window, "")])
     blocks.append(paragraphs(report.memory, ""))
     blocks += [table_lines(t, len(t.rows)) for t in (report.ranks, report.source) if t]
     blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]

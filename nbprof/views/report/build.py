@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from nbprof.analysis.cost import ALL_TRACED_TIME
 from nbprof.analysis.recording import Analysis
-from nbprof.units import counted, duration
+from nbprof.units import counted
 from nbprof.views.report.device_changes import DeviceChanges, device_changes
-from nbprof.views.report.findings import FindingView, compiles_table, finding_views, steps_sentence
-from nbprof.views.report.headline import headline, phases_sentence, without_findings
+from nbprof.views.report.findings import FindingView, compiles_table, finding_views
+from nbprof.views.report.headline import headline, without_findings
 from nbprof.views.report.memory import memory_sentences, peak_table
 from nbprof.views.report.overview import Overview, Segment, build_overview, time_bar
 from nbprof.views.report.rankings import ranking_tables
 from nbprof.views.report.ranks import rank_table
 from nbprof.views.report.source_table import source_table
 from nbprof.views.report.table import Table
+from nbprof.views.report.window import window_sentence
+from nbprof.views.report.work import phases_sentence
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 200
@@ -29,7 +32,7 @@ class Report:
     without_findings: str | None
     time_bar: tuple[Segment, ...]
     ranks: Table | None
-    steps: str | None
+    window: str
     memory: tuple[str, ...]
     overview: Overview | None
     source: Table | None
@@ -43,6 +46,8 @@ class Report:
 def build_report(analysis: Analysis) -> Report:
     is_job, fullest = analysis.is_job, analysis.fullest
     title = "Your code, summed over the ranks" if is_job else "Your code"
+    if not _is_all_in_window(analysis):
+        title += f", in {ALL_TRACED_TIME}"
     source = source_table(analysis, title, _LINES_ON_SCREEN)
     is_cut = source is not None and source.left_out
     of_rank = f"Rank {fullest.trace.rank}: " if is_job else ""
@@ -53,7 +58,7 @@ def build_report(analysis: Analysis) -> Report:
         without_findings=without_findings(analysis),
         time_bar=time_bar(analysis),
         ranks=rank_table(analysis) if is_job else None,
-        steps=" ".join(filter(None, (steps_sentence(analysis), phases_sentence(analysis)))),
+        window=" ".join(filter(None, (window_sentence(analysis), phases_sentence(analysis)))),
         memory=tuple(of_rank + sentence for sentence in memory_sentences(fullest)),
         overview=build_overview(analysis),
         source=source,
@@ -67,7 +72,7 @@ def build_report(analysis: Analysis) -> Report:
 def _warnings(analysis: Analysis) -> tuple[str, ...]:
     """List the warnings that neither the headline nor a finding already gives."""
     said = {text for each in analysis.diagnosis.problems for text in each.measured.repeated_notes}
-    if not analysis.is_job:
+    if not (analysis.is_job or analysis.lines):
         said.update(note.text for note in analysis.processes[0].untraced_notes)
     return tuple(note.text for note in analysis.notes if note.warning and note.text not in said)
 
@@ -92,9 +97,7 @@ def _footnotes(analysis: Analysis) -> Iterator[str]:
             f"No launch was recorded for {counted(orphans, 'kernel or copy', 'kernels and copies')}"
             ", which count for the device but for no line or operator."
         )
-    ends_ns = max(each.trace.traced.total_ns - each.active.total_ns for each in analysis.processes)
-    if analysis.findings and ends_ns > analysis.wall_ns / 100:
-        yield (
-            f"The headline and findings leave out {'up to' if analysis.is_job else 'the'} "
-            f"{duration(ends_ns)} before the first launch and after the last activity."
-        )
+
+
+def _is_all_in_window(analysis: Analysis) -> bool:
+    return all(p.window.total_ns > 0.99 * p.trace.traced.total_ns for p in analysis.judged)

@@ -1,178 +1,224 @@
-"""The headline that opens a report, and the other sentences that sum up the recording."""
+"""The headline that opens a report: how the run ended, and what its largest cost was."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nbprof.analysis.cost import ALL_TRACED_TIME, Cost, cost_to_host
 from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.rules.straggler import Straggler
-from nbprof.analysis.time.causes import CAUSES
+from nbprof.analysis.time.account import Breakdown
+from nbprof.analysis.time.causes import Cause
 from nbprof.units import counted, duration, percent
-from nbprof.views.kernel_names import short_kernel_name
+from nbprof.views.report.window import what_the_window_misses
+from nbprof.views.report.work import costliest_work
 
-_HEALTHY_BUSY_SHARE = 0.85
-_ONE_CALL_SHARE = 0.7
+_LEAST_SECOND_LOSS = 0.1
+_LEAST_LEADING_SHARE = 0.2
+_FOR_FIRST_COMPILES = "Run it again to time the compiled code"
 
 
 def headline(analysis: Analysis) -> str:
-    if not analysis.truncated or not analysis.traced.total_ns:
-        return _answer(analysis)
-    if not analysis.processes[0].trace.is_live:
-        return f"The trace was cut short. {_answer(analysis)}"
-    traced, wall = duration(analysis.traced.total_ns), duration(analysis.wall_ns)
-    return f"The trace was cut short, and covers {traced} of {wall}. {_answer(analysis)}"
-
-
-def _answer(analysis: Analysis) -> str:
-    processes, coverage = analysis.processes, analysis.coverage
-    if not any(process.is_captured for process in processes):
-        return _why_nothing_was_captured(analysis)
-    top = _top_problem(analysis)
-    if top and (analysis.is_job or coverage.status != "partial"):
-        line = top.measured.cost.line
-        place = f" at {line.file} line {line.line}" if line else ""
-        share = percent(top.measured.cost.share, 1)
-        return (
-            f"{_opening(analysis, top)} {share} is {top.wording.brief}{place}; {top.wording.hint}."
-        )
-    if analysis.is_job:
-        recorded = [process for process in processes if process.is_captured]
-        whole_ns = sum(process.trace.traced.total_ns for process in recorded)
-        computing = percent(sum(each.activity.computing.total_ns for each in recorded), whole_ns)
-        exposed = percent(sum(each.activity.exposed.total_ns for each in recorded), whole_ns)
-        return (
-            f"{_ranks_ran(analysis)} They computed for {computing} of the time and only "
-            f"communicated for {exposed}."
-        )
-    if coverage.status == "none":
-        # Lines are recorded from the start, even if tracing had to wait for an import.
-        lines_ns = min(analysis.wall_ns, sum(line.self_cpu_ns for line in analysis.lines))
-        span = duration(max(analysis.traced.total_ns, 0 if analysis.truncated else lines_ns))
-        return f"No GPU work ran in {span}{_most_host_time(analysis)}."
-
-    subject = "The GPU was" if len(analysis.devices) == 1 else "At least one GPU was"
-    time = analysis.breakdown
-    busy = f"{percent(time.busy_ns, time.window_ns)} of {duration(time.window_ns)}"
-    if coverage.status == "partial":
-        lost = f"{coverage.launches_without_activity:,} of {coverage.launches:,} launches"
-        return f"{subject} busy for at least {busy}, but {lost} left no record."
-    return f"{subject} busy for {busy}{_most_gpu_time(analysis)}."
+    sentences = [*_how_it_ended(analysis)]
+    if analysis.breakdown is None:
+        sentences += _without_records(analysis)
+    else:
+        sentences += filter(None, [what_the_window_misses(analysis)])
+        sentences += _Answer(analysis, analysis.breakdown).sentences()
+    return " ".join(f"{sentence}." for sentence in sentences)
 
 
 def without_findings(analysis: Analysis) -> str | None:
-    """Say what it means that no rule fired, which is not always that all is well."""
+    """Say that no rule fired, which never means that all is well."""
     diagnosis = analysis.diagnosis
-    has_events = any(len(process.events) for process in analysis.processes)
-    if diagnosis.problems or diagnosis.failures or not has_events:
+    if diagnosis.problems or diagnosis.failures or analysis.error or not analysis.judged:
         return None
     if analysis.coverage.status == "partial" or not all(p.is_captured for p in analysis.processes):
-        return "No findings, but the missing records may hide some."
-    sentence = "No known performance problem was found."
-    if not analysis.devices or analysis.steady_breakdown.busy_share >= _HEALTHY_BUSY_SHARE:
-        return sentence
-    idle = analysis.breakdown.idle_by_cause
-    largest = CAUSES[max(idle, key=idle.__getitem__)]
-    return f"{sentence} The largest part of the idle time is {largest.phrase}."
+        return "No rule found a specific fix, but the missing records may hide one."
+    return "No rule found a specific fix."
 
 
-def _why_nothing_was_captured(analysis: Analysis) -> str:
-    traced, launches = duration(analysis.traced.total_ns), analysis.coverage.launches
+def _how_it_ended(analysis: Analysis) -> Iterator[str]:
+    traced, wall = duration(analysis.traced.total_ns), duration(analysis.wall_ns)
+    if analysis.error == "KeyboardInterrupt":
+        yield f"The code was interrupted (KeyboardInterrupt) after {wall}"
+    elif analysis.error:
+        yield f"The code raised {analysis.error} after {wall}"
+    if analysis.truncated and analysis.traced.total_ns:
+        is_live = analysis.processes[0].trace.is_live
+        yield "The trace was cut short" + (f", and covers {traced} of {wall}" if is_live else "")
+
+
+def _without_records(analysis: Analysis) -> Iterator[str]:
+    trace, launches = analysis.processes[0].trace, analysis.coverage.launches
+    traced, wall = duration(analysis.traced.total_ns), duration(analysis.wall_ns)
+    line = max(analysis.lines, key=lambda line: line.self_cpu_ns, default=None)
     if analysis.is_job:
-        return f"{_ranks_ran(analysis)} Their work was not captured."
-    if reason := analysis.processes[0].trace.untraced_reason:
-        return f"Nothing was traced in {duration(analysis.wall_ns)}, because {reason}."
-    if launches:
+        yield f"{counted(len(analysis.ranks), 'rank')} ran for {wall}. Their work was not captured"
+    elif trace.untraced_reason and not line:
+        yield f"Nothing was traced in {wall}, because {trace.untraced_reason}"
+    elif trace.untraced_reason:
+        yield f"The code ran for {wall}, and only its lines were timed"
+    elif trace.unread_device:
+        yield f"These {traced} have work on {trace.unread_device} devices, which nbprof cannot read"
+    elif launches:
         lost = counted(launches, "launch", "launches")
-        return f"GPU activity was not captured: {lost} in {traced} left no record."
-    return f"GPU activity was not captured, though a GPU was in use during these {traced}."
-
-
-def _top_problem(analysis: Analysis) -> Problem | None:
-    """Choose the costliest, unless there is a straggler: it distorts every other rank's figures."""
-    timed = (problem for problem in analysis.diagnosis.problems if problem.wording.brief)
-    return analysis.diagnosis.of(Straggler) or next(timed, None)
-
-
-def _ranks_ran(analysis: Analysis) -> str:
-    span_ns = analysis.traced.total_ns or analysis.wall_ns
-    return f"{counted(len(analysis.ranks), 'rank')} ran for {duration(span_ns)}."
-
-
-def _opening(analysis: Analysis, top: Problem) -> str:
-    """Describe the time of which the top problem is a share."""
-    if analysis.is_job:
-        return _ranks_ran(analysis)
-    is_of_all_time = top.measured.cost.is_of_all_time
-    warmups = 0 if is_of_all_time else sum(step.warmup for step in analysis.steps)
-    after_warmup = f" after {counted(warmups, 'warm-up step')}" if warmups else ""
-    if not analysis.devices:
-        return (
-            f"No GPU work ran in {duration(analysis.traced.total_ns)}. Of the time{after_warmup},"
+        yield f"GPU activity was not captured: {lost} in {traced} left no record"
+    elif analysis.coverage.status == "missing":
+        yield f"GPU activity was not captured, though a GPU was in use during these {traced}"
+    else:
+        yield "The trace holds no work"
+    if line and line.self_cpu_ns:
+        yield (
+            f"On the host, {line.file} line {line.line} took the longest, "
+            f"{duration(line.self_cpu_ns)}"
         )
-    busy = (analysis.breakdown if is_of_all_time else analysis.steady_breakdown).busy_share
-    state = (
-        f"busy {percent(busy, 1)}" if top.wording.is_device_work else f"idle {percent(1 - busy, 1)}"
-    )
-    subject = "The GPU was" if len(analysis.devices) == 1 else "The GPUs were"
-    return f"{subject} {state} of the time{after_warmup}."
+    elif operator := next(iter(analysis.operators), None):
+        yield f"On the host, {operator.name} took the longest, {duration(operator.self_cpu_ns)}"
 
 
-def phases_sentence(analysis: Analysis) -> str | None:
-    phases = _phases(analysis)
-    if not phases or phases in headline(analysis):
-        return None
-    return f"Of the {'GPU work' if analysis.gpu_ns else 'time'}, {phases}."
+class _Answer:
+    """Words the account of the window, leading with its bottleneck."""
+
+    def __init__(self, analysis: Analysis, time: Breakdown) -> None:
+        self._analysis, self._time = analysis, time
+        first = analysis.judged[0]
+        self._program, self._window = first.program, first.window.name
+        self._gpus = sum(len(process.judged_devices) for process in analysis.judged)
+        self._straggler = analysis.diagnosis.of(Straggler)
+
+    def sentences(self) -> Iterator[str]:
+        time, cause = self._time, self._time.bottleneck
+        if self._straggler:
+            yield from self._about_the_straggler(self._straggler)
+        if not self._gpus:
+            yield self._on_the_cpu()
+        if cause is Cause.COMPUTE:
+            yield from self._about_compute()
+            if time.share(loss := time.largest_loss) >= _LEAST_SECOND_LOSS:
+                yield f"The largest loss was time spent {self._named(loss)}"
+                yield from self._hint(loss)
+        else:
+            yield self._about_a_loss(cause)
+            yield from self._qualifiers(cause)
+            yield from self._hint(cause)
+            if time.share(Cause.COMPUTE) > 2 * time.share(cause):
+                computing = percent(time.ns_by_cause[Cause.COMPUTE], time.window_ns)
+                yield f"{'Computing' if self._gpus else 'Operators'} took {computing}"
+                yield from filter(None, [costliest_work(self._analysis)])
+        coverage = self._analysis.coverage
+        if lost := coverage.launches_without_activity:
+            yield (
+                f"{lost:,} of {coverage.launches:,} launches left no record, so the GPU may have "
+                "been busier"
+            )
+
+    def _about_the_straggler(self, problem: Problem) -> Iterator[str]:
+        cost, rank = problem.measured.cost, self._analysis.ranks[problem.process].rank
+        place = f", losing the most time at {cost.line.place}" if cost.line else ""
+        yield f"Rank {rank} kept the others waiting for {cost.share_in_words}{place}"
+        yield problem.wording.hint
+
+    def _on_the_cpu(self) -> str:
+        analysis, first = self._analysis, self._analysis.judged[0]
+        span = duration(analysis.traced.total_ns if first.trace.is_live else first.active.total_ns)
+        if analysis.is_job:
+            return f"{counted(len(analysis.ranks), 'rank')} ran on the CPU for {span}"
+        if analysis.error or analysis.truncated:  # The sentence before has given the time.
+            return "It ran on the CPU" if analysis.error else "The traced part ran on the CPU"
+        if first.trace.is_live:
+            return f"The code ran on the CPU for {span}"
+        return f"The trace covers {span} of work on the CPU"
+
+    @property
+    def _subject(self) -> str:
+        if not self._gpus:
+            return "On average, they" if self._analysis.is_job else "It"
+        if self._gpus > 1:
+            return f"On average, each of the {self._gpus:,} GPUs"
+        first = self._analysis.judged[0]
+        return "The GPU" if len(first.devices) == 1 else f"GPU {first.judged_devices[0]}"
+
+    def _share(self, ns: int) -> str:
+        return f"{percent(ns, self._time.window_ns)} of {self._window}"
+
+    def _about_compute(self) -> Iterator[str]:
+        computing_ns = self._time.ns_by_cause[Cause.COMPUTE]
+        doing = "computing" if self._gpus else "in operators"
+        sentence = f"{self._subject} spent {self._share(computing_ns)} {doing}"
+        phrase, cost = self._phrase_and_cost(Cause.COMPUTE)
+        is_named = self._problem_for(Cause.COMPUTE) and phrase != Cause.COMPUTE.phrase
+        if is_named:
+            sentence += f", and {cost.percent(cost.ns)} {phrase}{_in_brackets(cost.place_in_words)}"
+        yield sentence
+        yield from self._hint(Cause.COMPUTE)
+        if not is_named or 2 * cost.ns < computing_ns:
+            yield from filter(None, [costliest_work(self._analysis)])
+
+    def _about_a_loss(self, cause: Cause) -> str:
+        time, cost = self._time, self._analysis.cost_of(cause)
+        if cause is Cause.UNKNOWN and self._gpus:
+            busy, unknown = self._share(time.busy_ns), percent(cost.ns, cost.window_ns)
+            return f"{self._subject} was busy for at least {busy}, and {unknown} is not known"
+        if cause.is_busy or not self._gpus:
+            phrase, cost = self._phrase_and_cost(cause)
+            place = _in_brackets(cost.place_in_words)
+            return f"{self._subject} spent {self._share(cost.ns)} {phrase}{place}"
+        idle = f"{self._subject} was idle for {self._share(time.idle_ns)}"
+        if 2 * self._phrase_and_cost(cause)[1].ns > time.idle_ns:
+            return f"{idle}, mostly {self._named(cause)}"
+        return f"{idle}. The largest part of that was spent {self._named(cause)}"
+
+    def _named(self, cause: Cause) -> str:
+        phrase, cost = self._phrase_and_cost(cause)
+        return f"{phrase} ({', '.join(filter(None, [cost.percent(cost.ns), cost.place_in_words]))})"
+
+    def _phrase_and_cost(self, cause: Cause) -> tuple[str, Cost]:
+        """Describe the cause, or else a finding that says more about most of it."""
+        problem = self._problem_for(cause)
+        if problem and problem.wording.brief and not self._analysis.is_job:
+            return problem.wording.brief, problem.measured.cost
+        phrase = self._program.phrase(cause) if self._gpus else cause.phrase_on_host
+        return phrase, replace(
+            self._analysis.cost_of(cause),
+            ns=self._time.ns_by_cause[cause],
+            window_ns=self._time.window_ns,
+        )
+
+    def _problem_for(self, cause: Cause) -> Problem | None:
+        """Find the finding that explains the most of a cause, preferring one that says more."""
+
+        least = self._time.share(cause) / 2
+        if cause is Cause.COMPUTE:
+            least = _LEAST_LEADING_SHARE
+
+        def part(problem: Problem) -> float:
+            cost = problem.measured.cost
+            is_of_the_window = cost.window_name in (self._window, ALL_TRACED_TIME)
+            return is_of_the_window * cost.ns_by_cause.get(cause, 0) / (cost.window_ns or 1)
+
+        problems = [each for each in self._analysis.diagnosis.problems if part(each) > least]
+        return max(problems, key=lambda each: (bool(each.wording.brief), part(each)), default=None)
+
+    def _hint(self, cause: Cause) -> Iterator[str]:
+        problem = self._problem_for(cause)
+        if self._straggler:  # It distorts every other rank's figures.
+            return
+        if problem and problem.wording.hint:
+            yield problem.wording.hint
+        elif cause is Cause.COMPILE:
+            yield _FOR_FIRST_COMPILES
+
+    def _qualifiers(self, cause: Cause) -> Iterator[str]:
+        if cause not in (Cause.LAUNCH, Cause.PYTHON) or self._problem_for(cause):
+            return
+        first = self._analysis.judged[0]
+        cost = cost_to_host(first, first.account.has(cause))
+        if 2 * cost.tracing_share > cost.share:
+            yield "Most of that is the cost of tracing itself"
 
 
-def _one_line_dominates(analysis: Analysis) -> bool:
-    """Whether a single line, such as trainer.train(), hides where the time went."""
-    times_ns = [
-        line.self_gpu_ns if analysis.gpu_ns else line.self_cpu_ns for line in analysis.lines
-    ]
-    is_explained = sum(analysis.phases_ns.values()) > _work_ns(analysis) / 4
-    return bool(times_ns) and is_explained and max(times_ns) > _ONE_CALL_SHARE * sum(times_ns)
-
-
-def _work_ns(analysis: Analysis) -> int:
-    """Return the total that phases are shares of: all GPU work, or with none the traced time."""
-    return analysis.gpu_ns or sum(each.trace.traced.total_ns for each in analysis.processes)
-
-
-def _is_one_line_run(analysis: Analysis) -> bool:
-    return len(analysis.lines) == 1 and _one_line_dominates(analysis)
-
-
-def _phases(analysis: Analysis) -> str:
-    """List the phases' shares, but only if there are several and one line hides them."""
-    if not _one_line_dominates(analysis):
-        return ""
-    whole_ns = _work_ns(analysis)
-    (name, time_ns), *others = analysis.phases_ns.items()
-    rest = "".join(f", {percent(ns, whole_ns)} {n}" for n, ns in others if ns > whole_ns / 100)
-    return rest and f"{percent(time_ns, whole_ns)} was {name}{rest}"
-
-
-def _most_gpu_time(analysis: Analysis) -> str:
-    if phases := _phases(analysis):
-        return f". Of its work, {phases}"
-    line = max(analysis.lines, key=lambda line: line.self_gpu_ns, default=None)
-    if line and line.self_gpu_ns and not _is_one_line_run(analysis):
-        share = percent(line.self_gpu_ns, analysis.gpu_ns)
-        return f", and {share} of the GPU work came from {line.file} line {line.line}"
-    sources = [(operator.self_gpu_ns, operator.name) for operator in analysis.operators[:1]]
-    sources += [(k.total_ns, short_kernel_name(k.name)) for k in analysis.kernels[:1]]
-    gpu_ns, name = max(sources, key=lambda source: source[0], default=(0, ""))
-    if gpu_ns:
-        return f", and {percent(gpu_ns, analysis.gpu_ns)} of the GPU work was {name}"
-    return ""
-
-
-def _most_host_time(analysis: Analysis) -> str:
-    if phases := _phases(analysis):
-        return f"; {phases}"
-    if analysis.lines and not _is_one_line_run(analysis):
-        line = max(analysis.lines, key=lambda line: line.self_cpu_ns)
-        return f"; {line.file} line {line.line} took the longest, {duration(line.self_cpu_ns)}"
-    if analysis.operators:
-        operator = analysis.operators[0]
-        return f"; {operator.name} took the longest, {duration(operator.self_cpu_ns)}"
-    return ""
+def _in_brackets(text: str) -> str:
+    return f" ({text})" if text else ""

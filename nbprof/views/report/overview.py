@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +9,11 @@ import numpy as np
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.devices import DeviceRow
-from nbprof.analysis.time.causes import CAUSES
+from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.units import counted, duration, percent, size
-from nbprof.views.palette import CAUSE_COLOURS, GPU_COLOUR
+from nbprof.views.palette import CAUSE_COLOURS
 from nbprof.views.report.ranks import ranks_to_show
 
 _SLICES = 360
@@ -50,10 +49,11 @@ def build_overview(analysis: Analysis) -> Overview | None:
         ranks = (analysis.processes[index] for index in ranks_to_show(analysis))
         return slices.overview([_rank_strip(rank, slices) for rank in ranks])
     (process,) = analysis.processes
-    host, traced_ns = Intervals.of(process.events, process.events.is_call), analysis.traced.total_ns
+    host, program = Intervals.of(process.events, process.events.is_call), process.program
     operators = counted(len(process.events.rows(Kind.OPERATOR)), "operator call")
-    share = f"{percent(min(host.total_ns, traced_ns), traced_ns)} in {process.trace.framework}"
-    strips = [Strip("Host", share, operators, False, slices.levels(host))]
+    inside = program.framework if program.has_operators else "runtime calls"
+    share = f"{_share(process, host)} in {inside}"
+    strips = [Strip("Host", share, operators * program.has_operators, False, slices.levels(host))]
     for row in analysis.devices[:_MOST_DEVICES]:
         busy = busy_in_words(process, row.index)
         levels = slices.levels(process.devices[row.index].busy)
@@ -62,14 +62,19 @@ def build_overview(analysis: Analysis) -> Overview | None:
 
 
 def busy_in_words(process: ProcessAnalysis, device: int) -> str:
-    share = percent(process.devices[device].busy.total_ns, process.trace.traced.total_ns)
+    share = _share(process, process.devices[device].busy)
     return f"{share} busy" if process.coverage.status == "complete" else f"≥ {share} busy"
+
+
+def _share(process: ProcessAnalysis, spans: Intervals) -> str:
+    window = process.window
+    return percent(spans.intersection(window.spans).total_ns, window.total_ns)
 
 
 def _rank_strip(rank: ProcessAnalysis, slices: _Slices) -> Strip:
     computing, share = rank.activity.computing, "not captured"
     if rank.is_captured:
-        share = f"{percent(computing.total_ns, rank.trace.traced.total_ns)} computing"
+        share = f"{_share(rank, computing)} computing"
     return Strip(f"Rank {rank.trace.rank}", share, "", bool(rank.devices), slices.levels(computing))
 
 
@@ -116,26 +121,22 @@ class Segment:
 
 
 def time_bar(analysis: Analysis) -> tuple[Segment, ...]:
-    """Divide the traced time: busy, then idle for each cause from the largest down.
-
-    For a job, each time is the mean of the ranks that did GPU work.
-    """
-    if not analysis.devices:
+    """Divide the window: the busy causes, then the idle ones from the largest down."""
+    time = analysis.breakdown
+    if time is None:
         return ()
-    time, traced_ns = analysis.breakdown, analysis.traced.total_ns
-    has_several = any(len(process.devices) > 1 for process in analysis.processes)
-    parts = [("a GPU busy" if has_several else "GPU busy", time.busy_ns, GPU_COLOUR)] + [
-        (CAUSES[cause].label, ns, CAUSE_COLOURS[cause])
-        for cause, ns in Counter(time.idle_by_cause).most_common()
-    ]
+    program = analysis.judged[0].program
+    causes = sorted(Cause, key=lambda cause: (not cause.is_busy, -time.share(cause)))
     return tuple(
         Segment(
-            label,
-            ns / time.window_ns,
-            f"{percent(ns, time.window_ns)} ({duration(ns * traced_ns // time.window_ns)})",
-            colour,
-            ns / time.window_ns >= _LEAST_LABELLED_SHARE,
+            "operators"
+            if cause is Cause.COMPUTE and not analysis.devices
+            else program.label(cause),
+            time.share(cause),
+            f"{percent(ns, time.window_ns)} ({duration(ns)})",
+            CAUSE_COLOURS[cause.key],
+            time.share(cause) >= _LEAST_LABELLED_SHARE,
         )
-        for label, ns, colour in parts
-        if ns
+        for cause in causes
+        if (ns := time.ns_by_cause[cause])
     )

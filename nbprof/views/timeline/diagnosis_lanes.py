@@ -7,7 +7,8 @@ import json
 import numpy as np
 
 from nbprof.analysis.process import ProcessAnalysis
-from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.program import Program
+from nbprof.analysis.time.causes import IDLE_CAUSES, Cause
 from nbprof.model.markers import Signpost
 from nbprof.paths import without_home
 from nbprof.units import elided
@@ -37,17 +38,23 @@ def step_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
 
 
 def idle_lanes(process: ProcessAnalysis, labels: Labels, origins: Origins) -> list[SliceLane]:
-    idle = process.idle
-    if not process.devices or not len(idle):
+    if not process.devices:
         return []
-    opens = np.ones(len(idle), bool)
-    opens[1:] = idle.start_ns[1:] > idle.end_ns[:-1]
-    opens[1:] |= (np.diff(idle.cause) != 0) | (np.diff(idle.stack) != 0)
-    label = labels.add(map(_cause_label, Cause))[idle.cause[opens]]
-    origin = origins.of_stacks(idle.stack[opens])
-    row = Slices.of(idle.start_ns[opens], idle.end_ns[np.roll(opens, -1)], label, origin=origin)
-    title = "All GPUs idle" if len(process.devices) > 1 else "GPU idle"
-    return [SliceLane(title, (row,), "by cause", group=title)]
+    cause_labels = labels.add(_cause_label(cause, process.program) for cause in IDLE_CAUSES)
+    lanes = []
+    for device in process.judged_devices:
+        account = process.accounts[device]
+        if not len(idle := account.take(account.is_idle)):
+            continue
+        opens = np.ones(len(idle), bool)
+        opens[1:] = idle.start_ns[1:] > idle.end_ns[:-1]
+        opens[1:] |= (np.diff(idle.cause) != 0) | (np.diff(idle.stack) != 0)
+        label = cause_labels[idle.cause[opens] - IDLE_CAUSES[0]]
+        origin = origins.of_stacks(idle.stack[opens])
+        row = Slices.of(idle.start_ns[opens], idle.end_ns[np.roll(opens, -1)], label, origin=origin)
+        title = f"GPU {device} idle" if len(process.devices) > 1 else "GPU idle"
+        lanes.append(SliceLane(title, (row,), "by cause", group=title))
+    return lanes
 
 
 def signpost_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
@@ -59,10 +66,10 @@ def signpost_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
     return [SliceLane("Signposts", (row,), markers=True)]
 
 
-def _cause_label(cause: Cause) -> Label:
+def _cause_label(cause: Cause, program: Program) -> Label:
     # The time bar already has a legend of the causes.
     category = Category("Idle", CAUSE_COLOURS[cause.key], in_legend=False)
-    return Label(category, cause.label, key=key_of("idle", cause.key))
+    return Label(category, program.label(cause), key=key_of("idle", cause.key))
 
 
 def _signpost_label(signpost: Signpost) -> Label:

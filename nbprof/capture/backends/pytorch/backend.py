@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Sized
 from contextlib import suppress
 from types import FrameType
@@ -21,6 +20,7 @@ from nbprof.capture.backends.pytorch.readiness import (
     imported_torch,
 )
 from nbprof.capture.backends.pytorch.session import TorchSession
+from nbprof.capture.backends.pytorch.training import TrainingWatch
 from nbprof.capture.python.hook import Watch, Watches
 from nbprof.capture.python.tracker import Tracker
 from nbprof.errors import RecordingError
@@ -34,12 +34,12 @@ class TorchBackend(Backend):
 
     def __init__(self, options: Options, tracker: Tracker, control: Control):
         super().__init__(options, tracker, control)
-        self.step_watch: Watch = Watch(self._enter_optimizer, self._leave_optimizer)
-        self._stepping_thread: int | None = None
+        self._training = TrainingWatch(tracker, control)
+        self.step_watches = tuple(self._training.step_watches.values())
         self._torch: Any = None
         self._compile_log = CompileLog(tracker)
         self._module_names = ModuleNames()
-        self._graph_replays = self._optimizer_depth = 0
+        self._graph_replays = 0
         self._place = _place_in_group()
 
     @property
@@ -56,8 +56,7 @@ class TorchBackend(Backend):
             private.TORCH_IMPORT: Watch(leave=self._after_import),
             private.CUDA_INIT: Watch(leave=self._after_cuda_init),
             private.MODULE_CALL: Watch(self._enter_module, self._leave_module),
-            private.OPTIMIZER_STEP: self.step_watch,
-            private.NEXT_BATCH: Watch(enter=self._before_batch),
+            **self._training.watches(),
             private.GRAPH_REPLAY: Watch(leave=self._after_graph_replay),
             private.JOIN_JOB: Watch(leave=self._after_joining),
             **dict.fromkeys(private.FUNC_TRANSFORMS, Watch(enter=self._before_transform)),
@@ -131,32 +130,8 @@ class TorchBackend(Backend):
     def _leave_module(self, frame: FrameType) -> None:
         self.tracker.modules.close(id(frame), clock.now_ns())
 
-    def _enter_optimizer(self, frame: FrameType) -> None:
-        if self._is_counted(frame):
-            self._optimizer_depth += 1
-
-    def _leave_optimizer(self, frame: FrameType) -> None:
-        if self._is_counted(frame):
-            self._optimizer_depth = max(0, self._optimizer_depth - 1)
-            if not self._optimizer_depth:  # An optimizer that wraps another updates once.
-                self.tracker.steps.updates += 1
-                self.control.after_step()
-
-    def _is_counted(self, frame: FrameType) -> bool:
-        """Count the updates of one thread only: the first followed thread to make one."""
-        if not private.is_optimizer_step(frame):
-            return False
-        if self._stepping_thread is None and self.tracker.this_thread():
-            self._stepping_thread = threading.get_ident()
-        return self._stepping_thread == threading.get_ident()
-
     def _before_transform(self, _frame: FrameType) -> None:
         self.keeps_tensors |= self.options.shapes and self.tracker.is_tracing
-
-    def _before_batch(self, _frame: FrameType) -> None:
-        if self.tracker.this_thread():
-            self.tracker.steps.begin_batch()
-            self.tracker.boundary(at_once=not self.tracker.is_tracing)
 
     def _after_graph_replay(self, _frame: FrameType) -> None:
         self._graph_replays += 1

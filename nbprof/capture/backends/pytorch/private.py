@@ -20,8 +20,15 @@ TORCH_IMPORT = "/torch/__init__.py", "<module>"
 CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
-# Without it: --skip and --steps count each of several optimizers.
+# Without it: each optimizer that a hook steps counts as a step.
+BACKWARD = "/torch/autograd/__init__.py", "backward"
+# Without it: --skip and --steps do not count batches.
 NEXT_BATCH = "/torch/utils/data/dataloader.py", "__next__"
+# Without them: starting and stopping a DataLoader's workers counts as Python code.
+START_WORKERS = NEXT_BATCH[0], "__init__"
+STOP_WORKERS = NEXT_BATCH[0], "_shutdown_workers"
+# Without them: a step that saves a checkpoint counts as steady.
+SAVES = ("/torch/serialization.py", "save"), ("/safetensors/torch.py", "save_file")
 GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
 # Without it: a rank that leaves its group before the end is known only by its environment.
 JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"
@@ -49,6 +56,15 @@ def called_module(frame: FrameType) -> Any:
 def is_optimizer_step(frame: FrameType) -> bool:
     """Tell `OPTIMIZER_STEP` from the other functions of that name in its file."""
     return "profile_hook_step" in frame.f_code.co_qualname
+
+
+def stepped_optimizer(frame: FrameType) -> Any:
+    return frame.f_locals["args"][0]
+
+
+def is_start_of_workers(frame: FrameType) -> bool:
+    """Tell `START_WORKERS` from the other functions of that name in its file."""
+    return frame.f_code.co_qualname.startswith("_MultiProcessingDataLoaderIter.")
 
 
 def child_modules(module: Any) -> Iterable[tuple[str, Any]]:

@@ -1,0 +1,130 @@
+"""What a comparison needs to know of one run."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.attribution import line_identity
+from nbprof.analysis.time.account import Breakdown
+from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.time.steps import StepRow, spans_of, steady_paces_ns
+from nbprof.model.columns import Ints
+from nbprof.model.intervals import Intervals
+from nbprof.model.origin import SourceLine
+
+
+@dataclass(frozen=True)
+class LineTimes:
+    line: SourceLine
+    cpu_ns: int
+    """Without first compiles."""
+    gpu_ns: int
+
+
+@dataclass(frozen=True, eq=False)
+class RunFigures:
+    """They are small, so they can outlive their profile."""
+
+    total_ns: int
+    """The traced time, less a file's ends."""
+    wall_ns: int
+    truncated: bool
+    error: str | None
+    status: str
+    steps: Sequence[StepRow]
+    compiling: Intervals
+    """When functions were first compiled. Recompiles are part of the code's cost."""
+    active: Intervals
+    lines: Sequence[LineTimes]
+    cells: Mapping[str, tuple[str, ...]]
+    kernels_ns: Mapping[str, int]
+    idle_ns: Mapping[str, int]
+    labels: Mapping[str, str]
+    """For each cause."""
+    devices: tuple[str, ...]
+    clock_mhz: float | None
+    options: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> RunFigures:
+        processes, on_gpus = analysis.processes, [p for p in analysis.judged if p.devices]
+        clocks = [row.mean_sm_clock_mhz for p in processes for row in p.device_usage]
+        idle = [process.breakdown_of(process.active) for process in on_gpus]
+        active = Intervals.joined(_compared_time(process) for process in processes)
+        return cls(
+            total_ns=active.total_ns,
+            wall_ns=analysis.wall_ns,
+            truncated=analysis.truncated,
+            error=analysis.error,
+            status=analysis.coverage.status,
+            steps=_without_stub(analysis.steps),
+            compiling=Intervals.joined(map(_first_compiles, processes)).intersection(active),
+            active=active,
+            lines=_line_times(analysis),
+            cells=analysis.cells,
+            kernels_ns={kernel.name: kernel.total_ns for kernel in analysis.kernels},
+            idle_ns=Breakdown.mean(idle).idle_by_cause if idle else {},
+            labels={cause.key: processes[0].program.label(cause) for cause in Cause},
+            devices=tuple(device.name or "an unnamed GPU" for device in analysis.devices),
+            clock_mhz=max(filter(None, clocks), default=None),
+            options=processes[0].trace.options,
+        )
+
+    @property
+    def steady_ns(self) -> Ints:
+        return steady_paces_ns(self.steps)
+
+    @property
+    def warmups(self) -> int:
+        """Count the steps up to the last of the warm-up."""
+        return max((number for number, s in enumerate(self.steps, 1) if s.warmup), default=0)
+
+    def time_after_ns(self, warmups: int) -> int:
+        """Sum all the time after this many steps, first compiles aside."""
+        start_ns = self.steps[warmups - 1].done_ns if warmups else 0
+        end_ns = self.steps[-1].done_ns if self.truncated and self.steps else self.wall_ns
+        return self.active.within(start_ns, end_ns).minus(self.compiling).total_ns
+
+
+def _compared_time(process: ProcessAnalysis) -> Intervals:
+    traced = process.trace.traced
+    steps = spans_of([step for step in process.steps if step.steady or step.warmup], traced)
+    return Intervals.joined([process.active, steps]).intersection(traced)
+
+
+def _first_compiles(process: ProcessAnalysis) -> Intervals:
+    again = [each for each in process.trace.compiles if each.recompile]
+    recompiling = Intervals.union(
+        [each.start_ns for each in again], [each.start_ns + each.duration_ns for each in again]
+    )
+    return Intervals.of(process.events, process.host.compiling).minus(recompiling)
+
+
+def _line_times(analysis: Analysis) -> list[LineTimes]:
+    places: dict[Hashable, SourceLine] = {}
+    compiling_ns = Counter[Hashable]()
+    for process in analysis.processes[::-1]:
+        if log := process.trace.line_log:
+            times_ns = process.attribution.host_time_within(_first_compiles(process))
+            for line, time_ns in zip(log.lines, times_ns, strict=True):
+                places[line_identity(line)] = line
+                compiling_ns[line_identity(line)] += time_ns
+    return [
+        LineTimes(
+            replace(places[key], file=row.file),
+            max(0, row.cpu_ns - compiling_ns[key]),
+            row.gpu_ns,
+        )
+        for row in analysis.lines
+        for key in [line_identity(row)]
+    ]
+
+
+def _without_stub(steps: list[StepRow]) -> list[StepRow]:
+    """Drop the empty last step that PyTorch's profiler can leave."""
+    is_stub = steps[1:] and not (steps[-1].steady or steps[-1].extra_work or steps[-1].gpu_ns)
+    return steps[:-1] if is_stub and steps[-1].kind == steps[-2].kind else steps

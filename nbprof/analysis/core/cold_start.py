@@ -1,0 +1,78 @@
+"""Finding where a first call loads kernels, creates handles or autotunes. No trace says so."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from nbprof.analysis.core.links import Links
+from nbprof.analysis.core.names import matching, named
+from nbprof.analysis.core.nesting import Nesting
+from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+from nbprof.model.trace import Trace
+
+SLOW_CALL_NS = 1_000_000
+"""A launch or a set-up call that takes longer is loading something, or is held up."""
+_SLOW_FIRST_CALL_NS = 20_000_000
+"""Whatever call comes first creates the context, if it takes this long."""
+_SET_UP = re.compile(
+    "Module|Library|Func|Ctx|Init|Create|DeviceProp|Attribute|Occupancy|PriorityRange|SetDevice"
+    "|IsCapturing|SymbolAddress|EntryPoint|ProcAddress"
+)
+_FREE = re.compile(r"^(cuda|hip)Free(_v\d+)?$")
+_GRAPH_LAUNCH = re.compile("GraphLaunch")
+_TIMING = re.compile("EventSynchronize")
+_TUNED_OPERATOR = re.compile("convolution")
+_NATIVE_OPERATOR = re.compile(r"^(?!autograd::)\w+::|^record_param_comms$")
+
+
+def cold_start_spans(trace: Trace, links: Links) -> Intervals:
+    events, operators = trace.events, links.operators
+    kernels = np.flatnonzero(events.is_a(Kind.KERNEL) & (links.launch != NONE))
+    kernels = kernels[np.argsort(events.start_ns[kernels], kind="stable")]
+    first, last = (
+        rows[np.unique(events.name[rows], return_index=True)[1]]
+        for rows in (kernels, kernels[::-1])
+    )
+    cold = _slow_first_operators(trace, operators, links.operator[first], links.operator[last])
+    calls = events.is_a(Kind.RUNTIME)
+
+    loads = named(trace, Kind.RUNTIME, _SET_UP)
+    loads[links.launch[first]] = True
+    # Libraries start up with a free of nothing.
+    loads |= named(trace, Kind.RUNTIME, _FREE) & np.isin(links.operator, cold)
+    loads &= (events.duration_ns > SLOW_CALL_NS) & ~named(trace, Kind.RUNTIME, _GRAPH_LAUNCH)
+    before_any_work = events.end_ns <= events.start_ns[events.on_device].min(initial=trace.wall_ns)
+    loads |= calls & before_any_work & (events.duration_ns > _SLOW_FIRST_CALL_NS)
+
+    inner = Intervals.of(events, calls & np.isin(links.operator, cold))
+    children = np.isin(operators.parent, cold)
+    pauses = (
+        Intervals.union(operators.start_ns[cold], operators.end_ns[cold])
+        .minus(Intervals.union(operators.start_ns[children], operators.end_ns[children]))
+        .minus(inner)
+    )
+    # cuDNN's benchmark mode times each algorithm from inside the operator.
+    tuned = np.unique(
+        links.operator[named(trace, Kind.RUNTIME, _TIMING) & (links.operator != NONE)]
+    )
+    tuned = tuned[matching(trace, operators.name[tuned], _TUNED_OPERATOR)]
+    return Intervals.joined(
+        [
+            Intervals.of(events, loads),
+            pauses.take(pauses.duration_ns > SLOW_CALL_NS),
+            Intervals.union(operators.start_ns[tuned], operators.end_ns[tuned]),
+        ]
+    )
+
+
+def _slow_first_operators(trace: Trace, operators: Nesting, first: Ints, last: Ints) -> Ints:
+    """Of the first operators to launch each kernel, keep those far slower than the last to."""
+    first, last = first[first != NONE], last[first != NONE]
+    first_ns, last_ns = operators.duration_ns[first], lookup(operators.duration_ns, last)
+    is_slow = (first_ns > SLOW_CALL_NS) & ((first == last) | (first_ns > 2 * last_ns))
+    slow: Ints = first[is_slow & matching(trace, operators.name[first], _NATIVE_OPERATOR)]
+    return slow

@@ -1,0 +1,195 @@
+"""How much of the window something costs, by cause and by line. All of it is from the account."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.tables.attribution import line_identity
+from nbprof.analysis.time.causes import Cause
+from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
+from nbprof.model.intervals import Intervals
+from nbprof.model.origin import SourceLine
+from nbprof.units import percent
+
+ALL_TRACED_TIME = "all the traced time"
+
+_SMALLEST_NS = 1_000_000
+_LINES_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Cost:
+    """With several devices, each time is their mean."""
+
+    ns: int = 0
+    window_ns: int = 0
+    window_name: str = "the time"
+    total_ns: int = 0
+    """An upper bound on what a fix would save in all the traced time."""
+    ns_by_cause: Mapping[Cause, int] = field(default_factory=dict)
+    ns_by_line: Mapping[SourceLine, int] = field(default_factory=dict)
+    """Largest first."""
+    line: SourceLine | None = None
+    """The line that has the most of it."""
+    worst_ns: tuple[int, int] | None = None
+    """The start and end of its worst instance."""
+    tracing_share: float = 0
+    """How much of the window is both this cost and tracing's own."""
+    untraced_share: float = 1
+    """At most what `share` would be without the time that tracing added."""
+
+    @classmethod
+    def mean(cls, costs: Sequence[Cost]) -> Cost:
+        """Take the mean over a job's ranks."""
+        lines = {line_identity(line): line for cost in costs[::-1] for line in cost.ns_by_line}
+        sums = Counter[SourceLine]()
+        for cost in costs:
+            sums.update({lines[line_identity(line)]: ns for line, ns in cost.ns_by_line.items()})
+        return replace(
+            costs[0],
+            ns=sum(cost.ns for cost in costs) // len(costs),
+            window_ns=sum(cost.window_ns for cost in costs) // len(costs),
+            ns_by_line={line: ns // len(costs) for line, ns in sums.most_common()},
+        )
+
+    @property
+    def share(self) -> float:
+        return self.ns / (self.window_ns or 1)
+
+    def reaches(self, share: float) -> bool:
+        return min(self.share, self.untraced_share) >= share and self.total_ns >= _SMALLEST_NS
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether no one line has half of it."""
+        return len(self.ns_by_line) > 1 and 2 * max(self.ns_by_line.values()) < self.ns
+
+    @property
+    def is_on_one_line(self) -> bool:
+        """Whether the costliest line's share reads the same as the whole."""
+        return self.percent(max(self.ns_by_line.values(), default=0)) == self.percent(self.ns)
+
+    def percent(self, ns: int) -> str:
+        return percent(ns, self.window_ns)
+
+    @property
+    def share_in_words(self) -> str:
+        return f"{self.percent(self.ns)} of {self.window_name}"
+
+    @property
+    def place_in_words(self) -> str:
+        """Say where it lies, giving each line that is named its own share."""
+        top = list(self.ns_by_line.items())[: _LINES_NAMED if self.is_spread else 1]
+        if not top:
+            return ""
+        if self.is_on_one_line:
+            return f"at {top[0][0].place}"
+        shares, file = [], None
+        for line, ns in top:
+            place = f"line {line.line}" if line.file == file else line.place
+            shares.append(f"{self.percent(ns)} at {place}")
+            file = line.file
+        spread = f"spread over {len(self.ns_by_line):,} lines: " if self.is_spread else "including "
+        return spread + ", ".join(shares)
+
+
+def cost_of(
+    process: ProcessAnalysis,
+    pieces: Mask,
+    within: Intervals | None = None,
+    stack: Ints | None = None,
+) -> Cost:
+    """Add up these pieces of the account, or their parts `within` some spans.
+
+    `stack` replaces the call stack of each piece that is chosen.
+    """
+    window, devices = process.window, process.device_count
+    part = process.account.take(pieces)
+
+    def time_in(spans: Intervals) -> Ints:
+        spans = spans if within is None else spans.intersection(within)
+        return spans.covered_within(part.start_ns, part.end_ns)
+
+    each_ns = time_in(window.spans)
+    if not (ns := int(each_ns.sum()) // devices):
+        return Cost(window_ns=window.total_ns, window_name=window.name)
+    # Any other step adds no more than a steady step would.
+    scale = len(process.steps) / window.steps if window.steps else 1
+    all_ns = int(time_in(process.trace.traced).sum()) // devices
+    by_cause = (sum_by(part.cause, each_ns, len(Cause)) // devices).tolist()
+    by_line = time_by_line(process, part.stack if stack is None else stack, each_ns, devices)
+    instances = Intervals.of(part, each_ns > 0)
+    worst = instances.duration_ns.argmax()
+    return Cost(
+        ns=ns,
+        window_ns=window.total_ns,
+        window_name=window.name,
+        total_ns=min(all_ns, round(ns * scale)),
+        ns_by_cause={cause: by_cause[cause] for cause in Cause if by_cause[cause]},
+        ns_by_line=by_line,
+        line=next(iter(by_line), None),
+        worst_ns=(int(instances.start_ns[worst]), int(instances.end_ns[worst])),
+    )
+
+
+def cost_to_host(process: ProcessAnalysis, pieces: Mask, stack: Ints | None = None) -> Cost:
+    """Compute a cost like `cost_of`, for pieces that tracing's own work may have lengthened."""
+    cost, window, account = (
+        cost_of(process, pieces, stack=stack),
+        process.window.spans,
+        process.account,
+    )
+    if not cost.ns or (overhead := process.overhead_within(window)) is None:
+        return cost
+    on_host = pieces & (account.work == NONE)
+    host_ns = cost_of(process, on_host).ns
+    inside = (
+        process.overhead_within(window.intersection(Intervals.of(account, on_host))) or overhead
+    )
+    # Tracing made what it added inside these pieces. It also made any other idle time that a host
+    # which had kept its lead would have avoided.
+    idle_ns = process.breakdown.idle_ns if process.devices else cost.window_ns
+    made_ns = min(host_ns, max(inside.added_ns, host_ns - idle_ns + overhead.added_ns))
+    untraced_ns = max(1, cost.window_ns - min(overhead.added_ns, idle_ns))
+    return replace(
+        cost,
+        tracing_share=made_ns / cost.window_ns,
+        untraced_share=(cost.ns - made_ns) / untraced_ns,
+    )
+
+
+def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
+    """Compute the cost of these events. Backward work is blamed on its forward line."""
+    links, account = process.links, process.account
+    if not process.devices:
+        return cost_of(process, account.has(Cause.COMPUTE), Intervals.of(process.events, work))
+    pieces = account.running(work)
+    forward = lookup(links.stack_of_operator, links.forward[account.work[pieces]])
+    return cost_of(process, pieces, stack=np.where(forward == NONE, account.stack[pieces], forward))
+
+
+def time_by_line(
+    process: ProcessAnalysis, stack: Ints, each_ns: Ints, devices: int = 1
+) -> dict[SourceLine, int]:
+    log = process.trace.line_log
+    if log is None:
+        return {}
+    sums = sum_by(lookup(log.stacks.line, stack), each_ns, len(log.lines)) // devices
+    order = np.argsort(-sums, kind="stable")
+    return {log.lines[index]: int(sums[index]) for index in order[sums[order] > 0]}
+
+
+def top_line(process: ProcessAnalysis, stack: Ints, weight: Ints) -> SourceLine | None:
+    """Find the line whose stacks have the most weight."""
+    return next(iter(time_by_line(process, stack, weight)), None)
+
+
+def costliest_name(process: ProcessAnalysis, names: Ints, each_ns: Ints) -> tuple[str, int]:
+    """Find which of these indices into the trace's strings has the most time, and that time."""
+    sums = sum_by(names, each_ns, len(process.trace.strings))
+    return (process.trace.strings[sums.argmax()], int(sums.max())) if sums.any() else ("", 0)

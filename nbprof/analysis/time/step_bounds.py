@@ -1,0 +1,86 @@
+"""Finding where each step of a loop begins and ends on the host."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
+from nbprof.analysis.core.names import annotated
+from nbprof.model.columns import NONE, Ints
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+from nbprof.model.steps import StepCounter
+from nbprof.model.trace import Trace
+
+
+def step_bounds(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
+    """Find the steps' starts and ends.
+
+    They come from the first available of: nbprof.step(), ProfilerStep, optimizer updates and loader
+    calls.
+    """
+    events = trace.events
+    if marks := trace.step_marks or trace.update_marks:
+        return _ending_at(trace, np.array([mark.time_ns for mark in marks]))
+    marked = np.flatnonzero(annotated(trace, PROFILER_STEP))
+    marked = marked[np.argsort(events.start_ns[marked], kind="stable")]
+    marked = marked[np.sort(np.unique(events.name[marked], return_index=True)[1])]
+    if len(marked):
+        return events.start_ns[marked], events.end_ns[marked]
+    batches = Intervals.of(events, host.fetching & (events.lane == host.main_lane))
+    end_ns, optimizers = _updates(trace, host)
+    if not len(end_ns):
+        return _batches(trace, host, batches)
+    counter, batches_before = StepCounter(), np.searchsorted(batches.start_ns, end_ns)
+    for optimizer, new_batches in zip(
+        optimizers.tolist(), np.diff(batches_before, prepend=0), strict=True
+    ):
+        if new_batches:
+            counter.begin_batch()
+        counter.update(optimizer)
+    return _ending_at(trace, end_ns[np.array(counter.ends_since(0)) - 1])
+
+
+def _updates(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
+    """Find when each update ended, and its optimizer, which a file tells only by its class."""
+    events = trace.events
+    rows = np.flatnonzero(host.updating & host.is_driving)
+    rows = rows[np.argsort(events.start_ns[rows], kind="stable")]
+    is_hook = host.backward.holds(events.start_ns[rows])
+    if is_hook.any():  # All that one backward pass updates is one update.
+        passes = backward_passes(trace, host)
+        end_ns = passes.end_ns[np.unique(passes.index_at(events.start_ns[rows[is_hook]]))]
+        return end_ns, np.zeros(len(end_ns), np.int64)
+    # By thread: a union over threads would merge the steps of concurrent optimizers.
+    rows = rows[events.lane[rows] == host.main_lane]
+    spans = Intervals.of(events, rows)
+    return spans.end_ns, events.name[rows[np.searchsorted(events.start_ns[rows], spans.start_ns)]]
+
+
+def backward_passes(trace: Trace, host: HostEvents) -> Intervals:
+    """Join the backward nodes that no other operator of the main thread separates."""
+    events, nodes = trace.events, host.backward
+    is_own = events.is_a(Kind.OPERATOR) & (events.lane == host.main_lane)
+    starts_ns = np.sort(events.start_ns[is_own & (events.sequence != NONE)])
+    forward_before = np.searchsorted(starts_ns[~nodes.holds(starts_ns)], nodes.start_ns)
+    opens = np.diff(forward_before, prepend=NONE) != 0
+    return Intervals(nodes.start_ns[opens], nodes.end_ns[np.roll(opens, -1)])
+
+
+def _ending_at(trace: Trace, end_ns: Ints) -> tuple[Ints, Ints]:
+    """Make steps that end at these times. The first begins with the trace, set-up included."""
+    first_ns = trace.traced.start_ns[:1]
+    end_ns = end_ns[end_ns > first_ns[0]] if len(first_ns) else end_ns[:0]
+    return np.concatenate([first_ns, end_ns])[:-1], end_ns
+
+
+def _batches(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Ints, Ints]:
+    """Make a step of each loader call and the work after it. An epoch's last call has none."""
+    events = trace.events
+    is_work = host.dispatching
+    work_ns = np.sort(events.start_ns[is_work]) if len(calls) else calls.start_ns
+    if not len(work_ns):
+        return work_ns, work_ns
+    end_ns = np.append(calls.start_ns[1:], events.end_ns[is_work].max())
+    has_work = np.searchsorted(work_ns, end_ns) > np.searchsorted(work_ns, calls.end_ns)
+    return calls.start_ns[has_work], end_ns[has_work]

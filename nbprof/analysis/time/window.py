@@ -1,0 +1,106 @@
+"""The window: the part of a recording that the headline, the time bar and the findings are of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+import numpy as np
+
+from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.time.steps import StepRow, backlog_end_ns, spans_of
+from nbprof.model.columns import NONE
+from nbprof.model.intervals import Intervals
+from nbprof.model.trace import Trace
+
+FEWEST_STEADY_STEPS = 3
+
+
+class LeftOut(Enum):
+    """Why some time is not in the window. The value follows a duration."""
+
+    UNTRACED = "before tracing began"
+    WARMUP = "in set-up and warm-up"
+    EVALUATION = "in steps with an evaluation"
+    CHECKPOINT = "in steps with a checkpoint"
+    OTHER_STEPS = "in other steps"
+    OUTSIDE = "outside the steps"
+    FILE_ENDS = "before and after the recorded work"
+    OTHER_RANKS = "before every rank was recording"
+
+    @property
+    def is_the_codes(self) -> bool:
+        """Whether the time says something about the code, rather than about its recording."""
+        return self not in (LeftOut.FILE_ENDS, LeftOut.OTHER_RANKS)
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    spans: Intervals
+    steps: int = 0
+    """How many steady steps make it up, or 0 if it is not made of steps."""
+    name: str = "the time"
+    """What a share is said to be of."""
+    left_out: Mapping[LeftOut, Intervals] = field(default_factory=dict)
+
+    @property
+    def total_ns(self) -> int:
+        return self.spans.total_ns
+
+    def after(self, start_ns: int) -> Window:
+        """Leave out the time before every rank was recording, unless nothing would be left."""
+        early = self.spans.within(0, start_ns)
+        if early.total_ns in (0, self.total_ns):
+            return self
+        left_out = {**self.left_out, LeftOut.OTHER_RANKS: early}
+        return replace(self, spans=self.spans.minus(early), left_out=left_out)
+
+    def aftermath(self) -> Window | None:
+        """Make a window of what follows the warm-up and is not steady, if that is the more."""
+        later = (LeftOut.EVALUATION, LeftOut.CHECKPOINT, LeftOut.OTHER_STEPS, LeftOut.OUTSIDE)
+        spans = Intervals.joined(self.left_out[why] for why in later if why in self.left_out)
+        is_more = spans.total_ns > self.total_ns
+        return Window(spans, name="the time outside the steady steps") if is_more else None
+
+
+def active_time(trace: Trace, host: HostEvents) -> Intervals:
+    """Find the traced time, less a file's ends, where its profiler starts and stops."""
+    events = trace.events
+    work = events.on_device if events.on_device.any() else host.dispatching
+    if trace.is_live or not work.any():
+        return trace.traced
+    launched_ns = np.where(host.time_ns == NONE, events.start_ns, host.time_ns)
+    # A backlog that is in the file is work like any other. One that is not would seem idle.
+    start_ns = max(
+        launched_ns[work].min(), min(backlog_end_ns(trace, host), events.start_ns[work].min())
+    )
+    if not events.on_device.any():
+        work = work | host.loading
+        start_ns = events.start_ns[work].min()
+    return trace.traced.within(int(start_ns), int(events.end_ns[work].max())) or trace.traced
+
+
+def find_window(trace: Trace, active: Intervals, steps: Sequence[StepRow]) -> Window:
+    traced, steady = trace.traced, [step for step in steps if step.steady]
+    left_out = {}
+    if trace.is_live and len(traced):
+        left_out[LeftOut.UNTRACED] = Intervals.union([0], traced.start_ns[:1])
+
+    def time_of(chosen: Sequence[StepRow]) -> Intervals:
+        return Intervals.joined([spans_of(chosen, traced)]).intersection(traced)
+
+    if len(steady) < FEWEST_STEADY_STEPS or not (spans := time_of(steady)).total_ns:
+        return Window(active, left_out=left_out | {LeftOut.FILE_ENDS: traced.minus(active)})
+    rest = traced.minus(spans)
+    parts = {
+        LeftOut.FILE_ENDS: traced.minus(active),
+        LeftOut.EVALUATION: time_of([s for s in steps if s.extra_work == "evaluation"]),
+        LeftOut.CHECKPOINT: time_of([s for s in steps if s.extra_work == "checkpoint"]),
+        LeftOut.WARMUP: time_of([s for s in steps if s.warmup]),
+        LeftOut.OTHER_STEPS: time_of(steps),
+        LeftOut.OUTSIDE: traced,
+    }
+    for why, time in parts.items():
+        left_out[why], rest = rest.intersection(time), rest.minus(time)
+    return Window(spans, len(steady), "each step", left_out)

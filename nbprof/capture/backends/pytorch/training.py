@@ -1,0 +1,120 @@
+"""Following a training loop: its batches, updates, checkpoints and DataLoader workers."""
+
+from __future__ import annotations
+
+import dis
+import threading
+import weakref
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from nbprof import clock
+from nbprof.capture.backends.base import Control
+from nbprof.capture.backends.pytorch import private
+from nbprof.capture.python.hook import Watch, Watches
+from nbprof.capture.python.tracker import Tracker
+from nbprof.model.markers import CHECKPOINT_SPAN, START_WORKERS_SPAN, STOP_WORKERS_SPAN
+
+_HOOKS = -1
+"""Stands for all the optimizers that one backward pass steps from its hooks."""
+
+
+class TrainingWatch:
+    """Feeds the tracker's step counter, from the first followed thread to train."""
+
+    def __init__(self, tracker: Tracker, control: Control) -> None:
+        self.step_watches = {
+            private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.BACKWARD: Watch(self._enter_backward, self._leave_backward),
+            private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
+        }
+        self._tracker, self._control = tracker, control
+        self._thread: int | None = None
+        self._optimizers: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._optimizer = self._optimizer_depth = self._backward_depth = 0
+        self._was_updated_by_hooks = False
+        self._batch_came_at: int | None = None
+        """The tracker's count of boundaries when the latest batch arrived."""
+
+    def watches(self) -> Watches:
+        return {
+            **self.step_watches,
+            private.START_WORKERS: Watch(self._enter_start, self._close),
+            private.STOP_WORKERS: Watch(partial(self._open, STOP_WORKERS_SPAN), self._close),
+            **dict.fromkeys(
+                private.SAVES, Watch(partial(self._open, CHECKPOINT_SPAN), self._close)
+            ),
+        }
+
+    def _enter_optimizer(self, frame: FrameType) -> None:
+        if not private.is_optimizer_step(frame):
+            return
+        if self._backward_depth:  # On a GPU, hooks run on autograd's thread.
+            self._was_updated_by_hooks = True
+        elif self._is_counted():
+            self._optimizer_depth += 1
+            if self._optimizer_depth == 1:  # An optimizer that wraps another updates once.
+                self._optimizer = self._number_of(private.stepped_optimizer(frame))
+
+    def _leave_optimizer(self, frame: FrameType) -> None:
+        if private.is_optimizer_step(frame) and not self._backward_depth and self._is_counted():
+            self._optimizer_depth = max(0, self._optimizer_depth - 1)
+            if not self._optimizer_depth:
+                self._count_update(self._optimizer)
+
+    def _enter_backward(self, _frame: FrameType) -> None:
+        if self._is_counted():
+            self._tracker.steps.has_run_backward = True
+            self._backward_depth += 1
+
+    def _leave_backward(self, _frame: FrameType) -> None:
+        if self._is_counted():
+            self._backward_depth = max(0, self._backward_depth - 1)
+            if self._was_updated_by_hooks and not self._backward_depth:
+                self._was_updated_by_hooks = False
+                self._count_update(_HOOKS)
+
+    def _count_update(self, optimizer: int) -> None:
+        self._tracker.steps.update(optimizer)
+        if self._control.is_tracing:
+            self._tracker.updates_ns.append(clock.now_ns())
+        self._control.after_step()
+
+    def _is_counted(self) -> bool:
+        if self._thread is None and self._tracker.this_thread():
+            self._thread = threading.get_ident()
+        return self._thread == threading.get_ident()
+
+    def _number_of(self, optimizer: Any) -> int:
+        """Tell optimizers apart without keeping them alive. A new one can reuse an old id."""
+        known = self._optimizers.get(id(optimizer))
+        if known is None or known[0]() is not optimizer:
+            known = weakref.ref(optimizer), self._tracker.steps.updates
+            self._optimizers[id(optimizer)] = known
+        return known[1]
+
+    def _before_batch(self, _frame: FrameType) -> None:
+        tracker = self._tracker
+        if tracker.this_thread() or self._thread == threading.get_ident():
+            # A batch is a step once code has run for it. Some trainers fetch several at once.
+            tracker.steps.batches += self._batch_came_at not in (None, tracker.boundaries)
+            tracker.steps.begin_batch()
+            self._control.after_step()
+
+    def _after_batch(self, frame: FrameType) -> None:
+        has_returned = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RETURN_VALUE"
+        self._batch_came_at = self._tracker.boundaries if has_returned else None
+
+    def _enter_start(self, frame: FrameType) -> None:
+        if private.is_start_of_workers(frame):
+            self._open(START_WORKERS_SPAN, frame)
+
+    def _open(self, name: str, frame: FrameType) -> None:
+        tracker = self._tracker
+        if tracker.is_tracing and (recorder := tracker.this_thread()):
+            tracker.boundary()
+            tracker.annotations.open(id(frame), recorder.thread_id, name, clock.now_ns())
+
+    def _close(self, frame: FrameType) -> None:
+        self._tracker.annotations.close(id(frame), clock.now_ns())
