@@ -1,11 +1,17 @@
+import difflib
 import json
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import nbprof
+from nbprof.analysis.comparison.lines import line_changes
+from nbprof.analysis.comparison.run_figures import LineTimes
 from nbprof.cli import main
+from nbprof.model.markers import StepMark
+from nbprof.model.origin import SourceLine
 from nbprof.model.trace import DeviceInfo
 from tests.support.traces import Job, document, kernel, launch, profile_of
 
@@ -76,3 +82,78 @@ def test_fail_if_slower_uses_the_intervals_low_end(tmp_path, capsys, limit, stat
         (tmp_path / name).write_bytes(document(job_of([step_us] * 9).events))
     assert main(["compare", *paths, "--json", "--fail-if-slower", limit]) == status
     assert status == 2 or json.loads(capsys.readouterr().out)["step_ratio"] == 1.5
+
+
+def cell(steps_ms, after_ms=0, samples=None, **fields):
+    """A live run on the CPU, whose steps take these times."""
+    job, marks = Job(), []
+    for ms in (*steps_ms, after_ms):
+        with job.inside("aten::mm"):
+            job.python(ms * 1000)
+        marks.append(StepMark(int(job.now - 1000) * 1000, samples=samples))
+    return job.profile(options=(), step_marks=tuple(marks[:-1]), **fields)
+
+
+STALLS = [40, 40, 40, 40, 790] * 4
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict", "measure"),
+    [
+        (cell(STALLS), cell([40] * 20), "faster", "total"),
+        (cell([80] * 20), cell([20, 20, 20, 20, 1020] * 4), "slower", "total"),
+        (cell([40] * 10, 2000), cell([40] * 10, 100), "faster", "total"),
+        (cell([3000] + [40] * 9), cell([40] * 10), "unclear", "after_warmup"),
+        (cell([], 1000), cell([], 500), "faster", "total"),
+        (cell([100] * 20), cell([], 100), "faster", "total"),
+        (cell([20] * 128), cell([60] * 8), "unclear", "total"),
+        (cell([20] * 128, samples=4), cell([60] * 8, samples=64), "faster", "sample"),
+        (cell([40] * 10, samples=4), cell([40] * 30, samples=4), "unclear", "sample"),
+        (cell([40] * 10), cell([40] * 30), "unclear", "total"),
+        (cell([40] * 20), cell([20] * 10), "faster", "step"),
+    ],
+)
+def test_the_verdict_is_about_the_whole_cell(before, after, verdict, measure):
+    comparison = nbprof.compare(before, after)
+    assert (comparison.verdict, comparison.to_dict()["judged_by"]) == (verdict, measure)
+
+
+def test_when_the_step_and_the_total_disagree_both_are_given():
+    comparison = nbprof.compare(cell([20] * 128), cell([60] * 8))
+    assert (comparison.total_ratio, comparison.step_ratio) == pytest.approx((0.1875, 3), rel=0.01)
+    assert "total went from 2.56 s to 480 ms; the median step went from 20.0 ms to 60.0 ms" in (
+        " ".join(str(comparison).split())
+    )
+
+
+@pytest.mark.parametrize("error", ["ValueError", "KeyboardInterrupt"])
+def test_a_run_that_did_not_finish_gets_no_verdict(error, tmp_path, capsys):
+    paths = [str(tmp_path / f"{name}.nbprof") for name in "ab"]
+    cell([], 1000).save(paths[0])
+    cell([], 20, error=error).save(paths[1])
+    assert main(["compare", *paths, "--fail-if-slower", "10"]) == 2
+    printed = capsys.readouterr()
+    assert printed.out.startswith("Unclear: the second run")
+    assert "cannot judge" in printed.err
+
+
+def test_noise_sets_the_drift():
+    runs = cell([100] * 10), cell([108] * 10)
+    assert [nbprof.compare(*runs, noise).verdict for noise in (None, 2)] == ["unclear", "slower"]
+    assert nbprof.compare(cell([100] * 10), cell([150] * 10), noise=60).verdict == "unclear"
+    with pytest.raises(nbprof.Error, match="percentage"):
+        nbprof.compare(*runs, noise=-1)
+
+
+def test_pairing_many_edited_lines_compares_each_with_only_a_few(monkeypatch):
+    def run(text):
+        lines = [LineTimes(SourceLine("a.py", n, text.format(n)), 1, 0) for n in range(500)]
+        return SimpleNamespace(lines=lines, cells={})
+
+    candidates, match = [], difflib.get_close_matches
+    monkeypatch.setattr(
+        difflib, "get_close_matches", lambda *a: candidates.append(len(a[1])) or match(*a)
+    )
+    changes = line_changes(run("y = f({})"), run("z = f({})"), (1, 1))
+    assert [change.before_line for change in changes] == list(range(500))
+    assert max(candidates) <= 10

@@ -58,7 +58,7 @@ def test_pageable_copy():
     for _ in range(50):
         loading_a_model.upload(3000)
     loading_a_model.run(5000)
-    assert rules(loading_a_model.profile()) == []
+    assert rules(loading_a_model.profile()) == ["copy-bound"]
 
 
 def test_blocking_copies_on_rocm():
@@ -245,7 +245,7 @@ def test_the_idle_ends_of_a_file_raise_no_finding():
     job.python(900_000)
     job.call("cudaDeviceSynchronize", 1)
     assert rules(job.profile()) == []
-    assert "1.00 s before and after the recorded work" in str(job.profile())
+    assert "900 ms before and after the recorded work" in job.profile()._report.window
 
 
 @pytest.mark.parametrize(("added_ms", "expected"), [(2, ["python-bound"]), (48, [])])

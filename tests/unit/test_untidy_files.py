@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import nbprof
 from nbprof.formats.files import read_path
 from nbprof.formats.io import limits
-from tests.support.files import load_bytes, notes
+from tests.support.files import load_bytes, notes, reloaded
 from tests.support.ranks import rank_documents
 from tests.support.traces import document, kernel, launch, operator, span, trace_of
 
@@ -182,3 +182,40 @@ def test_whole_numbers_written_with_a_point():
     clean = rank_documents(steps=2)[1]
     pointed = json.dumps(json.loads(clean, parse_int=float)).encode()
     assert load_bytes(pointed).to_dict() == load_bytes(clean).to_dict()
+
+
+@pytest.mark.parametrize("devices", [("1", "2"), ("GPU 1", "GPU 2")])
+def test_devices_that_are_numbered_in_text_stay_apart(devices):
+    events = [kernel("k", 1, 100, 30, device=device) for device in devices]
+    assert [row["index"] for row in load_bytes(document(events)).to_dict()["devices"]] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ({"rocprofiler-sdk-tool": []}, "rocprofv3"),
+        (
+            {"traceEvents": [{"args": {"name": "/gpu:0 Compute"}}, {"cat": "Op", "ph": "X"}]},
+            "TensorFlow 1",
+        ),
+    ],
+)
+def test_another_profilers_json_is_named(content, named):
+    with pytest.raises(nbprof.Error, match=named):
+        load_bytes(json.dumps(content).encode())
+
+
+def test_a_gpu_program_of_which_only_the_host_was_recorded_is_not_a_cpu_run():
+    profile = load_bytes(document([operator("aten::cudnn_convolution", 1, 50)]))
+    assert profile.to_dict()["gpu_trace"]["status"] == "missing"
+
+
+def test_an_export_keeps_its_first_event_however_late_the_next(tmp_path):
+    profile = load_bytes(document([kernel("k", 1, ts, 30) for ts in (1e12, 1e12 + 3.7e9)]))
+    assert reloaded(profile, tmp_path / "p.json").to_dict() == profile.to_dict()
+
+
+def test_a_generated_file_is_not_the_users_code():
+    names = "train.py(10): main", f"/cache/ab/c{'a' * 51}.py(250): call"
+    events = [span("python_function", name, 1 + i, 90 - 2 * i) for i, name in enumerate(names)]
+    assert load_bytes(document(events)).lines.file.tolist() == ["train.py"]

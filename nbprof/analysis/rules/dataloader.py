@@ -12,7 +12,7 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import Mask
+from nbprof.analysis.time.step_bounds import gave_a_batch
 from nbprof.model.intervals import Intervals
 from nbprof.units import duration
 
@@ -50,9 +50,11 @@ class Dataloader(Rule):
             np.searchsorted(calls.start_ns, starts.end_ns).clip(max=len(calls) - 1)
         )
         restarting = Intervals.joined([changes, calls.take(first_calls)])
-        is_batch = _gave_a_batch(process, calls)
+        is_batch = gave_a_batch(process.trace, host, calls)
         is_usual = is_batch & ~np.isin(np.arange(len(calls)), [0, *first_calls])
-        mean_ns = int(calls.duration_ns[is_usual if is_usual.any() else is_batch].mean())
+        mean_ns = int(
+            calls.take(is_usual).duration_ns.mean() if is_usual.any() else calls.duration_ns.max()
+        )
         # An epoch's first batch would take its time even with the workers running.
         is_restarting = 2 * cost_of(process, waiting, changes).ns > cost.ns or (
             4 * cost_of(process, waiting, restarting).ns > 3 * cost.ns
@@ -86,13 +88,3 @@ class Dataloader(Rule):
             "the data is already in memory, index whole batches instead of single samples.",
             hint="Try num_workers",
         )
-
-
-def _gave_a_batch(process: ProcessAnalysis, calls: Intervals) -> Mask:
-    """Rule out each epoch's last call, which builds no tensor or is followed by no work."""
-    events, host = process.events, process.host
-    work_ns = np.sort(events.start_ns[host.dispatching])
-    edges_ns = calls.start_ns, calls.end_ns, np.append(calls.start_ns[1:], process.trace.wall_ns)
-    inside, after = np.diff([np.searchsorted(work_ns, each) for each in edges_ns], axis=0) > 0
-    gave: Mask = inside if inside.any() else after
-    return gave if gave.any() else ~gave

@@ -6,7 +6,7 @@ import numpy as np
 
 from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
 from nbprof.analysis.core.names import annotated
-from nbprof.model.columns import NONE, Ints
+from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.steps import StepCounter
@@ -75,12 +75,17 @@ def _ending_at(trace: Trace, end_ns: Ints) -> tuple[Ints, Ints]:
 
 
 def _batches(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Ints, Ints]:
-    """Make a step of each loader call and the work after it. An epoch's last call has none."""
-    events = trace.events
-    is_work = host.dispatching
-    work_ns = np.sort(events.start_ns[is_work]) if len(calls) else calls.start_ns
-    if not len(work_ns):
-        return work_ns, work_ns
-    end_ns = np.append(calls.start_ns[1:], events.end_ns[is_work].max())
-    has_work = np.searchsorted(work_ns, end_ns) > np.searchsorted(work_ns, calls.end_ns)
-    return calls.start_ns[has_work], end_ns[has_work]
+    """Make a step of each batch and the work after it."""
+    last_ns = trace.events.end_ns[host.dispatching].max(initial=0)
+    end_ns = np.append(calls.start_ns, last_ns)[1:].clip(min=calls.end_ns)
+    is_batch = gave_a_batch(trace, host, calls)
+    return calls.start_ns[is_batch], end_ns[is_batch]
+
+
+def gave_a_batch(trace: Trace, host: HostEvents, calls: Intervals) -> Mask:
+    """Rule out each epoch's last loader call, which builds no tensor or is followed by no work."""
+    work_ns = np.sort(trace.events.start_ns[host.dispatching]) if len(calls) else calls.start_ns
+    edges_ns = calls.start_ns, calls.end_ns, np.append(calls.start_ns, trace.wall_ns)[1:]
+    inside, after = np.diff([np.searchsorted(work_ns, each) for each in edges_ns], axis=0) > 0
+    gave: Mask = inside if inside.any() else after
+    return gave

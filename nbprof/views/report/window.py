@@ -14,7 +14,7 @@ from nbprof.analysis.time.steps import steady_paces_ns
 from nbprof.analysis.time.window import LeftOut, Window
 from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
-from nbprof.units import counted, duration
+from nbprof.units import duration
 
 _LEAST_SHARE_NAMED = 0.01
 
@@ -27,8 +27,8 @@ def window_sentence(analysis: Analysis) -> str | None:
     if steps := first.window.steps:
         median_ns = int(np.median(steady_paces_ns(analysis.steps)))
         what = f"{steps:,} steady steps ({what}; the median step took {duration(median_ns)})"
-    elif analysis.steps:
-        what += f", with {counted(len(analysis.steps), 'step')}"
+    elif (steps := sum(step.steady or step.warmup for step in analysis.steps)) > 1:
+        what += f", which hold {steps} steps"
     left_out = [
         f"{duration(ns)} {why.value}"
         for why, ns in _left_out_ns(analysis).most_common()
