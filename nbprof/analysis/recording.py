@@ -227,7 +227,7 @@ class Analysis:
     @property
     def unknown_columns(self) -> tuple[str, ...]:
         """Name the columns that are null in every table, since the GPU's work left no record."""
-        return _GPU_COLUMNS if self.coverage.status == "missing" else ()
+        return _GPU_COLUMNS if self.coverage.status == "missing" and not self.devices else ()
 
     def _with_unknowns(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
         unknown = self.unknown_columns

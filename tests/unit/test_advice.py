@@ -3,7 +3,8 @@
 import pytest
 
 from nbprof.analysis.guards import in_words
-from tests.support.traces import Job, kernel, launch, operator, profile_of, span
+from tests.support.files import load_bytes
+from tests.support.traces import Job, document, kernel, launch, operator, profile_of, span
 from tests.unit.test_rules import loop, rules
 
 
@@ -29,7 +30,7 @@ def test_a_line_is_named_with_its_own_share(first_us, place):
         with job.inside(f"m.py({index % 10 + 1}): f", "python_function"), job.inside("aten::add"):
             job.python(first_us if index % 10 == 0 else 100)
             job.queue("k", 5)
-    assert place in job.profile()._report.headline
+    assert place in load_bytes(document(job.events))._report.headline
 
 
 @pytest.mark.parametrize(
