@@ -20,7 +20,7 @@ def backward(job, us=10):
 @pytest.mark.parametrize(
     ("first_us", "place"),
     [
-        (100, "spread over 10 lines: 9% at m.py line"),
+        (100, "spread over 10 lines: 10% at m.py line"),
         (2800, "including 72% at m.py line 1"),
     ],
 )
