@@ -68,14 +68,14 @@ def beside(long_run, path):
     return result, map(mean, zip(before, typical("load_and_summarise", path), strict=True))
 
 
-def tiled(traces, cache, events):
+def tiled(traces, cache, events, source=SOURCE):
     """Alone in its folder, which is what the peer opens."""
     path = cache / "tiled" / str(events) / "trace.json.gz"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = cache / "tiled" / "draft.json.gz"
         tool = traces.resolve().parent / "tools" / "tile_trace.py"
-        subprocess.run([sys.executable, tool, traces / SOURCE, draft, str(events)], check=True)
+        subprocess.run([sys.executable, tool, traces / source, draft, str(events)], check=True)
         draft.rename(path)
     return path
 

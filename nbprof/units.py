@@ -7,6 +7,7 @@ Value = TypeVar("Value")
 
 UNKNOWN = "?"
 _TIME_UNITS = ((10**9, "s"), (10**6, "ms"), (10**3, "µs"))
+_DECIMAL_UNITS = ((10**12, "T"), (10**9, "G"), (10**6, "M"), (10**3, "k"))
 _SIZE_UNITS = ((2**40, "TiB"), (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"))
 
 
@@ -16,6 +17,14 @@ def duration(ns: int) -> str:
 
 def size(size_bytes: int) -> str:
     return _scaled(size_bytes, _SIZE_UNITS, "B")
+
+
+def flop_rate(per_second: float) -> str:
+    return _scaled(round(per_second), _DECIMAL_UNITS, "") + "FLOP/s"
+
+
+def byte_rate(per_second: float) -> str:
+    return _scaled(round(per_second), _DECIMAL_UNITS, "") + "B/s"
 
 
 def percent(part: float, whole: float) -> str:

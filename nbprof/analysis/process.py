@@ -13,18 +13,22 @@ from nbprof.analysis.core.coverage import Coverage, LaunchRecords, launch_record
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.links import Links, link
 from nbprof.analysis.core.names import collective_rows
+from nbprof.analysis.efficiency.calls import ModelledWork, modelled_work, own_time_ns
+from nbprof.analysis.efficiency.work import Work
 from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, memory_rows
 from nbprof.analysis.program import Program
+from nbprof.analysis.replay.dependencies import Dependencies, find_dependencies
 from nbprof.analysis.tables.attribution import Attribution, LineRow
+from nbprof.analysis.tables.collectives import CollectiveCalls, collective_calls
 from nbprof.analysis.tables.device_usage import UsageRow, usage_rows
 from nbprof.analysis.time.account import Account, Breakdown, busy_pieces
 from nbprof.analysis.time.activity import Activity, device_activity, process_activity
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.idle import host_pieces, idle_pieces
 from nbprof.analysis.time.overhead import overhead_within
-from nbprof.analysis.time.steps import StepRow, find_steps
+from nbprof.analysis.time.steps import StepRow, backlog_end_ns, find_steps
 from nbprof.analysis.time.window import Window, active_time, find_window
-from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking
+from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
@@ -77,6 +81,28 @@ class ProcessAnalysis:
         return collective_rows(self.trace)
 
     @cached_property
+    def collective_calls(self) -> CollectiveCalls:
+        return collective_calls(self.trace, self.collectives)
+
+    def exposed_ns(self, spans: Intervals) -> Ints:
+        """Find each collective's time within the spans that did not overlap with compute."""
+        events, rows = self.events, self.collectives
+        exposed_ns = np.zeros(len(events), np.int64)
+        for account in self.accounts.values():
+            part = account.take(account.has(Cause.COMMUNICATION))
+            exposed_ns += sum_by(
+                part.work, spans.covered_within(part.start_ns, part.end_ns), len(events)
+            )
+        # gloo's run on the host. Of those that overlap, the one that began first has the time.
+        gloo = rows[~events.on_device[rows]]
+        end_ns = np.maximum.accumulate(events.end_ns[gloo])
+        start_ns = np.maximum(events.start_ns[gloo], np.append(0, end_ns)[:-1])
+        exposed_ns[gloo] = self.activity.exposed.intersection(spans).covered_within(
+            start_ns, end_ns
+        )
+        return exposed_ns[rows]
+
+    @cached_property
     def devices(self) -> dict[int, Activity]:
         """Compute the activity of each device that did work, by its index."""
         device = self.trace.device_column()
@@ -125,6 +151,11 @@ class ProcessAnalysis:
         return Account.concatenate(parts) if parts[1:] else parts[0]
 
     @cached_property
+    def host_account(self) -> Account:
+        """Account for the host's own time, whatever the GPU was doing."""
+        return host_pieces(self.trace, self.host, on_gpu=True) if self.devices else self.account
+
+    @cached_property
     def breakdown(self) -> Breakdown:
         return self.breakdown_of(self.window.spans)
 
@@ -148,7 +179,9 @@ class ProcessAnalysis:
 
     @cached_property
     def window(self) -> Window:
-        return find_window(self.trace, self.active, self.steps)
+        return find_window(
+            self.trace, self.active, self.steps, backlog_end_ns(self.trace, self.host)
+        )
 
     @cached_property
     def in_window(self) -> Mask:
@@ -165,7 +198,22 @@ class ProcessAnalysis:
 
     @cached_property
     def attribution(self) -> Attribution:
-        return Attribution(self.trace, self.links)
+        return Attribution(self.trace, self.links, self.modelled)
+
+    @cached_property
+    def modelled(self) -> ModelledWork:
+        return modelled_work(self.trace, self.links, self.judged_devices, self.on_gpu)
+
+    @cached_property
+    def work(self) -> Work:
+        """Sum the modelled work, against all the GPU's work or else all the operators' time."""
+        events, total = self.events, self.modelled.calls.work.sum(axis=0).tolist()
+        all_ns = events.duration_ns[events.on_device] if self.on_gpu else self.modelled.own_ns
+        return Work(*total)._replace(all_ns=int(all_ns.sum()))
+
+    @cached_property
+    def dependencies(self) -> Dependencies:
+        return find_dependencies(self.trace, self.host)
 
     @cached_property
     def lines(self) -> list[LineRow]:
@@ -231,6 +279,11 @@ class RangeAnalysis(ProcessAnalysis):
     @cached_property
     def program(self) -> Program:
         return self._whole.program
+
+    @cached_property
+    def modelled(self) -> ModelledWork:
+        own_ns = own_time_ns(self.trace, self.links, self._whole.on_gpu)
+        return self._whole.modelled.within(own_ns, self.links.operators)
 
     @cached_property
     def accounts(self) -> dict[int, Account]:

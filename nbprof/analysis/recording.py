@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import zip_longest
@@ -14,6 +14,8 @@ from nbprof.analysis.core.coverage import Coverage
 from nbprof.analysis.core.figures import combined, combined_by, sum_by_key
 from nbprof.analysis.cost import Cost, cost_of
 from nbprof.analysis.diagnosis import Diagnosis, Finding, diagnose
+from nbprof.analysis.efficiency.peaks import Roof
+from nbprof.analysis.efficiency.work import Work, total_work
 from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis
 from nbprof.analysis.rules.straggler import Straggler
 from nbprof.analysis.tables.attribution import (
@@ -23,6 +25,7 @@ from nbprof.analysis.tables.attribution import (
     ShapeRow,
     line_identity,
 )
+from nbprof.analysis.tables.collectives import CollectiveRow, collective_table
 from nbprof.analysis.tables.devices import DeviceRow, KernelRow, device_row, kernel_rows
 from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
 from nbprof.analysis.time.account import Breakdown
@@ -32,23 +35,8 @@ from nbprof.analysis.time.phases import time_by_phase
 from nbprof.analysis.time.steps import StepRow
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
-from nbprof.model.plain import plain
 from nbprof.model.recording import Recording
 from nbprof.units import duration, named_ranks, percent
-
-_TABLES = (
-    "devices",
-    "ranks",
-    "kernels",
-    "operators",
-    "operators_by_shape",
-    "modules",
-    "lines",
-    "steps",
-    "findings",
-)
-
-_GPU_COLUMNS = ("gpu_ns", "self_gpu_ns", "backward_gpu_ns", "idle_ns")
 
 
 class Analysis:
@@ -143,6 +131,22 @@ class Analysis:
         return _ranked(kernel_rows(process.trace) for process in self.processes)
 
     @cached_property
+    def collectives(self) -> list[CollectiveRow]:
+        return _ranked(
+            collective_table(p.events, p.collective_calls, p.exposed_ns(p.trace.traced))
+            for p in self.processes
+            if len(p.collectives)
+        )
+
+    @cached_property
+    def work(self) -> Work:
+        return total_work([process.work for process in self.processes])
+
+    @property
+    def roof(self) -> Roof:
+        return (self.judged or self.processes)[0].modelled.roof
+
+    @cached_property
     def operators(self) -> list[OperatorRow]:
         return _ranked(process.attribution.operators() for process in self.processes)
 
@@ -225,40 +229,6 @@ class Analysis:
         )
 
     @property
-    def unknown_columns(self) -> tuple[str, ...]:
-        """Name the columns that are null in every table, since the GPU's work left no record."""
-        return _GPU_COLUMNS if self.coverage.status == "missing" and not self.devices else ()
-
-    def _with_unknowns(self, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        unknown = self.unknown_columns
-        return [row | {name: None for name in unknown if name in row} for row in rows]
-
-    def to_dict(self) -> dict[str, Any]:
-        first, breakdown = self.processes[0].trace, self.breakdown
-        return {
-            "wall_ns": self.wall_ns,
-            "traced_ns": self.traced.total_ns,
-            "truncated": self.truncated,
-            "error": self.error,
-            "breakdown": breakdown
-            and {
-                "window_ns": breakdown.window_ns,
-                "ns_by_cause": {cause.key: ns for cause, ns in breakdown.ns_by_cause.items()},
-            },
-            "bottleneck": breakdown and breakdown.bottleneck.key,
-            "notes": plain(self.notes),
-            "gpu_trace": plain(self.coverage),
-            "overhead": plain(self.overhead),
-            **{name: self._with_unknowns(plain(getattr(self, name))) for name in _TABLES},
-            "compiles": self._by_process(lambda process: process.trace.compiles),
-            "signposts": self._by_process(lambda process: process.trace.signposts),
-            "memory": self._by_process(lambda process: process.memory),
-            "device_usage": self._by_process(lambda process: process.device_usage),
-            "state_before": None if self.is_job else plain(first.state_before),
-            "state_after": None if self.is_job else plain(first.state_after),
-        }
-
-    @property
     def _overhead_notes(self) -> Iterator[Note]:
         if overhead := self.overhead:
             share = percent(overhead.added_ns, sum(p.trace.traced.total_ns for p in self.processes))
@@ -269,14 +239,6 @@ class Analysis:
                 f"Tracing slows the host: it added about {duration(overhead.added_ns)} of work, "
                 f"which is {share} of the traced time ({how})."
             )
-
-    def _by_process(self, rows_of: Callable[[ProcessAnalysis], Iterable[Any]]) -> list[Any]:
-        """List every process's rows. In a job, each gets its rank."""
-        return [
-            ({"rank": process.trace.rank} if self.is_job else {}) | plain(row)
-            for process in self.processes
-            for row in rows_of(process)
-        ]
 
 
 def _ranked(tables: Iterable[Iterable[Any]], *more_keys: str) -> list[Any]:

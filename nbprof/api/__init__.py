@@ -5,6 +5,7 @@ from nbprof.api.device_state import State, state
 from nbprof.api.holders import Memory, memory
 from nbprof.api.profiler import last, profile
 from nbprof.api.result import Profile, load, merge
+from nbprof.api.what_if import WhatIf
 from nbprof.capture.marks import annotate, signpost, step
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Memory",
     "Profile",
     "State",
+    "WhatIf",
     "annotate",
     "compare",
     "last",

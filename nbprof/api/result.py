@@ -6,13 +6,15 @@ block may want to configure those libraries before they are imported.
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from nbprof.api import files
+from nbprof.api.what_if import WhatIf, try_change
 from nbprof.errors import OptionError, RecordingError
 from nbprof.model.notes import Note
 
@@ -53,6 +55,16 @@ class Profile:
         return self._table("operators")
 
     @property
+    def operators_by_shape(self) -> DataFrame:
+        """Time and efficiency of each operator, for each set of input shapes."""
+        return self._table("operators_by_shape")
+
+    @property
+    def collectives(self) -> DataFrame:
+        """Size, time and bus bandwidth of each kind of collective."""
+        return self._table("collectives")
+
+    @property
     def modules(self) -> DataFrame:
         """Forward and backward time of each `nn.Module`."""
         return self._table("modules")
@@ -79,7 +91,7 @@ class Profile:
 
     @property
     def plot(self) -> Plots:
-        """Plotly figures: `.timeline()`, `.kernels()`, `.steps()`, `.devices()`, `.memory()`."""
+        """Plotly figures, such as `.timeline()`, `.kernels()`, `.steps()` and `.roofline()`."""
         from nbprof.views.plots import Plots
 
         return Plots(self._analysis)
@@ -91,6 +103,34 @@ class Profile:
         part._analysis = analysis
         return part
 
+    def what_if(
+        self,
+        *,
+        dataloader: float = 1,
+        host: float = 1,
+        gpu: float = 1,
+        kernels: Mapping[str, float] | None = None,
+    ) -> WhatIf:
+        """Replay the recording with these factors on time: 0.5 is twice as fast, and 0 is free.
+
+        `host` is all the host's work but the DataLoader. `kernels` is by any part of a name.
+        """
+        return try_change(self._analysis, dataloader, host, gpu, kernels or {})
+
+    def with_peak(
+        self, *, flops_per_second: float | None = None, bytes_per_second: float | None = None
+    ) -> Profile:
+        """Return the same Profile, judged against these limits instead of the listed ones."""
+        from nbprof.model.trace import Peak
+
+        given = [each for each in (flops_per_second, bytes_per_second) if each is not None]
+        if not given or not all(isinstance(r, int | float) and 0 < r < math.inf for r in given):
+            raise OptionError(
+                "with_peak takes flops_per_second, bytes_per_second or both, as positive numbers"
+            )
+        peak = Peak(*(rate and float(rate) for rate in (flops_per_second, bytes_per_second)))
+        return Profile(self._analysis.recording.with_each_trace(lambda t: replace(t, peak=peak)))
+
     def widget(self) -> ProfileWidget:
         """Show the report as an ipywidget, whose `selection` is the range dragged in it."""
         from nbprof.views.widgets.profile import ProfileWidget
@@ -99,7 +139,9 @@ class Profile:
 
     def to_dict(self) -> dict[str, Any]:
         """Return all the figures as plain data that `json.dumps` accepts."""
-        return self._analysis.to_dict()
+        from nbprof.analysis.export import to_dict
+
+        return to_dict(self._analysis)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file, by suffix: `.nbprof`, `.html`, or `.json` or `.json.gz` for Perfetto.

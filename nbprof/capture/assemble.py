@@ -199,11 +199,11 @@ def _tracing_notes(controller: Controller, start_ns: int) -> list[Note]:
     if session is None or controller.backend is None:
         return []
     notes = [*controller.backends.notes(controller.backend), *session.notes]
-    began, ended = ((t - start_ns) / 1e9 for t in (session.start_ns, session.stop_ns))
+    began = (session.start_ns - start_ns) / 1e9
     if controller.cut_reason:
         text = (
-            f"Only {max(began, 0):.2f} s to {ended:.2f} s was traced, and the code ran on: tracing "
-            f"ended because {controller.cut_reason}. "
+            f"Only the time up to {duration(session.stop_ns - start_ns)} was traced, and the code "
+            f"ran on: tracing ended because {controller.cut_reason}. "
             f"Stopping it took {duration(controller.stopping_ns)}."
         )
         notes.append(Note(text, warning=True))

@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 from nbprof.capture.backends.choice import Backends
+from nbprof.model.markers import START_WORKERS_SPAN
 from nbprof.model.notes import Note
 from nbprof.shell import current_shell
 
@@ -37,7 +38,8 @@ def with_rank(trace: Trace, backends: Backends, forks: int) -> Trace:
             f"The code forked ({forks:,}x). What child processes did, DataLoader workers "
             "included, is not in this profile."
         )
-        notes += (Note(f"{text} {_HOW_TO_PROFILE_RANKS}"),)
+        are_workers = START_WORKERS_SPAN in trace.strings
+        notes += (Note(text if are_workers else f"{text} {_HOW_TO_PROFILE_RANKS}"),)
     return dataclasses.replace(trace, rank=rank, world_size=world_size, notes=notes)
 
 

@@ -34,6 +34,14 @@ class DeviceInfo:
 
 
 @dataclass(frozen=True)
+class Peak:
+    """A device's limits, as the user has stated them."""
+
+    flops_per_second: float | None = None
+    bytes_per_second: float | None = None
+
+
+@dataclass(frozen=True)
 class Overhead:
     """What tracing added to the host's time."""
 
@@ -82,6 +90,7 @@ class Trace(Timed):
     overhead: Overhead | None = None
     shapes_kept_tensors: bool = False
     """Whether recording shapes under torch.func made PyTorch keep tensors alive."""
+    peak: Peak | None = None
     tf32_allowed: bool | None = None
     truncated: bool = False
     error: str | None = None

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from nbprof.analysis.comparison.difference import Change, Difference
 from nbprof.analysis.comparison.lines import LineChange
 from nbprof.units import duration, elided
-from nbprof.views.kernel_names import short_kernel_name
+from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 
 _MOST_ROWS = 8
 _MEASURES = {
     "total": "the total",
-    "after_warmup": "the time after warm-up",
+    "after_warmup": "the time without warm-up",
     "step": "the median step",
     "sample": "the time for a sample",
     "token": "the time for a token",
@@ -40,7 +40,8 @@ def verdict_sentence(difference: Difference, against: str = "before") -> str:
         return f"Unclear: {difference.obstacle}. {times}"
     ratio, (low, high) = judged.ratio, judged.interval
     if judged.verdict == "unclear":
-        return f"No clear change ({low:.2f}x to {high:.2f}x, allowing for noise). {times}"
+        part = " apart from the warm-up" if judged.measure == "after_warmup" else ""
+        return f"No clear change{part} ({low:.2f}x to {high:.2f}x, allowing for noise). {times}"
     if judged.verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
     return f"{ratio:.2f}x {judged.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}"
@@ -90,8 +91,12 @@ def _grids(difference: Difference) -> list[Grid]:
         )
         for line in biggest_line_changes(difference)
     ]
-    idle = [_row(difference.cause_labels[change.name], change) for change in difference.idle_causes]
-    kernels = [_row(short_kernel_name(c.name), c) for c in difference.kernels[:_MOST_ROWS]]
+    idle = [
+        _row(difference.cause_labels[change.name], change)
+        for change in _visible(difference, difference.idle_causes)
+    ]
+    short = short_kernel_names(change.name for change in difference.kernels)
+    kernels = [_row(short[c.name], c) for c in _visible(difference, difference.kernels)]
     steps = [
         (name, f"{len(steps_ns):,}", *map(duration, (steps_ns[0], min(steps_ns), max(steps_ns))))
         for name, steps_ns in (
@@ -100,12 +105,18 @@ def _grids(difference: Difference) -> list[Grid]:
         )
         if steps_ns
     ]
+    each = " a step" if difference.basis == "step" else ""
     return [
-        Grid(("Line", "", "host", "GPU") if on_gpu else ("Line", "", "host"), lines),
-        Grid(("GPU idle", "time", "change"), idle),
-        Grid(("Kernel", "time", "change"), kernels),
+        Grid(("Line", "", f"host{each}", *[f"GPU{each}"] * on_gpu), lines),
+        Grid(("GPU idle", f"time{each}", "change"), idle),
+        Grid(("Kernel", f"time{each}", "change"), kernels),
         Grid(("Steps", "count", "first", "fastest", "slowest"), steps),
     ]
+
+
+def _visible(difference: Difference, changes: list[Change]) -> list[Change]:
+    least_ns = (difference.step or difference.total).before_ns / 1000
+    return [each for each in changes if abs(each.after_ns - each.before_ns) > least_ns][:_MOST_ROWS]
 
 
 def _row(label: str, change: Change) -> tuple[str, ...]:

@@ -8,9 +8,12 @@ from typing import Any, get_type_hints
 import numpy as np
 import pandas as pd
 
+from nbprof.analysis.efficiency.work import RATE_COLUMNS
+from nbprof.analysis.export import PRIVATE_COLUMNS, table, unknown_columns
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.tables.attribution import LineRow, ModuleRow, OperatorRow
+from nbprof.analysis.tables.attribution import LineRow, ModuleRow, OperatorRow, ShapeRow
+from nbprof.analysis.tables.collectives import CollectiveRow
 from nbprof.analysis.tables.devices import KernelRow
 from nbprof.analysis.tables.ranks import RankRow
 from nbprof.analysis.time.steps import StepRow
@@ -53,6 +56,8 @@ _ROW_TYPES: dict[str, Any] = {
     "modules": ModuleRow,
     "steps": StepRow,
     "ranks": RankRow,
+    "operators_by_shape": ShapeRow,
+    "collectives": CollectiveRow,
 }
 
 
@@ -61,12 +66,13 @@ def build_frame(analysis: Analysis, name: str) -> pd.DataFrame:
         events = pd.concat(map(_events, analysis.processes))
         return events.sort_values("start_ns", kind="stable", ignore_index=True)
     types = get_type_hints(_ROW_TYPES[name])
-    types.pop("idle_by_cause", None)  # A dict in a cell would break sorting and grouping.
-    frame = pd.DataFrame(map(vars, getattr(analysis, name)), columns=list(types))
-    frame = frame.astype({name: "int64" for name in types if types[name] is int})  # Even if empty.
-    for column in frame.columns.intersection(list(analysis.unknown_columns)):
-        frame[column] = _optional(np.full(len(frame), NONE))
-    return frame
+    rates = RATE_COLUMNS if "work" in types else {}
+    # A dict in a cell would break sorting and grouping.
+    columns = [each for each in types if each not in ("idle_by_cause", *PRIVATE_COLUMNS)]
+    frame = pd.DataFrame(table(analysis, name), columns=[*columns, *rates])
+    unknown = unknown_columns(analysis)
+    whole = {c: "Int64" if c in unknown else "int64" for c in columns if types[c] is int}
+    return frame.astype({**whole, **rates})  # Even if it is empty.
 
 
 def _events(process: ProcessAnalysis) -> pd.DataFrame:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
+from nbprof.paths import without_home
 from nbprof.units import elided
 
 LONGEST = 64
 
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)::|<unnamed>::")
+_RETURN_TYPE = re.compile(r"^void |^(typename )?std::(__\w+::)?enable_if<.{0,2000}?>::type ")
+_WORD = re.compile(r"[A-Za-z0-9]+")
+_MOST_WORDS = 2
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 _MANGLED_PREFIX = re.compile(r"_ZN?L?")
 _MANGLED_LENGTH = re.compile(r"\d{1,4}")
@@ -23,9 +29,37 @@ _WRAPPER = re.compile(
 )
 
 
+def short_kernel_names(names: Iterable[str]) -> dict[str, str]:
+    """Shorten each name. Those that would then be alike also get words in which they differ."""
+    alike: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(set(names)):
+        alike[short_kernel_name(without_home(name))].append(name)
+    labels = {}
+    for short, group in alike.items():
+        marks = _differences([_WORD.findall(without_home(name)) for name in group])
+        for number, (name, mark) in enumerate(zip(group, marks, strict=True), start=1):
+            mark += f" #{number}" if marks.count(mark) > 1 else ""
+            ending = f" [{mark.strip()}]" if group[1:] else ""
+            labels[name] = elided(short, LONGEST - len(ending)) + ending
+    return labels
+
+
+def _differences(names: list[list[str]]) -> list[str]:
+    """Pick the rarest words of each name. Where names have the same words, go by their places."""
+    anywhere = Counter(word for words in names for word in set(words))
+    in_place = Counter(each for words in names for each in enumerate(words))
+    marks = []
+    for words in names:
+        own = [each for each in enumerate(words) if in_place[each] < len(names)]
+        own.sort(key=lambda each: (anywhere[each[1]], in_place[each]))
+        chosen = dict.fromkeys(word for _, word in own)
+        marks.append(elided(" ".join(list(chosen)[:_MOST_WORDS]), LONGEST // 3))
+    return marks
+
+
 def short_kernel_name(name: str) -> str:
     """Shorten a kernel's signature, as to "vectorized_elementwise_kernel<CUDAFunctor_add>"."""
-    signature = _ANONYMOUS.sub("", name).removeprefix("void ")
+    signature = _RETURN_TYPE.sub("", _ANONYMOUS.sub("", name))
     qualified, *arguments = re.split(r"[<(]", signature, maxsplit=1)
     short = _last_mangled_name(qualified) or qualified.rpartition("::")[2].strip()
     if not re.fullmatch(r"[\w.$]+", short):  # Not a function's name: leave it as it is.

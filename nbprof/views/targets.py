@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 Subject: TypeAlias = Literal["line", "kernel", "operator", "module", "idle"]
+CRITICAL_PATH_KEY = "critical-path"
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,19 @@ def test_a_planted_fault_leads_and_its_fix_clears_it(
     assert rule not in [finding["rule"] for finding in kernel.profile()["findings"]]
 
 
+@pytest.mark.parametrize(
+    ("change", "kernel_us", "pause_s"), [("gpu=0.5", 30_000, 0.04), ("host=0", 60_000, 0)]
+)
+def test_a_predicted_fix_comes_true(kernel, change, kernel_us, pause_s):
+    cell = "%%gpuprofile {}\nfor _ in range(8):\n  x.sin().cpu(); time.sleep({}); nbprof.step()"
+    kernel.run("simgpu.set_kernel_us(60_000)")
+    kernel.run(cell.format("before", 0.04))
+    predicted_ns = kernel.value(f"before.what_if({change}).after_ns")
+    kernel.run(f"simgpu.set_kernel_us({kernel_us})")
+    kernel.run(cell.format("after", pause_s))
+    assert predicted_ns == pytest.approx(kernel.value("after.steps.elapsed_ns.median()"), rel=0.15)
+
+
 def test_throttling_and_a_stray_context(kernel):
     kernel.run("simgpu.set_kernel_us(100_000); simgpu.set_faults('throttle=0x40')\n%gpustate")
     kernel.run("%%gpuprofile\ntorch.cuda.synchronize(1)\nfor _ in range(15): x.sin()")

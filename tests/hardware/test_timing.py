@@ -79,3 +79,23 @@ def test_twenty_profiles_in_one_process(machine, kernel):
         f"{max(delays_ns) / 1e3:.1f} µs after its launch"
     )
     assert all(-20_000 <= delay_ns <= 50_000 for delay_ns in delays_ns), delays_ns
+
+
+def test_the_rate_of_a_large_product(machine, kernel):
+    kernel.run("a = torch.ones(4096, 4096, dtype=torch.bfloat16, device='cuda'); a @ a;")
+    run = machine.profile(
+        kernel,
+        """
+        spin(50)
+        start.record()
+        for _ in range(20): a @ a
+        end.record()
+        """,
+        "--shapes",
+    )
+    line, timed = run.line("range(20)"), 20 * 2 * 4096**3 * 1e9 / event_ns(kernel)
+    machine.measurements.append(
+        f"bf16 products: {timed / 1e12:.0f} TFLOP/s, share of the peak {line['peak_share']}"
+    )
+    assert line["flops_per_second"] == pytest.approx(timed, rel=0.03)
+    assert not machine.is_real or (line["peak_share"] or 0) <= 1

@@ -76,7 +76,11 @@ def test_a_folder_of_ranks_is_one_job(folder, tmp_path):
         assert {key: device[key] for key in SAME_NAME} == {key: expected[key] for key in SAME_NAME}
         assert (device["rank"], row["comm_ns"]) == (rank, expected["nccl_busy_ns"])
         assert device["busy_ns"] + device["idle_ns"] == figures["traced_ns"]
-    assert [finding.rule for finding in job.findings] == ["exposed-communication", "cold-start"]
+    assert [finding.rule for finding in job.findings] == [
+        "exposed-communication",
+        "cold-start",
+        "slow-collective",
+    ]
     assert reloaded(job, tmp_path / "job.nbprof").to_dict() == figures
 
 

@@ -106,6 +106,7 @@ def test_the_ranges_of_a_profile_add_up_to_it(profile, cuts):
     edges_ns = [round(share * profile.to_dict()["wall_ns"]) for share in (0, *sorted(cuts), 1)]
     parts = [profile.between(*pair) for pair in pairwise(edges_ns)]
     assert all(map(str, parts))
+    assert all(part._repr_html_() for part in parts[:1])
     for whole in profile.to_dict()["devices"]:
         rows = [
             d for part in parts for d in part.to_dict()["devices"] if d["index"] == whole["index"]
@@ -164,8 +165,8 @@ def test_the_window_is_the_steady_steps_and_the_headline_starts_with_what_it_mis
     profile = job.profile()
     assert profile.to_dict()["breakdown"]["window_ns"] == 50_000_000
     assert str(profile).startswith(
-        "Most of the time (910 ms of 960 ms) was spent in set-up and warm-up, mostly compiling. "
-        "The GPU spent 100% of each step computing."
+        "Most of the time (910 ms of 960 ms) was spent in set-up and warm-up, mostly compiling "
+        "(900 ms). In the 5 steady steps (50.0 ms), the GPU spent 100% of each step computing."
     )
     assert "5 steady steps (50.0 ms" in profile._report.window
 

@@ -153,7 +153,7 @@ def test_a_loop_of_small_operators_in_a_file():
     ("events", "said"),
     [
         ([span("mtia_ccp_events", "pe_exec", 5, 20)], "work on MTIA devices"),
-        ([], "work on the CPU"),
+        ([], "ran on the CPU"),
     ],
 )
 def test_a_device_that_cannot_be_read_is_named(events, said):

@@ -53,7 +53,7 @@ def test_operator_times_count_recursion_once():
         kernel("a", 1, 200, 7),
         kernel("b", 2, 210, 3),
     ).to_dict()
-    rows = {row.pop("name"): list(row.values()) for row in figures["operators"]}
+    rows = {row.pop("name"): list(row.values())[:5] for row in figures["operators"]}
     assert rows == {
         "sum": [2, 50_000, 50_000, 7000, 7000],
         "outer": [1, 100_000, 50_000, 10_000, 3000],

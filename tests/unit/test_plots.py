@@ -29,7 +29,7 @@ def test_kernels_that_share_a_short_name_keep_their_bars_and_the_rest_is_one():
     names = ["void k<1>()", "void k<2>()", "a", "b"]
     profile = profile_of(*(kernel(n, i, 9000 * i, 4000 - 1000 * i) for i, n in enumerate(names)))
     figure = profile.plot.kernels(top=2)
-    assert figure.layout.yaxis.ticktext == ("k", "k", "2 other kernels")
+    assert figure.layout.yaxis.ticktext == ("k [1]", "k [2]", "2 other kernels")
     assert figure.data[0].x == (4, 3, 3)
 
 

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import line_identity
@@ -39,6 +41,8 @@ class RunFigures:
     compiling: Intervals
     """When functions were first compiled. Recompiles are part of the code's cost."""
     active: Intervals
+    setup: Intervals
+    """The lines before the loop, less their cold start. They are not warm-up."""
     lines: Sequence[LineTimes]
     cells: Mapping[str, tuple[str, ...]]
     kernels_ns: Mapping[str, int]
@@ -64,6 +68,7 @@ class RunFigures:
             steps=_without_stub(analysis.steps),
             compiling=Intervals.joined(map(_first_compiles, processes)).intersection(active),
             active=active,
+            setup=Intervals.joined(map(_setup, processes)).intersection(active),
             lines=_line_times(analysis),
             cells=analysis.cells,
             kernels_ns={kernel.name: kernel.total_ns for kernel in analysis.kernels},
@@ -84,16 +89,35 @@ class RunFigures:
         return max((number for number, s in enumerate(self.steps, 1) if s.warmup), default=0)
 
     def time_after_ns(self, warmups: int) -> int:
-        """Sum all the time after this many steps, first compiles aside."""
+        """Sum all the time but that of this many first steps, and of first compiles."""
         start_ns = self.steps[warmups - 1].done_ns if warmups else 0
         end_ns = self.steps[-1].done_ns if self.truncated and self.steps else self.wall_ns
-        return self.active.within(start_ns, end_ns).minus(self.compiling).total_ns
+        return (
+            Intervals.joined([self.setup, self.active.within(start_ns, end_ns)])
+            .minus(self.compiling)
+            .total_ns
+        )
 
 
 def _compared_time(process: ProcessAnalysis) -> Intervals:
     traced = process.trace.traced
     steps = spans_of([step for step in process.steps if step.steady or step.warmup], traced)
     return Intervals.joined([process.active, steps]).intersection(traced)
+
+
+def _setup(process: ProcessAnalysis) -> Intervals:
+    """Find the time before the first line that later steps run too."""
+    log, steps = process.trace.line_log, process.steps
+    if log is None or len(steps) < 2 or not process.trace.is_live:
+        return Intervals.union([], [])
+    runs = log.runs.take(process.host.main_runs)
+    is_later = (runs.end_ns > steps[1].start_ns) & (
+        runs.start_ns < steps[-1].start_ns + steps[-1].wall_ns
+    )
+    loop_ns = runs.start_ns[np.isin(runs.stack, runs.stack[is_later])].min(
+        initial=steps[1].start_ns
+    )
+    return Intervals.union([0], [loop_ns]).minus(process.host.starting_cold)
 
 
 def _first_compiles(process: ProcessAnalysis) -> Intervals:

@@ -14,7 +14,9 @@ FIRST_WITH_TENSOR_CORES, FIRST_WITH_TF32 = (7, 0), (8, 0)
 _GENERATIONS = {"^volta_": (7, 0), "^turing_": (7, 5), "^ampere_": (8, 0)}
 _FP32_PRODUCT = re.compile(r"(?<!convolve_)sgemm|gemm_f32f32_f32f32")
 _FP32_CONVOLUTION = re.compile(r"scudnn|sgemm|<float\b|f32f32_f32f32|winograd|fft|cgemm|gcgemm")
-_TENSOR_CORES = re.compile(r"tf32|tensorop|[sh](1688|16816|884)|nvjet|fp?16|float16|half", re.I)
+TENSOR_CORE_KERNEL = re.compile(
+    r"tf32|tensorop|[sh](1688|16816|884)|nvjet|fp?16|float16|half", re.I
+)
 _PRODUCT = re.compile(r"^aten::(add|badd|b)?mm$")
 _CONVOLUTION = re.compile("conv(?!ert)")
 
@@ -39,14 +41,14 @@ def fp32_products(trace: Trace, links: Links) -> Mask:
     by_type = lookup(is_product & takes_floats[links.operators.shapes], links.operator) == 1
     by_name = named(trace, Kind.KERNEL, _FP32_PRODUCT) & ~_in_a_convolution(trace, links)
     products: Mask = by_name | (by_type & trace.events.is_a(Kind.KERNEL))
-    return products & ~named(trace, Kind.KERNEL, _TENSOR_CORES)
+    return products & ~named(trace, Kind.KERNEL, TENSOR_CORE_KERNEL)
 
 
 def fp32_convolutions(trace: Trace, links: Links) -> Mask:
     kernels = named(trace, Kind.KERNEL, _FP32_CONVOLUTION) & _in_a_convolution(trace, links)
     return (
         kernels
-        & ~named(trace, Kind.KERNEL, _TENSOR_CORES)
+        & ~named(trace, Kind.KERNEL, TENSOR_CORE_KERNEL)
         & ~named(trace, Kind.KERNEL, LAYOUT_KERNEL)
     )
 

@@ -9,9 +9,12 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 from nbprof.analysis.cost import Cost, cost_of_work
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
+from nbprof.analysis.replay.what_if import Factors
+from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.units import duration
 
 _LEAST_BUSY_SHARE = 0.5
 """Below this the host sets the pace, and faster kernels would save nothing."""
@@ -31,6 +34,18 @@ class Wording(NamedTuple):
     """For the headline: the advice in a few words."""
     brief: str = ""
     """For the headline, if it says more than the cause does: "in float32 matrix products"."""
+
+
+class Remedy(NamedTuple):
+    """A change whose effect a replay can predict."""
+
+    condition: str
+    """It begins a sentence: "With no time in the DataLoader"."""
+    change: Factors
+
+
+def without(what: str, *causes: Cause) -> Remedy:
+    return Remedy(f"With no time {what}", Factors(host=dict.fromkeys(causes, 0)))
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,10 @@ class Rule:
     def describe(self, program: Program) -> Wording:
         raise NotImplementedError
 
+    def remedy(self) -> Remedy | None:
+        """Say how to replay the fix. Those of copies and syncs have none: they came out far off."""
+        return None
+
     @property
     def repeated_notes(self) -> tuple[str, ...]:
         """List the profile's notes that the message already includes."""
@@ -85,6 +104,7 @@ class KernelRule(Rule):
     least_share: ClassVar[float]
 
     kernels: int
+    work: Mask
     is_host_bound: bool
     """Whether the host so rarely waits for the GPU that faster kernels would save little."""
 
@@ -101,12 +121,18 @@ class KernelRule(Rule):
             return None
         count, waited_ns = int((kernels & process.in_window).sum()), _host_waited_ns(process)
         if process.breakdown.busy_share >= _GPU_BOUND_SHARE or 2 * waited_ns >= cost.ns:
-            return cls(cost, count, is_host_bound=False)
-        return cls(replace(cost, total_ns=waited_ns), count, is_host_bound=True)
+            return cls(cost, count, kernels, is_host_bound=False)
+        return cls(replace(cost, total_ns=waited_ns), count, kernels, is_host_bound=True)
+
+    def remedy(self) -> Remedy:
+        return Remedy("If those kernels were twice as fast", Factors(work=(self.work, 0.5)))
 
     def wording(self, message: str, advice: str, hint: str, brief: str) -> Wording:
         if self.is_host_bound:
-            message += " The host sets the pace, so faster kernels alone would save little."
+            message += (
+                " The host sets the pace, so faster kernels alone would save at most "
+                f"{duration(self.cost.total_ns)}."
+            )
         return Wording(message, advice, "" if self.is_host_bound else hint, brief)
 
 

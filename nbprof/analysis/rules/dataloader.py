@@ -6,17 +6,20 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import annotated
+from nbprof.analysis.core.names import annotated, named
 from nbprof.analysis.cost import cost_of, cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Rule, Wording
+from nbprof.analysis.rules.base import Remedy, Rule, Wording, without
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.step_bounds import gave_a_batch
+from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.units import duration
 
 _LEAST_SHARE = 0.10
+_LONGEST_INDEXING_NS = 50_000
+_INDEXING = re.compile("^aten::select$")
 _WITH_WORKERS = re.compile(r"^enumerate\(DataLoader\)#_MultiProcessing")
 
 
@@ -29,6 +32,8 @@ class Dataloader(Rule):
     restarts: int
     """How often workers were started, if that is most of the cost."""
     on_gpu: bool
+    is_in_memory: bool
+    """Whether a sample is only an index into a tensor, or is on the GPU. Workers cannot help."""
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -60,7 +65,12 @@ class Dataloader(Rule):
             4 * cost_of(process, waiting, restarting).ns > 3 * cost.ns
         )
         restarts = len(first_calls) if has_workers and is_restarting and len(first_calls) > 1 else 0
-        return cls(cost, mean_ns, has_workers, restarts, process.on_gpu)
+        return cls(
+            cost, mean_ns, has_workers, restarts, process.on_gpu, _is_in_memory(process, calls)
+        )
+
+    def remedy(self) -> Remedy:
+        return without("in the DataLoader", Cause.DATALOADER)
 
     def describe(self, program: Program) -> Wording:
         waited = (
@@ -82,9 +92,26 @@ class Dataloader(Rule):
                 "each sample, as by preparing the data ahead of time.",
                 hint="Try more workers or cheaper samples",
             )
+        message = f"{waited}. A batch took {batch} on average, with no worker processes."
+        if self.is_in_memory:
+            return Wording(
+                message,
+                "The data is already in tensors, so workers would not help. Index whole batches, "
+                "as "
+                "data[indices], instead of one sample at a time.",
+                hint="Try indexing whole batches",
+            )
         return Wording(
-            f"{waited}. A batch took {batch} on average, with no worker processes.",
-            "Load in parallel: set the DataLoader's num_workers, up to the number of CPU cores. If "
-            "the data is already in memory, index whole batches instead of single samples.",
+            message,
+            "Load in parallel: set the DataLoader's num_workers, up to the number of CPU cores. An "
+            "IterableDataset must then divide its data between them.",
             hint="Try num_workers",
         )
+
+
+def _is_in_memory(process: ProcessAnalysis, calls: Intervals) -> bool:
+    events = process.events
+    if calls.holds(process.host.time_ns[events.is_a(Kind.KERNEL)]).any():
+        return True
+    indexing = named(process.trace, Kind.OPERATOR, _INDEXING) & calls.holds(events.start_ns)
+    return bool(calls.total_ns < _LONGEST_INDEXING_NS * indexing.sum())

@@ -1,30 +1,22 @@
 """Collectives run while no compute overlaps with them."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import matching
 from nbprof.analysis.cost import cost_of
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Found, Rule, Wording
+from nbprof.analysis.replay.what_if import Factors
+from nbprof.analysis.rules.base import Found, Remedy, Rule, Wording
+from nbprof.analysis.tables.collectives import KINDS
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import NONE, Ints, Mask, lookup
+from nbprof.model.columns import sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.units import counted, percent
 
 _LEAST_SHARE = 0.10
-_KINDS = {
-    "reduce-scatter": re.compile("reduce_?scatter", re.IGNORECASE),
-    "all-reduce": re.compile("all_?reduce|cross_device_reduce", re.IGNORECASE),
-    "all-gather": re.compile("all_?gather", re.IGNORECASE),
-    "broadcast": re.compile("broadcast", re.IGNORECASE),
-    "all-to-all": re.compile("all_?to_?all|deep_ep", re.IGNORECASE),
-    "send and receive": re.compile("send|recv", re.IGNORECASE),
-}
 
 
 @dataclass(frozen=True)
@@ -49,11 +41,8 @@ class ExposedCommunication(Rule):
             return None
         window = process.window.spans
         each_ns = window.covered_within(events.start_ns[rows], events.end_ns[rows])
-        by_kind = {
-            kind: each_ns[_are_of_kind(process, rows, pattern)].sum()
-            for kind, pattern in _KINDS.items()
-        }
-        kind = next((kind for kind, ns in by_kind.items() if 2 * ns > each_ns.sum()), None)
+        by_kind = sum_by(process.collective_calls.kind, process.exposed_ns(window), len(KINDS))
+        kind = KINDS[by_kind.argmax()] if 2 * by_kind[:-1].max() > by_kind.sum() else None
         activity = process.activity
         exposed, all_ = (s.intersection(window) for s in (activity.exposed, activity.communicating))
         return cls(cost, int((each_ns > 0).sum()), kind, 1 - exposed.total_ns / all_.total_ns)
@@ -61,6 +50,9 @@ class ExposedCommunication(Rule):
     def beside(self, found: Found, index: int) -> Self | None:
         waiting = sum(late.cost.share for i, late in found["straggler"].items() if i != index)
         return self if self.cost.share - waiting >= _LEAST_SHARE else None
+
+    def remedy(self) -> Remedy:
+        return Remedy("With no communication at all", Factors(communication=0))
 
     def describe(self, program: Program) -> Wording:
         mostly = f", mostly {self.kind}" if self.kind else ""
@@ -70,30 +62,30 @@ class ExposedCommunication(Rule):
             f"{percent(self.overlapped_share, 1)} of their time, which includes any wait for "
             "other ranks."
         )
-        link = " Check too that the ranks are connected by the fastest link they have."
+        if self.kind == "send_recv":
+            advice = (
+                "If these are the stages of a pipeline, balance them, and keep more micro-batches "
+                "in flight."
+            )
+            return Wording(message, advice)
+        if self.kind == "all_to_all":
+            advice = (
+                "Send the ranks equal amounts, and split the batch so that one part computes "
+                "while another is exchanged."
+            )
+            return Wording(message, advice, "Try overlapping the exchange with compute")
         if not program.trains:
             advice = (
                 "Exchange less: keep results sharded and gather only the part that is needed, or "
                 "split the model over fewer GPUs."
             )
-            return Wording(message, advice + link, "Try exchanging less between the ranks")
+            return Wording(message, advice, "Try exchanging less between the ranks")
         advice = "Compute more for each exchange, with larger batches."
-        if self.kind == "all-reduce" and program.framework == "PyTorch":
+        if self.kind == "all_reduce" and program.framework == "PyTorch":
             advice = (
                 "Compute more for each exchange, with larger batches or, under DDP, by "
                 "accumulating gradients in no_sync()."
             )
-        elif self.kind in ("all-gather", "reduce-scatter"):
+        elif self.kind in ("all_gather", "reduce_scatter"):
             advice += " If the weights are sharded, prefetch them or shard them over fewer GPUs."
-        return Wording(message, advice + link, "Try larger batches")
-
-
-def _are_of_kind(process: ProcessAnalysis, rows: Ints, pattern: re.Pattern[str]) -> Mask:
-    """Go by the recorded name of each collective if there is one: NCCL's kernels can be generic."""
-    trace, events = process.trace, process.events
-    names = [each.collective.name if each.collective else None for each in trace.details]
-    by_details = np.array(
-        [NONE if not name else bool(pattern.search(name)) for name in names], np.int8
-    )
-    told = lookup(by_details, events.details[rows])
-    return np.where(told == NONE, matching(trace, events.name[rows], pattern), told == 1)
+        return Wording(message, advice, "Try larger batches")

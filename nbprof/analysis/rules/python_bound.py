@@ -1,13 +1,13 @@
 """The host spends long stretches in Python, or asleep in it, with nothing queued."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-from nbprof.analysis.cost import cost_to_host
+from nbprof.analysis.cost import cost_of, cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Found, Rule, Wording
+from nbprof.analysis.rules.base import Found, Remedy, Rule, Wording, without
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.steps import outlier_steps, spans_of
 from nbprof.model.columns import NONE
@@ -17,6 +17,7 @@ from nbprof.units import duration
 _LEAST_SHARE = 0.15
 _SMALLEST_COST_NS = 10_000_000
 _SLEEP = re.compile(r"\bsleep\(")
+_WAIT = re.compile(r"\.(get|join|wait|result|acquire|recv)\(\)")
 _IMPORT = re.compile(r"\s*(import|from \S+ import)\b")
 
 
@@ -42,7 +43,10 @@ class PythonBound(Rule):
         own = cost_to_host(process, pieces & is_usual & account.has(Cause.PYTHON))
         if not own.reaches(_LEAST_SHARE) or own.total_ns < _SMALLEST_COST_NS:
             return None
-        cost = cost_to_host(process, pieces, host.stack_at(account.start_ns[pieces]))
+        # Mending it would also save the part that the account gives to a sync before it.
+        whole = cost_of(process, pieces)
+        cost = cost_to_host(process, pieces & account.has(Cause.PYTHON))
+        cost = replace(cost, total_ns=whole.total_ns, worst_ns=whole.worst_ns)
         assert cost.worst_ns
         longest_ns, has_stacks = (
             cost.worst_ns[1] - cost.worst_ns[0],
@@ -54,17 +58,26 @@ class PythonBound(Rule):
         late = found["straggler"].get(index)
         return None if late and late.cost.line == self.cost.line else self
 
+    def remedy(self) -> Remedy:
+        return without("in Python code", Cause.PYTHON)
+
     def describe(self, program: Program) -> Wording:
         state = (
             "while the GPU had nothing to do" if self.on_gpu else f"rather than {program.framework}"
         )
         message = (
-            f"The host ran Python code {state} for {self.cost.share_in_words}, for up to "
+            f"The host was in Python code {state} for {self.cost.share_in_words}, for up to "
             f"{duration(self.longest_ns)} at a time."
         )
         source = self.cost.line.source if self.cost.line and not self.cost.is_spread else ""
         if _SLEEP.search(source):
             return Wording(message, "This line sleeps. Remove the pause, or shorten it.")
+        if _WAIT.search(source):
+            return Wording(
+                message,
+                "This line waits for another thread or process. Speed that one up, or start its "
+                "work earlier.",
+            )
         if _IMPORT.match(source):
             return Wording(
                 message, "A process pays for an import once. Record again to leave it out."

@@ -13,7 +13,6 @@ from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.markers import Compile
-from nbprof.units import counted
 
 _LEAST_SHARE = 0.05
 _GENERAL_ADVICE = {
@@ -72,10 +71,10 @@ class Recompile(Rule):
             _GENERAL_ADVICE[compiler],
         )
         why = f" The last time, {reason}." if reason else ""
-        message = (
-            f"{compiler} recompiled {counted(self.count, 'time')}, most often {self.function}, for "
-            f"{self.cost.share_in_words}.{why}"
+        what = (
+            f"{self.count:,} times, most often {self.function}" if self.count > 1 else self.function
         )
+        message = f"{compiler} recompiled {what}, for {self.cost.share_in_words}.{why}"
         return Wording(message, advice, "Try to stop the recompiles")
 
 

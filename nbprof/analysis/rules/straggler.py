@@ -74,12 +74,12 @@ class Straggler(Rule):
         unit = "step" if self.rounds_are_steps else "round"
         message = (
             f"Rank {self.rank} was late for the collectives in {self.late_rounds:,} of "
-            f"{counted(self.rounds, unit)}, by {duration(self.late_by_ns)} each, so the others "
+            f"{counted(self.rounds, unit)}, by a median of {duration(self.late_by_ns)}. The others "
             f"waited for {self.cost.share_in_words}."
         )
         if self.extra_ns:
             place = "on this line" if self.cost.line else f"in {self.extra_work}"
-            message += f" It spent {duration(self.extra_ns)} more than they did {place}."
+            message += f" In all, it spent {duration(self.extra_ns)} more than they did {place}."
         advice = (
             "Give every rank the same work: balance the batches by length, and move logging and "
             "checkpoints off the step. If the work is equal, check that rank's GPU, CPU and disk."

@@ -11,20 +11,32 @@ from nbprof.analysis.cost import cost_to_host, costliest_name
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
-from nbprof.model.columns import NONE, lookup
+from nbprof.analysis.tables.attribution import line_identity
+from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
 
 _LEAST_SHARE = 0.05
 _FEWEST_WAITS = 3
+_MOST_WAITS_WRITTEN = 4
 _UPLOAD = re.compile("HtoD")
 _READS_A_VALUE = re.compile(r"^aten::(item|is_nonzero|_local_scalar_dense|to|_to_copy|copy_)$")
 _SIZED_BY_VALUES = re.compile(
     r"nonzero|index|masked_select|unique|repeat_interleave|where|bincount"
 )
 # What a line's own text must hold for the wait to be the line's, not that of a library it calls.
-_WRITTEN_READ = re.compile(
-    r"""\.(item|cpu|tolist|numpy)\(|\.to\(["']cpu|\b(float|int|bool|print|str)\(|\b(if|elif|while|assert)\b|\bf["']"""
-)
+_WRITTEN_READS = {
+    r"\b(if|elif|while|assert)\b": (
+        "Testing a tensor's value makes the host wait. Test it less often, such as every few "
+        "iterations, or choose on the GPU with torch.where."
+    ),
+    r"""\.(cpu|tolist|numpy)\(|\.to\(["']cpu""": (
+        "Keep the results on the GPU, and copy them to the host together after the loop."
+    ),
+    r"""\.item\(|\b(float|int|bool|print|str)\(|\bf["']""": (
+        "Keep values on the GPU and read them less often: add them up as tensors, and call .item() "
+        "after the loop. Printing a tensor waits too."
+    ),
+}
 _WRITTEN_UPLOAD = re.compile(r"\.(to|cuda)\(|device=")
 _WRITTEN_SYNC = re.compile(r"synchronize\(")
 
@@ -37,29 +49,37 @@ class Sync(Rule):
     costliest_call: str
     is_upload: bool
     source: str | None
-    """The text of the costliest line, if the recording has it."""
+    """The costliest line's text, if it is known. It is "" if the line waits too often to be the
+    one that asks to."""
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         # What counts is the idle time that follows. A long wait alone means only a busy GPU.
         trace, account, links = process.trace, process.account, process.links
         pieces = (account.wait != NONE) & ~np.isin(account.wait, process.host.waits_for_bulk_copies)
-        wait, cost = account.wait[pieces], cost_to_host(process, pieces)
-        waits = int(process.in_window[np.unique(wait)].sum())
+        cost, waits = cost_to_host(process, pieces), _count(process, account.wait[pieces])
         if not cost.reaches(_LEAST_SHARE) or waits < _FEWEST_WAITS:
             return None
+        source = None
+        if cost.line and (log := trace.line_log):
+            pieces &= lookup(log.stacks.line, account.stack) == log.lines.index(cost.line)
+            hits = sum(
+                row.hits for row in process.lines if line_identity(row) == line_identity(cost.line)
+            )
+            is_often = _count(process, account.wait[pieces]) > _MOST_WAITS_WRITTEN * hits
+            if trace.is_live:
+                source = "" if is_often and " for " not in cost.line.source else cost.line.source
+        wait, each_ns = account.wait[pieces], account.duration_ns[pieces]
         name = lookup(written_operators(trace, links.operators), links.operator[wait])
         name = np.where(name == NONE, trace.events.name[wait], name)
-        each_ns = account.duration_ns[pieces]
         uploads = links.operator[named(trace, Kind.MEMCPY, _UPLOAD)]
         is_upload = np.isin(links.operator[wait], uploads[uploads != NONE])
         call, _ = costliest_name(process, name, each_ns)
-        source = cost.line.source if cost.line and trace.is_live else None
         return cls(cost, waits, call, bool(2 * each_ns[is_upload].sum() > each_ns.sum()), source)
 
     def describe(self, program: Program) -> Wording:
         return Wording(
-            f"The host stopped to wait for the GPU {self.waits:,} times, most of all in "
+            f"The host stopped to wait for the GPU {self.waits:,} times, at the greatest cost in "
             f"{self.costliest_call}. Each wait empties the GPU's queue, which left it idle for "
             f"{self.cost.share_in_words}.",
             *self._advice(),
@@ -83,12 +103,9 @@ class Sync(Rule):
                 "non_blocking=True.",
                 "Try non_blocking=True",
             )
-        if _READS_A_VALUE.match(call) and _WRITTEN_READ.search(source):
-            return (
-                "Keep values on the GPU and read them less often: add them up as tensors, and call "
-                ".item() after the loop. print(), .cpu() and `if tensor:` wait too.",
-                "Try reading results less often",
-            )
+        for pattern, advice in _WRITTEN_READS.items():
+            if _READS_A_VALUE.match(call) and re.search(pattern, source):
+                return advice, "Try reading results less often"
         is_written = "[" in source or call.removeprefix("aten::").strip("_0123456789") in source
         if _SIZED_BY_VALUES.search(call) and call != "aten::is_nonzero" and is_written:
             return (
@@ -102,3 +119,10 @@ class Sync(Rule):
             "for less.",
             "",
         )
+
+
+def _count(process: ProcessAnalysis, wait: Ints) -> int:
+    """Count the window's waits. A copy and the sync after it, in one operator, are one."""
+    rows = np.unique(wait[process.in_window[wait]])
+    operator = process.links.operator[rows]
+    return int((operator == NONE).sum()) + len(np.unique(operator[operator != NONE]))

@@ -83,7 +83,7 @@ class TensorLoop(Rule):
             f"{duration(self.median_ns)} of {work} each. {subject} {effect} "
             f"{self.cost.share_in_words}.",
             f"Replace the loop with operators on whole tensors, or with torch.vmap.{compiling}",
-            hint="Try one batched operator in its place",
+            hint="Try replacing the loop with batched operators",
             brief="in a Python loop of small operators",
         )
 

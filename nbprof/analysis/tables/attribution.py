@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Annotated, Any
@@ -12,6 +12,9 @@ import numpy as np
 from nbprof.analysis.core.figures import Name, Row, Total, TotalByName, TotalIfKnown
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.trees import Forest
+from nbprof.analysis.efficiency.calls import ModelledWork
+from nbprof.analysis.efficiency.rows import WorkByRow
+from nbprof.analysis.efficiency.work import TotalWork
 from nbprof.analysis.memory import MemoryHistory, bytes_by, gpus_or_host
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause
@@ -42,6 +45,7 @@ class LineRow:
     live_at_peak_bytes: TotalIfKnown
     idle_by_cause: TotalByName
     hits_are_lower_bound: Annotated[bool, any]
+    work: TotalWork
 
     def __post_init__(self) -> None:
         largest = max(self.idle_by_cause, key=self.idle_by_cause.__getitem__, default=None)
@@ -56,6 +60,7 @@ class OperatorRow:
     self_cpu_ns: Total
     gpu_ns: Total
     self_gpu_ns: Total
+    work: TotalWork
 
     @property
     def order(self) -> tuple[int, int, str]:
@@ -69,6 +74,7 @@ class ShapeRow:
     count: Total
     self_cpu_ns: Total
     self_gpu_ns: Total
+    work: TotalWork
 
     @property
     def order(self) -> tuple[int, int, str]:
@@ -83,6 +89,7 @@ class ModuleRow:
     gpu_ns: Total
     backward_cpu_ns: Total
     backward_gpu_ns: Total
+    work: TotalWork
 
     @property
     def order(self) -> tuple[int, int]:
@@ -135,8 +142,9 @@ def _rows(row_type: Callable[..., Row], is_kept: Iterable[object], **columns: An
 class Attribution:
     """Charges each event's own time to the line, operator and module that it links to."""
 
-    def __init__(self, trace: Trace, links: Links) -> None:
+    def __init__(self, trace: Trace, links: Links, modelled: ModelledWork) -> None:
         self._trace, self._links = trace, links
+        self._modelled, self._own_ns = WorkByRow(modelled, links), modelled.own_ns
         self._work = np.flatnonzero(trace.events.on_device)
         self._operator_cpu_ns = links.operators.self_ns()
         self._operator_gpu_ns = self._gpu_ns(links.operator, len(links.operators))
@@ -180,6 +188,7 @@ class Attribution:
             **places,
             **figures,
             hits_are_lower_bound=undercounted,
+            work=self._modelled.by_line(stacks, self._with_backward(figures)),
         )
 
     def host_time_within(self, spans: Intervals) -> list[int]:
@@ -204,6 +213,7 @@ class Attribution:
             self_cpu_ns=by_name.own(self._operator_cpu_ns),
             gpu_ns=gpu_ns,
             self_gpu_ns=by_name.own(self._operator_gpu_ns),
+            work=self._modelled.by_operator(operators.name, by_name.inclusive(self._own_ns)),
         )
 
     def operators_by_shape(self) -> list[ShapeRow]:
@@ -215,6 +225,11 @@ class Attribution:
             sum_by(group, values[nodes].astype(np.int64), len(pairs)).tolist()
             for values in (operators.rows != NONE, self._operator_cpu_ns, self._operator_gpu_ns)
         )
+        of_node = np.full(len(operators), NONE)
+        of_node[nodes] = group
+        all_ns = (
+            _Groups(operators, of_node, len(pairs)).inclusive(self._own_ns) if len(pairs) else []
+        )
         return _rows(
             ShapeRow,
             np.add(count, gpu_ns),
@@ -223,6 +238,7 @@ class Attribution:
             count=count,
             self_cpu_ns=cpu_ns,
             self_gpu_ns=gpu_ns,
+            work=self._modelled.by_operator(of_node, all_ns),
         )
 
     def modules(self) -> list[ModuleRow]:
@@ -238,9 +254,15 @@ class Attribution:
             "backward_cpu_ns": by_name.inclusive(backward_cpu_ns),
             "backward_gpu_ns": by_name.inclusive(backward_gpu_ns),
         }
-        return _rows(
-            ModuleRow, map(any, zip(*figures.values(), strict=True)), name=names, **figures
-        )
+        is_kept = map(any, zip(*figures.values(), strict=True))
+        work = self._modelled.by_module(self._with_backward(figures))
+        return _rows(ModuleRow, is_kept, name=names, **figures, work=work)
+
+    def _with_backward(self, figures: Mapping[str, Any]) -> list[int]:
+        """Add each row's backward time to its own, on the GPU if there was any work there."""
+        where = "gpu_ns" if len(self._work) else "cpu_ns"
+        sums: list[int] = np.add(figures[where], figures[f"backward_{where}"]).tolist()
+        return sums
 
     def _gpu_ns(self, owner: Ints, size: int) -> Ints:
         """Sum the device work by the owner of each event."""

@@ -28,21 +28,10 @@ def idle_pieces(trace: Trace, host: HostEvents, device: int, work: Mask, lost: M
     events = trace.events
     busy = Intervals.of(events, work)
     idle = trace.traced.minus(busy)
-    waiting, elsewhere = Intervals.of(events, host.waiting), events.on_device & ~work
     queued, stalled = _already_launched(trace, host, work, idle)
+    elsewhere = Intervals.of(events, events.on_device & ~work)
     layers = [
-        (Cause.QUEUED, Intervals.of(events, host.communicating)),
-        (Cause.SYNC, Intervals.of(events, host.waiting_for_arrays)),
-        (Cause.CPU_OPERATOR, Intervals.of(events, host.helping)),
-        (Cause.LAUNCH, host.in_calls),
-        (Cause.CPU_OPERATOR, Intervals.of(events, host.computing)),
-        (Cause.OTHER, Intervals.of(events, host.slow_calls)),
-        (Cause.SYNC, waiting),
-        (Cause.HOST_COPY, Intervals.of(events, host.copying)),
-        (Cause.QUEUED, waiting.intersection(Intervals.of(events, elsewhere))),
-        (Cause.ALLOCATION, Intervals.of(events, host.allocating)),
-        (Cause.COLD_START, host.starting_cold),
-        *_whole_tasks(events, host),
+        *_host_layers(events, host, elsewhere),
         (Cause.LAUNCH, queued),
         (Cause.QUEUED, stalled),
     ]
@@ -65,18 +54,40 @@ def idle_pieces(trace: Trace, host: HostEvents, device: int, work: Mask, lost: M
     return Account(start_ns, end_ns, devices, cause, stack, none, wait, in_python)
 
 
-def host_pieces(trace: Trace, host: HostEvents) -> Account:
-    """Give a cause to each traced instant of a run with no GPU work, where operators compute."""
+def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account:
+    """Give a cause to each traced instant of the host. With no GPU, its operators compute."""
     events = trace.events
-    layers = [
-        (Cause.COMMUNICATION, Intervals.of(events, host.communicating)),
-        (Cause.COMPUTE, Intervals.of(events, host.dispatching | host.helping)),
-        *_whole_tasks(events, host),
-    ]
+    layers = (
+        _host_layers(events, host, Intervals.union([], []))
+        if on_gpu
+        else [
+            (Cause.COMMUNICATION, Intervals.of(events, host.communicating)),
+            (Cause.COMPUTE, Intervals.of(events, host.dispatching | host.helping)),
+            *_whole_tasks(events, host),
+        ]
+    )
     start_ns, end_ns, cause = _layered(trace, host, trace.traced, layers)
     stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
     none = np.full(len(cause), NONE)
     return Account(start_ns, end_ns, none, cause, stack, none, none, cause == Cause.PYTHON)
+
+
+def _host_layers(events: Events, host: HostEvents, other_devices_busy: Intervals) -> _Layers:
+    waiting = Intervals.of(events, host.waiting)
+    return [
+        (Cause.QUEUED, Intervals.of(events, host.communicating)),
+        (Cause.SYNC, Intervals.of(events, host.waiting_for_arrays)),
+        (Cause.CPU_OPERATOR, Intervals.of(events, host.helping)),
+        (Cause.LAUNCH, host.in_calls),
+        (Cause.CPU_OPERATOR, Intervals.of(events, host.computing)),
+        (Cause.OTHER, Intervals.of(events, host.slow_calls)),
+        (Cause.SYNC, waiting),
+        (Cause.HOST_COPY, Intervals.of(events, host.copying)),
+        (Cause.QUEUED, waiting.intersection(other_devices_busy)),
+        (Cause.ALLOCATION, Intervals.of(events, host.allocating)),
+        (Cause.COLD_START, host.starting_cold),
+        *_whole_tasks(events, host),
+    ]
 
 
 def _whole_tasks(events: Events, host: HostEvents) -> _Layers:

@@ -78,14 +78,22 @@ def _batches(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Ints, In
     """Make a step of each batch and the work after it."""
     last_ns = trace.events.end_ns[host.dispatching].max(initial=0)
     end_ns = np.append(calls.start_ns, last_ns)[1:].clip(min=calls.end_ns)
-    is_batch = gave_a_batch(trace, host, calls)
-    return calls.start_ns[is_batch], end_ns[is_batch]
+    is_batch, is_used = gave_a_batch(trace, host, calls), _work_around(trace, host, calls)[1]
+    # Batches that are fetched together, as by zip(), make one step.
+    opens = is_batch & ~np.append(False, is_batch & ~is_used)[:-1]
+    start_ns = np.maximum.accumulate(np.where(opens, calls.start_ns, 0))
+    return start_ns[is_batch & is_used], end_ns[is_batch & is_used]
 
 
 def gave_a_batch(trace: Trace, host: HostEvents, calls: Intervals) -> Mask:
     """Rule out each epoch's last loader call, which builds no tensor or is followed by no work."""
+    inside, after = _work_around(trace, host, calls)
+    return inside if inside.any() else after
+
+
+def _work_around(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Mask, Mask]:
+    """Mark the calls that have work inside them, and those that have some before the next."""
     work_ns = np.sort(trace.events.start_ns[host.dispatching]) if len(calls) else calls.start_ns
     edges_ns = calls.start_ns, calls.end_ns, np.append(calls.start_ns, trace.wall_ns)[1:]
     inside, after = np.diff([np.searchsorted(work_ns, each) for each in edges_ns], axis=0) > 0
-    gave: Mask = inside if inside.any() else after
-    return gave
+    return inside, after

@@ -67,8 +67,7 @@ def find_steps(trace: Trace, host: HostEvents, lost_launches: Mask) -> list[Step
     wall_ns = trace.traced.covered_within(bounds.start_ns, end_ns)
 
     marks = trace.step_marks[-len(bounds) :] or [StepMark(0)] * len(bounds)
-    usual_kind = _usual_kind(trace, host)
-    kinds = [mark.kind or usual_kind for mark in marks]
+    kinds = [m.kind or seen for m, seen in zip(marks, _kinds(trace, host, bounds), strict=True)]
     main_kind = "train" if "train" in kinds else Counter(kinds).most_common(1)[0][0]
     extra_work = _extra_work(trace, host, bounds)
     is_alike = np.array([k == main_kind and not x for k, x in zip(kinds, extra_work, strict=True)])
@@ -89,6 +88,15 @@ def spans_of(steps: Sequence[StepRow], traced: Intervals) -> Intervals:
     done_ns = np.array([step.done_ns for step in steps], np.int64)
     before_ns = traced.covered_before(done_ns) - np.array([s.elapsed_ns for s in steps], np.int64)
     return Intervals(traced.time_covering(before_ns).clip(max=done_ns), done_ns)
+
+
+def spans_on_host(steps: Sequence[StepRow], traced: Intervals) -> Intervals:
+    """Find when the host was in each step. A step's wall time leaves out pauses between cells."""
+    start_ns = np.array([step.start_ns for step in steps], np.int64)
+    wall_ns = np.array([step.wall_ns for step in steps], np.int64)
+    return Intervals(
+        start_ns, traced.time_covering(traced.covered_before(start_ns) + wall_ns).clip(start_ns)
+    )
 
 
 def steady_paces_ns(steps: Sequence[StepRow]) -> Ints:
@@ -121,10 +129,15 @@ def backlog_end_ns(trace: Trace, host: HostEvents) -> int:
     return int(events.end_ns[earlier].max(initial=0))
 
 
-def _usual_kind(trace: Trace, host: HostEvents) -> str | None:
-    if len(host.backward) or host.updating.any() or trace.update_marks:
-        return "train"
-    return "evaluation" if host.fetching.any() and trace.framework == "PyTorch" else None
+def _kinds(trace: Trace, host: HostEvents, steps: Intervals) -> list[str | None]:
+    """Tell training from evaluation. Other loops have no kind unless the user gives one."""
+    events = trace.events
+    if np.isin(steps.start_ns, events.start_ns[host.fetching]).all() and not host.updating.any():
+        trains = count_in(steps, events, events.forward_thread > 0) > 0
+        other = "evaluation" if trace.framework == "PyTorch" else None
+        return ["train" if each else other for each in trains.tolist()]
+    is_training = len(host.backward) or host.updating.any() or trace.update_marks
+    return ["train" if is_training else None] * len(steps)
 
 
 def count_in(steps: Intervals, events: Events, rows: Mask) -> Ints:

@@ -22,17 +22,15 @@ class LeftOut(Enum):
 
     UNTRACED = "before tracing began"
     WARMUP = "in set-up and warm-up"
-    EVALUATION = "in steps with an evaluation"
+    EVALUATION = "in steps with an evaluation or other extra forward passes"
     CHECKPOINT = "in steps with a checkpoint"
-    OTHER_STEPS = "in other steps"
+    OTHER_STEPS = "in steps of another kind"
     OUTSIDE = "outside the steps"
+    UNSTEADY = "outside the steady steps"
+    """Several of the four above."""
     FILE_ENDS = "before and after the recorded work"
+    BACKLOG = "on work from before the recording"
     OTHER_RANKS = "before every rank was recording"
-
-    @property
-    def is_the_codes(self) -> bool:
-        """Whether the time says something about the code, rather than about its recording."""
-        return self not in (LeftOut.FILE_ENDS, LeftOut.OTHER_RANKS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +54,14 @@ class Window:
         left_out = {**self.left_out, LeftOut.OTHER_RANKS: early}
         return replace(self, spans=self.spans.minus(early), left_out=left_out)
 
+    @property
+    def later_parts(self) -> dict[LeftOut, Intervals]:
+        later = (LeftOut.EVALUATION, LeftOut.CHECKPOINT, LeftOut.OTHER_STEPS, LeftOut.OUTSIDE)
+        return {why: spans for why, spans in self.left_out.items() if why in later}
+
     def aftermath(self) -> Window | None:
         """Make a window of what follows the warm-up and is not steady, if that is the more."""
-        later = (LeftOut.EVALUATION, LeftOut.CHECKPOINT, LeftOut.OTHER_STEPS, LeftOut.OUTSIDE)
-        spans = Intervals.joined(self.left_out[why] for why in later if why in self.left_out)
+        spans = Intervals.joined(self.later_parts.values())
         is_more = spans.total_ns > self.total_ns
         return Window(spans, name="the time outside the steady steps") if is_more else None
 
@@ -81,7 +83,9 @@ def active_time(trace: Trace, host: HostEvents) -> Intervals:
     return trace.traced.within(int(start_ns), int(events.end_ns[work].max())) or trace.traced
 
 
-def find_window(trace: Trace, active: Intervals, steps: Sequence[StepRow]) -> Window:
+def find_window(
+    trace: Trace, active: Intervals, steps: Sequence[StepRow], backlog_ns: int
+) -> Window:
     traced, steady = trace.traced, [step for step in steps if step.steady]
     left_out = {}
     if trace.is_live and len(traced):
@@ -95,6 +99,7 @@ def find_window(trace: Trace, active: Intervals, steps: Sequence[StepRow]) -> Wi
     rest = traced.minus(spans)
     parts = {
         LeftOut.FILE_ENDS: traced.minus(active),
+        LeftOut.BACKLOG: traced.within(0, backlog_ns),
         LeftOut.EVALUATION: time_of([s for s in steps if s.extra_work == "evaluation"]),
         LeftOut.CHECKPOINT: time_of([s for s in steps if s.extra_work == "checkpoint"]),
         LeftOut.WARMUP: time_of([s for s in steps if s.warmup]),

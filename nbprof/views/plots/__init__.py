@@ -8,6 +8,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.views.plots.bars import kernels_figure, steps_figure
 from nbprof.views.plots.memory import memory_figure
 from nbprof.views.plots.over_time import devices_figure, timeline_figure
+from nbprof.views.plots.roofline import roofline_figure
 
 
 class Plots:
@@ -31,6 +32,10 @@ class Plots:
     def devices(self) -> Figure:
         """Each GPU's busy share over time, with utilisation, power and memory if sampled."""
         return devices_figure(self._analysis)
+
+    def roofline(self) -> Figure:
+        """Each product, convolution and attention shape against the GPU's limits."""
+        return roofline_figure(self._analysis)
 
     def memory(self) -> Figure:
         """Allocated memory over time, stacked by the line or operator that allocated it."""

@@ -7,9 +7,8 @@ from plotly.graph_objects import Bar, Figure
 
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import OptionError
-from nbprof.paths import without_home
 from nbprof.units import counted
-from nbprof.views.kernel_names import short_kernel_name
+from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.palette import GPU_COLOUR, HOST_COLOUR
 from nbprof.views.plots.style import (
     NS_PER_MS,
@@ -29,15 +28,15 @@ def kernels_figure(analysis: Analysis, top: int) -> Figure:
     title = "GPU time by kernel"
     if not analysis.kernels:
         return empty_figure(title, why_no_gpu_work(analysis))
+    short = short_kernel_names(kernel.name for kernel in analysis.kernels)
     bars = [
-        (as_text(short_kernel_name(without_home(kernel.name))), kernel.total_ns, kernel.count)
+        (as_text(short[kernel.name]), kernel.total_ns, kernel.count)
         for kernel in analysis.kernels[:top]
     ]
     if rest := analysis.kernels[top:]:
         total_ns, count = sum(k.total_ns for k in rest), sum(k.count for k in rest)
         bars.append((counted(len(rest), "other kernel"), total_ns, count))
     names, totals_ns, counts = zip(*bars, strict=True)
-    # By position: two kernels can share a short name, and must not share a bar.
     positions = list(range(len(bars)))
     figure = Figure(
         Bar(

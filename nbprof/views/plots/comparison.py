@@ -7,7 +7,7 @@ from plotly.subplots import make_subplots
 
 from nbprof.analysis.comparison.difference import Difference
 from nbprof.views.comparison import biggest_line_changes, line_label, verdict_sentence
-from nbprof.views.kernel_names import short_kernel_name
+from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.palette import GPU_COLOUR
 from nbprof.views.plots.style import NS_PER_MS, as_text
 
@@ -18,6 +18,7 @@ _MOST_POINTS = 1000
 
 def comparison_chart(difference: Difference) -> go.Figure:
     lines = biggest_line_changes(difference)
+    short = short_kernel_names(change.name for change in difference.kernels)
     bars = {
         "Host time by line": [(line_label(c), c.before_cpu_ns, c.after_cpu_ns) for c in lines],
         "GPU idle time by cause": [
@@ -25,8 +26,7 @@ def comparison_chart(difference: Difference) -> go.Figure:
             for c in difference.idle_causes
         ],
         "Kernels": [
-            (short_kernel_name(c.name), c.before_ns, c.after_ns)
-            for c in difference.kernels[:_MOST_BARS]
+            (short[c.name], c.before_ns, c.after_ns) for c in difference.kernels[:_MOST_BARS]
         ],
     }
     bars = {title: rows for title, rows in bars.items() if rows}

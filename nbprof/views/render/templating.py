@@ -6,7 +6,6 @@ from functools import cache
 
 import jinja2
 
-from nbprof.analysis.time.causes import CAUSES
 from nbprof.paths import without_home
 from nbprof.views.palette import CAUSE_COLOURS, colour
 from nbprof.views.report.table import IDLE_COLUMN
@@ -29,7 +28,6 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         colour=colour,
         CAUSE_COLOURS=CAUSE_COLOURS,
-        CAUSES=CAUSES,
         IDLE_COLUMN=IDLE_COLUMN,
     )
     return environment

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator
 
-from nbprof.analysis.time.causes import CAUSES
 from nbprof.units import elided
 from nbprof.views.render.layout import WIDTH, grid_lines, joined, paragraphs, wrapped
 from nbprof.views.report.build import Report
@@ -26,7 +25,14 @@ def render_text(report: Report) -> str:
     blocks.append(wrapped(report.without_findings or "", ""))
     split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
     overview = _overview(report.overview) if report.overview else ()
-    blocks.append([*overview, *wrapped(split, ""), *wrapped(report.window, "")])
+    blocks.append(
+        [
+            *overview,
+            *wrapped(split, ""),
+            *wrapped(report.window, ""),
+            *wrapped(report.faster_gpu or "", ""),
+        ]
+    )
     blocks.append(paragraphs(report.memory, ""))
     blocks += [table_lines(t, len(t.rows)) for t in (report.ranks, report.source) if t]
     blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
@@ -66,7 +72,12 @@ def _finding(number: int, view: FindingView) -> list[str]:
     finding = view.finding
     place = f" at {view.place}: {(finding.source or '').strip()}" if view.place else ""
     title = elided(f"{number}. {view.title}{place}", WIDTH)
-    return [title, *wrapped(finding.message, "  "), *wrapped(finding.advice, "  ")]
+    return [
+        title,
+        *wrapped(finding.message, "  "),
+        *wrapped(finding.advice, "  "),
+        *wrapped(view.prediction, "  "),
+    ]
 
 
 def _overview(overview: Overview) -> Iterator[str]:
@@ -86,9 +97,8 @@ def _overview(overview: Overview) -> Iterator[str]:
 def _with_cause_in_words(row: TableRow, table: Table) -> TableRow:
     if row.idle_cause is None:
         return row
-    label = CAUSES[row.idle_cause].label
     figures = zip(table.columns, row.figures, strict=True)
-    worded = (f"{label} {text}" if name == IDLE_COLUMN else text for name, text in figures)
+    worded = (f"{row.idle_label} {text}" if name == IDLE_COLUMN else text for name, text in figures)
     return dataclasses.replace(row, figures=tuple(worded))
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from nbprof.analysis.cost import ALL_TRACED_TIME
 from nbprof.analysis.recording import Analysis
-from nbprof.units import counted
+from nbprof.units import counted, percent
 from nbprof.views.report.device_changes import DeviceChanges, device_changes
 from nbprof.views.report.findings import FindingView, compiles_table, finding_views
 from nbprof.views.report.headline import headline, without_findings
 from nbprof.views.report.memory import memory_sentences, peak_table
+from nbprof.views.report.outlook import faster_gpu_sentence
 from nbprof.views.report.overview import Overview, Segment, build_overview, time_bar
 from nbprof.views.report.rankings import ranking_tables
 from nbprof.views.report.ranks import rank_table
@@ -19,6 +20,7 @@ from nbprof.views.report.source_table import source_table
 from nbprof.views.report.table import Table
 from nbprof.views.report.window import window_sentence
 from nbprof.views.report.work import phases_sentence
+from nbprof.views.targets import CRITICAL_PATH_KEY, Target
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 200
@@ -33,6 +35,8 @@ class Report:
     time_bar: tuple[Segment, ...]
     ranks: Table | None
     window: str
+    faster_gpu: str | None
+    critical_path: Target | None
     memory: tuple[str, ...]
     overview: Overview | None
     source: Table | None
@@ -59,6 +63,8 @@ def build_report(analysis: Analysis) -> Report:
         time_bar=time_bar(analysis),
         ranks=rank_table(analysis) if is_job else None,
         window=" ".join(filter(None, (window_sentence(analysis), phases_sentence(analysis)))),
+        faster_gpu=faster_gpu_sentence(analysis),
+        critical_path=Target(CRITICAL_PATH_KEY) if analysis.devices else None,
         memory=tuple(of_rank + sentence for sentence in memory_sentences(fullest)),
         overview=build_overview(analysis),
         source=source,
@@ -92,11 +98,25 @@ def _rankings(analysis: Analysis) -> tuple[Table, ...]:
 
 def _footnotes(analysis: Analysis) -> Iterator[str]:
     yield from (note.text for note in analysis.notes if not note.warning)
+    if analysis.work.ns:
+        yield _efficiency_note(analysis)
     if orphans := analysis.coverage.activities_without_launch:
         yield (
             f"No launch was recorded for {counted(orphans, 'kernel or copy', 'kernels and copies')}"
             ", which count for the device but for no line or operator."
         )
+
+
+def _efficiency_note(analysis: Analysis) -> str:
+    covered = percent(analysis.work.covered_share or 0, 1)
+    whole = "GPU" if analysis.devices else "operator"
+    text = (
+        f"Rates come from the operators' shapes, cover {covered} of the {whole} time, and include "
+        "backward work and recomputation."
+    )
+    if analysis.work.peak_share is None:
+        return f"{text} This device's limits are not all known; with_peak() can supply them."
+    return f"{text} Peaks: {analysis.roof.source}."
 
 
 def _is_all_in_window(analysis: Analysis) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nbprof.analysis.diagnosis import Finding, Problem
 from nbprof.analysis.guards import in_words
 from nbprof.analysis.recording import Analysis
 from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
+from nbprof.views.report.outlook import remedy_sentence
 from nbprof.views.report.table import Table, TableRow
 from nbprof.views.targets import Target, line_key
 
@@ -22,10 +23,15 @@ class FindingView:
     title: str
     place: str
     target: Target
+    prediction: str = ""
 
 
 def finding_views(analysis: Analysis) -> tuple[FindingView, ...]:
-    return tuple(map(_view, analysis.diagnosis.problems))
+    problems = analysis.diagnosis.problems
+    views = list(map(_view, problems))
+    if views:
+        views[0] = replace(views[0], prediction=remedy_sentence(analysis, problems[0]))
+    return tuple(views)
 
 
 def compiles_table(recorded: Iterable[Compile]) -> Table | None:

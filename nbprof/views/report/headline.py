@@ -12,12 +12,16 @@ from nbprof.analysis.rules.straggler import Straggler
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import counted, duration, percent
+from nbprof.views.report.outlook import limit_sentence
 from nbprof.views.report.window import what_the_window_misses
 from nbprof.views.report.work import costliest_work
 
 _LEAST_SECOND_LOSS = 0.1
 _LEAST_LEADING_SHARE = 0.2
-_FOR_FIRST_COMPILES = "Run it again to time the compiled code"
+_HINTS_WITH_NO_RULE = {
+    Cause.COMPILE: "Run it again to time the compiled code",
+    Cause.GC: "Keep gc.collect() out of loops, and call gc.freeze() after set-up",
+}
 
 
 def headline(analysis: Analysis) -> str:
@@ -25,15 +29,18 @@ def headline(analysis: Analysis) -> str:
     if analysis.breakdown is None:
         sentences += _without_records(analysis)
     else:
-        sentences += filter(None, [what_the_window_misses(analysis)])
-        sentences += _Answer(analysis, analysis.breakdown).sentences()
+        missed = what_the_window_misses(analysis)
+        sentences += filter(None, [missed])
+        sentences += _Answer(analysis, analysis.breakdown, is_of_a_part=bool(missed)).sentences()
     return " ".join(f"{sentence}." for sentence in sentences)
 
 
 def without_findings(analysis: Analysis) -> str | None:
     """Say that no rule fired, which never means that all is well."""
     diagnosis = analysis.diagnosis
-    if diagnosis.problems or diagnosis.failures or analysis.error or not analysis.judged:
+    if diagnosis.problems or diagnosis.failures or analysis.error or not analysis.breakdown:
+        return None
+    if analysis.breakdown.bottleneck in _HINTS_WITH_NO_RULE:
         return None
     if analysis.coverage.status == "partial" or not all(p.is_captured for p in analysis.processes):
         return "No rule found a specific fix, but the missing records may hide one."
@@ -82,8 +89,8 @@ def _without_records(analysis: Analysis) -> Iterator[str]:
 class _Answer:
     """Words the account of the window, leading with its bottleneck."""
 
-    def __init__(self, analysis: Analysis, time: Breakdown) -> None:
-        self._analysis, self._time = analysis, time
+    def __init__(self, analysis: Analysis, time: Breakdown, is_of_a_part: bool) -> None:
+        self._analysis, self._time, self._is_of_a_part = analysis, time, is_of_a_part
         first = analysis.judged[0]
         self._program, self._window = first.program, first.window.name
         self._gpus = sum(len(process.judged_devices) for process in analysis.judged)
@@ -93,18 +100,19 @@ class _Answer:
         time, cause = self._time, self._time.bottleneck
         if self._straggler:
             yield from self._about_the_straggler(self._straggler)
-        if not self._gpus:
-            yield self._on_the_cpu()
         if cause is Cause.COMPUTE:
             yield from self._about_compute()
+            yield from filter(None, [limit_sentence(self._analysis)])
             if time.share(loss := time.largest_loss) >= _LEAST_SECOND_LOSS:
-                yield f"The largest loss was time spent {self._named(loss)}"
+                yield f"It also spent time {self._named(loss)}"
                 yield from self._hint(loss)
         else:
             yield self._about_a_loss(cause)
             yield from self._qualifiers(cause)
             yield from self._hint(cause)
-            if time.share(Cause.COMPUTE) > 2 * time.share(cause):
+            if time.ns_by_cause[Cause.COMPUTE] > (
+                time.idle_ns if self._gpus else self._phrase_and_cost(cause)[1].ns
+            ):
                 computing = percent(time.ns_by_cause[Cause.COMPUTE], time.window_ns)
                 yield f"{'Computing' if self._gpus else 'Operators'} took {computing}"
                 yield from filter(None, [costliest_work(self._analysis)])
@@ -121,25 +129,23 @@ class _Answer:
         yield f"Rank {rank} kept the others waiting for {cost.share_in_words}{place}"
         yield problem.wording.hint
 
-    def _on_the_cpu(self) -> str:
-        analysis, first = self._analysis, self._analysis.judged[0]
-        span = duration(analysis.traced.total_ns if first.trace.is_live else first.active.total_ns)
-        if analysis.is_job:
-            return f"{counted(len(analysis.ranks), 'rank')} ran on the CPU for {span}"
-        if analysis.error or analysis.truncated:  # The sentence before has given the time.
-            return "It ran on the CPU" if analysis.error else "The traced part ran on the CPU"
-        if first.trace.is_live:
-            return f"The code ran on the CPU for {span}"
-        return f"The trace covers {span} of work on the CPU"
-
     @property
     def _subject(self) -> str:
-        if not self._gpus:
-            return "On average, they" if self._analysis.is_job else "It"
+        analysis, first = self._analysis, self._analysis.judged[0]
         if self._gpus > 1:
-            return f"On average, each of the {self._gpus:,} GPUs"
-        first = self._analysis.judged[0]
-        return "The GPU" if len(first.devices) == 1 else f"GPU {first.judged_devices[0]}"
+            subject = f"on average, each of the {self._gpus:,} GPUs"
+        elif self._gpus:
+            subject = "the GPU" if len(first.devices) == 1 else f"GPU {first.judged_devices[0]}"
+        else:
+            span_ns = analysis.traced.total_ns if first.trace.is_live else first.active.total_ns
+            is_said = analysis.error or analysis.truncated or self._is_of_a_part
+            ran = f"ran on the CPU{'' if is_said else f' for {duration(span_ns)}'} and"
+            ranks = counted(len(analysis.ranks), "rank")
+            subject = f"{ranks} {ran} on average" if analysis.is_job else f"the code {ran}"
+        if self._is_of_a_part:
+            part = f"{first.window.steps:,} steady steps" if first.window.steps else "traced part"
+            return f"In the {part} ({duration(self._time.window_ns)}), {subject}"
+        return subject[0].upper() + subject[1:]
 
     def _share(self, ns: int) -> str:
         return f"{percent(ns, self._time.window_ns)} of {self._window}"
@@ -189,7 +195,6 @@ class _Answer:
 
     def _problem_for(self, cause: Cause) -> Problem | None:
         """Find the finding that explains the most of a cause, preferring one that says more."""
-
         least = self._time.share(cause) / 2
         if cause is Cause.COMPUTE:
             least = _LEAST_LEADING_SHARE
@@ -208,8 +213,8 @@ class _Answer:
             return
         if problem and problem.wording.hint:
             yield problem.wording.hint
-        elif cause is Cause.COMPILE:
-            yield _FOR_FIRST_COMPILES
+        elif cause in _HINTS_WITH_NO_RULE:
+            yield _HINTS_WITH_NO_RULE[cause]
 
     def _qualifiers(self, cause: Cause) -> Iterator[str]:
         if cause not in (Cause.LAUNCH, Cause.PYTHON) or self._problem_for(cause):

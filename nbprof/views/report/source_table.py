@@ -7,8 +7,10 @@ from itertools import groupby
 
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import LineRow
+from nbprof.analysis.time.causes import CAUSES
 from nbprof.paths import without_home
 from nbprof.units import counted, elided
+from nbprof.views.report.outlook import efficiency_cell, efficiency_column
 from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow, time_cell
 from nbprof.views.targets import Target, line_key
 
@@ -36,7 +38,9 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
 
     backward = [line.backward_gpu_ns if on_gpu else line.backward_cpu_ns for line in lines]
     is_shown = {"GPU": on_gpu, "backward": any(backward), IDLE_COLUMN: on_gpu}
+    rate = efficiency_column(analysis) or ""
     columns = (*(column for column in is_shown if is_shown[column]), "host", "hits")
+    columns += (rate,) if rate else ()
 
     def row(line: LineRow) -> TableRow:
         own_ns, all_ns = (line.self_cpu_ns, line.cpu_ns)
@@ -46,6 +50,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             "GPU": time_cell(line.gpu_ns),
             "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
             IDLE_COLUMN: time_cell(line.idle_ns),
+            rate: efficiency_cell(line.work) if 2 * (line.work.covered_share or 0) > 1 else "",
             "host": time_cell(line.cpu_ns),
             "hits": f"{'≥ ' if line.hits_are_lower_bound else ''}{line.hits:,}",
         }
@@ -56,6 +61,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             nested_share=(all_ns - own_ns) / whole_ns,
             number=str(line.line),
             idle_cause=line.idle_cause,
+            idle_label=_idle_label(line),
             target=Target(line_key(line.file, line.line)),
         )
 
@@ -69,6 +75,16 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     hidden = len(lines) - len(shown)
     left_out = f"{counted(hidden, 'quicker line')} in .lines" if hidden else ""
     return Table(title, columns, tuple(rows), on_gpu, left_out)
+
+
+def _idle_label(line: LineRow) -> str:
+    """Name the largest cause, without passing the line's other idle time off as that."""
+    if line.idle_cause is None:
+        return ""
+    share = line.idle_by_cause[line.idle_cause] / line.idle_ns
+    return ("" if share > 0.95 else "mostly " if share > 0.5 else "partly ") + CAUSES[
+        line.idle_cause
+    ].label
 
 
 def _context(

@@ -22,7 +22,9 @@ class TableRow:
     detail: str = ""
     """A longer form of the label."""
     idle_cause: str | None = None
-    """What to say beside the figure in IDLE_COLUMN."""
+    """The largest cause of the figure in IDLE_COLUMN."""
+    idle_label: str = ""
+    """What to say beside that figure."""
     is_heading: bool = False
     target: Target | None = None
 

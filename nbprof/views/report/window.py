@@ -40,40 +40,50 @@ def window_sentence(analysis: Analysis) -> str | None:
         if index not in first.judged_devices
     ]
     mean = " as the mean of the ranks" if len(analysis.judged) > 1 else ""
-    sentence = f"The figures above are of {what}{mean and ','}{mean}."
+    sentence = f"These figures cover {what}{mean and ','}{mean}."
     return f"{sentence} Left out: {'; '.join(left_out)}." if left_out else sentence
 
 
 def what_the_window_misses(analysis: Analysis) -> str | None:
     """Say where the time went, if the window has less than half of the code's."""
-    assert analysis.breakdown
-    first, left_out = analysis.judged[0], _left_out_ns(analysis)
-    untraced = first.window.left_out.get(LeftOut.UNTRACED)
-    lines_ns = _time_by_line(first, untraced) if untraced else {}
-    if 2 * sum(lines_ns.values()) < left_out[LeftOut.UNTRACED]:  # The user chose to --skip it.
-        del left_out[LeftOut.UNTRACED]
-    left_out = Counter({why: ns for why, ns in left_out.items() if why.is_the_codes})
-    whole_ns = left_out.total() + analysis.breakdown.window_ns
-    if 2 * left_out.total() <= whole_ns:
+    process = analysis.judged[0]
+    parts = _parts_of_the_code(process)
+    whole_ns = process.window.total_ns + sum(spans.total_ns for spans in parts.values())
+    if 2 * process.window.total_ns >= whole_ns:
         return None
-    ((why, ns),) = left_out.most_common(1)
-    sentence = f"{duration(ns)} of {duration(whole_ns)} was spent {why.value}"
-    if 2 * ns > whole_ns:
-        sentence = (
-            f"Most of the time ({duration(ns)} of {duration(whole_ns)}) was spent {why.value}"
-        )
-    if why is not LeftOut.UNTRACED:
-        owner = max(analysis.judged, key=lambda p: why in p.window.left_out)
-        part = owner.with_window(Window(owner.window.left_out[why]))
-        cause = part.breakdown.largest
-        cost = cost_of(part, part.account.has(cause))
-        lines_ns = dict(cost.ns_by_line)
-        if 2 * cost.ns <= cost.window_ns:
-            return sentence
-        is_on_host = not part.devices or (cause in (Cause.COMPILE, Cause.PYTHON, Cause.GC))
-        sentence += f", mostly {cause.phrase_on_host if is_on_host else cause.phrase}"
-    line, line_ns = next(iter(lines_ns.items()), (None, 0))
-    return f"{sentence} ({duration(line_ns)} at {line.place})" if line else sentence
+    why, spans = max(parts.items(), key=lambda part: part[1].total_ns)
+    amount = f"{duration(spans.total_ns)} of {duration(whole_ns)}"
+    if 2 * spans.total_ns > whole_ns:
+        amount = f"Most of the time ({amount})"
+    if why is LeftOut.UNTRACED:
+        line, ns = next(iter(_time_by_line(process, spans).items()))
+        return f"{amount} was spent {why.value} ({duration(ns)} at {line.place})"
+    part = process.with_window(Window(spans))
+    cause = part.breakdown.largest
+    cost = cost_of(part, part.account.has(cause))
+    is_on_host = not part.devices or cause in (Cause.COMPILE, Cause.PYTHON, Cause.GC)
+    how = "mostly" if 2 * cost.ns > cost.window_ns else "the largest part"
+    figures = duration(cost.ns)
+    if cost.line:
+        own = "" if cost.is_on_one_line else f"including {duration(cost.ns_by_line[cost.line])} "
+        figures += f", {own}at {cost.line.place}"
+    phrase = cause.phrase_on_host if is_on_host else cause.phrase
+    return f"{amount} was spent {why.value}, {how} {phrase} ({figures})"
+
+
+def _parts_of_the_code(process: ProcessAnalysis) -> dict[LeftOut, Intervals]:
+    """Group the left-out time that says something about the code, rather than its recording."""
+    window = process.window
+    later = Intervals.joined(window.later_parts.values())
+    is_nearly_all = (w for w, s in window.later_parts.items() if s.total_ns > 0.9 * later.total_ns)
+    parts = {next(is_nearly_all, LeftOut.UNSTEADY): later}
+    if warmup := window.left_out.get(LeftOut.WARMUP):
+        parts[LeftOut.WARMUP] = warmup
+    untraced = window.left_out.get(LeftOut.UNTRACED)
+    # What the user chose to --skip has no lines.
+    if untraced and 2 * sum(_time_by_line(process, untraced).values()) > untraced.total_ns:
+        parts[LeftOut.UNTRACED] = untraced
+    return parts
 
 
 def _left_out_ns(analysis: Analysis) -> Counter[LeftOut]:

@@ -14,7 +14,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.units import percent
-from nbprof.views.kernel_names import short_kernel_name
+from nbprof.views.kernel_names import short_kernel_names
 
 _ONE_CALL_SHARE = 0.7
 
@@ -29,8 +29,9 @@ def costliest_work(analysis: Analysis) -> str | None:
     if analysis.judged[0].trace.is_live and len(analysis.lines) > 1:
         parts += [("line", line.place, ns) for line, ns in Counter(cost.ns_by_line).most_common(1)]
     for name, ns in by_name.most_common(1):
-        is_operator = any(operator.name == name for operator in analysis.operators)
-        what = ("operator", name) if is_operator else ("kernel", short_kernel_name(name))
+        what = "operator" if "::" in name else "call", name
+        if name in (kernels := [kernel.name for kernel in analysis.kernels]):
+            what = "kernel", short_kernel_names(kernels)[name]
         parts.append((*what, ns // len(analysis.judged)))
     clauses = (f"costliest {what} was {name} ({cost.percent(ns)})" for what, name, ns in parts)
     return f"The {', and the '.join(clauses)}" if parts else None
@@ -74,5 +75,7 @@ def phases_sentence(analysis: Analysis) -> str | None:
         return None
     (name, time_ns), *others = analysis.phases_ns.items()
     rest = "".join(f", {percent(ns, whole_ns)} {n}" for n, ns in others if ns > whole_ns / 100)
+    if rest and (other_ns := whole_ns - sum(analysis.phases_ns.values())) > whole_ns / 100:
+        rest += f", {percent(other_ns, whole_ns)} anything else"
     whole = "all the GPU work" if analysis.gpu_ns else ALL_TRACED_TIME
     return rest and f"Of {whole}, {percent(time_ns, whole_ns)} was {name}{rest}."

@@ -9,6 +9,7 @@ import numpy as np
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.time.causes import IDLE_CAUSES, Cause
+from nbprof.analysis.time.steps import spans_on_host
 from nbprof.model.markers import Signpost
 from nbprof.paths import without_home
 from nbprof.units import elided
@@ -27,14 +28,12 @@ def step_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
     steps, traced = process.steps, process.trace.traced
     if not steps:
         return []
-    start_ns, wall_ns = np.array([(step.start_ns, step.wall_ns) for step in steps]).T
-    # A step's wall time leaves out the pauses between cells.
-    end_ns = traced.time_covering(traced.covered_before(start_ns) + wall_ns).clip(start_ns)
+    spans = spans_on_host(steps, traced)
     label = labels.add(
         Label(palette.STEP, f"Step {step.index}{' (warm-up)' if step.warmup else ''}")
         for step in steps
     )
-    return [SliceLane("Steps", stacked(Slices.of(start_ns, end_ns, label)))]
+    return [SliceLane("Steps", stacked(Slices.of(spans.start_ns, spans.end_ns, label)))]
 
 
 def idle_lanes(process: ProcessAnalysis, labels: Labels, origins: Origins) -> list[SliceLane]:

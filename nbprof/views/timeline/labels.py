@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 from nbprof.paths import without_home
 from nbprof.units import elided
-from nbprof.views.kernel_names import short_kernel_name
+from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.targets import key_of, line_key
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.parts import Label
@@ -35,8 +35,12 @@ class Labels:
         codes = [name.astype(np.int64) * kinds + kind for name, kind in pairs]
         used = np.flatnonzero(np.bincount(np.concatenate(codes)))
         label = np.zeros(len(trace.strings) * kinds, np.int32)
+        short = short_kernel_names(
+            trace.strings[code // kinds] for code in used[used % kinds == Kind.KERNEL].tolist()
+        )
         label[used] = self.add(
-            _event_label(Kind(code % kinds), trace.strings[code // kinds]) for code in used.tolist()
+            _event_label(Kind(code % kinds), trace.strings[code // kinds], short)
+            for code in used.tolist()
         )
         self.of_event, self.of_operator, self.of_module = (label[each] for each in codes)
         self.of_line = self.add(map(_line_label, trace.line_log.lines if trace.line_log else ()))
@@ -48,11 +52,11 @@ class Labels:
         return np.arange(first, len(self.all), dtype=np.int32)
 
 
-def _event_label(kind: Kind, recorded: str) -> Label:
+def _event_label(kind: Kind, recorded: str, short_names: Mapping[str, str]) -> Label:
     category, full = palette.OF_KIND[kind], without_home(recorded)
     name, key = full, ""
     if kind == Kind.KERNEL:
-        name, key = short_kernel_name(full), key_of("kernel", recorded)
+        name, key = short_names[recorded], key_of("kernel", recorded)
         category = palette.COLLECTIVE if COLLECTIVE_KERNEL.search(recorded) else category
     elif GLOO_SPAN.match(recorded):
         category = palette.COLLECTIVE

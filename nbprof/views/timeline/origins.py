@@ -6,8 +6,10 @@ import numpy as np
 
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.replay.critical_path import recorded_path
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.units import elided
+from nbprof.views.targets import CRITICAL_PATH_KEY
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.parts import Label
@@ -27,6 +29,7 @@ class Origins:
             lookup(labels.of_event, links.launch),
             lookup(labels.of_operator, links.operator),
             lookup(_input_labels(process, labels), lookup(links.operators.shapes, links.operator)),
+            _critical_path_labels(process, labels),
             lookup(module_path, links.module),
             links.stack,
         )
@@ -84,6 +87,13 @@ def _line_paths(process: ProcessAnalysis, labels: Labels) -> dict[int, tuple[int
                 at = parent[at]
             paths[stack] = tuple(dict.fromkeys(path))  # Recursion repeats lines.
     return paths
+
+
+def _critical_path_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
+    if not process.devices:
+        return np.full(len(process.events), NONE)
+    (label,) = labels.add([Label(palette.CRITICAL_PATH, "yes", key=CRITICAL_PATH_KEY)])
+    return np.where(recorded_path(process.trace, process.host, process.dependencies), label, NONE)
 
 
 def _input_labels(process: ProcessAnalysis, labels: Labels) -> Ints:

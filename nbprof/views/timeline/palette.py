@@ -8,6 +8,7 @@ LINE = Category("Line", "#8fa3bf")
 STEP = Category("Step", "#6b7280")
 SIGNPOST = Category("Signpost", "#7b5fc9")
 COLLECTIVE = Category("Collective", "#cc79a7")
+CRITICAL_PATH = Category("Critical path", "#d55e00", in_legend=False)
 INPUTS = Category("Inputs", HOST_COLOUR)
 
 UTILISATION, POWER, MEMORY = GPU_COLOUR, "#d55e00", "#009e73"

@@ -20,6 +20,8 @@ TORCH_IMPORT = "/torch/__init__.py", "<module>"
 CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
+# Without it: an iteration whose update is skipped for overflow joins the next.
+SCALER_STEP = "/torch/amp/grad_scaler.py", "step"
 # Without it: each optimizer that a hook steps counts as a step.
 BACKWARD = "/torch/autograd/__init__.py", "backward"
 # Without it: --skip and --steps do not count batches.
@@ -55,11 +57,12 @@ def called_module(frame: FrameType) -> Any:
 
 def is_optimizer_step(frame: FrameType) -> bool:
     """Tell `OPTIMIZER_STEP` from the other functions of that name in its file."""
-    return "profile_hook_step" in frame.f_code.co_qualname
+    return frame.f_code.co_name != "wrapper" or "profile_hook_step" in frame.f_code.co_qualname
 
 
 def stepped_optimizer(frame: FrameType) -> Any:
-    return frame.f_locals["args"][0]
+    variables = frame.f_locals
+    return variables["optimizer"] if "optimizer" in variables else variables["args"][0]
 
 
 def is_start_of_workers(frame: FrameType) -> bool:

@@ -26,6 +26,7 @@ class TrainingWatch:
     def __init__(self, tracker: Tracker, control: Control) -> None:
         self.step_watches = {
             private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.SCALER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
             private.BACKWARD: Watch(self._enter_backward, self._leave_backward),
             private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
         }

@@ -1,0 +1,166 @@
+"""The operator calls that have a formula, each counted once, with its time and its roof."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from nbprof.analysis.core.links import Links
+from nbprof.analysis.core.names import matching, named
+from nbprof.analysis.core.nesting import Nesting
+from nbprof.analysis.core.precision import TENSOR_CORE_KERNEL
+from nbprof.analysis.efficiency.formulas import Demand, demand_of
+from nbprof.analysis.efficiency.peaks import PRECISIONS, Roof, roof_of
+from nbprof.analysis.efficiency.work import Work
+from nbprof.model.columns import NONE, Columns, Floats, Ints, Mask, lookup, sum_by
+from nbprof.model.events import Kind
+from nbprof.model.trace import Trace
+
+_PRECISIONS = {"^float$": "float32", "Half|BFloat16": "16-bit", "Float8": "fp8"}
+_CROSSES_THE_BUS = re.compile("HtoD|DtoH|PtoP|HtoH|Host|Peer")
+_BACK_END = re.compile("conv|attention")
+
+
+@dataclass(frozen=True, eq=False)
+class Calls(Columns):
+    node: Ints
+    """In the nesting of operators. It is the innermost operator that stands for the whole call."""
+    demand: Ints
+    """Index into `ModelledWork.demands`."""
+    precision: Ints
+    """Index into PRECISIONS, or NONE."""
+    work: Floats
+    """A row of Work's fields."""
+
+
+@dataclass(frozen=True, eq=False)
+class ModelledWork:
+    calls: Calls
+    demands: list[Demand | None]
+    own_ns: Ints
+    """Each operator's own time, with or without a formula."""
+    roof: Roof
+
+    def within(self, own_ns: Ints, operators: Nesting) -> Self:
+        """Keep of each call the share of its time that lies in a range."""
+        part_ns, whole_ns = (
+            operators.subtree_sums(ns)[self.calls.node] for ns in (own_ns, self.own_ns)
+        )
+        share = part_ns / whole_ns.clip(1)
+        calls = replace(self.calls, work=self.calls.work * share[:, None]).take(share > 0)
+        return replace(self, calls=calls, own_ns=own_ns)
+
+
+def own_time_ns(trace: Trace, links: Links, on_gpu: bool) -> Ints:
+    if not on_gpu:
+        return links.operators.self_ns()
+    work = trace.events.on_device
+    return sum_by(links.operator[work], trace.events.duration_ns[work], len(links.operators))
+
+
+def modelled_work(trace: Trace, links: Links, devices: list[int], on_gpu: bool) -> ModelledWork:
+    operators, own_ns = links.operators, own_time_ns(trace, links, on_gpu)
+    names = {trace.device(index).name for index in devices}
+    roof = roof_of(names.pop() if len(names) == 1 else None, trace.peak)
+    demand, demands = _demands(trace, operators)
+    if not any(demands):
+        none = np.zeros(0, np.int64)
+        return ModelledWork(
+            Calls(none, none, none, np.zeros((0, len(Work._fields)))), [], own_ns, roof
+        )
+
+    def holds(events: Mask) -> Mask:
+        return operators.subtree_sums(sum_by(links.operator[events], 1, len(operators))) > 0
+
+    all_ns = operators.subtree_sums(own_ns)
+    is_counted = _counted(operators, demand != NONE) & (all_ns > 0)
+    nodes = np.flatnonzero(is_counted & ~holds(named(trace, Kind.MEMCPY, _CROSSES_THE_BUS)))
+    demand, time_ns = demand[nodes], all_ns[nodes]
+    has_tensor_cores = holds(named(trace, Kind.KERNEL, TENSOR_CORE_KERNEL))[nodes]
+    precision = np.array([_precision(each) for each in demands], np.int64)[demand]
+    # The types say "float" whether or not TF32 ran. Attention's kernels emulate float32.
+    is_tf32 = has_tensor_cores & ~matching(trace, operators.name[nodes], re.compile("attention"))
+    precision[(precision == PRECISIONS.index("float32")) & is_tf32] = PRECISIONS.index("TF32")
+    flops, moved = np.array([(d.flops or 0, d.bytes) if d else (0, 0) for d in demands], float)[
+        demand
+    ].T
+    work = _against(roof, flops, moved, precision, time_ns)
+    return ModelledWork(
+        Calls(_carriers(trace, operators, nodes, all_ns), demand, precision, work),
+        demands,
+        own_ns,
+        roof,
+    )
+
+
+def _demands(trace: Trace, operators: Nesting) -> tuple[Ints, list[Demand | None]]:
+    """Apply the formulas once for each distinct name and arguments."""
+    details = trace.events.details[operators.rows]
+    nodes, count = np.flatnonzero(details != NONE), len(trace.details)
+    pairs, index = np.unique(
+        operators.name[nodes].astype(np.int64) * count + details[nodes], return_inverse=True
+    )
+    demands = [
+        demand_of(trace.strings[pair // count], trace.details[pair % count].inputs or ())
+        for pair in pairs.tolist()
+    ]
+    demand = np.full(len(operators), NONE)
+    demand[nodes] = np.where(
+        np.array([each is not None for each in demands], bool)[index], index, NONE
+    )
+    return demand, demands
+
+
+def _counted(operators: Nesting, has_formula: Mask) -> Mask:
+    """Choose the outermost call, unless it calls its own name again, as under autocast."""
+
+    def nearest_above(chosen: Mask) -> Ints:
+        return lookup(
+            operators.inherit(np.where(chosen, np.arange(len(chosen)), NONE)), operators.parent
+        )
+
+    above, is_real = nearest_above(has_formula), has_formula.copy()
+    is_real[above[has_formula & (lookup(operators.name, above) == operators.name)]] = False
+    counted: Mask = is_real & (nearest_above(is_real) == NONE)
+    return counted
+
+
+def _carriers(trace: Trace, operators: Nesting, nodes: Ints, all_ns: Ints) -> Ints:
+    """Follow each call down to its back end, such as cudnn_convolution, which has its time."""
+    is_main = matching(trace, operators.name, _BACK_END) & (operators.parent != NONE)
+    is_main &= 2 * all_ns > lookup(all_ns, operators.parent)
+    child = np.full(len(operators), NONE)
+    child[operators.parent[is_main]] = np.flatnonzero(is_main)
+    while (child[nodes] != NONE).any():
+        nodes = np.where(child[nodes] == NONE, nodes, child[nodes])
+    return nodes
+
+
+def _precision(demand: Demand | None) -> int:
+    names = (name for p, name in _PRECISIONS.items() if demand and re.search(p, demand.type or ""))
+    return next(map(PRECISIONS.index, names), NONE)
+
+
+def _against(roof: Roof, flops: Floats, moved: Floats, precision: Ints, time_ns: Ints) -> Floats:
+    """Make each call's row of Work. Its roof is the longer of its arithmetic and its traffic."""
+    peaks = np.array([roof.flops_per_second.get(each) or np.nan for each in (*PRECISIONS, None)])
+    compute_ns = np.where(flops > 0, flops * 1e9 / peaks[precision], 0)
+    memory_ns = moved * 1e9 / (roof.bytes_per_second or np.nan)
+    roof_ns = np.where(np.isnan(compute_ns), 0, np.fmax(compute_ns, memory_ns))
+    is_memory_bound = (flops == 0) | (memory_ns > compute_ns)
+    bound_ns = time_ns * (compute_ns >= memory_ns), time_ns * is_memory_bound
+    return np.column_stack(
+        [
+            flops,
+            moved,
+            time_ns,
+            time_ns * (flops > 0),
+            time_ns * (roof_ns > 0),
+            roof_ns,
+            *bound_ns,
+            0 * flops,
+        ]
+    )

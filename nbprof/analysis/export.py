@@ -1,0 +1,91 @@
+"""The analysis as plain data, which is the public form of every figure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any
+
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.time.account import Breakdown
+from nbprof.model.plain import plain
+
+_TABLES = (
+    "devices",
+    "ranks",
+    "kernels",
+    "operators",
+    "operators_by_shape",
+    "modules",
+    "lines",
+    "steps",
+    "collectives",
+    "findings",
+)
+_GPU_COLUMNS = ("gpu_ns", "self_gpu_ns", "backward_gpu_ns", "idle_ns")
+PRIVATE_COLUMNS = ("work", "bus_bytes", "sized_ns")
+
+
+def to_dict(analysis: Analysis) -> dict[str, Any]:
+    first, breakdown = analysis.processes[0].trace, analysis.breakdown
+    return {
+        "wall_ns": analysis.wall_ns,
+        "traced_ns": analysis.traced.total_ns,
+        "truncated": analysis.truncated,
+        "error": analysis.error,
+        "breakdown": breakdown and _breakdown(breakdown),
+        "bottleneck": breakdown and breakdown.bottleneck.key,
+        "efficiency": _efficiency(analysis),
+        "notes": plain(analysis.notes),
+        "gpu_trace": plain(analysis.coverage),
+        "overhead": plain(analysis.overhead),
+        **{name: table(analysis, name) for name in _TABLES},
+        "compiles": _by_process(analysis, lambda process: process.trace.compiles),
+        "signposts": _by_process(analysis, lambda process: process.trace.signposts),
+        "memory": _by_process(analysis, lambda process: process.memory),
+        "device_usage": _by_process(analysis, lambda process: process.device_usage),
+        "state_before": None if analysis.is_job else plain(first.state_before),
+        "state_after": None if analysis.is_job else plain(first.state_after),
+    }
+
+
+def table(analysis: Analysis, name: str) -> list[dict[str, Any]]:
+    unknown = unknown_columns(analysis)
+    return [
+        {
+            column: None if column in unknown else plain(getattr(row, column))
+            for column in (each.name for each in fields(row))
+            if column not in PRIVATE_COLUMNS
+        }
+        | (row.work.rates() if hasattr(row, "work") else {})
+        for row in getattr(analysis, name)
+    ]
+
+
+def unknown_columns(analysis: Analysis) -> tuple[str, ...]:
+    """Name the columns that are null in every table, since the GPU's work left no record."""
+    return _GPU_COLUMNS if analysis.coverage.status == "missing" and not analysis.devices else ()
+
+
+def _breakdown(breakdown: Breakdown) -> dict[str, Any]:
+    by_cause = {cause.key: ns for cause, ns in breakdown.ns_by_cause.items()}
+    return {"window_ns": breakdown.window_ns, "ns_by_cause": by_cause}
+
+
+def _efficiency(analysis: Analysis) -> dict[str, Any] | None:
+    work = analysis.work
+    if not work.ns:
+        return None
+    return work.rates() | {"peak_source": None if work.peak_share is None else analysis.roof.source}
+
+
+def _by_process(
+    analysis: Analysis, rows_of: Callable[[ProcessAnalysis], Iterable[Any]]
+) -> list[Any]:
+    """List every process's rows. In a job, each gets its rank."""
+    return [
+        ({"rank": process.trace.rank} if analysis.is_job else {}) | plain(row)
+        for process in analysis.processes
+        for row in rows_of(process)
+    ]

@@ -1,0 +1,71 @@
+"""The result of `Profile.what_if`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+from nbprof.errors import OptionError
+
+if TYPE_CHECKING:
+    from nbprof.analysis.recording import Analysis
+    from nbprof.analysis.replay.what_if import Prediction
+
+
+class WhatIf:
+    """A prediction of a steady step's time, or with no steps the window's. Print it for words."""
+
+    def __init__(self, prediction: Prediction, sentence: str) -> None:
+        self.before_ns, self.after_ns = prediction.before_ns, prediction.after_ns
+        self.range_ns = prediction.range_ns
+        """From `after_ns` without the time that tracing added, to `after_ns` itself."""
+        self.next_limit = prediction.next_limit.key
+        """The cause that would then have the most of the critical path."""
+        self._sentence = sentence
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return all the figures as plain data that `json.dumps` accepts."""
+        return {
+            "before_ns": self.before_ns,
+            "after_ns": self.after_ns,
+            "range_ns": list(self.range_ns),
+            "next_limit": self.next_limit,
+        }
+
+    def __str__(self) -> str:
+        return self._sentence
+
+    def __repr__(self) -> str:
+        return f"<nbprof.WhatIf: {self._sentence}>"
+
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(self._sentence)
+
+
+def try_change(
+    analysis: Analysis, dataloader: float, host: float, gpu: float, kernels: Mapping[str, float]
+) -> WhatIf:
+    from nbprof.analysis.replay.what_if import HOST_CAUSES, Factors, predict
+    from nbprof.analysis.time.causes import Cause
+    from nbprof.views.report.outlook import prediction_in_words
+
+    if not isinstance(kernels, Mapping):
+        raise OptionError(
+            f"kernels must map parts of names to factors, as {{'gemm': 0.5}} does, not {kernels!r}"
+        )
+    factors = [("dataloader", dataloader), ("host", host), ("gpu", gpu), *kernels.items()]
+    for name, factor in factors:
+        if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
+            raise OptionError(f"the factor for {name} must be a number, 0 or more, not {factor!r}")
+    for part in kernels:
+        if not (
+            isinstance(part, str) and any(part.lower() in k.name.lower() for k in analysis.kernels)
+        ):
+            raise OptionError(f"no kernel has {part!r} in its name; .kernels lists them")
+    if not analysis.judged:
+        raise OptionError("this profile has no record of its work, so there is nothing to replay")
+    by_cause = dict.fromkeys(HOST_CAUSES, host) | {Cause.DATALOADER: dataloader}
+    prediction = predict(analysis.judged, Factors(by_cause, gpu, kernels=kernels))
+    return WhatIf(prediction, prediction_in_words(analysis, "With that change", prediction))

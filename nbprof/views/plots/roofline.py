@@ -1,0 +1,74 @@
+"""The roofline: each operator and shape by its arithmetic for a byte and its rate."""
+
+from __future__ import annotations
+
+import numpy as np
+from plotly.graph_objects import Figure
+
+from nbprof.analysis.efficiency.peaks import PRECISIONS
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.attribution import ShapeRow
+from nbprof.units import duration, elided
+from nbprof.views.palette import GPU_COLOUR, SERIES_COLOURS
+from nbprof.views.plots.style import as_text, empty_figure, qualified, styled
+from nbprof.views.report.outlook import efficiency_cell
+
+_MOST_POINTS = 200
+_LARGEST_MARKER = 36
+
+
+def roofline_figure(analysis: Analysis) -> Figure:
+    title, work = "Roofline", analysis.work
+    # An operator's callers repeat its work, so keep only the rows that have time of their own.
+    rows = [
+        row
+        for row in analysis.operators_by_shape
+        if row.work.flops
+        and 2 * (row.self_gpu_ns if analysis.devices else row.self_cpu_ns) > row.work.ns
+    ]
+    rows = sorted(rows, key=lambda row: -row.work.ns)[:_MOST_POINTS]
+    if not rows:
+        return empty_figure(
+            title, "No product, convolution or attention has its shapes. Record with --shapes."
+        )
+    intensity = np.array([row.work.flops / row.work.bytes for row in rows])
+    shares = np.array([row.work.ns / work.all_ns for row in rows])
+    figure = Figure()
+    figure.add_scatter(
+        name="operators, sized by time",
+        x=intensity,
+        y=[(row.work.flops_per_second or 0) / 1e12 for row in rows],
+        text=list(map(_hover, rows)),
+        mode="markers",
+        marker={"size": 6 + _LARGEST_MARKER * np.sqrt(shares), "color": GPU_COLOUR, "opacity": 0.6},
+        hovertemplate="%{text}<extra></extra>",
+    )
+    _add_roofs(figure, analysis, intensity.min() / 2, intensity.max() * 2)
+    figure.update_xaxes(type="log", title="FLOPs for each byte", automargin=True)
+    figure.update_yaxes(type="log", title="TFLOP/s", automargin=True)
+    return styled(figure, qualified(title, analysis), 420)
+
+
+def _hover(row: ShapeRow) -> str:
+    name = as_text(elided(f"{row.name} {row.shapes}", 120))
+    return f"{name}<br>{duration(round(row.work.ns))}, {efficiency_cell(row.work)}"
+
+
+def _add_roofs(figure: Figure, analysis: Analysis, least: float, most: float) -> None:
+    """Draw the roof of each precision that ran."""
+    roof, names = analysis.roof, (*PRECISIONS, None)
+    ran = {
+        names[i] for p in analysis.processes for i in np.unique(p.modelled.calls.precision).tolist()
+    }
+    peaks = {
+        rate: name
+        for name in names[::-1]
+        if name in ran and (rate := roof.flops_per_second.get(name))
+    }
+    for (rate, name), colour in zip(peaks.items(), SERIES_COLOURS[1:], strict=False):
+        ridge = rate / roof.bytes_per_second if roof.bytes_per_second else least
+        x = np.array([min(least, ridge / 2), ridge, max(most, ridge * 2)])
+        y = np.minimum(rate, x * (roof.bytes_per_second or np.inf)) / 1e12
+        figure.add_scatter(
+            name=f"{name or 'given'} roof", x=x, y=y, mode="lines", line_color=colour
+        )

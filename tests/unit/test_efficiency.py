@@ -1,0 +1,183 @@
+"""Rates against the roof, collectives, and names that tell kernels apart."""
+
+import pytest
+
+import nbprof
+from nbprof.model.trace import DeviceInfo
+from nbprof.views.kernel_names import short_kernel_name, short_kernel_names
+from tests.support.files import reloaded
+from tests.support.traces import Job
+from tests.unit.test_rules import loop, rules
+
+A100 = {0: DeviceInfo("NVIDIA A100-SXM4-40GB", (8, 0), sm_count=108)}
+HALF = "c10::Half"
+
+
+def products(
+    us, rows=4096, inner=4096, columns=4096, type=HALF, name="gemm", devices=A100, **launch
+):
+    inputs = {"Input type": [type] * 2, "Input Dims": [[rows, inner], [inner, columns]]}
+
+    def step(job, _):
+        with job.inside("aten::mm", **inputs):
+            job.queue(name, us, **launch)
+
+    return loop(step, devices=devices, tf32_allowed=True)
+
+
+def efficiency(profile):
+    return profile.to_dict()["efficiency"]
+
+
+@pytest.mark.parametrize(
+    ("type", "name", "tera"),
+    [("float", "ampere_sgemm", 19.5), ("float", "xmma_gemm_tf32f32", 156), (HALF, "gemm", 312)],
+)
+def test_the_roof_is_that_of_the_type_that_ran(type, name, tera):
+    figures = efficiency(products(10_000, type=type, name=name))
+    assert figures["peak_share"] == pytest.approx(2 * 4096**3 / 0.01 / (tera * 1e12))
+    assert (figures["bound"], figures["covered_share"]) == ("compute", 1)
+
+
+def test_a_thin_product_is_judged_against_memory():
+    profile = products(25, rows=1)
+    assert efficiency(profile)["bound"] == "memory"
+    assert efficiency(profile)["peak_share"] == pytest.approx(0.86, abs=0.01)
+    assert "mostly set by memory bandwidth" in profile._report.headline
+    assert "low-efficiency" not in rules(profile)
+
+
+@pytest.mark.parametrize("name", ["NVIDIA A100", "NVIDIA A10G", None])
+def test_an_unknown_card_has_rates_but_no_share_until_it_is_given_a_peak(name, tmp_path):
+    profile = products(1000, devices={0: DeviceInfo(name)})
+    assert (efficiency(profile)["peak_share"], efficiency(profile)["peak_source"]) == (None, None)
+    rate = efficiency(profile)["flops_per_second"]
+    judged = profile.with_peak(flops_per_second=2 * rate, bytes_per_second=1e12)
+    assert efficiency(judged)["peak_share"] == pytest.approx(0.5)
+    assert efficiency(reloaded(judged, tmp_path / "p.nbprof")) == efficiency(judged)
+    with pytest.raises(nbprof.Error, match="positive"):
+        profile.with_peak(flops_per_second=0)
+
+
+def test_what_has_no_formula_is_null_and_lowers_the_coverage():
+    inputs = {"Input type": [HALF] * 2, "Input Dims": [[64, 64]] * 2}
+    profile = loop(lambda job, _: [job.run(500, name, **inputs) for name in ("aten::mm", "my::op")])
+    assert efficiency(profile)["covered_share"] == 0.5
+    assert profile.operators.set_index("name").flops.isna().to_dict() == {
+        "aten::mm": False,
+        "my::op": True,
+    }
+
+
+def test_without_shapes_a_busy_gpu_is_told_how_to_record_them():
+    profile = loop(lambda job, _: job.run(1000), options=())
+    assert (efficiency(profile), "--shapes" in profile._report.headline) == (None, True)
+
+
+def test_a_range_has_its_share_of_the_work():
+    profile = products(1000)
+    middle_ns = profile.to_dict()["wall_ns"] // 2 + 300_000
+    halves = [efficiency(profile.between(*span)) for span in ((0, middle_ns), (middle_ns, 1e12))]
+    assert sum(half["flops"] for half in halves) == pytest.approx(efficiency(profile)["flops"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"columns": 4095}, "4,095 is not a multiple of 8"),
+        ({"grid": [4, 4, 1], "block": [128, 1, 1]}, "16 blocks for the GPU's 108"),
+        ({"rows": 1}, "bound by memory"),
+        ({}, "(27.5 TFLOP/s in 16-bit)."),
+    ],
+)
+def test_low_efficiency_gives_the_reason_that_the_trace_shows(settings, reason):
+    (finding,) = products(5000, **settings).findings
+    assert (finding.rule, reason in finding.message) == ("low-efficiency", True)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.29, ["low-efficiency"]), (0.31, [])])
+def test_the_share_of_the_roof_that_is_low(share, expected):
+    assert rules(products(2 * 4096**3 / 312e6 / share)) == expected
+
+
+@pytest.mark.parametrize(
+    ("shapes", "us", "fires"), [(1, 950, False), (1, 1050, True), (8, 190, False), (8, 210, True)]
+)
+def test_slow_shapes_must_be_costly_alone_and_together(shapes, us, fires):
+    def step(job, _):
+        job.run(10_000 - shapes * us)
+        for index in range(1, shapes + 1):
+            job.run(
+                us, "aten::mm", **{"Input type": [HALF] * 2, "Input Dims": [[8 * index, 8], [8, 8]]}
+            )
+
+    assert ("low-efficiency" in rules(loop(step, devices=A100))) == fires
+
+
+def test_the_roofline_has_a_point_for_each_shape_and_the_roof_that_applies():
+    points, roof = products(1000).plot.roofline().data
+    assert (len(points.x), roof.name, max(roof.y)) == (1, "16-bit roof", 312)
+    assert "--shapes" in loop(lambda job, _: job.run(9)).plot.roofline().layout.annotations[0].text
+
+
+def all_reduces(*times_us, compute_us=100, elements=1 << 20):
+    job = Job()
+    told = {"Collective name": "allreduce", "dtype": "Float", "Group size": 4}
+    told |= {"In msg nelems": elements, "Out msg nelems": elements}
+    for us in times_us:
+        job.queue("ncclDevKernel_Generic", us, **told)
+    job.run(compute_us)
+    return job.profile()
+
+
+def test_the_table_of_collectives():
+    assert all_reduces(100, 300).to_dict()["collectives"] == [
+        {
+            "name": "all_reduce",
+            "count": 2,
+            "bytes": 8 << 20,
+            "total_ns": 400_000,
+            "max_ns": 300_000,
+            "exposed_ns": 400_000,
+            "bus_bytes_per_second": pytest.approx((8 << 20) * 1.5 / 400e-6),
+        }
+    ]
+
+
+@pytest.mark.parametrize(
+    ("silent", "found", "said"),
+    [
+        (
+            all_reduces(*[200] * 9, 1900),
+            all_reduces(*[200] * 9, 2100),
+            "One all_reduce of 4.00 MiB",
+        ),
+        (all_reduces(1200, 1200), all_reduces(1300, 1300), "bus bandwidth of 4.84 GB/s"),
+        (all_reduces(1300, compute_us=12_500), all_reduces(1300, compute_us=11_000), "bandwidth"),
+        (all_reduces(1300, elements=170_000), all_reduces(1300, elements=180_000), "bandwidth"),
+    ],
+)
+def test_slow_collective(silent, found, said):
+    assert "slow-collective" not in rules(silent)
+    assert said in next(each.message for each in found.findings if each.rule == "slow-collective")
+
+
+def test_a_return_type_is_not_a_kernels_name():
+    name = "std::enable_if<(8>0)&&T<Half>::ok, void>::type lib::rms_norm<c10::Half, 8>(int)"
+    assert short_kernel_name(name) == "rms_norm"
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [
+            f"void cutlass::device_kernel<grouped_gemm<Shape<{a}, {b}>>>(P)"
+            for a, b in ((64, 128), (128, 64), (128, 128))
+        ],
+        ["triton_poi_fused_" + "add_" * 30 + str(number) for number in range(3)],
+        ["void k<int*>()", "void k<int&>()"],
+    ],
+)
+def test_kernels_get_names_that_can_be_told_apart(names):
+    short = short_kernel_names(names).values()
+    assert (len(set(short)), max(map(len, short)) <= 64) == (len(names), True)
