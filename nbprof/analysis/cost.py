@@ -66,8 +66,9 @@ class Cost:
 
     @property
     def is_spread(self) -> bool:
-        """Whether no one line has half of it."""
-        return len(self.ns_by_line) > 1 and 2 * max(self.ns_by_line.values()) < self.ns
+        """Whether the lines have most of it, but no one line has half."""
+        times_ns = self.ns_by_line.values()
+        return 2 * max(times_ns, default=0) < self.ns <= 2 * sum(times_ns)
 
     @property
     def is_on_one_line(self) -> bool:

@@ -124,9 +124,10 @@ class Profile:
         from nbprof.model.trace import Peak
 
         given = [each for each in (flops_per_second, bytes_per_second) if each is not None]
-        if not given or not all(isinstance(r, int | float) and 0 < r < math.inf for r in given):
+        if not given or not all(isinstance(r, int | float) and 1e6 <= r < math.inf for r in given):
             raise OptionError(
-                "with_peak takes flops_per_second, bytes_per_second or both, as positive numbers"
+                "with_peak takes flops_per_second, bytes_per_second or both, as positive numbers "
+                "in whole units: 70 TFLOP/s is 70e12"
             )
         peak = Peak(*(rate and float(rate) for rate in (flops_per_second, bytes_per_second)))
         return Profile(self._analysis.recording.with_each_trace(lambda t: replace(t, peak=peak)))

@@ -22,7 +22,9 @@ _MANGLED_LENGTH = re.compile(r"\d{1,4}")
 _GENERIC = re.compile(
     r"elementwise|^reduce_kernel|multi_tensor_apply|^Kernel2?$|^device_kernel$|^kernel$"
 )
-_OPERATION = re.compile(r"Functor|functor|_kernel|Kernel|Ops?$|_cuda$|_impl$|gemm|^cutlass_|^sm\d")
+_OPERATION = re.compile(
+    r"Functor|functor|_kernel|Kernel|Ops?$|_cuda$|_impl$|gemm|^launch_|^cutlass_|^sm\d"
+)
 _WRAPPER = re.compile(
     r"^(gpu_(index_)?kernel\w*|[AB]?UnaryFunctor|BinaryFunctor|ReduceOp|index_kernel_impl"
     r"|(Unary|Binary|Ternary|Pointwise)Op\w*Functor|distribution_nullary_kernel)$"

@@ -9,9 +9,9 @@ from tests.support.tutorials import TUTORIALS, check_lessons, executed
 LESSONS = {
     "1": {"cell-4": ("self.mix", ""), "cell-9": ("faster than before", "")},
     "2": {
-        "cell-3": ("dataloader: up to", ""),
-        "cell-6": ("python-bound: up to", "dataloader: up to"),
-        "cell-8": ("unfused-attention: up to", "python-bound: up to"),
+        "cell-3": ("dataloader:", ""),
+        "cell-6": ("python-bound:", "dataloader:"),
+        "cell-8": ("unfused-attention:", "python-bound:"),
         "cell-10": ("Your code", "unfused-attention"),
         "cell-12": ("faster than before", ""),
     },
@@ -22,10 +22,10 @@ LESSONS = {
         "cell-9": ("Out of memory at", ""),
         "cell-12": ("freeing 192 MiB", ""),
     },
-    "5": {"cell-3": ("recompile: up to", ""), "cell-10": ("faster than", "recompile: up to")},
+    "5": {"cell-3": ("recompile:", ""), "cell-10": ("faster than", "recompile:")},
     "6": {"cell-3": ("1. step-jitter", ""), "cell-9": ("checkpoint", "")},
-    "7": {"cell-5": ("waiting for rank 1", ""), "cell-9": ("2 ranks ran", "straggler")},
-    "8": {"cell-3": ("recompile: up to", ""), "cell-5": ("faster than", "recompile: up to")},
+    "7": {"cell-5": ("Rank 1 kept the others waiting", ""), "cell-9": ("2 ranks ran", "straggler")},
+    "8": {"cell-3": ("recompile:", ""), "cell-5": ("faster than", "recompile:")},
 }
 
 

@@ -95,7 +95,7 @@ def test_lost_records_are_not_idle_time(gpu_kernel, fault, status):
         assert "Likely causes" in notes_of(profile)
         if status == "missing" and turn == 0:  # Kineto logs the refusal only once.
             assert "CUPTI reported CUPTI_ERROR" in notes_of(profile)
-        assert ("at least" if status == "partial" else "not captured") in reply.text
+        assert ("left no record" if status == "partial" else "not captured") in reply.text
         assert reply.stderr == ""
 
 

@@ -9,8 +9,8 @@ pytestmark = pytest.mark.gpu
 LESSONS = {
     "1": {"cell-4": ("GPU backward", "")},
     "2": {
-        "cell-3": ("dataloader: up to", ""),
-        "cell-6": ("python-bound: up to", "dataloader: up to"),
+        "cell-3": ("dataloader:", ""),
+        "cell-6": ("python-bound:", "dataloader:"),
         "cell-12": ("faster than before", ""),
     },
     "3": {
@@ -24,7 +24,7 @@ LESSONS = {
         "cell-6": ("Your code", "memory-growth"),
         "cell-12": ("freeing 192 MiB", ""),
     },
-    "5": {"cell-3": ("recompile: up to", ""), "cell-10": ("Your code", "recompile: up to")},
+    "5": {"cell-3": ("recompile:", ""), "cell-10": ("Your code", "recompile:")},
     "6": {"cell-3": ("step-jitter", ""), "cell-9": ("checkpoint", "")},
 }
 

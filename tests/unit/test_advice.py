@@ -108,8 +108,8 @@ def test_layout_conversion():
 def test_unfused_elementwise(is_compiled):
     def step(job, _):
         job.run(1000, name="triton_poi_fused_0" if is_compiled else "gemm")
-        for _ in range(4):
-            job.run(1000, name="at::native::vectorized_elementwise_kernel<4>")
+        for name in ("pow", "add", "rsqrt", "mul"):
+            job.run(1000, name=f"at::native::vectorized_elementwise_kernel<{name}>")
 
     advice = finding_of(loop(step), "unfused-elementwise").advice
     assert ("torch.compile" in advice) != is_compiled

@@ -95,7 +95,7 @@ def products(busy_percent, waits_us=0, launch_us=5):
 
 
 def elementwise_chain(length):
-    return taking(kernels(*["add"] * length, name="elementwise_kernel"))(50)
+    return taking(kernels(*"abc"[:length], name="elementwise_kernel<{}>"))(50)
 
 
 def pattern_loop(repeats=60, operators=2, kernel_us=3):

@@ -43,7 +43,7 @@ def taking(part):
 def kernels(*operators, name="some_kernel"):
     def part(job, us):
         for operator in operators:
-            compute(job, us / len(operators), f"aten::{operator}", name)
+            compute(job, us / len(operators), f"aten::{operator}", name.format(operator))
 
     return part
 
@@ -173,7 +173,7 @@ SHARES = [
     ("tensor-loop", taking(in_turn("aten::mul", "aten::add")), 19, 21),
     ("throttling", lambda percent: throttled(1000 - 10 * percent), 4.8, 5.2),
     ("unfused-attention", taking(kernels("bmm", "_softmax", "bmm")), 9.5, 10.5),
-    ("unfused-elementwise", taking(kernels(*["add"] * 3, name="elementwise_kernel")), 14.5, 15.5),
+    ("unfused-elementwise", taking(kernels(*"abc", name="elementwise_kernel<{}>")), 14.5, 15.5),
 ]
 
 

@@ -124,3 +124,23 @@ def test_a_launch_that_waited_for_room_in_the_queue_is_not_host_work():
 def test_a_change_that_makes_no_sense_is_refused(change, said):
     with pytest.raises(nbprof.Error, match=said):
         two_streams().what_if(**change)
+
+
+def test_workers_that_the_host_waits_for_keep_setting_the_pace():
+    profile = loop(lambda job, _: (job.run(30_000), job.item(), job.load(10_000, workers=True)))
+    faster_gpu, faster_loader = profile.what_if(gpu=0.5), profile.what_if(dataloader=0.5)
+    assert (faster_gpu.after_ns, faster_gpu.next_limit) == (faster_gpu.before_ns, "dataloader")
+    assert faster_loader.after_ns == pytest.approx(30e6, rel=0.02)
+
+
+def test_a_stream_that_joins_two_others_waits_for_both():
+    events = [launch(n, n * 10) for n in (1, 2, 4)]
+    events += [launch(n, 25 + n, "cudaStreamWaitEvent") for n in (7, 9)]
+    events += [kernel("gemm", 1, 15, 4000, stream=1), kernel("relu", 2, 25, 2800, stream=2)]
+    result = profile_of(*events, kernel("sum", 4, 4016, 2000)).what_if(kernels={"gemm": 0.25})
+    assert result.after_ns == pytest.approx(4.8e6, rel=0.01)
+
+
+def test_no_change_changes_nothing():
+    result = loop(lambda job, index: (job.python(500 * (index % 3)), job.run(300))).what_if()
+    assert result.after_ns == result.before_ns

@@ -35,6 +35,7 @@ _COMPILE = re.compile(
 _GC = re.compile(rf"^{GC_SPAN}$")
 _XLA_COMPILE = re.compile("backend_compile|PJRT_Client_Compile|^XlaCompile|^XlaCompiler::")
 _XLA_WAIT = re.compile("block_until_ready")
+_FROM_WORKERS = re.compile(r"^enumerate\(DataLoader\)#_MultiProcessing")
 _STOP_WORKERS = re.compile(f"^{STOP_WORKERS_SPAN}$")
 _START_WORKERS = re.compile(rf"^{START_WORKERS_SPAN}$|data/dataloader\.py\(\d+\): _get_iterator$")
 _CHECKPOINT = re.compile(rf"^{CHECKPOINT_SPAN}$|^torch/serialization\.py\(\d+\): save$")
@@ -100,6 +101,10 @@ class HostEvents:
     def fetching(self) -> Mask:
         """Mark the requests for a batch."""
         return annotated(self._trace, LOADER) & self.is_driving
+
+    @cached_property
+    def fetching_from_workers(self) -> Mask:
+        return annotated(self._trace, _FROM_WORKERS) & self.is_driving
 
     @cached_property
     def starting_workers(self) -> Mask:

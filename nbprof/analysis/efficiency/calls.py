@@ -21,7 +21,7 @@ from nbprof.model.trace import Trace
 
 _PRECISIONS = {"^float$": "float32", "Half|BFloat16": "16-bit", "Float8": "fp8"}
 _CROSSES_THE_BUS = re.compile("HtoD|DtoH|PtoP|HtoH|Host|Peer")
-_BACK_END = re.compile("conv|attention")
+_BACK_END = re.compile("conv|attention|clamp_min")
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,8 +150,7 @@ def _against(roof: Roof, flops: Floats, moved: Floats, precision: Ints, time_ns:
     compute_ns = np.where(flops > 0, flops * 1e9 / peaks[precision], 0)
     memory_ns = moved * 1e9 / (roof.bytes_per_second or np.nan)
     roof_ns = np.where(np.isnan(compute_ns), 0, np.fmax(compute_ns, memory_ns))
-    is_memory_bound = (flops == 0) | (memory_ns > compute_ns)
-    bound_ns = time_ns * (compute_ns >= memory_ns), time_ns * is_memory_bound
+    bound_ns = time_ns * (compute_ns >= memory_ns), time_ns * (memory_ns > compute_ns)
     return np.column_stack(
         [
             flops,

@@ -90,6 +90,10 @@ def _product(
     return Demand(2 * prod(batch) * rows * inner * columns, moved, left.type, (inner, columns))
 
 
+def _dot(inputs: Inputs) -> Demand:
+    return Demand(2 * prod(inputs[0].shape), _bytes(*inputs[:2]), inputs[0].type)
+
+
 def _convolution_flops(source: Shape, weight: Shape, result: Shape, is_transposed: bool) -> int:
     return 2 * prod(source if is_transposed else result) * prod(weight[1:])
 
@@ -189,6 +193,7 @@ _FORMULAS = {
     **_each("mm bmm mv _scaled_mm _int_mm", _product, first=0),
     **_each("addmm baddbmm addmv _addmm_activation", _product, first=1, bias=0),
     **_each("addbmm", _product, first=1, bias=0, keeps_batch=False),
+    **_each("dot", _dot),
     **_each("convolution", _convolution),
     **_each("convolution_backward", _convolution_backward),
     **_attention_pair("flash_attention", 4, 11),

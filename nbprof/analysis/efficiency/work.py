@@ -62,8 +62,8 @@ class Work(NamedTuple):
 
     @property
     def rate_in_words(self) -> str:
-        """Give the rate of arithmetic, unless most of the time only moved data."""
-        if 2 * self.arithmetic_ns > self.ns:
+        """Give the rate of arithmetic, unless nearly all the time only moved data."""
+        if 4 * self.arithmetic_ns > self.ns:
             return flop_rate(self.flops_per_second or 0)
         return byte_rate(self.bytes_per_second) if self.bytes_per_second else ""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.replay.dependencies import LAUNCH, STREAM, Dependencies
+from nbprof.analysis.replay.dependencies import Dependencies
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
@@ -22,15 +22,14 @@ class CriticalPath:
 
 
 def walk_back(
-    graph: Dependencies, binding: Ints, awaited: Ints, task: int, host_ns: int
+    graph: Dependencies, blocker: Ints, awaited: Ints, task: int, host_ns: int
 ) -> CriticalPath:
     """Follow what came last, from a `task` or, if that is NONE, from the host at `host_ns`.
 
-    `binding` says what each task waited for, and `awaited` which task held up each wait, if any.
+    `blocker` is the task that held up each task, and `awaited` the one that held up each wait.
     """
     tasks, waits = graph.tasks, graph.waits.take(awaited != NONE)
-    earlier = np.where(binding == STREAM, tasks.previous, tasks.other)
-    earlier = np.where((binding == LAUNCH) | tasks.is_pinned, NONE, earlier).tolist()
+    earlier = np.where(tasks.is_pinned, NONE, blocker).tolist()
     ends_ns, enders = waits.end_ns.tolist(), awaited[awaited != NONE].tolist()
     on_path, stretches, wait = [], [], len(waits)
     while True:
@@ -63,7 +62,7 @@ def recorded_path(trace: Trace, host: HostEvents, graph: Dependencies) -> Mask:
     tasks, waits, end_ns = graph.tasks, graph.waits, host_end_ns(trace, host, graph)
     last = int(tasks.end_ns.argmax()) if tasks.end_ns.max(initial=0) > end_ns else NONE
     path = walk_back(
-        graph, tasks.binding, np.where(waits.duration_ns > 0, waits.task, NONE), last, end_ns
+        graph, tasks.blocker, np.where(waits.duration_ns > 0, waits.task, NONE), last, end_ns
     )
     events = trace.events
     on_path = host.dispatching & (

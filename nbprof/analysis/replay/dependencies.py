@@ -6,6 +6,7 @@ The threads that drive the GPU take turns, so they are treated as one host.
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +19,9 @@ from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup
 from nbprof.model.events import Events, Kind
 from nbprof.model.trace import Trace
 
-LAUNCH, STREAM, OTHER_STREAM = range(3)
-"""The three things that work can wait for."""
-
 _FULL_QUEUE = 900
 """With this much work outstanding, a launch blocks until there is room. CUDA's limit is 1,024."""
+_MOST_JOINED = 8
 _STREAM_WAIT = re.compile("StreamWaitEvent")
 _FREE = re.compile(r"^(cuda|hip)Free(_v\d+)?$")
 _NEVER = np.iinfo(np.int64).min // 4
@@ -41,11 +40,11 @@ class Tasks(Spans):
     previous: Ints
     """The task before it on its stream."""
     other: Ints
-    """A task on another stream that it waited for."""
+    """A task on another stream that held it up."""
     delays_ns: Ints
-    """How long after each of the three it can start."""
-    binding: Ints
-    """Which of the three came last."""
+    """How long after its launch, `previous` and `other` it can start."""
+    blocker: Ints
+    """The task that it waited for last, or NONE if that was its own launch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,11 +65,13 @@ class Waits(Spans):
 class Dependencies:
     tasks: Tasks
     waits: Waits
+    joins: Mapping[int, Sequence[int]]
+    """For some tasks, those on other streams that they were told to wait for."""
 
 
 def find_dependencies(trace: Trace, host: HostEvents) -> Dependencies:
     tasks = _tasks(trace, host)
-    return Dependencies(tasks, _waits(trace, host, tasks))
+    return Dependencies(tasks, _waits(trace, host, tasks), _joins(trace, tasks))
 
 
 def _tasks(trace: Trace, host: HostEvents) -> Tasks:
@@ -96,7 +97,6 @@ def _tasks(trace: Trace, host: HostEvents) -> Tasks:
     is_late = start_ns - np.maximum(launched_ns, ended_ns(previous)) > LAUNCH_LATENCY_NS
     other = np.where(is_late, _last_to_end(end_ns, start_ns + 1), NONE)
     other[(other >= np.arange(len(rows))) | (start_ns - ended_ns(other) > LAUNCH_LATENCY_NS)] = NONE
-    other = np.where(other == NONE, _told_to_wait(trace, rows, launched_ns), other)
 
     # The last to come keeps its measured delay. The others get the usual one, if that fits.
     slack_ns = start_ns[:, None] - np.column_stack(
@@ -112,10 +112,11 @@ def _tasks(trace: Trace, host: HostEvents) -> Tasks:
         slack_ns,
         np.minimum(slack_ns, np.clip(usual_ns, 0, LAUNCH_LATENCY_NS).astype(np.int64)),
     )
+    blocker = np.choose(binding, [NONE, previous, other])
     backlog_ns = backlog_end_ns(trace, host)
     is_pinned = (start_ns <= backlog_ns) & (backlog_ns > 0)
     return Tasks(
-        start_ns, end_ns, rows, launched_ns, is_pinned, previous, other, delays_ns, binding
+        start_ns, end_ns, rows, launched_ns, is_pinned, previous, other, delays_ns, blocker
     )
 
 
@@ -135,22 +136,23 @@ def _last_to_end(end_ns: Ints, before_ns: Ints) -> Ints:
     return lookup(order, np.searchsorted(end_ns[order], before_ns) - 1)
 
 
-def _told_to_wait(trace: Trace, rows: Ints, launched_ns: Ints) -> Ints:
-    """Tie the first task after each StreamWaitEvent to the latest on another stream.
+def _joins(trace: Trace, tasks: Tasks) -> dict[int, list[int]]:
+    """Tie the first task after n StreamWaitEvents to the latest on n other streams.
 
-    Traces seldom say which streams such a call joined. The tie holds only if the times agree.
+    Traces seldom say which streams such a call joined. A tie holds only if the times agree.
     """
-    events, count = trace.events, len(rows)
-    waiters = np.unique(
-        np.searchsorted(launched_ns, events.start_ns[named(trace, Kind.RUNTIME, _STREAM_WAIT)])
-    )
-    waiters = waiters[waiters < count]
-    changes = np.diff(events.lane[rows], prepend=NONE) != 0
-    latest = np.maximum.accumulate(np.where(changes, np.arange(count), 0))[waiters] - 1
-    agrees = (latest != NONE) & (events.end_ns[rows[latest]] <= events.start_ns[rows[waiters]])
-    other = np.full(count, NONE)
-    other[waiters[agrees]] = latest[agrees]
-    return other
+    calls_ns = trace.events.start_ns[named(trace, Kind.RUNTIME, _STREAM_WAIT)]
+    waiters, counts = np.unique(np.searchsorted(tasks.launched_ns, calls_ns), return_counts=True)
+    waiters, counts = waiters[waiters < len(tasks)], counts[waiters < len(tasks)]
+    lane, latest = trace.events.lane[tasks.row], np.full((len(waiters), _MOST_JOINED), NONE)
+    for stream in np.unique(lane) if len(waiters) else ():
+        own = np.flatnonzero(lane == stream)
+        task = lookup(own, np.searchsorted(own, waiters) - 1)
+        task[lane[waiters] == stream] = NONE
+        latest = -np.sort(-np.column_stack([latest, task]))[:, :_MOST_JOINED]
+    latest[tasks.end_ns[latest] > tasks.start_ns[waiters, None]] = NONE
+    rows = zip(waiters.tolist(), counts.tolist(), latest.tolist(), strict=True)
+    return {waiter: [t for t in joined[:count] if t != NONE] for waiter, count, joined in rows}
 
 
 def _waits(trace: Trace, host: HostEvents, tasks: Tasks) -> Waits:

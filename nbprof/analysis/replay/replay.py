@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from nbprof.analysis.replay.dependencies import LAUNCH, OTHER_STREAM, STREAM, Dependencies, Waits
+from nbprof.analysis.replay.dependencies import Dependencies, Waits
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Floats, Ints
@@ -46,7 +46,7 @@ class Replay:
     clock: HostClock
     start_ns: Floats
     end_ns: Floats
-    binding: Ints
+    blocker: Ints
     waited_ns: Floats
     """How long the host has waited in all, after each wait."""
     awaited: Ints
@@ -80,7 +80,7 @@ def replay(graph: Dependencies, clock: HostClock, duration_ns: Floats) -> Replay
     )
     rows = zip(*(column.tolist() for column in columns), strict=True)
     ends_ns: list[float] = []
-    binding, waited_ns, awaited = [], [], []
+    blocker, waited_ns, awaited = [], [], []
     waited, latest, latest_ns = 0.0, NONE, 0.0
 
     def run_until(launched: int) -> None:
@@ -88,16 +88,19 @@ def replay(graph: Dependencies, clock: HostClock, duration_ns: Floats) -> Replay
         for ready, pinned, previous, gap, other, other_gap, length in islice(
             rows, launched - len(ends_ns)
         ):
-            start, cause = ready + waited, LAUNCH
+            start, cause = ready + waited, NONE
             if previous != NONE and ends_ns[previous] + gap > start:
-                start, cause = ends_ns[previous] + gap, STREAM
+                start, cause = ends_ns[previous] + gap, previous
             if other != NONE and ends_ns[other] + other_gap > start:
-                start, cause = ends_ns[other] + other_gap, OTHER_STREAM
+                start, cause = ends_ns[other] + other_gap, other
+            for joined in graph.joins.get(len(ends_ns), ()):
+                if ends_ns[joined] > start:
+                    start, cause = ends_ns[joined], joined
             end = start + length if pinned == NONE else pinned + length
             if end > latest_ns:
                 latest, latest_ns = len(ends_ns), end
             ends_ns.append(end)
-            binding.append(cause)
+            blocker.append(cause)
 
     each_wait = (clock.at(waits.start_ns), waits.task, waits.is_for_all, waits.launched)
     for began, task, is_for_all, launched in zip(*(c.tolist() for c in each_wait), strict=True):
@@ -109,11 +112,11 @@ def replay(graph: Dependencies, clock: HostClock, duration_ns: Floats) -> Replay
     run_until(count)
     end_ns = np.array(ends_ns, float)
     return Replay(
-        Dependencies(tasks, waits),
+        Dependencies(tasks, waits, graph.joins),
         clock,
         end_ns - duration_ns,
         end_ns,
-        np.array(binding, np.int64),
+        np.array(blocker, np.int64),
         np.array(waited_ns, float),
         np.array(awaited, np.int64),
     )

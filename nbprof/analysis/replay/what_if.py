@@ -26,6 +26,8 @@ _UNTRACED_PACE = 1 / 1.37
 """For another tool's file: how PyTorch's profiler slowed a host-bound step on a CPU."""
 _ENOUGH_TASKS = 50_000
 """Steady steps are alike, so a long run is replayed only for as many as launch this much."""
+_LONGEST_HANDOVER_NS, _LEAST_SHARE_WAITING = 3_000_000, 0.1
+"""A batch that takes longer to come from a worker was not ready."""
 _WITHIN_THE_GPU = re.compile("DtoD|Device -> Device|Memset", re.IGNORECASE)
 
 
@@ -72,19 +74,46 @@ class _Experiment:
         self._tasks = int(launched[:count][-1]) if steady else len(self._graph.tasks)
 
     def predict(self, with_range: bool) -> Prediction:
-        process, run = self._process, self._replay(1)
-        before_ns = np.mean([s.elapsed_ns for s in self._steps] or [process.window.total_ns])
-        # Whatever the replay does not model is the same with and without the change.
-        offset_ns = before_ns - self._length_ns(self._recorded)
-        after_ns = untraced_ns = max(0, round(self._length_ns(run) + offset_ns))
-        if with_range:
-            untraced_ns = max(
-                0, round(self._length_ns(self._replay(self._untraced_pace)) + offset_ns)
-            )
+        run = self._replay(1)
+        after_ns, limit = self._after_ns(run), self._limit(run)
+        untraced_ns = self._after_ns(self._replay(self._untraced_pace)) if with_range else after_ns
+        if after_ns == self._workers_pace_ns > 0:
+            limit = Cause.DATALOADER
+        elif after_ns == round(self._host_floor_ns(run)) < self._before_ns:
+            limit = list(Cause)[run.clock.by_cause(Intervals.joined([self._host_spans])).argmax()]
         low_ns, high_ns = sorted((after_ns, untraced_ns))
-        return Prediction(
-            round(before_ns), after_ns, (low_ns, high_ns), self._limit(run), bool(self._steps)
+        return Prediction(self._before_ns, after_ns, (low_ns, high_ns), limit, bool(self._steps))
+
+    @cached_property
+    def _before_ns(self) -> int:
+        paces_ns = [step.elapsed_ns for step in self._steps] or [self._process.window.total_ns]
+        return round(sum(paces_ns) / len(paces_ns))
+
+    def _after_ns(self, run: Replay) -> int:
+        # Whatever the replay does not model is the same with and without the change.
+        after_ns = self._before_ns + self._length_ns(run) - self._length_ns(self._recorded)
+        return round(max(after_ns, self._host_floor_ns(run), self._workers_pace_ns))
+
+    def _host_floor_ns(self, run: Replay) -> float:
+        """Find the host's own work in a step. Any lead that it had at the start would not last."""
+        spans = self._host_spans
+        working_ns = float((run.clock.at(spans.end_ns) - run.clock.at(spans.start_ns)).mean())
+        return min(working_ns, self._before_ns) if self._steps else 0
+
+    @cached_property
+    def _has_slow_workers(self) -> bool:
+        """Whether the host waited for workers, which then set the pace whatever else changes."""
+        process = self._process
+        calls = Intervals.of(process.events, process.host.fetching_from_workers)
+        waits = calls.take(calls.duration_ns > _LONGEST_HANDOVER_NS).intersection(
+            process.window.spans
         )
+        return waits.total_ns > _LEAST_SHARE_WAITING * process.window.total_ns
+
+    @property
+    def _workers_pace_ns(self) -> int:
+        factor = self._change.host.get(Cause.DATALOADER, 1)
+        return round(self._before_ns * factor) if self._has_slow_workers else 0
 
     @cached_property
     def _recorded(self) -> Replay:
@@ -94,11 +123,11 @@ class _Experiment:
         clock = HostClock(self._process.trace, self._process.host_account, waits, {})
         start_ns, end_ns = clock.at(tasks.start_ns), clock.at(tasks.end_ns)
         return Replay(
-            Dependencies(tasks, waits),
+            Dependencies(tasks, waits, {}),
             clock,
             start_ns,
             end_ns,
-            tasks.binding,
+            tasks.blocker,
             np.zeros(0),
             waits.task,
         )
@@ -116,6 +145,8 @@ class _Experiment:
         factors = {
             c: self._change.host.get(c, 1) * (host_pace if c in HOST_CAUSES else 1) for c in Cause
         }
+        if self._has_slow_workers:
+            factors[Cause.DATALOADER] = 0
         clock = HostClock(process.trace, process.host_account, self._graph.waits, factors)
         return replay(self._graph, clock, self._durations_ns)
 
@@ -149,10 +180,7 @@ class _Experiment:
         began_ns = run.done_at(spans.start_ns - 1) if self._steps else run.host_at(spans.start_ns)
         if tasks.is_pinned.any():
             began_ns = began_ns.clip(min=run.start_ns[tasks.is_pinned].max())
-        # The host's lead at the start would not last, so its own work is a floor.
-        working_ns = run.clock.at(spans.end_ns) - run.clock.at(spans.start_ns)
-        floor_ns = working_ns.mean() if self._steps and run is not self._recorded else 0
-        return float(max((run.done_at(spans.end_ns) - began_ns).mean(), floor_ns))
+        return float((run.done_at(spans.end_ns) - began_ns).mean())
 
     def _limit(self, run: Replay) -> Cause:
         """Find the cause that has the most of the replay's critical path."""
@@ -160,7 +188,7 @@ class _Experiment:
         start_ns, end_ns = int(spans.start_ns[0]), int(spans.end_ns[-1])
         is_on_gpu = run.end_ns.max(initial=0) > run.host_at(spans.end_ns)[-1]
         last = int(run.end_ns.argmax()) if is_on_gpu else NONE
-        path = walk_back(run.graph, run.binding, run.awaited, last, end_ns)
+        path = walk_back(run.graph, run.blocker, run.awaited, last, end_ns)
         by_cause = run.clock.by_cause(path.host.intersection(Intervals.joined([spans])))
         chosen = (
             path.tasks[tasks.launched_ns[path.tasks] >= start_ns] if self._steps else path.tasks

@@ -131,7 +131,7 @@ class KernelRule(Rule):
         if self.is_host_bound:
             message += (
                 " The host sets the pace, so faster kernels alone would save at most "
-                f"{duration(self.cost.total_ns)}."
+                f"{duration(self.cost.total_ns)} in all."
             )
         return Wording(message, advice, "" if self.is_host_bound else hint, brief)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import annotated, named
+from nbprof.analysis.core.names import named
 from nbprof.analysis.cost import cost_of, cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
@@ -20,7 +20,6 @@ from nbprof.units import duration
 _LEAST_SHARE = 0.10
 _LONGEST_INDEXING_NS = 50_000
 _INDEXING = re.compile("^aten::select$")
-_WITH_WORKERS = re.compile(r"^enumerate\(DataLoader\)#_MultiProcessing")
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Dataloader(Rule):
         later = cost_to_host(process, waiting & (account.start_ns >= calls.end_ns[0]))
         if not later.reaches(_LEAST_SHARE):
             return None
-        has_workers = bool(annotated(process.trace, _WITH_WORKERS).any())
+        has_workers = bool(host.fetching_from_workers.any())
         cost = later if has_workers else cost_to_host(process, waiting)
 
         changes = Intervals.of(events, host.changing_workers)

@@ -52,7 +52,8 @@ class ExposedCommunication(Rule):
         return self if self.cost.share - waiting >= _LEAST_SHARE else None
 
     def remedy(self) -> Remedy:
-        return Remedy("With no communication at all", Factors(communication=0))
+        on_host = dict.fromkeys((Cause.COMMUNICATION, Cause.QUEUED), 0)
+        return Remedy("With no communication at all", Factors(on_host, communication=0))
 
     def describe(self, program: Program) -> Wording:
         mostly = f", mostly {self.kind}" if self.kind else ""

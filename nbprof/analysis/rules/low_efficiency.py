@@ -14,7 +14,7 @@ from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import KernelRule, Wording
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.events import Kind
-from nbprof.units import counted, elided, flop_rate, percent
+from nbprof.units import byte_rate, counted, elided, flop_rate, percent
 
 _LOW_SHARE_OF_ROOF = 0.3
 """The best large products reach 50% to 85%."""
@@ -99,10 +99,11 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
     trace, operators, node = process.trace, process.links.operators, calls.node[0]
     work, demand = Work(*calls.work.sum(axis=0).tolist()), process.modelled.demands[calls.demand[0]]
     assert demand
+    name = trace.strings[operators.name[node]]
     shapes = "" if operators.shapes[node] == NONE else trace.strings[operators.shapes[node]]
     precision = PRECISIONS[calls.precision[0]] if calls.precision[0] != NONE else ""
     sentence = (
-        f"{trace.strings[operators.name[node]]} on {elided(shapes, 90)} reached "
+        f"{name} on {elided(shapes, 90)} reached "
         f"{percent(work.peak_share or 0, 1)} "
         f"({flop_rate(work.flops_per_second or 0)}{precision and ' in '}{precision})"
     )
@@ -124,10 +125,11 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
             "Give each call more work: use larger batches, or join several small calls into one.",
         )
     if work.bound == "memory":
+        is_thin = name in ("aten::mm", "aten::addmm")
         return (
-            f"{sentence}: it is bound by memory, since it does little arithmetic on each value "
-            "that it reads.",
-            "Use larger batches, so that each weight that is read serves more rows.",
+            f"{sentence}. It is bound by memory rather than arithmetic, and moved "
+            f"{byte_rate(work.bytes_per_second or 0)}.",
+            "Use larger batches, so that each weight that is read serves more rows." * is_thin,
         )
     return f"{sentence}.", ""
 

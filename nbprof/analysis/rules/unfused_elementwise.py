@@ -27,13 +27,15 @@ class UnfusedElementwise(KernelRule):
     def find_kernels(cls, process: ProcessAnalysis) -> Mask:
         """Find the elementwise kernels that are part of a chain on their stream."""
         trace, events, host = process.trace, process.events, process.host
-        rows = events.rows(Kind.KERNEL)
+        rows = np.flatnonzero(events.on_device)
         rows = rows[np.lexsort((events.start_ns[rows], events.lane[rows]))]
         is_elementwise = named(trace, Kind.KERNEL, _ELEMENTWISE)[rows]
         is_elementwise &= ~host.optimizing.holds(host.time_ns[rows])
         fuses = is_elementwise | named(trace, Kind.KERNEL, _FUSES_TOO)[rows]
         chain = np.cumsum(~fuses | (np.diff(events.lane[rows], prepend=NONE) != 0))
-        is_long = np.bincount(chain, is_elementwise)[chain] >= _SHORTEST_CHAIN
+        # One kernel that is run over and over is a loop, whose calls need not feed one another.
+        links = is_elementwise & (np.diff(events.name[rows], prepend=NONE) != 0)
+        is_long = np.bincount(chain, links)[chain] >= _SHORTEST_CHAIN
         kernels = np.zeros(len(events), bool)
         kernels[rows[is_elementwise & is_long]] = True
         return kernels

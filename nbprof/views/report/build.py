@@ -103,7 +103,7 @@ def _footnotes(analysis: Analysis) -> Iterator[str]:
     if orphans := analysis.coverage.activities_without_launch:
         yield (
             f"No launch was recorded for {counted(orphans, 'kernel or copy', 'kernels and copies')}"
-            ", which count for the device but for no line or operator."
+            ". Such work counts for the device, but for no line or operator."
         )
 
 

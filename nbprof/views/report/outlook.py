@@ -22,11 +22,9 @@ def limit_sentence(analysis: Analysis) -> str | None:
             return None
         option = "--shapes" if first.trace.is_live else "record_shapes=True"
         return f"Record with {option} to see how close it came to the GPU's limit"
+    covered = percent(work.covered_share or 0, 1)
     whole, device = ("GPU time", "GPU") if first.devices else ("operator time", "machine")
-    subject = (
-        f"The operators whose work can be counted ({percent(work.covered_share or 0, 1)} of "
-        f"{whole})"
-    )
+    subject = f"The operators whose work can be counted ({covered} of {whole})"
     if work.peak_share is None:
         return f"{subject} ran at {work.rate_in_words}"
     mostly = f", which for them is mostly set by {_BOUNDS[work.bound]}" if work.bound else ""
@@ -34,6 +32,9 @@ def limit_sentence(analysis: Analysis) -> str | None:
 
 
 def efficiency_cell(work: Work) -> str:
+    """Rate a row, unless most of its time has no formula."""
+    if 2 * (work.covered_share or 0) <= 1:
+        return ""
     if work.peak_share is None:
         return work.rate_in_words
     return f"{percent(work.peak_share, 1)} {work.bound or ''}".rstrip()

@@ -50,7 +50,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             "GPU": time_cell(line.gpu_ns),
             "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
             IDLE_COLUMN: time_cell(line.idle_ns),
-            rate: efficiency_cell(line.work) if 2 * (line.work.covered_share or 0) > 1 else "",
+            rate: efficiency_cell(line.work),
             "host": time_cell(line.cpu_ns),
             "hits": f"{'≥ ' if line.hits_are_lower_bound else ''}{line.hits:,}",
         }
