@@ -167,11 +167,20 @@ def cost_to_host(process: ProcessAnalysis, pieces: Mask, stack: Ints | None = No
 def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
     """Compute the cost of these events. Backward work is blamed on its forward line."""
     links, account = process.links, process.account
-    if not process.devices:
-        return cost_of(process, account.has(Cause.COMPUTE), Intervals.of(process.events, work))
-    pieces = account.running(work)
-    forward = lookup(links.stack_of_operator, links.forward[account.work[pieces]])
-    return cost_of(process, pieces, stack=np.where(forward == NONE, account.stack[pieces], forward))
+    spans = None
+    if process.devices:
+        pieces = account.running(work)
+        rows = account.work[pieces]
+    else:
+        pieces, spans = account.has(Cause.COMPUTE), Intervals.of(process.events, work)
+        rows = np.flatnonzero(work)
+        rows = rows[np.argsort(process.events.start_ns[rows], kind="stable")]
+        latest = np.searchsorted(process.events.start_ns[rows], account.end_ns[pieces]) - 1
+        rows = lookup(rows, latest)
+    forward = lookup(links.stack_of_operator, lookup(links.forward, rows))
+    return cost_of(
+        process, pieces, spans, np.where(forward == NONE, account.stack[pieces], forward)
+    )
 
 
 def time_by_line(

@@ -223,6 +223,10 @@ class _Answer:
         cost = cost_to_host(first, first.account.has(cause))
         if 2 * cost.tracing_share > cost.share:
             yield "Most of that is the cost of tracing itself"
+        elif (
+            first.trace.is_live and cost.ns_by_line and 2 * sum(cost.ns_by_line.values()) < cost.ns
+        ):
+            yield "Most of that was outside the code's own lines, as in starting the cell"
 
 
 def _in_brackets(text: str) -> str:
