@@ -82,4 +82,4 @@ gpu-environment:
 
 colab-environment:
 	@PYTHON="$(COLAB_PYTHON)" scripts/environment "$(COLAB)" \
-		$$(grep -v '^#' tests/colab/pins.txt) -e ".[test]"
+		$$(grep -v '^#' tests/colab/pins.txt) -e ".[test,libraries]"

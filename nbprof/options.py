@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from nbprof.errors import OptionError
@@ -31,6 +32,14 @@ class Options:
     stack: bool = _switch("record every Python call, in libraries too (slow and large)")
     threads: bool = _switch("record the operators and lines of all threads")
     no_lines: bool = _switch("do not record source lines")
+    include: Sequence[str] = field(
+        default=(),
+        metadata={
+            "action": "append",
+            "metavar": "PACKAGE",
+            "help": "treat this installed package as your own code; may be repeated",
+        },
+    )
     skip: int = _number(0, int, "N", "start tracing after N steps")
     steps: int | None = _number(None, int, "N", "stop tracing after N traced steps")
     limit: float = _number(
@@ -63,6 +72,11 @@ class Options:
     force: bool = _switch("start at once, importing the framework and initialising CUDA if need be")
 
     def __post_init__(self) -> None:
+        if not isinstance(self.include, list | tuple):
+            raise OptionError(f"include must be a list of packages' names, not {self.include!r}")
+        object.__setattr__(self, "include", tuple(self.include))
+        for package in self.include:
+            package_paths(package)
         if self.memory and self.threads:
             raise OptionError(
                 "--memory cannot be combined with --threads: PyTorch records no allocations "
@@ -80,7 +94,7 @@ class Options:
 
     def flags_with_overhead(self) -> tuple[str, ...]:
         """The flags that are set and that change how much tracing slows the code."""
-        names = ("memory", "shapes", "stack", "threads", "no_lines")
+        names = ("memory", "shapes", "stack", "threads", "no_lines", "include")
         return tuple(_flag(name) for name in names if getattr(self, name))
 
     @classmethod
@@ -96,6 +110,25 @@ class Options:
         return cls(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(cls)})
 
 
+def package_paths(name: object) -> list[str]:
+    """Find what the names of a package's files begin with, without importing it."""
+    if not (isinstance(name, str) and all(map(str.isidentifier, name.split(".")))):
+        raise OptionError(f"--include takes a package's name as it is imported, not {name!r}")
+    top, *inner = name.split(".")
+    if top in (*FRAMEWORKS, "nbprof", "IPython"):
+        raise OptionError(f"{top} cannot be included; --stack shows the time in its functions")
+    spec = find_spec(top)
+    paths: list[str] = []
+    for folder in spec.submodule_search_locations or () if spec else ():
+        path = os.path.join(folder, *inner)
+        paths += filter(os.path.exists, [os.path.join(path, ""), f"{path}.py"])
+    if spec and spec.has_location and spec.origin and not (inner or paths):
+        paths.append(spec.origin)
+    if not paths:
+        raise OptionError(f"cannot include {name}: no such package is installed")
+    return paths
+
+
 class Parser(argparse.ArgumentParser):
     """An argument parser that raises instead of exiting."""
 
@@ -109,7 +142,8 @@ class Parser(argparse.ArgumentParser):
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     for option in dataclasses.fields(Options):
-        parser.add_argument(_flag(option.name), default=option.default, **option.metadata)
+        default = [] if option.default == () else option.default
+        parser.add_argument(_flag(option.name), default=default, **option.metadata)
 
 
 def takes_value(flag: str) -> bool:

@@ -18,12 +18,23 @@ _TABLES = (
     "operators",
     "operators_by_shape",
     "modules",
+    "module_classes",
+    "functions",
+    "annotations",
+    "phases",
+    "transforms",
     "lines",
     "steps",
     "collectives",
     "findings",
 )
 _GPU_COLUMNS = ("gpu_ns", "self_gpu_ns", "backward_gpu_ns", "idle_ns")
+_BY_PROCESS: dict[str, Callable[[ProcessAnalysis], Iterable[Any]]] = {
+    "compiles": lambda process: process.trace.compiles,
+    "signposts": lambda process: process.trace.signposts,
+    "memory": lambda process: process.memory,
+    "device_usage": lambda process: process.device_usage,
+}
 PRIVATE_COLUMNS = ("work", "bus_bytes", "sized_ns")
 
 
@@ -37,20 +48,21 @@ def to_dict(analysis: Analysis) -> dict[str, Any]:
         "breakdown": breakdown and _breakdown(breakdown),
         "bottleneck": breakdown and breakdown.bottleneck.key,
         "efficiency": _efficiency(analysis),
+        "inference": plain(analysis.inference),
+        "loader": plain(analysis.loader),
         "notes": plain(analysis.notes),
         "gpu_trace": plain(analysis.coverage),
         "overhead": plain(analysis.overhead),
         **{name: table(analysis, name) for name in _TABLES},
-        "compiles": _by_process(analysis, lambda process: process.trace.compiles),
-        "signposts": _by_process(analysis, lambda process: process.trace.signposts),
-        "memory": _by_process(analysis, lambda process: process.memory),
-        "device_usage": _by_process(analysis, lambda process: process.device_usage),
+        **{name: table(analysis, name) for name in _BY_PROCESS},
         "state_before": None if analysis.is_job else plain(first.state_before),
         "state_after": None if analysis.is_job else plain(first.state_after),
     }
 
 
 def table(analysis: Analysis, name: str) -> list[dict[str, Any]]:
+    if name in _BY_PROCESS:
+        return _by_process(analysis, _BY_PROCESS[name])
     unknown = unknown_columns(analysis)
     return [
         {

@@ -10,9 +10,10 @@ from typing import Self
 import numpy as np
 
 from nbprof.analysis.core.coverage import Coverage, LaunchRecords, launch_records
-from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
 from nbprof.analysis.core.links import Links, link
-from nbprof.analysis.core.names import collective_rows
+from nbprof.analysis.core.names import collective_rows, named
+from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.efficiency.calls import ModelledWork, modelled_work, own_time_ns
 from nbprof.analysis.efficiency.work import Work
 from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, memory_rows
@@ -21,11 +22,16 @@ from nbprof.analysis.replay.dependencies import Dependencies, find_dependencies
 from nbprof.analysis.tables.attribution import Attribution, LineRow
 from nbprof.analysis.tables.collectives import CollectiveCalls, collective_calls
 from nbprof.analysis.tables.device_usage import UsageRow, usage_rows
+from nbprof.analysis.tables.functions import Functions
+from nbprof.analysis.tables.inference import Inference, inference_of
+from nbprof.analysis.tables.loader import Loader, loader_of
 from nbprof.analysis.time.account import Account, Breakdown, busy_pieces
 from nbprof.analysis.time.activity import Activity, device_activity, process_activity
 from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.time.generation import Tokens, find_tokens
 from nbprof.analysis.time.idle import host_pieces, idle_pieces
 from nbprof.analysis.time.overhead import overhead_within
+from nbprof.analysis.time.phases import Phases
 from nbprof.analysis.time.steps import StepRow, backlog_end_ns, find_steps
 from nbprof.analysis.time.window import Window, active_time, find_window
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking, sum_by
@@ -74,7 +80,7 @@ class ProcessAnalysis:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.trace, self.host)
+        return Program(self.trace, self.host, generates=len(self.tokens) > 0)
 
     @cached_property
     def collectives(self) -> Ints:
@@ -171,7 +177,33 @@ class ProcessAnalysis:
 
     @cached_property
     def steps(self) -> list[StepRow]:
-        return find_steps(self.trace, self.host, self.launches.lost)
+        return find_steps(self.trace, self.host, self.tokens, self.launches.lost)
+
+    @cached_property
+    def tokens(self) -> Tokens:
+        return find_tokens(self.trace, self.host)
+
+    @cached_property
+    def inference(self) -> Inference | None:
+        return inference_of(self.trace, self.host, self.tokens)
+
+    @cached_property
+    def loader(self) -> Loader | None:
+        return loader_of(self.trace, self.host)
+
+    @cached_property
+    def phases(self) -> Phases:
+        return Phases(self.trace, self.links, self.host, self.steps, self.tokens)
+
+    @cached_property
+    def annotations(self) -> Nesting:
+        return Nesting(
+            self.events, Kind.ANNOTATION, ~named(self.trace, Kind.ANNOTATION, PROFILER_STEP)
+        )
+
+    @cached_property
+    def functions(self) -> Functions:
+        return Functions(self.trace, self.host)
 
     @cached_property
     def active(self) -> Intervals:

@@ -21,8 +21,8 @@ _GRAPH_LAUNCH = re.compile("GraphLaunch")
 
 
 class Program:
-    def __init__(self, trace: Trace, host: HostEvents) -> None:
-        self._trace, self._host = trace, host
+    def __init__(self, trace: Trace, host: HostEvents, generates: bool) -> None:
+        self._trace, self._host, self.generates = trace, host, generates
 
     @cached_property
     def has_operators(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,13 +11,15 @@ from operator import attrgetter
 from typing import Any
 
 from nbprof.analysis.core.coverage import Coverage
-from nbprof.analysis.core.figures import combined, combined_by, sum_by_key
+from nbprof.analysis.core.figures import combined, combined_by
+from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.analysis.cost import Cost, cost_of
 from nbprof.analysis.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.efficiency.peaks import Roof
 from nbprof.analysis.efficiency.work import Work, total_work
 from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis
 from nbprof.analysis.rules.straggler import Straggler
+from nbprof.analysis.tables.annotations import AnnotationRow, annotation_rows
 from nbprof.analysis.tables.attribution import (
     LineRow,
     ModuleRow,
@@ -27,11 +29,14 @@ from nbprof.analysis.tables.attribution import (
 )
 from nbprof.analysis.tables.collectives import CollectiveRow, collective_table
 from nbprof.analysis.tables.devices import DeviceRow, KernelRow, device_row, kernel_rows
+from nbprof.analysis.tables.functions import FunctionRow
+from nbprof.analysis.tables.inference import Inference
+from nbprof.analysis.tables.loader import Loader, TransformRow, transform_rows, worker_lines
 from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.overhead import OverheadRow
-from nbprof.analysis.time.phases import time_by_phase
+from nbprof.analysis.time.phases import PhaseRow
 from nbprof.analysis.time.steps import StepRow
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
@@ -128,7 +133,9 @@ class Analysis:
 
     @cached_property
     def kernels(self) -> list[KernelRow]:
-        return _ranked(kernel_rows(process.trace) for process in self.processes)
+        rows = _ranked(kernel_rows(process.trace) for process in self.processes)
+        short = short_kernel_names(row.name for row in rows)
+        return [replace(row, short_name=short[row.name]) for row in rows]
 
     @cached_property
     def collectives(self) -> list[CollectiveRow]:
@@ -161,7 +168,10 @@ class Analysis:
 
     @cached_property
     def lines(self) -> list[LineRow]:
-        lines = combined_by((process.lines for process in self.processes), line_identity)
+        lines = combined_by(
+            (each for p in self.processes for each in (p.lines, worker_lines(p.trace.workers))),
+            line_identity,
+        )
         files = {file: n for n, file in enumerate(dict.fromkeys(line.file for line in lines))}
         return sorted(lines, key=lambda line: (files[line.file], line.line))
 
@@ -178,10 +188,35 @@ class Analysis:
         return [max(filter(None, rows), key=lambda step: step.elapsed_ns) for rows in each_step]
 
     @cached_property
-    def phases_ns(self) -> dict[str, int]:
-        """Sum the time by training phase, longest first, leaving out empty phases."""
-        phases = sum_by_key(time_by_phase(p.trace, p.host) for p in self.judged or self.processes)
-        return {name: ns for name, ns in Counter(phases).most_common() if ns}
+    def phases(self) -> list[PhaseRow]:
+        return _ranked(p.phases.rows(p.account, p.device_count) for p in self.processes)
+
+    @cached_property
+    def annotations(self) -> list[AnnotationRow]:
+        return _ranked(annotation_rows(p.trace, p.host, p.annotations) for p in self.processes)
+
+    @cached_property
+    def functions(self) -> list[FunctionRow]:
+        return _ranked((process.functions.rows() for process in self.processes), "file", "line")
+
+    @cached_property
+    def module_classes(self) -> list[ModuleRow]:
+        return _ranked(process.attribution.module_classes() for process in self.processes)
+
+    @cached_property
+    def transforms(self) -> list[TransformRow]:
+        return _ranked(transform_rows(process.trace.workers) for process in self.processes)
+
+    @property
+    def inference(self) -> Inference | None:
+        """In a job, this and `loader` are the slowest rank's."""
+        known = filter(None, (process.inference for process in self.processes))
+        return max(known, key=lambda each: each.token_ns or 0, default=None)
+
+    @property
+    def loader(self) -> Loader | None:
+        known = filter(None, (process.loader for process in self.processes))
+        return max(known, key=lambda each: each.wait_ns, default=None)
 
     @property
     def fullest(self) -> ProcessAnalysis:

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TextIO, TypeVar, cast
@@ -176,6 +176,7 @@ class profile:
         stack: bool = False,
         threads: bool = False,
         no_lines: bool = False,
+        include: Sequence[str] = (),
         skip: int = 0,
         steps: int | None = None,
         limit: float = DEFAULT_LIMIT_MB,

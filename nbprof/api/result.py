@@ -29,65 +29,57 @@ if TYPE_CHECKING:
     from nbprof.views.widgets.profile import ProfileWidget
 
 
+class _Table:
+    """An attribute that gives a new DataFrame of the table of the same name."""
+
+    def __init__(self, description: str) -> None:
+        self.__doc__ = description
+
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, profile: Profile | None, _owner: type | None = None) -> DataFrame:
+        if profile is None:
+            return self  # type: ignore[return-value]
+        from nbprof.views.frames import build_frame
+
+        return build_frame(profile._analysis, self._name)
+
+
 class Profile:
     """A finished recording or a loaded trace. Times are integer nanoseconds.
 
     Display or print it for the report. Each table is a new DataFrame that is yours to change.
     """
 
+    lines = _Table("Time on each line of your code.")
+    kernels = _Table("Count and time of each kernel, longest first.")
+    operators = _Table("Host and GPU time of each operator.")
+    operators_by_shape = _Table("Time and efficiency of each operator, for each set of shapes.")
+    modules = _Table("Forward and backward time of each `nn.Module`.")
+    module_classes = _Table("The same for each class of module.")
+    functions = _Table("Time in each Python function, if stacks were recorded.")
+    annotations = _Table("Host and GPU time of each annotation.")
+    phases = _Table("Time in forward, backward, evaluation and the other phases.")
+    steps = _Table("Host and GPU time of each step, and whether it was steady.")
+    transforms = _Table("Time in each class of transform, inside a DataLoader's workers.")
+    collectives = _Table("Size, time and bus bandwidth of each kind of collective.")
+    ranks = _Table("Compute time, communication time and clock offset of each rank of a job.")
+    devices = _Table("What each GPU did.")
+    device_usage = _Table("Each GPU's sampled clock, energy and throttling.")
+    memory = _Table("Each device's peak and change in memory.")
+    compiles = _Table("Each compilation, with its reason.")
+    signposts = _Table("The instants that the framework and your code marked.")
+    events = _Table("Every recorded span in time order, with what caused it.")
+
     def __init__(self, recording: Recording | None = None) -> None:
         """Wrap a recording. With none, the Profiler supplies it when the profiled code ends."""
         self._recording = recording
 
     @property
-    def lines(self) -> DataFrame:
-        """Time on each line of your code."""
-        return self._table("lines")
-
-    @property
-    def kernels(self) -> DataFrame:
-        """Count and total time of each kernel, longest first."""
-        return self._table("kernels")
-
-    @property
-    def operators(self) -> DataFrame:
-        """Host and GPU time of each operator."""
-        return self._table("operators")
-
-    @property
-    def operators_by_shape(self) -> DataFrame:
-        """Time and efficiency of each operator, for each set of input shapes."""
-        return self._table("operators_by_shape")
-
-    @property
-    def collectives(self) -> DataFrame:
-        """Size, time and bus bandwidth of each kind of collective."""
-        return self._table("collectives")
-
-    @property
-    def modules(self) -> DataFrame:
-        """Forward and backward time of each `nn.Module`."""
-        return self._table("modules")
-
-    @property
-    def steps(self) -> DataFrame:
-        """Host and GPU time of each step, and whether it was warm-up."""
-        return self._table("steps")
-
-    @property
-    def ranks(self) -> DataFrame:
-        """Compute time, communication time and clock offset of each rank of a job."""
-        return self._table("ranks")
-
-    @property
     def findings(self) -> list[Finding]:
         """What is slow and what to do about it, with the largest possible saving first."""
         return self._analysis.findings
-
-    @property
-    def events(self) -> DataFrame:
-        """Every recorded span in time order, with the operator, module and line behind it."""
-        return self._table("events")
 
     @property
     def plot(self) -> Plots:
@@ -185,11 +177,6 @@ class Profile:
         from nbprof.views.report.build import build_report
 
         return build_report(self._analysis)
-
-    def _table(self, name: str) -> DataFrame:
-        from nbprof.views.frames import build_frame
-
-        return build_frame(self._analysis, name)
 
 
 def load(path: str | os.PathLike[str]) -> Profile:

@@ -93,6 +93,7 @@ def assemble(
         allocations=recorded.allocations,
         step_marks=tuple(tracker.step_marks),
         update_marks=_update_marks(controller),
+        cpu_count=_usable_cores(),
         compiles=tuple(tracker.compiles),
         signposts=tuple(tracker.signposts.signposts),
         truncated=recorded.truncated or controller.cut_reason is not None,
@@ -111,6 +112,8 @@ def assemble(
         overhead = overhead_of(
             trace, controller.hook_counts, controller.step_times, median(controller.speeds_ns)
         )
+        assert controller.backend
+        trace = controller.backend.completed(trace, session.start_ns, min(session.stop_ns, end_ns))
         unseen = _unseen_work(trace, controller)
         notes = (*_side_notes(trace, unseen), *trace.notes)
         trace = replace(trace, overhead=overhead, has_unseen_threads=bool(unseen), notes=notes)
@@ -126,6 +129,10 @@ def _without_displays(events: Events, tracker: Tracker, lanes: Sequence[Lane]) -
     shows = is_main[events.lane] & ~events.on_device & (displays.index_at(events.start_ns) != NONE)
     launch = launch_rows(events)
     return events.take(~(shows | (shows[launch] & (launch != NONE))))
+
+
+def _usable_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def _update_marks(controller: Controller) -> tuple[StepMark, ...]:

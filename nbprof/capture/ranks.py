@@ -33,13 +33,9 @@ def with_rank(trace: Trace, backends: Backends, forks: int) -> Trace:
     if any(backend.has_started_processes for backend in backends):
         text = "The code started processes, and what they did is not in this profile."
         notes += (Note(f"{text} {_HOW_TO_PROFILE_RANKS}", warning=True),)
-    elif forks:
-        text = (
-            f"The code forked ({forks:,}x). What child processes did, DataLoader workers "
-            "included, is not in this profile."
-        )
-        are_workers = START_WORKERS_SPAN in trace.strings
-        notes += (Note(text if are_workers else f"{text} {_HOW_TO_PROFILE_RANKS}"),)
+    elif forks and START_WORKERS_SPAN not in trace.strings:
+        text = f"The code forked ({forks:,}x). What child processes did is not in this profile."
+        notes += (Note(f"{text} {_HOW_TO_PROFILE_RANKS}"),)
     return dataclasses.replace(trace, rank=rank, world_size=world_size, notes=notes)
 
 

@@ -39,6 +39,10 @@ def with_source_view(trace: Trace, call_stacks: CallStacks | None = None) -> Tra
     if has_frames:
         names = np.unique(calls.name).tolist()
         frames = {name: users_frames([strings[name]]) for name in names}
+        for name, owner in _owners_of_forward(trace, calls).items():
+            frames[name] = tuple(
+                dataclasses.replace(f, function=f"{owner}.forward") for f in frames[name]
+            )
         for name in names:
             strings[name] = shortened(strings[name])
         trace = dataclasses.replace(trace, strings=tuple(strings))
@@ -59,6 +63,20 @@ def with_source_view(trace: Trace, call_stacks: CallStacks | None = None) -> Tra
     return dataclasses.replace(trace, line_log=log, notes=(*trace.notes, _FUNCTION_LEVEL))
 
 
+def _owners_of_forward(trace: Trace, calls: Events) -> dict[int, str]:
+    """Find the class of each function named forward, from the module call that it began in."""
+    modules = trace.events.take(trace.events.is_a(Kind.MODULE))
+    modules, owners = modules.take(np.argsort(modules.start_ns, kind="stable")), {}
+    for name, row in zip(*np.unique(calls.name, return_index=True), strict=True):
+        if trace.strings[name].endswith("): forward"):
+            holds = (modules.start_ns <= calls.start_ns[row]) & (
+                modules.end_ns >= calls.end_ns[row]
+            )
+            for module in modules.name[holds & (modules.lane == calls.lane[row])][-1:]:
+                owners[int(name)] = trace.strings[module].rpartition(": ")[2].rpartition("_")[0]
+    return owners
+
+
 def _rows_by_lane(sorted_lane: Ints) -> list[Ints]:
     return np.split(np.arange(len(sorted_lane)), np.flatnonzero(np.diff(sorted_lane)) + 1)
 
@@ -66,7 +84,16 @@ def _rows_by_lane(sorted_lane: Ints) -> list[Ints]:
 def _line_log(calls: Events, frames: dict[int, tuple[Frame, ...]], whole_stacks: bool) -> LineLog:
     """Build the log. A call's frames extend its caller's stack, unless `whole_stacks`."""
     calls = calls.take(np.lexsort((-calls.end_ns, calls.start_ns, calls.lane)))
-    places = sorted({frame for name in np.unique(calls.name).tolist() for frame in frames[name]})
+    # Files come in the order in which they were first called, which puts a script before libraries.
+    met = [
+        frame
+        for name in dict.fromkeys(
+            calls.take(np.argsort(calls.start_ns, kind="stable")).name.tolist()
+        )
+        for frame in frames[name]
+    ]
+    order = {file: n for n, file in enumerate(dict.fromkeys(frame.file for frame in met))}
+    places = sorted(set(met), key=lambda frame: (order[frame.file], frame))
     line_of = {frame: line for line, frame in enumerate(places)}
     stacks = Memo[tuple[int, int]]()
 

@@ -113,6 +113,12 @@ class Details:
     launch: Launch | None = None
     collective: Collective | None = None
     wait: Wait | None = None
+    function: str | None = None
+    """For XLA's work, the jitted function that it is part of."""
+    scopes: tuple[str, ...] | None = None
+    """For XLA's work, the `jax.named_scope`s around it, outermost first."""
+    step: int | None = None
+    """For a `StepTraceAnnotation`, its number."""
 
 
 def _scalar(text: str) -> Scalar:

@@ -13,11 +13,20 @@ GC_SPAN = "Python GC"
 """The name of a garbage collection's span, in PyTorch's traces as in ours."""
 COMPILE_SPAN_PREFIX = "torch.compile: "
 JAX_COMPILE_SPAN_PREFIX = "jax.jit: "
+JIT_CALL_PREFIX = "PjitFunction("
 THREAD_MARK_PREFIX = "nbprof thread "
 """Followed by a native id, names the span that marks the recording thread in an XPlane."""
 START_WORKERS_SPAN = "DataLoader: starting workers"
 STOP_WORKERS_SPAN = "DataLoader: stopping workers"
+EVALUATION_SPAN = "Evaluating"
+GENERATION_SPAN = "Generating"
 CHECKPOINT_SPAN = "Saving a checkpoint"
+BUILT_IN_SPAN = re.compile(
+    r"^(ProfilerStep#|Optimizer\.|enumerate\(|gloo:|nccl:|DataLoader: "
+    r"|torch\.compile: |jax\.jit: |## Call )|\(dynamo_timed\)$"
+    f"|^({GC_SPAN}|{EVALUATION_SPAN}|{GENERATION_SPAN}|{CHECKPOINT_SPAN})$"
+)
+"""The annotations that a framework or nbprof makes, rather than the user."""
 
 COLLECTIVE_KERNEL = re.compile(
     r"[nr]ccl|^(?!triton_)[^(]*(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"

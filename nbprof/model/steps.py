@@ -15,6 +15,7 @@ class Progress(NamedTuple):
     marks: int = 0
     updates: int = 0
     batches: int = 0
+    calls: int = 0
 
 
 class _Grouping:
@@ -46,13 +47,15 @@ class StepCounter:
 
     A step ends at each `nbprof.step()`. With no such marks it ends at an update. The updates for
     one batch make one step, and so does one turn of optimizers that alternate, as in a GAN. With no
-    training at all, each batch is a step.
+    training at all, each batch is a step, or with no batches each call of the model.
     """
 
     def __init__(self) -> None:
         self.marks = self.updates = 0
         self.batches = 0
         """Those that the code has finished with."""
+        self.calls = 0
+        """The finished calls of the first top-level module to be called again."""
         self.has_run_backward = False
         self._by_batch, self._by_turn = _Grouping(), _Grouping()
         self._has_a_batch = False
@@ -63,7 +66,7 @@ class StepCounter:
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.marks, self.updates, self.batches)
+        return Progress(self.marks, self.updates, self.batches, self.calls)
 
     @property
     def count(self) -> int:
@@ -73,8 +76,12 @@ class StepCounter:
         """Count the whole steps. The figure can fall, when a further optimizer shows itself."""
         if self.marks:
             return self.marks - earlier.marks
+        if not self.updates and self.has_run_backward:
+            return 0
         if not self.updates:
-            return 0 if self.has_run_backward else self.batches - earlier.batches
+            return (
+                self.batches - earlier.batches if self._has_a_batch else self.calls - earlier.calls
+            )
         if (grouping := self._grouping()) is None:
             return self.updates - earlier.updates
         closed = len(grouping.ends) - bisect_right(grouping.ends, earlier.updates)

@@ -19,6 +19,7 @@ from nbprof.model.notes import Note
 from nbprof.model.samples import Samples
 from nbprof.model.state import Device, Snapshot
 from nbprof.model.timed import Timed
+from nbprof.model.workers import Worker
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,11 @@ class Trace(Timed):
     """The calls of `nbprof.step()`."""
     update_marks: tuple[StepMark, ...] = ()
     """The optimizer updates that ended a step, as counted live for --skip and --steps."""
+    workers: tuple[Worker, ...] = ()
+    """Only those that started during the recording."""
+    worker_count: int | None = None
+    """The most workers that a DataLoader had, whenever they started."""
+    cpu_count: int | None = None
     compiles: tuple[Compile, ...] = ()
     signposts: tuple[Signpost, ...] = ()
     options: tuple[str, ...] | None = None

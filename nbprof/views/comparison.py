@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from nbprof.analysis.comparison.difference import Change, Difference
 from nbprof.analysis.comparison.lines import LineChange
+from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.units import duration, elided
-from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 

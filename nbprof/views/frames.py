@@ -10,15 +10,22 @@ import pandas as pd
 
 from nbprof.analysis.efficiency.work import RATE_COLUMNS
 from nbprof.analysis.export import PRIVATE_COLUMNS, table, unknown_columns
+from nbprof.analysis.memory import MemoryRow
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.annotations import AnnotationRow
 from nbprof.analysis.tables.attribution import LineRow, ModuleRow, OperatorRow, ShapeRow
 from nbprof.analysis.tables.collectives import CollectiveRow
-from nbprof.analysis.tables.devices import KernelRow
+from nbprof.analysis.tables.device_usage import UsageRow
+from nbprof.analysis.tables.devices import DeviceRow, KernelRow
+from nbprof.analysis.tables.functions import FunctionRow
+from nbprof.analysis.tables.loader import TransformRow
 from nbprof.analysis.tables.ranks import RankRow
-from nbprof.analysis.time.steps import StepRow
+from nbprof.analysis.time.phases import PHASES, PhaseRow
+from nbprof.analysis.time.steps import StepRow, spans_on_host
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
+from nbprof.model.markers import Compile, Signpost
 
 _INPUT_COLUMNS = {
     "input_types": "type",
@@ -58,6 +65,16 @@ _ROW_TYPES: dict[str, Any] = {
     "ranks": RankRow,
     "operators_by_shape": ShapeRow,
     "collectives": CollectiveRow,
+    "devices": DeviceRow,
+    "module_classes": ModuleRow,
+    "functions": FunctionRow,
+    "annotations": AnnotationRow,
+    "phases": PhaseRow,
+    "transforms": TransformRow,
+    "compiles": Compile,
+    "signposts": Signpost,
+    "memory": MemoryRow,
+    "device_usage": UsageRow,
 }
 
 
@@ -69,7 +86,13 @@ def build_frame(analysis: Analysis, name: str) -> pd.DataFrame:
     rates = RATE_COLUMNS if "work" in types else {}
     # A dict in a cell would break sorting and grouping.
     columns = [each for each in types if each not in ("idle_by_cause", *PRIVATE_COLUMNS)]
-    frame = pd.DataFrame(table(analysis, name), columns=[*columns, *rates])
+    rows = table(analysis, name)
+    rank = ["rank"] if rows and "rank" in rows[0] and "rank" not in columns else []
+    frame = pd.DataFrame(rows, columns=[*rank, *columns, *rates])
+    if name == "operators_by_shape":
+        frame["input_shapes"] = pd.Series(
+            [row.input_shapes for row in analysis.operators_by_shape], dtype=object
+        )
     unknown = unknown_columns(analysis)
     whole = {c: "Int64" if c in unknown else "int64" for c in columns if types[c] is int}
     return frame.astype({**whole, **rates})  # Even if it is empty.
@@ -100,6 +123,7 @@ def _events(process: ProcessAnalysis) -> pd.DataFrame:
         "rank": _optional(np.full(len(events), NONE if trace.rank is None else trace.rank)),
         "process": _spread([lane.process for lane in trace.lanes], events.lane, "Int64"),
         "external_id": _optional(events.external_id),
+        **_context(process),
     }
     for name, field in _INPUT_COLUMNS.items():
         inputs = (tuple(getattr(i, field) for i in d.inputs or ()) for d in trace.details)
@@ -111,6 +135,21 @@ def _events(process: ProcessAnalysis) -> pd.DataFrame:
             values, dtype = [None if each is None else str(each) for each in values], object
         columns[name] = _spread(values, events.details, dtype)
     return pd.DataFrame(columns, copy=False)
+
+
+def _context(process: ProcessAnalysis) -> dict[str, Any]:
+    """Give the step, phase and innermost annotation in which each event began or was launched."""
+    trace, host, annotations = process.trace, process.host, process.annotations
+    time_ns, events = host.time_ns, process.events
+    lane = np.where(events.on_device, lookup(events.lane, host.launch), events.lane)
+    node = annotations.innermost(lane, time_ns)
+    helpers = np.where((node == NONE) & (lane != NONE), host.main_lane, NONE)
+    node = np.where(node == NONE, annotations.innermost(helpers, time_ns), node)
+    return {
+        "step": _optional(spans_on_host(process.steps, trace.traced).index_at(time_ns)),
+        "phase": _spread(PHASES, np.where(time_ns == NONE, NONE, process.phases.at(time_ns))),
+        "annotation": _spread(trace.strings, lookup(annotations.name, node)),
+    }
 
 
 def _spread(values: Sequence[Any], index: Ints, dtype: Any = object) -> Any:

@@ -144,3 +144,31 @@ def test_with_both_frameworks_the_report_says_which(kernel):
     kernel.run("%%gpuprofile --framework torch\ntorch.ones(2); train(w, x);")
     assert "PyTorch was traced, and not JAX" in notes_of(kernel.profile())
     assert calls_of(kernel.profile(), "aten::ones") == 1
+
+
+def test_step_annotations_mark_steps_and_a_call_counts_once(kernel):
+    kernel.run(
+        """
+        %%gpuprofile
+        for step in range(6):
+            with jax.profiler.StepTraceAnnotation("train", step_num=step):
+                w = train(w, x).block_until_ready()
+        """
+    )
+    profile = kernel.profile()
+    assert len(profile["steps"]) == calls_of(profile, "PjitFunction(train)") == 6
+
+
+def test_a_line_that_only_waits_is_not_called_the_slow_one(kernel):
+    kernel.run("w = x = jnp.ones((1024, 1024)); train(w, x).block_until_ready();")
+    reply = kernel.run(
+        """
+        %%gpuprofile
+        for _ in range(6):
+            w = train(w, x)
+        w.block_until_ready();
+        """
+    )
+    headline = reply.text.partition("\n\n")[0].replace("\n", " ")
+    assert "line 3" in headline
+    assert "line 4" not in headline

@@ -159,3 +159,13 @@ def test_stacks_count_against_the_limit_inside_a_library(kernel):
     kernel.run("import copy; nested = [[i, {'a': i}] for i in range(20_000)]")
     kernel.run("%%gpuprofile --stack --limit 60\ncopy.deepcopy(nested);")
     assert 15_000 < kernel.value("len(nbprof.last().events)") < 80_000  # 1.6 kB each.
+
+
+def test_the_limit_holds_in_a_library_loop_that_calls_only_c(kernel):
+    kernel.run("import difflib; text = 'a' * 1000")
+    kernel.run(
+        "%%gpuprofile p --stack --limit 50\n"
+        "difflib.SequenceMatcher(None, text, text, autojunk=False).find_longest_match()"
+    )
+    assert kernel.profile()["truncated"]
+    assert kernel.value("p.events.shape[0]") < 300_000  # The loop makes a million calls.

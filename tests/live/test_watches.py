@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 
 from nbprof.capture.backends.jax.private import TRACE_STARTS
-from nbprof.capture.backends.pytorch.private import SAVES
 from nbprof.capture.controller import Controller
 from nbprof.options import Options
 
 FROM_JAX_0_12 = TRACE_STARTS[1]
 CONTROLLER = Controller(Options())
-NOT_INSTALLED = {watch for watch in SAVES if not find_spec(watch[0].split("/")[1])}
+# Lightning has two names, so its watches begin inside it. tests/colab runs the real library.
+ABSENT = {each for each in CONTROLLER.backends.watches() if not find_spec(each[0].split("/")[1])}
 WATCHED = sorted(
     {*CONTROLLER.backends.watches(), *CONTROLLER.tracker.displays.watches}
-    - {FROM_JAX_0_12, *NOT_INSTALLED}
+    - {FROM_JAX_0_12, *ABSENT}
 )
 
 

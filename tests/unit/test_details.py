@@ -89,8 +89,8 @@ EXPECTED = {
 
 
 def recorded(profile):
-    """Each event's columns from `external_id` on, less the nulls."""
-    table = profile.events.set_index("name").loc[:, "external_id":]
+    """Each event's columns from `external_id` on that the trace recorded, less the nulls."""
+    table = profile.events.set_index("name").loc[:, "external_id":].drop(columns="phase")
     return {name: row.dropna().to_dict() for name, row in table.iterrows()}
 
 

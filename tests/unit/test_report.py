@@ -2,8 +2,8 @@ from html.parser import HTMLParser
 
 import pytest
 
+from nbprof.analysis.core.kernel_names import short_kernel_name
 from nbprof.units import duration, percent
-from nbprof.views.kernel_names import short_kernel_name
 from tests.support.traces import kernel, launch, operator, profile_of
 
 HOSTILE = "<img src=x onerror=alert(1)></script>&\"'\x1b[2J"

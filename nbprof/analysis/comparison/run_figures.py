@@ -132,6 +132,7 @@ def _line_times(analysis: Analysis) -> list[LineTimes]:
     places: dict[Hashable, SourceLine] = {}
     compiling_ns = Counter[Hashable]()
     for process in analysis.processes[::-1]:
+        places |= {line_identity(e.line): e.line for w in process.trace.workers for e in w.lines}
         if log := process.trace.line_log:
             times_ns = process.attribution.host_time_within(_first_compiles(process))
             for line, time_ns in zip(log.lines, times_ns, strict=True):

@@ -16,7 +16,9 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.markers import (
     CHECKPOINT_SPAN,
     COMPILE_SPAN_PREFIX,
+    EVALUATION_SPAN,
     GC_SPAN,
+    GENERATION_SPAN,
     GLOO_SPAN,
     JAX_COMPILE_SPAN_PREFIX,
     START_WORKERS_SPAN,
@@ -36,6 +38,8 @@ _GC = re.compile(rf"^{GC_SPAN}$")
 _XLA_COMPILE = re.compile("backend_compile|PJRT_Client_Compile|^XlaCompile|^XlaCompiler::")
 _XLA_WAIT = re.compile("block_until_ready")
 _FROM_WORKERS = re.compile(r"^enumerate\(DataLoader\)#_MultiProcessing")
+_EVALUATION = re.compile(rf"^{EVALUATION_SPAN}$|transformers/trainer\.py\(\d+\): evaluation_loop$")
+_GENERATION = re.compile(rf"^{GENERATION_SPAN}$|generation/utils\.py\(\d+\): generate$")
 _STOP_WORKERS = re.compile(f"^{STOP_WORKERS_SPAN}$")
 _START_WORKERS = re.compile(rf"^{START_WORKERS_SPAN}$|data/dataloader\.py\(\d+\): _get_iterator$")
 _CHECKPOINT = re.compile(rf"^{CHECKPOINT_SPAN}$|^torch/serialization\.py\(\d+\): save$")
@@ -60,7 +64,8 @@ _SHORTEST_BULK_NS = 25_000
 """A copy of unknown size counts as large if it takes this long."""
 _LONGEST_DISPATCH_NS = 100_000
 """An operator that takes longer by itself, and launches nothing, is computing on the CPU."""
-_SHORTEST_STRETCH_NS = 500_000
+_XLA_EXECUTOR = re.compile("^ThunkExecutor::")
+SHORTEST_STRETCH_NS = 500_000
 """Python code that runs for less between two calls is part of the cost of making them."""
 
 
@@ -69,7 +74,7 @@ class HostEvents:
 
     def __init__(self, trace: Trace, links: Links) -> None:
         self._trace, self._links, self._events = trace, links, trace.events
-        self.launch = links.launch
+        self.launch, self.operators, self.modules = links.launch, links.operators, links.modules
 
     @cached_property
     def main_lane(self) -> int:
@@ -121,6 +126,26 @@ class HostEvents:
     @cached_property
     def saving(self) -> Mask:
         return self._spans_or_frames(_CHECKPOINT) & self.is_driving
+
+    @cached_property
+    def evaluating(self) -> Intervals:
+        """Find the evaluation loops that a training library was seen to run."""
+        return Intervals.of(self._events, self._spans_or_frames(_EVALUATION) & self.is_driving)
+
+    @cached_property
+    def generating(self) -> Intervals:
+        return Intervals.of(self._events, self._spans_or_frames(_GENERATION) & self.is_driving)
+
+    @cached_property
+    def model_calls(self) -> Ints:
+        """Find the nodes of the main thread's top-level module calls, other than transforms."""
+        modules = self._links.modules
+        is_top = (
+            (modules.parent == NONE) & (modules.lane == self.main_lane) & (modules.rows != NONE)
+        )
+        return np.flatnonzero(
+            is_top & ~Intervals.of(self._events, self.loading).holds(modules.start_ns)
+        )
 
     @cached_property
     def updating(self) -> Mask:
@@ -223,7 +248,7 @@ class HostEvents:
         """Mark the times, each between two of the host's calls, at which those are far apart."""
         calls = self.in_calls
         gap_ns = np.append(calls.start_ns, self._trace.wall_ns) - np.append(0, calls.end_ns)
-        is_long: Mask = gap_ns >= _SHORTEST_STRETCH_NS
+        is_long: Mask = gap_ns >= SHORTEST_STRETCH_NS
         return is_long[np.searchsorted(calls.end_ns, time_ns, "right")]
 
     @cached_property
@@ -265,6 +290,22 @@ class HostEvents:
         events = self._events
         launched_ns = lookup(events.start_ns, self._links.launch)
         return np.where(events.on_device, launched_ns, events.start_ns)
+
+    @cached_property
+    def compiled_work(self) -> Ints:
+        """Find the rows of XLA's operations on the CPU, in the order in which they began."""
+        events = self._events
+        is_part = np.array([*(bool(each.function) for each in self._trace.details), False])
+        rows = np.flatnonzero(is_part[events.details] & ~events.on_device)
+        return rows[np.argsort(events.start_ns[rows], kind="stable")]
+
+    def dispatching_stack_at(self, time_ns: Ints) -> Ints:
+        """Look up the call stack that asked for the work that XLA was doing at each time."""
+        events, rows = self._events, self.compiled_work
+        latest = lookup(rows, np.searchsorted(events.start_ns[rows], time_ns, "right") - 1)
+        executing = Intervals.of(events, named(self._trace, Kind.OPERATOR, _XLA_EXECUTOR))
+        is_running = Intervals.of(events, rows).holds(time_ns) | executing.holds(time_ns)
+        return np.where(is_running, lookup(self._links.stack, latest), NONE)
 
     def stack_at(self, time_ns: Ints) -> Ints:
         """Look up the main thread's call stack at each time."""

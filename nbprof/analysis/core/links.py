@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nbprof.analysis.core.nesting import Nesting, latest_started
+from nbprof.analysis.core.recomputation import with_recomputation
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking
 from nbprof.model.events import Events, Kind, last_match, launch_rows
+from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
+from nbprof.model.markers import JIT_CALL_PREFIX
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Trace
 
@@ -22,6 +26,8 @@ class Links:
     modules: Nesting
     forward_of_operator: Ints
     """For each node of `operators` in a backward pass, the node of its forward operator."""
+    is_recomputed: Mask
+    """For each node of `operators`, whether checkpointing ran it again in a backward pass."""
     stack_of_operator: Ints
     module_of_operator: Ints
     # The others have an entry for each event.
@@ -62,14 +68,23 @@ def link(trace: Trace) -> Links:
     lane = lookup(_true_lanes(events), host_row)
     time_ns = lookup(events.start_ns + events.duration_ns // 2, host_row)
 
-    operators, modules = Nesting(events, Kind.OPERATOR), Nesting(events, Kind.MODULE)
+    operators = Nesting(events, Kind.OPERATOR)
+    forward, is_recomputed = with_recomputation(trace, operators, _forward_nodes(events, operators))
+    # A module that is called again in a backward pass counts as backward work of its first call.
+    in_backward = Intervals.of(events, events.forward_thread > 0).holds(events.start_ns)
+    modules = Nesting(events, Kind.MODULE, ~in_backward)
+    dispatched_ns = _dispatch_times(trace)
     launches_or_is_launched = (events.kind == Kind.RUNTIME) | events.on_device
     operator = _enclosing(operators, np.where(launches_or_is_launched, lane, NONE), time_ns)
     module, stack = _enclosing(modules, lane, time_ns), stacks_at(trace.line_log, lane, time_ns)
+    if trace.line_log and len(waited := np.flatnonzero(dispatched_ns != NONE)):
+        main = np.full(len(waited), trace.line_log.main_lane)
+        stack[waited] = stacks_at(trace.line_log, main, dispatched_ns[waited])
     return Links(
         operators=operators,
         modules=modules,
-        forward_of_operator=_forward_nodes(events, operators),
+        forward_of_operator=forward,
+        is_recomputed=is_recomputed,
         stack_of_operator=stack[operators.rows],
         module_of_operator=module[operators.rows],
         launch=launch,
@@ -77,6 +92,23 @@ def link(trace: Trace) -> Links:
         module=module,
         stack=stack,
     )
+
+
+def _dispatch_times(trace: Trace) -> Ints:
+    """For XLA's work, find the middle of its function's latest call. It may run much later."""
+    events, time_ns = trace.events, np.full(len(trace.events), NONE)
+    functions = [each.function for each in trace.details] if trace.framework == "XLA" else []
+    for name, text in enumerate(trace.strings if any(functions) else ()):
+        if text.startswith(JIT_CALL_PREFIX):
+            function = re.sub(r"\W", "_", text[len(JIT_CALL_PREFIX) : -1]).rstrip("_")
+            is_own = np.array([(each or "").rstrip("_") == function for each in (*functions, None)])
+            work, calls = (
+                np.flatnonzero(is_own[events.details]),
+                Intervals.of(events, events.name == name),
+            )
+            latest = np.searchsorted(calls.start_ns, events.start_ns[work], "right") - 1
+            time_ns[work] = lookup((calls.start_ns + calls.end_ns) // 2, latest)
+    return time_ns
 
 
 def _true_lanes(events: Events) -> Ints:

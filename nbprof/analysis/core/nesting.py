@@ -7,7 +7,7 @@ import copy
 import numpy as np
 
 from nbprof.analysis.core.trees import Forest
-from nbprof.model.columns import NONE, Ints, sum_by
+from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.events import Events, Kind
 from nbprof.model.timed import TimeRange
 
@@ -15,8 +15,8 @@ from nbprof.model.timed import TimeRange
 class Nesting(Forest):
     """A forest whose nodes are the spans, ordered by lane and then by time."""
 
-    def __init__(self, events: Events, kind: Kind) -> None:
-        rows = events.rows(kind)
+    def __init__(self, events: Events, kind: Kind, chosen: Mask | bool = True) -> None:
+        rows = np.flatnonzero(events.is_a(kind) & chosen)
         order = np.lexsort((-events.end_ns[rows], events.start_ns[rows], events.lane[rows]))
         self.rows = rows[order]
         """For each node, its row in the events. NONE if it lies outside a range that was cut."""

@@ -24,13 +24,11 @@ class WorkByRow:
         """Sum for each operator's `group`, with what it called."""
         return self._up(self._links.operators, group, self._calls.node, all_ns)
 
-    def by_module(self, all_ns: Sequence[int]) -> list[Work]:
+    def by_module(self, group: Ints, all_ns: Sequence[int]) -> list[Work]:
         """Backward work counts for the module of its forward operator."""
         links = self._links
         own, forward = self._owners(links.module_of_operator)
-        return self._up(
-            links.modules, links.modules.name, np.where(own == NONE, forward, own), all_ns
-        )
+        return self._up(links.modules, group, np.where(own == NONE, forward, own), all_ns)
 
     def by_line(self, stacks: Stacks, all_ns: Sequence[int]) -> list[Work]:
         """Backward work counts for the line that called backward(), and for its forward line."""

@@ -79,6 +79,13 @@ def _advice(program: Program) -> tuple[str, str]:
             f"{batches}. Put more into each jitted call too, with jax.lax.scan for loops.",
             "Try larger batches, or more work in each jitted call",
         )
+    if program.generates and not program.uses_graphs:
+        return (
+            "Each token needs many small kernels. With a static cache they can be replayed as a "
+            'CUDA graph: in Transformers, pass cache_implementation="static" to generate(). '
+            "Generating several sequences at once also costs little more than one.",
+            "Try a static cache with CUDA graphs, or a larger batch",
+        )
     if program.uses_graphs:
         return f"{batches}, or capture more of the work in the CUDA graphs.", "Try larger batches"
     if program.framework != "PyTorch":

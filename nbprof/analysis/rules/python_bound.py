@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nbprof.analysis.cost import cost_of, cost_to_host
+from nbprof.analysis.inside import Inside, look_inside
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Found, Remedy, Rule, Wording, without
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.steps import outlier_steps, spans_of
 from nbprof.model.columns import NONE
-from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
 from nbprof.units import duration
 
 _LEAST_SHARE = 0.15
@@ -27,8 +28,7 @@ class PythonBound(Rule):
 
     longest_ns: int
     on_gpu: bool
-    has_stacks: bool
-    is_live: bool
+    inside: Inside
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -36,6 +36,7 @@ class PythonBound(Rule):
         if not (host.dispatching.any() and process.program.has_operators):
             return None
         pieces = account.in_python & host.in_long_stretch(account.start_ns)
+        pieces &= ~Intervals.of(trace.events, host.saving).holds(account.middle_ns)
         if trace.line_log and trace.is_live:
             pieces &= account.stack != NONE  # The rest is IPython's, between the cell's statements.
         # It must be a problem even without the time that is a sync's or a slow step's fault.
@@ -48,11 +49,9 @@ class PythonBound(Rule):
         cost = cost_to_host(process, pieces & account.has(Cause.PYTHON))
         cost = replace(cost, total_ns=whole.total_ns, worst_ns=whole.worst_ns)
         assert cost.worst_ns
-        longest_ns, has_stacks = (
-            cost.worst_ns[1] - cost.worst_ns[0],
-            trace.events.is_a(Kind.PYTHON).any(),
-        )
-        return cls(cost, longest_ns, process.on_gpu, bool(has_stacks), trace.is_live)
+        spans = Intervals.of(account, pieces).intersection(process.window.spans)
+        longest_ns = cost.worst_ns[1] - cost.worst_ns[0]
+        return cls(cost, longest_ns, process.on_gpu, look_inside(process, spans))
 
     def beside(self, found: Found, index: int) -> Self | None:
         late = found["straggler"].get(index)
@@ -86,7 +85,6 @@ class PythonBound(Rule):
             "Do that work once and keep its result, make it cheaper, or write it with tensor "
             "operators."
         )
-        if not self.has_stacks:
-            option = "--stack" if self.is_live else "Python stacks"
-            advice += f" To see which functions it calls, record with {option}."
-        return Wording(message, advice)
+        if program.generates:
+            advice = "That cost comes with each token, so generate several sequences at once."
+        return Wording(message + self.inside.place, advice + self.inside.next_step)

@@ -8,12 +8,14 @@ import numpy as np
 
 from nbprof.analysis.core.names import named, written_operators
 from nbprof.analysis.cost import cost_to_host, costliest_name
+from nbprof.analysis.inside import Inside, look_inside
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.tables.attribution import line_identity
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
 
 _LEAST_SHARE = 0.05
 _FEWEST_WAITS = 3
@@ -48,6 +50,7 @@ class Sync(Rule):
     waits: int
     costliest_call: str
     is_upload: bool
+    inside: Inside
     source: str | None
     """The costliest line's text, if it is known. It is "" if the line waits too often to be the
     one that asks to."""
@@ -75,13 +78,18 @@ class Sync(Rule):
         uploads = links.operator[named(trace, Kind.MEMCPY, _UPLOAD)]
         is_upload = np.isin(links.operator[wait], uploads[uploads != NONE])
         call, _ = costliest_name(process, name, each_ns)
-        return cls(cost, waits, call, bool(2 * each_ns[is_upload].sum() > each_ns.sum()), source)
+        inside = look_inside(
+            process, Intervals(trace.events.start_ns[wait], trace.events.end_ns[wait]), each_ns
+        )
+        return cls(
+            cost, waits, call, bool(2 * each_ns[is_upload].sum() > each_ns.sum()), inside, source
+        )
 
     def describe(self, program: Program) -> Wording:
         return Wording(
             f"The host stopped to wait for the GPU {self.waits:,} times, at the greatest cost in "
             f"{self.costliest_call}. Each wait empties the GPU's queue, which left it idle for "
-            f"{self.cost.share_in_words}.",
+            f"{self.cost.share_in_words}.{self.inside.place}",
             *self._advice(),
         )
 
@@ -114,9 +122,8 @@ class Sync(Rule):
                 "Try keeping sizes fixed",
             )
         return (
-            "The wait is inside what this line calls. Record with --stack to see which function "
-            "makes it, and look for an option that avoids it. Larger batches make each wait count "
-            "for less.",
+            "The wait is inside what this line calls. Look for an option that avoids it; larger "
+            f"batches make each wait count for less.{self.inside.next_step}",
             "",
         )
 

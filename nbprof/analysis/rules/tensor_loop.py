@@ -40,7 +40,7 @@ class TensorLoop(Rule):
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         trace, account, links = process.trace, process.account, process.links
         operators, nodes = links.operators, _written_operators(process)
-        if len(nodes) < _FEWEST_ITERATIONS:
+        if len(nodes) < _FEWEST_ITERATIONS or process.program.generates:
             return None
         nodes = nodes[_by_line(process, nodes) if trace.is_live else _by_pattern(process, nodes)]
         if not len(nodes) or (median_ns := _median_ns(process, nodes)) > _LONGEST_MEDIAN_NS:
@@ -109,7 +109,9 @@ def _by_line(process: ProcessAnalysis, nodes: Ints) -> Mask:
         return np.zeros(len(nodes), bool)
     size, stack = len(log.stacks), links.stack_of_operator[nodes]
     hits = sum_by(log.runs.stack[log.runs.is_hit], 1, size)
-    rounds = max(len(process.steps), len(backward_passes(process.trace, process.host)), 1)
+    # Steps that are only the calls of a module may be the very loop to look for.
+    steps = sum(bool(step.kind or process.trace.step_marks) for step in process.steps)
+    rounds = max(steps, len(backward_passes(process.trace, process.host)), 1)
     module = lookup(links.modules.name, links.module_of_operator[nodes])
     modules = sum_by(np.unique(np.column_stack([stack, module]), axis=0)[:, 0], 1, size)
     is_looped = (hits >= _FEWEST_ITERATIONS * rounds) & (modules <= _MOST_MODULES)

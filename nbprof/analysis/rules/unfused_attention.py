@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import matching
+from nbprof.analysis.core.names import matching, named
 from nbprof.analysis.cost import cost_of_work
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
@@ -17,6 +17,7 @@ from nbprof.model.intervals import Intervals
 
 _LEAST_SHARE = 0.10
 _BATCHED_PRODUCT = re.compile(r"^aten::(badd)?bmm$")
+_FALLBACK = re.compile(r"^aten::_scaled_dot_product_attention_math$")
 _SOFTMAX = re.compile(r"^aten::_softmax$")
 _OTHER_LAYER = re.compile(r"^aten::(mm|addmm|convolution)$")
 
@@ -27,6 +28,8 @@ class UnfusedAttention(Rule):
     needs_idle_time = False
 
     count: int
+    is_fallback: bool
+    """Whether the code asked for fused attention."""
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -39,16 +42,28 @@ class UnfusedAttention(Rule):
         )
         is_work = events.on_device if process.on_gpu else events.is_a(Kind.OPERATOR)
         cost = cost_of_work(process, (is_forward | is_backward) & is_work)
-        return (
-            cls(cost, int(process.window.spans.holds(blocks.start_ns).sum()))
-            if cost.reaches(_LEAST_SHARE)
-            else None
-        )
+        if not cost.reaches(_LEAST_SHARE):
+            return None
+        fallbacks = Intervals.of(events, named(process.trace, Kind.OPERATOR, _FALLBACK))
+        count = int(process.window.spans.holds(blocks.start_ns).sum())
+        return cls(cost, count, bool(fallbacks.holds(blocks.start_ns).mean() > 0.5))
 
     def describe(self, program: Program) -> Wording:
-        return Wording(
+        message = (
             f"Attention ran {self.count:,} times as separate products and a softmax, which store "
-            f"the whole score matrix. That took {self.cost.share_in_words}.",
+            f"the whole score matrix. That took {self.cost.share_in_words}."
+        )
+        if self.is_fallback:
+            return Wording(
+                message,
+                "scaled_dot_product_attention fell back to its plain version: no fused kernel was "
+                "enabled that takes these inputs on this device. Check their type and shapes, the "
+                "mask, and dropout.",
+                hint="Try inputs that a fused kernel takes",
+                brief="in unfused attention",
+            )
+        return Wording(
+            message,
             "Use torch.nn.functional.scaled_dot_product_attention. In nn.MultiheadAttention pass "
             'need_weights=False; in Transformers, attn_implementation="sdpa".',
             hint="Try scaled_dot_product_attention",

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
+from operator import itemgetter
 from typing import Annotated, Any
 
 import numpy as np
 
-from nbprof.analysis.core.figures import Name, Row, Total, TotalByName, TotalIfKnown
+from nbprof.analysis.core.figures import Name, Total, TotalByName, TotalIfKnown
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.efficiency.calls import ModelledWork
 from nbprof.analysis.efficiency.rows import WorkByRow
 from nbprof.analysis.efficiency.work import TotalWork
 from nbprof.analysis.memory import MemoryHistory, bytes_by, gpus_or_host
+from nbprof.analysis.tables.grouping import Groups, rows_of
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
+from nbprof.model.columns import NONE, Ints, lookup, sum_by
+from nbprof.model.details import Dims
+from nbprof.model.events import last_match
 from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
@@ -45,6 +48,8 @@ class LineRow:
     live_at_peak_bytes: TotalIfKnown
     idle_by_cause: TotalByName
     hits_are_lower_bound: Annotated[bool, any]
+    worker_ns: Total
+    """The part of `cpu_ns` that was in a DataLoader's workers, which run beside the loop."""
     work: TotalWork
 
     def __post_init__(self) -> None:
@@ -71,6 +76,7 @@ class OperatorRow:
 class ShapeRow:
     name: Name
     shapes: Name
+    input_shapes: Annotated[tuple[Dims | None, ...], itemgetter(0)]
     count: Total
     self_cpu_ns: Total
     self_gpu_ns: Total
@@ -84,11 +90,16 @@ class ShapeRow:
 @dataclass(frozen=True)
 class ModuleRow:
     name: Name
+    parent: Annotated[str | None, itemgetter(0)]
+    """The module that first called it."""
     count: Total
     cpu_ns: Total
     gpu_ns: Total
     backward_cpu_ns: Total
     backward_gpu_ns: Total
+    self_cpu_ns: Total
+    self_gpu_ns: Total
+    """Forward and backward, less that of the modules that it called."""
     work: TotalWork
 
     @property
@@ -96,26 +107,11 @@ class ModuleRow:
         return -self.gpu_ns - self.backward_gpu_ns, -self.cpu_ns - self.backward_cpu_ns
 
 
-class _Groups:
-    """Sums a value of a forest's nodes by the group that each node is in."""
-
-    def __init__(self, forest: Forest, group: Ints, size: int) -> None:
-        self._forest, self._group, self._size = forest, group, size
-        self._outermost = np.where(forest.outermost(group), group, NONE)
-
-    def own(self, values: Ints | Mask) -> list[int]:
-        sums: list[int] = sum_by(
-            self._group, values.astype(np.int64, copy=False), self._size
-        ).tolist()
-        return sums
-
-    def once(self, values: Ints) -> list[int]:
-        """Sum values that already include a node's descendants, so that recursion counts once."""
-        sums: list[int] = sum_by(self._outermost, values, self._size).tolist()
-        return sums
-
-    def inclusive(self, values: Ints) -> list[int]:
-        return self.once(self._forest.subtree_sums(values))
+def class_of(module: str) -> str:
+    """Take the class from "model.fc (Linear)", "Linear#2" or "nn.Module: Linear_0"."""
+    if module.startswith("nn.Module: "):
+        return module.removeprefix("nn.Module: ").rpartition("_")[0]
+    return module.rpartition("(")[2].removesuffix(")").partition("#")[0]
 
 
 def line_identity(line: SourceLine | LineRow) -> Hashable:
@@ -131,12 +127,6 @@ def _idle_by_line(
         blamed = account.take(account.is_idle & (account.stack != NONE))
         np.add.at(sums, (line_of_stack[blamed.stack], blamed.cause), blamed.duration_ns)
     return [{c.key: line[c] for c in Cause if line[c]} for line in (sums // devices).tolist()]
-
-
-def _rows(row_type: Callable[..., Row], is_kept: Iterable[object], **columns: Any) -> list[Row]:
-    """Make a row of each position in the columns for which `is_kept` is true."""
-    values = compress(zip(*columns.values(), strict=True), is_kept)
-    return [row_type(**dict(zip(columns, row, strict=True))) for row in values]
 
 
 class Attribution:
@@ -161,7 +151,7 @@ class Attribution:
         cpu_ns = sum_by(runs.stack, runs.duration_ns, size) + stacks.folded_ns
         gpu_ns = self._gpu_ns(self._links.stack, size)
         backward_cpu_ns, backward_gpu_ns = self._backward(self._links.stack_of_operator, size)
-        by_line = _Groups(Forest(stacks.parent), stacks.line, count)
+        by_line = Groups(Forest(stacks.parent), stacks.line, count)
         idle_by_cause = _idle_by_line(account, devices, stacks.line, count)
         memory = gpus_or_host(memory)
         allocated, at_peak = bytes_by(memory, [lookup(stacks.line, m.stack) for m in memory], count)
@@ -182,12 +172,13 @@ class Attribution:
         places = {
             name: [getattr(each, name) for each in log.lines] for name in ("file", "line", "source")
         }
-        return _rows(
+        return rows_of(
             LineRow,
             map(any, zip(*figures.values(), strict=True)),
             **places,
             **figures,
             hits_are_lower_bound=undercounted,
+            worker_ns=[0] * count,
             work=self._modelled.by_line(stacks, self._with_backward(figures)),
         )
 
@@ -197,14 +188,14 @@ class Attribution:
         assert log
         runs, stacks = log.runs, log.stacks
         by_stack = sum_by(runs.stack, spans.covered_within(runs.start_ns, runs.end_ns), len(stacks))
-        return _Groups(Forest(stacks.parent), stacks.line, len(log.lines)).inclusive(by_stack)
+        return Groups(Forest(stacks.parent), stacks.line, len(log.lines)).inclusive(by_stack)
 
     def operators(self) -> list[OperatorRow]:
         operators, names = self._links.operators, self._trace.strings
-        by_name = _Groups(operators, operators.name, len(names))
+        by_name = Groups(operators, operators.name, len(names))
         count = by_name.own(operators.rows != NONE)
         gpu_ns = by_name.inclusive(self._operator_gpu_ns)
-        return _rows(
+        return rows_of(
             OperatorRow,
             np.add(count, gpu_ns),
             name=names,
@@ -228,12 +219,13 @@ class Attribution:
         of_node = np.full(len(operators), NONE)
         of_node[nodes] = group
         all_ns = (
-            _Groups(operators, of_node, len(pairs)).inclusive(self._own_ns) if len(pairs) else []
+            Groups(operators, of_node, len(pairs)).inclusive(self._own_ns) if len(pairs) else []
         )
-        return _rows(
+        return rows_of(
             ShapeRow,
             np.add(count, gpu_ns),
             name=[texts[key // len(texts)] for key in pairs],
+            input_shapes=self._input_shapes(pairs % len(texts)),
             shapes=[texts[key % len(texts)] for key in pairs],
             count=count,
             self_cpu_ns=cpu_ns,
@@ -241,22 +233,52 @@ class Attribution:
             work=self._modelled.by_operator(of_node, all_ns),
         )
 
+    def _input_shapes(self, texts: Ints) -> list[tuple[Dims | None, ...]]:
+        """Give the dimensions that each of these texts shows."""
+        events, details = self._trace.events, self._trace.details
+        rows = np.flatnonzero(events.shapes != NONE)
+        example = lookup(events.details[rows], last_match(events.shapes[rows], texts))
+        inputs = ((details[i].inputs or ()) if i != NONE else () for i in example.tolist())
+        return [tuple(each.dims for each in arguments if each.dims) for arguments in inputs]
+
     def modules(self) -> list[ModuleRow]:
-        modules, names = self._links.modules, self._trace.strings
+        return self._module_rows(self._links.modules.name, self._trace.strings)
+
+    def module_classes(self) -> list[ModuleRow]:
+        used, index = np.unique(self._links.modules.name, return_inverse=True)
+        classes = [class_of(self._trace.strings[name]) for name in used.tolist()]
+        names, group = np.unique(np.array(classes, str), return_inverse=True)
+        return self._module_rows(group[index], names.tolist())
+
+    def _module_rows(self, group: Ints, names: Sequence[str]) -> list[ModuleRow]:
+        modules = self._links.modules
         backward_cpu_ns, backward_gpu_ns = self._backward(
             self._links.module_of_operator, len(modules)
         )
-        by_name = _Groups(modules, modules.name, len(names))
+        by_name, gpu_ns = (
+            Groups(modules, group, len(names)),
+            self._gpu_ns(self._links.module, len(modules)),
+        )
         figures = {
             "count": by_name.own(modules.rows != NONE),
             "cpu_ns": by_name.once(modules.duration_ns),
-            "gpu_ns": by_name.inclusive(self._gpu_ns(self._links.module, len(modules))),
+            "gpu_ns": by_name.inclusive(gpu_ns),
             "backward_cpu_ns": by_name.inclusive(backward_cpu_ns),
             "backward_gpu_ns": by_name.inclusive(backward_gpu_ns),
+            "self_cpu_ns": by_name.own(modules.self_ns() + backward_cpu_ns),
+            "self_gpu_ns": by_name.own(gpu_ns + backward_gpu_ns),
         }
-        is_kept = map(any, zip(*figures.values(), strict=True))
-        work = self._modelled.by_module(self._with_backward(figures))
-        return _rows(ModuleRow, is_kept, name=names, **figures, work=work)
+        used, first = np.unique(group, return_index=True)
+        caller = np.full(len(names), NONE)
+        caller[used] = lookup(group, modules.parent[first])
+        return rows_of(
+            ModuleRow,
+            map(any, zip(*figures.values(), strict=True)),
+            name=names,
+            parent=[None if each == NONE else names[each] for each in caller.tolist()],
+            work=self._modelled.by_module(group, self._with_backward(figures)),
+            **figures,
+        )
 
     def _with_backward(self, figures: Mapping[str, Any]) -> list[int]:
         """Add each row's backward time to its own, on the GPU if there was any work there."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 
@@ -42,6 +43,13 @@ class KernelRow:
     name: Name
     count: Total
     total_ns: Total
+    max_ns: Annotated[int, max]
+    short_name: Name = ""
+    """It is set once all the ranks' kernels are known."""
+    mean_ns: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mean_ns", self.total_ns // self.count)
 
     @property
     def order(self) -> tuple[int, str]:
@@ -78,6 +86,9 @@ def kernel_rows(trace: Trace) -> list[KernelRow]:
     rows = trace.events.rows(Kind.KERNEL)
     name, size = trace.events.name[rows], len(trace.strings)
     count, total_ns = sum_by(name, 1, size), sum_by(name, trace.events.duration_ns[rows], size)
+    max_ns = np.zeros(size, np.int64)
+    np.maximum.at(max_ns, name, trace.events.duration_ns[rows])
     return [
-        KernelRow(trace.strings[i], int(count[i]), int(total_ns[i])) for i in np.flatnonzero(count)
+        KernelRow(trace.strings[i], int(count[i]), int(total_ns[i]), int(max_ns[i]))
+        for i in np.flatnonzero(count)
     ]

@@ -66,8 +66,13 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
             *_whole_tasks(events, host),
         ]
     )
-    start_ns, end_ns, cause = _layered(trace, host, trace.traced, layers)
+    start_ns, end_ns, cause = _layered(
+        trace, host, trace.traced, layers, events.start_ns[host.compiled_work]
+    )
     stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
+    if trace.framework == "XLA":  # Its threads compute while the code is already on a later line.
+        caller = host.dispatching_stack_at(start_ns)
+        stack = np.where((cause == Cause.COMPUTE) & (caller != NONE), caller, stack)
     none = np.full(len(cause), NONE)
     return Account(start_ns, end_ns, none, cause, stack, none, none, cause == Cause.PYTHON)
 

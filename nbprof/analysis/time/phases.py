@@ -1,32 +1,165 @@
-"""Time by phase of training, which explains a loop that lives inside a library."""
+"""Dividing the host's time into phases, which explain a loop that lives inside a library."""
 
 from __future__ import annotations
 
-from nbprof.analysis.core.host import HostEvents
-from nbprof.model.columns import NONE
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbprof.analysis.core.figures import Name, Total
+from nbprof.analysis.core.host import SHORTEST_STRETCH_NS, HostEvents
+from nbprof.analysis.core.links import Links
+from nbprof.analysis.core.names import ATEN, matching, named
+from nbprof.analysis.time.account import Account
+from nbprof.analysis.time.generation import Tokens
+from nbprof.analysis.time.step_bounds import backward_passes
+from nbprof.analysis.time.steps import LAYER, StepRow, spans_on_host
+from nbprof.model.columns import NONE, Ints, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 
+PHASES = (
+    "compile",
+    "checkpoint",
+    "evaluation",
+    "recompute",
+    "backward",
+    "optimizer",
+    "data",
+    "prefill",
+    "decode",
+    "forward",
+    "other",
+)
+"""Where two overlap, the earlier has the time."""
+_UPLOAD = re.compile("HtoD")
 
-def time_by_phase(trace: Trace, host: HostEvents) -> dict[str, int]:
-    """Sum GPU time by the phase that launched it, or host time if there was no GPU work."""
-    events = trace.events
-    # An earlier phase wins: checkpointing calls modules during the backward pass.
-    phases = {
-        "compiling": Intervals.of(events, host.compiling),
-        "backward": host.backward,
-        "loading data": Intervals.of(events, host.loading),
-        "forward": Intervals.of(events, events.kind == Kind.MODULE),
-        "optimizer": host.optimizing,
-    }
-    launched_ns, work_ns = host.time_ns[events.on_device], events.duration_ns[events.on_device]
-    taken, times_ns = Intervals.union([], []), {}
-    for name, spans in phases.items():
-        own = spans.minus(taken)
-        taken = Intervals.joined([taken, own])
-        if len(work_ns):
-            times_ns[name] = int(work_ns[own.index_at(launched_ns) != NONE].sum())
-        else:
-            times_ns[name] = int(trace.traced.covered_within(own.start_ns, own.end_ns).sum())
-    return times_ns
+
+@dataclass(frozen=True)
+class PhaseRow:
+    name: Name
+    wall_ns: Total
+    """On the host."""
+    gpu_ns: Total
+    """The work that it launched, whenever that ran."""
+    elapsed_ns: Total
+    """The time in which its GPU work ran, or in which the GPU was idle and the host was in it."""
+
+    @property
+    def order(self) -> int:
+        return -self.elapsed_ns
+
+
+class Phases:
+    def __init__(
+        self, trace: Trace, links: Links, host: HostEvents, steps: Sequence[StepRow], tokens: Tokens
+    ) -> None:
+        self._trace, self._links, self._host = trace, links, host
+        events, operators = trace.events, links.operators
+        backward = backward_passes(trace, host)
+        optimizer = Intervals.joined(
+            [host.optimizing, Intervals.of(events, host.in_optimizer & ~host.updating)]
+        )
+        spans = (
+            Intervals.of(events, host.compiling),
+            Intervals.of(events, host.saving),
+            host.evaluating or self._evaluations(steps),
+            self._joined(
+                np.flatnonzero(links.is_recomputed & ~links.is_recomputed[operators.parent])
+            ),
+            backward,
+            optimizer,
+            Intervals.joined([Intervals.of(events, host.loading), self._uploads()]),
+            Intervals.of(tokens, tokens.is_first),
+            Intervals.of(tokens, ~tokens.is_first),
+            self._forward(),
+            trace.traced,
+        )
+        self.spans: list[Intervals] = []
+        rest = trace.traced
+        for each in spans:
+            self.spans.append(rest.intersection(each))
+            rest = rest.minus(each)
+
+    def at(self, time_ns: Ints) -> Ints:
+        """Find the phase at each time, as an index into PHASES."""
+        phase = np.full(len(time_ns), len(PHASES) - 1)
+        for index, spans in enumerate(self.spans[:-1]):
+            if len(spans):
+                phase[spans.holds(time_ns)] = index
+        return phase
+
+    def rows(self, account: Account, devices: int) -> list[PhaseRow]:
+        events, launched_ns = self._trace.events, self._host.time_ns
+        work, size = events.on_device, len(PHASES)
+        gpu_ns = sum_by(self.at(launched_ns[work]), events.duration_ns[work], size)
+        busy, idle = account.take(account.work != NONE), account.take(account.work == NONE)
+        busy_ns = sum_by(self.at(launched_ns[busy.work]), busy.duration_ns, size)
+        rows = []
+        for index, (name, spans) in enumerate(zip(PHASES, self.spans, strict=True)):
+            idle_ns = spans.covered_within(idle.start_ns, idle.end_ns).sum() if len(spans) else 0
+            rows.append(
+                PhaseRow(
+                    name,
+                    spans.total_ns,
+                    int(gpu_ns[index]),
+                    int(busy_ns[index] + idle_ns) // devices,
+                )
+            )
+        return [row for row in rows if row.wall_ns or row.gpu_ns]
+
+    def _joined(self, nodes: Ints) -> Intervals:
+        """Cover these operators, and the short stretches of Python between consecutive ones."""
+        operators = self._links.operators
+        spans = Intervals.union(operators.start_ns[nodes], operators.end_ns[nodes])
+        is_short = spans.start_ns[1:] - spans.end_ns[:-1] < SHORTEST_STRETCH_NS
+        gaps = Intervals(spans.end_ns[:-1], spans.start_ns[1:]).take(is_short)
+        return Intervals.joined([spans, gaps])
+
+    def _forward(self) -> Intervals:
+        """Find the module calls and the other operators, in training only those autograd saw."""
+        trace, operators, host = self._trace, self._links.operators, self._host
+        is_forward = (operators.parent == NONE) & matching(trace, operators.name, ATEN)
+        if len(host.backward):
+            is_forward &= lookup(trace.events.sequence, operators.rows) != NONE
+        modules = Intervals.of(trace.events, trace.events.is_a(Kind.MODULE))
+        return Intervals.joined([modules, self._joined(np.flatnonzero(is_forward))])
+
+    def _uploads(self) -> Intervals:
+        """Find the operators that copied to a GPU, outside any module."""
+        links = self._links
+        nodes = links.operator[named(self._trace, Kind.MEMCPY, _UPLOAD) & (links.module == NONE)]
+        nodes = nodes[nodes != NONE]
+        return Intervals.union(links.operators.start_ns[nodes], links.operators.end_ns[nodes])
+
+    def _evaluations(self, steps: Sequence[StepRow]) -> Intervals:
+        """Find the runs of forward passes with no backward amid training, with their batches."""
+        trace, links, host = self._trace, self._links, self._host
+        if not len(host.backward):
+            return Intervals.union([], [])
+        modules, calls = links.modules, host.model_calls
+        units = Intervals.joined(
+            [
+                Intervals.union(modules.start_ns[calls], modules.end_ns[calls]),
+                Intervals.of(trace.events, named(trace, Kind.OPERATOR, LAYER)).minus(host.backward),
+            ]
+        )
+        trained = links.forward_of_operator[links.forward_of_operator != NONE]
+        is_trained = sum_by(units.index_at(links.operators.start_ns[trained]), 1, len(units)) > 0
+        # A step that is like the others may well run a frozen model, such as a teacher.
+        usual = spans_on_host(
+            [s for s in steps if s.kind == "train" and s.extra_work != "evaluation"], trace.traced
+        )
+        is_evaluated = ~is_trained & ~usual.holds(units.start_ns) & (len(usual) > 0)
+        passes = np.searchsorted(host.backward.start_ns, units.start_ns)
+        continues = np.append(False, is_evaluated[:-1]) & (np.diff(passes, prepend=NONE) == 0)
+        batches_ns = np.sort(trace.events.start_ns[host.fetching])
+        batch_ns = lookup(batches_ns, np.searchsorted(batches_ns, units.start_ns) - 1)
+        before_ns = np.append(0, units.end_ns)[:-1]
+        start_ns = np.where(
+            continues, before_ns, np.where(batch_ns >= before_ns, batch_ns, units.start_ns)
+        )
+        return Intervals.union(start_ns[is_evaluated], units.end_ns[is_evaluated])

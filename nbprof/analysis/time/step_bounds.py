@@ -6,6 +6,7 @@ import numpy as np
 
 from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
 from nbprof.analysis.core.names import annotated
+from nbprof.analysis.time.generation import Tokens
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -13,11 +14,11 @@ from nbprof.model.steps import StepCounter
 from nbprof.model.trace import Trace
 
 
-def step_bounds(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
+def step_bounds(trace: Trace, host: HostEvents, tokens: Tokens) -> tuple[Ints, Ints]:
     """Find the steps' starts and ends.
 
-    They come from the first available of: nbprof.step(), ProfilerStep, optimizer updates and loader
-    calls.
+    They come from the first available of: nbprof.step(), the profiler's steps, optimizer updates,
+    generated tokens, batches, and calls of a model.
     """
     events = trace.events
     if marks := trace.step_marks or trace.update_marks:
@@ -25,12 +26,18 @@ def step_bounds(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
     marked = np.flatnonzero(annotated(trace, PROFILER_STEP))
     marked = marked[np.argsort(events.start_ns[marked], kind="stable")]
     marked = marked[np.sort(np.unique(events.name[marked], return_index=True)[1])]
+    if not len(marked) and trace.framework == "XLA":
+        is_step = np.array([*(each.step is not None for each in trace.details), False])
+        if len(spans := Intervals.of(events, is_step[events.details])):
+            return spans.start_ns, spans.end_ns
     if len(marked):
         return events.start_ns[marked], events.end_ns[marked]
     batches = Intervals.of(events, host.fetching & (events.lane == host.main_lane))
     end_ns, optimizers = _updates(trace, host)
+    if not len(end_ns) and len(tokens):
+        return tokens.start_ns, tokens.end_ns
     if not len(end_ns):
-        return _batches(trace, host, batches)
+        return _batches(trace, host, batches) if len(batches) else _model_calls(trace, host)
     counter, batches_before = StepCounter(), np.searchsorted(batches.start_ns, end_ns)
     for optimizer, new_batches in zip(
         optimizers.tolist(), np.diff(batches_before, prepend=0), strict=True
@@ -72,6 +79,20 @@ def _ending_at(trace: Trace, end_ns: Ints) -> tuple[Ints, Ints]:
     first_ns = trace.traced.start_ns[:1]
     end_ns = end_ns[end_ns > first_ns[0]] if len(first_ns) else end_ns[:0]
     return np.concatenate([first_ns, end_ns])[:-1], end_ns
+
+
+def _model_calls(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
+    """Make a step of each call of the costliest top-level module that was called again."""
+    modules, nodes = host.modules, host.model_calls
+    repeated = nodes[np.bincount(modules.name[nodes])[modules.name[nodes]] > 1]
+    if not len(repeated) or len(host.backward):
+        return nodes[:0], nodes[:0]
+    model = np.bincount(modules.name[repeated], modules.duration_ns[repeated]).argmax()
+    calls = repeated[modules.name[repeated] == model]
+    start_ns, end_ns = modules.start_ns[calls], modules.end_ns[calls]
+    # What follows the last call counts only for as long as it did after the others.
+    last_ns = end_ns[-1] + int(np.median(start_ns[1:] - end_ns[:-1]))
+    return start_ns, np.append(start_ns[1:], min(last_ns, trace.wall_ns))
 
 
 def _batches(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Ints, Ints]:

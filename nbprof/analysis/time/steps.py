@@ -6,11 +6,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.names import named
+from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.idle import LAUNCH_LATENCY_NS
 from nbprof.analysis.time.step_bounds import step_bounds
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
@@ -26,7 +28,7 @@ _FEWEST_OUTLIERS = 2
 _OUTLIER_FACTOR = 2
 _LEAST_EXCESS_NS = 5_000_000
 """An outlier must be this much slower. The operating system alone can cause smaller delays."""
-_LAYER = re.compile(r"^aten::(mm|addmm|bmm|convolution|embedding)$")
+LAYER = re.compile(r"^aten::(mm|addmm|bmm|convolution|embedding)$")
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,15 @@ class StepRow:
     """"evaluation" or "checkpoint", if the step held one and most steps did not."""
 
 
-def find_steps(trace: Trace, host: HostEvents, lost_launches: Mask) -> list[StepRow]:
-    bounds = Intervals(*step_bounds(trace, host))
-    if not len(bounds):
-        return []
+class StepTimes(NamedTuple):
+    wall_ns: Ints
+    gpu_ns: Ints
+    elapsed_ns: Ints
+    done_ns: Ints
+
+
+def time_steps(trace: Trace, host: HostEvents, bounds: Intervals) -> StepTimes:
+    """Time stretches of the host's work, as StepRow defines those times."""
     events, end_ns = trace.events, bounds.end_ns
     work = np.flatnonzero(events.on_device & (host.time_ns != NONE))
     step = bounds.index_at(host.time_ns[work])
@@ -65,10 +72,23 @@ def find_steps(trace: Trace, host: HostEvents, lost_launches: Mask) -> list[Step
     began_ns = began_ns.clip(min=backlog_end_ns(trace, host))
     elapsed_ns = trace.traced.covered_within(began_ns.clip(max=done_ns), done_ns)
     wall_ns = trace.traced.covered_within(bounds.start_ns, end_ns)
+    return StepTimes(wall_ns, gpu_ns, elapsed_ns, done_ns)
 
+
+def find_steps(
+    trace: Trace, host: HostEvents, tokens: Tokens, lost_launches: Mask
+) -> list[StepRow]:
+    bounds = Intervals(*step_bounds(trace, host, tokens))
+    if not len(bounds):
+        return []
+    wall_ns, gpu_ns, elapsed_ns, done_ns = time_steps(trace, host, bounds)
     marks = trace.step_marks[-len(bounds) :] or [StepMark(0)] * len(bounds)
-    kinds = [m.kind or seen for m, seen in zip(marks, _kinds(trace, host, bounds), strict=True)]
-    main_kind = "train" if "train" in kinds else Counter(kinds).most_common(1)[0][0]
+    kinds = [
+        m.kind or seen for m, seen in zip(marks, _kinds(trace, host, tokens, bounds), strict=True)
+    ]
+    main_kind = next(
+        (k for k in ("train", "decode") if k in kinds), Counter(kinds).most_common(1)[0][0]
+    )
     extra_work = _extra_work(trace, host, bounds)
     is_alike = np.array([k == main_kind and not x for k, x in zip(kinds, extra_work, strict=True)])
     is_alike &= _is_whole(trace, host, bounds, lost_launches)
@@ -129,9 +149,11 @@ def backlog_end_ns(trace: Trace, host: HostEvents) -> int:
     return int(events.end_ns[earlier].max(initial=0))
 
 
-def _kinds(trace: Trace, host: HostEvents, steps: Intervals) -> list[str | None]:
-    """Tell training from evaluation. Other loops have no kind unless the user gives one."""
+def _kinds(trace: Trace, host: HostEvents, tokens: Tokens, steps: Intervals) -> list[str | None]:
+    """Tell what each step did. Other loops have no kind unless the user gives one."""
     events = trace.events
+    if np.array_equal(steps.end_ns, tokens.end_ns):
+        return ["prefill" if is_first else "decode" for is_first in tokens.is_first.tolist()]
     if np.isin(steps.start_ns, events.start_ns[host.fetching]).all() and not host.updating.any():
         trains = count_in(steps, events, events.forward_thread > 0) > 0
         other = "evaluation" if trace.framework == "PyTorch" else None
@@ -147,13 +169,15 @@ def count_in(steps: Intervals, events: Events, rows: Mask) -> Ints:
 def _extra_work(trace: Trace, host: HostEvents, steps: Intervals) -> list[str | None]:
     """Name what each step held that most did not. An evaluation is forward with no backward."""
     events = trace.events
-    layers, in_backward = named(trace, Kind.OPERATOR, _LAYER), host.backward.holds(events.start_ns)
+    layers, in_backward = named(trace, Kind.OPERATOR, LAYER), host.backward.holds(events.start_ns)
     forward, backward = (count_in(steps, events, layers & m) for m in (~in_backward, in_backward))
     usual_forward, usual_backward = (
         np.quantile(n, 0.5, method="lower") for n in (forward, backward)
     )
     evaluates = (forward > _MORE_FORWARD_WORK * usual_forward) & (backward == usual_backward)
     evaluates &= usual_backward > 0
+    is_told = host.evaluating.covered_within(steps.start_ns, steps.end_ns) > 0
+    evaluates |= is_told & (is_told.mean() <= 0.5)
     saves = count_in(steps, events, host.saving) > 0
     saves &= saves.mean() <= 0.5
     pairs = zip(evaluates.tolist(), saves.tolist(), strict=True)

@@ -24,10 +24,11 @@ class LeftOut(Enum):
     WARMUP = "in set-up and warm-up"
     EVALUATION = "in steps with an evaluation or other extra forward passes"
     CHECKPOINT = "in steps with a checkpoint"
+    PREFILL = "in prefill, which reads the prompt"
     OTHER_STEPS = "in steps of another kind"
     OUTSIDE = "outside the steps"
     UNSTEADY = "outside the steady steps"
-    """Several of the four above."""
+    """Several of the five above."""
     FILE_ENDS = "before and after the recorded work"
     BACKLOG = "on work from before the recording"
     OTHER_RANKS = "before every rank was recording"
@@ -56,7 +57,13 @@ class Window:
 
     @property
     def later_parts(self) -> dict[LeftOut, Intervals]:
-        later = (LeftOut.EVALUATION, LeftOut.CHECKPOINT, LeftOut.OTHER_STEPS, LeftOut.OUTSIDE)
+        later = (
+            LeftOut.EVALUATION,
+            LeftOut.CHECKPOINT,
+            LeftOut.PREFILL,
+            LeftOut.OTHER_STEPS,
+            LeftOut.OUTSIDE,
+        )
         return {why: spans for why, spans in self.left_out.items() if why in later}
 
     def aftermath(self) -> Window | None:
@@ -103,9 +110,15 @@ def find_window(
         LeftOut.EVALUATION: time_of([s for s in steps if s.extra_work == "evaluation"]),
         LeftOut.CHECKPOINT: time_of([s for s in steps if s.extra_work == "checkpoint"]),
         LeftOut.WARMUP: time_of([s for s in steps if s.warmup]),
+        LeftOut.PREFILL: time_of([s for s in steps if s.kind == "prefill"]),
         LeftOut.OTHER_STEPS: time_of(steps),
         LeftOut.OUTSIDE: traced,
     }
     for why, time in parts.items():
         left_out[why], rest = rest.intersection(time), rest.minus(time)
-    return Window(spans, len(steady), "each step", left_out)
+    return Window(
+        spans,
+        len(steady),
+        "each decode step" if steady[0].kind == "decode" else "each step",
+        left_out,
+    )

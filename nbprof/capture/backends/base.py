@@ -129,6 +129,10 @@ class Backend(ABC):
     def open(self) -> None:  # noqa: B027
         """Start whatever must last for the whole recording. The tracker is already running."""
 
+    def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
+        """Add what the back end saw by itself while tracing, between these times."""
+        return trace
+
     def close(self) -> None:  # noqa: B027
         """Undo `open`, which may not have been called."""
 

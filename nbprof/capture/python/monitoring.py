@@ -21,8 +21,9 @@ class MonitoringHook:
     sees_lines = True
     muted_cost_ns = 0
 
-    def __init__(self, listener: Listener, counts_calls: bool) -> None:
+    def __init__(self, listener: Listener, counts_calls: bool, includes_libraries: bool) -> None:
         """`counts_calls` makes every call of a library function cost a callback."""
+        self._needs_library_starts = counts_calls or includes_libraries
         self.calls = 0
         self._listener = listener
         self._tool: int | None = None
@@ -64,7 +65,7 @@ class MonitoringHook:
         events = monitoring.events
         everywhere = events.PY_START | events.PY_RESUME | events.PY_THROW | events.PY_UNWIND
         monitoring.set_events(self._tool, everywhere)
-        if self._after_a_start is None:
+        if self._needs_library_starts:
             monitoring.restart_events()  # An earlier recording turned the starts off.
         return True
 

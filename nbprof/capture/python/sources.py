@@ -41,7 +41,8 @@ class _Text:
 class Sources:
     """Says which code is the user's, and gives its lines. It lasts for one recording."""
 
-    def __init__(self) -> None:
+    def __init__(self, included_paths: tuple[str, ...] = ()) -> None:
+        self.included_paths = included_paths
         self.cells: dict[str, tuple[str, ...]] = {}
         """The text of each cell from which a line was asked for."""
         self._is_user_file: dict[str, bool] = {}
@@ -68,7 +69,7 @@ class Sources:
             return is_users
         if filename in SHARED_FILENAMES:
             return current_shell() is not None and self._text_of(code) is not None
-        return self._is_user_file.setdefault(filename, is_user_file(filename))
+        return self._is_user_file.setdefault(filename, is_user_file(filename, self.included_paths))
 
     def running(self, frame: FrameType | None) -> list[FrameType]:
         """List the user's frames, from the outermost down to this one."""
@@ -81,12 +82,19 @@ class Sources:
 
     def line(self, code: CodeType, number: int) -> SourceLine:
         text = self._text_of(code) or _Text(code.co_filename, ())
+        return self._line_of(text, number, code.co_qualname)
+
+    def line_in_file(self, filename: str, number: int, qualified_name: str) -> SourceLine:
+        """Give a line that ran in another process."""
+        return self._line_of(self._file_text(filename), number, qualified_name)
+
+    def _line_of(self, text: _Text, number: int, qualified_name: str) -> SourceLine:
         if text.is_cell:
             self.cells[text.name] = text.lines
         if 0 < number <= len(text.editor_lines):
             number = text.editor_lines[number - 1]
         source = text.lines[number - 1] if 0 < number <= len(text.lines) else ""
-        return SourceLine(text.name, number, source, _function_of(code))
+        return SourceLine(text.name, number, source, _function_of(qualified_name))
 
     def _text_of(self, code: CodeType) -> _Text | None:
         if id(code) not in self._texts:
@@ -218,7 +226,7 @@ def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> tuple[int, ...]:
     )
 
 
-def _function_of(code: CodeType) -> str:
+def _function_of(qualified_name: str) -> str:
     """Name the function. A lambda or a comprehension belongs to the code around it."""
-    names = [name for name in code.co_qualname.split(".") if not name.startswith("<")]
+    names = [name for name in qualified_name.split(".") if not name.startswith("<")]
     return ".".join(names) or "<module>"

@@ -33,7 +33,7 @@ from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.origin import Origin
 from nbprof.model.steps import StepCounter
-from nbprof.options import Options
+from nbprof.options import Options, package_paths
 
 _LONGEST_UNTRACED_LOG = 1 << 18
 
@@ -56,7 +56,7 @@ class Tracker:
         """After a call of `need_polls`, `poll` must be called now and then."""
         self.main = LineRecorder(threading.get_native_id())
         self.recorders = [self.main]
-        self.sources = Sources()
+        self.sources = Sources(tuple(p for name in options.include for p in package_paths(name)))
         self.is_user_code = self.sources.is_user_code
         self.modules = SpanRecorder()
         self.annotations = SpanRecorder()
@@ -303,7 +303,8 @@ class Tracker:
 
     def _possible_hooks(self) -> list[Hook]:
         if monitoring:
-            return [MonitoringHook(self, counts_calls=self._options.stack), ProfileHook(self)]
+            hook = MonitoringHook(self, self._options.stack, bool(self._options.include))
+            return [hook, ProfileHook(self)]
         return [TraceHook(self, self._options.threads), ProfileHook(self)]
 
     def _note_missing_hook(self) -> None:

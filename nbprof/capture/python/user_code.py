@@ -24,8 +24,8 @@ def is_our_file(filename: str) -> bool:
     return filename.startswith(_OUR_FOLDER)
 
 
-def is_user_file(filename: str) -> bool:
-    if filename == "<stdin>" or is_cell(filename):
+def is_user_file(filename: str, included_paths: tuple[str, ...] = ()) -> bool:
+    if filename == "<stdin>" or is_cell(filename) or filename.startswith(included_paths):
         return True
     if filename.startswith(("<", *_NOT_THE_USERS)):
         return False

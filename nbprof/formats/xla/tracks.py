@@ -16,6 +16,7 @@ from nbprof.formats.builder import TraceBuilder
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind
+from nbprof.model.markers import JIT_CALL_PREFIX
 from nbprof.model.trace import Trace
 
 GPU = re.compile(r"/device:GPU:(\d{1,9})")
@@ -24,6 +25,7 @@ _STREAM = re.compile(r"Stream #(\d+)")
 _SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})")
 _API_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]|Mem|CudaGraph|Host(Unr|R)egister")
 _COMPILER_THREAD = re.compile("compil|codegen", re.IGNORECASE)
+_NOT_A_SCOPE = re.compile(r"\bp?jit\(|^(while|body|cond|branch_\d+_fun|checkpoint|closed_call)$|->")
 _RESOURCES = ("regs", "static_shared", "dynamic_shared")
 _MOST_REGISTERS = 512
 _BOOKKEEPING = ("ThreadpoolListener::", "end: ")
@@ -45,6 +47,7 @@ class Args(Struct, gc=False):
     memset_details: Any = None
     kernel_details: Any = None
     step_num: Any = None
+    hlo_module: Any = None
 
 
 NO_ARGS = Args()
@@ -52,15 +55,37 @@ NO_ARGS = Args()
 
 def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]:
     """Make the columns of Events that come from the spans' arguments."""
-    launches = (isinstance(a.kernel_details, str) and _launch(a.kernel_details) for a in args)
     return {
         "kind": integers([_kind(a) for a in args]),
         "correlation": integers([a.correlation_id for a in args]),
         "size_bytes": integers(
             [_transfer_size(a.memcpy_details or a.memset_details) for a in args]
         ),
-        "details": integers([builder.details[each] if each else NONE for each in launches]),
+        "details": integers(
+            [builder.details[each] if each else NONE for each in map(_details, args)]
+        ),
     }
+
+
+def _details(args: Args) -> Details | None:
+    if args.step_num is not None:
+        return Details(step=natural(args.step_num) or 0)
+    texts = (
+        each if isinstance(each, str) else ""
+        for each in (args.kernel_details, args.hlo_module, args.name)
+    )
+    return _work_details(*texts) if args.kernel_details or args.hlo_module else None
+
+
+@lru_cache(maxsize=4096)
+def _work_details(launch: str, module: str, path: str) -> Details | None:
+    """`path` is as in "jit(step)/jit(main)/transpose(jvp(attention))/dot_general"."""
+    parts = (part for part in path.split("/")[:-1] if not _NOT_A_SCOPE.search(part))
+    scopes = tuple(filter(None, (part.rpartition("(")[2].rstrip(")") for part in parts)))
+    details = Details(
+        launch=_launch(launch), function=module.removeprefix("jit_") or None, scopes=scopes or None
+    )
+    return None if details == Details() else details
 
 
 def _kind(args: Args) -> Kind:
@@ -76,8 +101,7 @@ def _transfer_size(details: object) -> int:
     return int(found[1]) if found else NONE
 
 
-@lru_cache(maxsize=4096)
-def _launch(text: str) -> Details | None:
+def _launch(text: str) -> Launch | None:
     """Parse a text such as "regs:22 static_shared:0 grid:8,1,1 block:128,1,1 occ_pct:100"."""
     found = dict(re.findall(r"(\w{1,20}):(\d{1,10}(?:,\d{1,10},\d{1,10}|\.\d+)?)(?!\S)", text))
     grid, block = (
@@ -90,7 +114,7 @@ def _launch(text: str) -> Details | None:
     launch = Launch(grid, block, registers, shared, occupancy)
     if (registers or 0) > _MOST_REGISTERS:  # On ROCm, XLA leaves the other figures uninitialised.
         launch = Launch(grid, block)
-    return None if launch == Launch() else Details(launch=launch)
+    return None if launch == Launch() else launch
 
 
 def build_trace(
@@ -109,10 +133,25 @@ def build_trace(
     others = {found[1] for name in processes if (found := _OTHER_DEVICE.search(name))}
     builder.unread_device = " and ".join(sorted(others)) or None
     is_noise = np.array([text.startswith(_BOOKKEEPING) for text in builder.strings], bool)
-    kept = (lane != NONE) & ~is_noise[events.name]
+    kept = (lane != NONE) & ~is_noise[events.name] & ~_repeats_its_caller(events, builder)
     trace = builder.build(events.take(kept), framework="XLA", **fields)
     # The "pid" of XLA's JSON only numbers its planes.
     return replace(trace, lanes=tuple(replace(each, process=pid) for each in trace.lanes))
+
+
+def _repeats_its_caller(events: Events, builder: TraceBuilder) -> Mask:
+    """Mark the inner of the two spans that JAX records for one call of a jitted function."""
+    is_call = np.array([text.startswith(JIT_CALL_PREFIX) for text in builder.strings], bool)
+    rows = np.flatnonzero(is_call[events.name])
+    rows = rows[np.lexsort((-events.end_ns[rows], events.start_ns[rows], events.lane[rows]))]
+    outer, inner = rows[:-1], rows[1:]
+    repeats = np.zeros(len(events), bool)
+    repeats[inner] = (
+        (events.name[outer] == events.name[inner])
+        & (events.lane[outer] == events.lane[inner])
+        & (events.end_ns[inner] <= events.end_ns[outer])
+    )
+    return repeats
 
 
 def _meaning(builder: TraceBuilder, row: Track) -> tuple[int, bool, bool]:

@@ -8,7 +8,6 @@ from plotly.graph_objects import Bar, Figure
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import OptionError
 from nbprof.units import counted
-from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.palette import GPU_COLOUR, HOST_COLOUR
 from nbprof.views.plots.style import (
     NS_PER_MS,
@@ -28,9 +27,8 @@ def kernels_figure(analysis: Analysis, top: int) -> Figure:
     title = "GPU time by kernel"
     if not analysis.kernels:
         return empty_figure(title, why_no_gpu_work(analysis))
-    short = short_kernel_names(kernel.name for kernel in analysis.kernels)
     bars = [
-        (as_text(short[kernel.name]), kernel.total_ns, kernel.count)
+        (as_text(kernel.short_name), kernel.total_ns, kernel.count)
         for kernel in analysis.kernels[:top]
     ]
     if rest := analysis.kernels[top:]:

@@ -6,8 +6,8 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from nbprof.analysis.comparison.difference import Difference
+from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.views.comparison import biggest_line_changes, line_label, verdict_sentence
-from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.palette import GPU_COLOUR
 from nbprof.views.plots.style import NS_PER_MS, as_text
 

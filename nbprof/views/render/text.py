@@ -20,7 +20,11 @@ _UNTRACED = "╱"  # noqa: RUF001
 
 
 def render_text(report: Report) -> str:
-    blocks = [[report.headline], paragraphs(report.warnings, "! ")]
+    blocks = [
+        [report.headline],
+        wrapped(report.generation or "", ""),
+        paragraphs(report.warnings, "! "),
+    ]
     blocks += [_finding(number, view) for number, view in enumerate(report.findings, start=1)]
     blocks.append(wrapped(report.without_findings or "", ""))
     split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
@@ -35,7 +39,7 @@ def render_text(report: Report) -> str:
     )
     blocks.append(paragraphs(report.memory, ""))
     blocks += [table_lines(t, len(t.rows)) for t in (report.ranks, report.source) if t]
-    blocks += [table_lines(table, _RANKED_ROWS) for table in report.rankings]
+    blocks += [table_lines(table, table.shown_rows or _RANKED_ROWS) for table in report.rankings]
     if devices := report.devices:
         grid = grid_lines(devices.columns, devices.rows)
         blocks.append([*devices.sentences, *grid, *wrapped(devices.footnote, "")])

@@ -19,7 +19,7 @@ from nbprof.views.report.ranks import rank_table
 from nbprof.views.report.source_table import source_table
 from nbprof.views.report.table import Table
 from nbprof.views.report.window import window_sentence
-from nbprof.views.report.work import phases_sentence
+from nbprof.views.report.work import generation_sentence, phases_sentence
 from nbprof.views.targets import CRITICAL_PATH_KEY, Target
 
 _LINES_ON_SCREEN = 16
@@ -34,6 +34,7 @@ class Report:
     without_findings: str | None
     time_bar: tuple[Segment, ...]
     ranks: Table | None
+    generation: str | None
     window: str
     faster_gpu: str | None
     critical_path: Target | None
@@ -63,6 +64,7 @@ def build_report(analysis: Analysis) -> Report:
         time_bar=time_bar(analysis),
         ranks=rank_table(analysis) if is_job else None,
         window=" ".join(filter(None, (window_sentence(analysis), phases_sentence(analysis)))),
+        generation=generation_sentence(analysis),
         faster_gpu=faster_gpu_sentence(analysis),
         critical_path=Target(CRITICAL_PATH_KEY) if analysis.devices else None,
         memory=tuple(of_rank + sentence for sentence in memory_sentences(fullest)),
@@ -98,6 +100,11 @@ def _rankings(analysis: Analysis) -> tuple[Table, ...]:
 
 def _footnotes(analysis: Analysis) -> Iterator[str]:
     yield from (note.text for note in analysis.notes if not note.warning)
+    if any(line.worker_ns for line in analysis.lines):
+        yield (
+            "Lines with no hits ran in the DataLoader's workers, beside the loop, and were timed "
+            "by sampling."
+        )
     if analysis.work.ns:
         yield _efficiency_note(analysis)
     if orphans := analysis.coverage.activities_without_launch:

@@ -14,7 +14,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.units import counted, duration, percent
 from nbprof.views.report.outlook import limit_sentence
 from nbprof.views.report.window import what_the_window_misses
-from nbprof.views.report.work import costliest_work
+from nbprof.views.report.work import costliest_work, side_phases
 
 _LEAST_SECOND_LOSS = 0.1
 _LEAST_LEADING_SHARE = 0.2
@@ -30,7 +30,7 @@ def headline(analysis: Analysis) -> str:
         sentences += _without_records(analysis)
     else:
         missed = what_the_window_misses(analysis)
-        sentences += filter(None, [missed])
+        sentences += filter(None, [missed, side_phases(analysis)])
         sentences += _Answer(analysis, analysis.breakdown, is_of_a_part=bool(missed)).sentences()
     return " ".join(f"{sentence}." for sentence in sentences)
 
@@ -61,7 +61,8 @@ def _how_it_ended(analysis: Analysis) -> Iterator[str]:
 def _without_records(analysis: Analysis) -> Iterator[str]:
     trace, launches = analysis.processes[0].trace, analysis.coverage.launches
     traced, wall = duration(analysis.traced.total_ns), duration(analysis.wall_ns)
-    line = max(analysis.lines, key=lambda line: line.self_cpu_ns, default=None)
+    own = (line for line in analysis.lines if not line.worker_ns)
+    line = max(own, key=lambda line: line.self_cpu_ns, default=None)
     if analysis.is_job:
         yield f"{counted(len(analysis.ranks), 'rank')} ran for {wall}. Their work was not captured"
     elif trace.untraced_reason and not line:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from nbprof.analysis.core.kernel_names import LONGEST
 from nbprof.analysis.memory import MemoryRow, bytes_by, gpus_or_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.units import elided, size
-from nbprof.views.kernel_names import LONGEST
 from nbprof.views.report.table import Table, TableRow
 
 _MOST_ROWS = 15

@@ -40,6 +40,10 @@ def efficiency_cell(work: Work) -> str:
     return f"{percent(work.peak_share, 1)} {work.bound or ''}".rstrip()
 
 
+def rate_cell(work: Work, column: str | None) -> tuple[str, ...]:
+    return (efficiency_cell(work),) if column else ()
+
+
 def efficiency_column(analysis: Analysis) -> str | None:
     if not analysis.work.ns:
         return None

@@ -1,57 +1,65 @@
-"""The tables of top kernels, operators, modules and collectives."""
+"""The tables that rank kernels, operators, functions and the rest."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nbprof.analysis.efficiency.work import Work
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.tables.attribution import ModuleRow, OperatorRow, ShapeRow
+from nbprof.analysis.tables.attribution import OperatorRow, ShapeRow
+from nbprof.model.markers import BUILT_IN_SPAN
 from nbprof.paths import without_home
 from nbprof.units import byte_rate, duration, elided, known, percent, size
-from nbprof.views.kernel_names import LONGEST, short_kernel_names
-from nbprof.views.report.outlook import efficiency_cell, efficiency_column
-from nbprof.views.report.table import Table, TableRow, time_cell
+from nbprof.views.report.modules import module_classes, module_tree
+from nbprof.views.report.outlook import efficiency_column, rate_cell
+from nbprof.views.report.table import (
+    LONGEST_DETAIL,
+    MOST_ROWS,
+    Table,
+    TableRow,
+    left_out,
+    named_row,
+    time_cell,
+)
 from nbprof.views.targets import Target, key_of
-
-_MOST_ROWS = 15
-_LONGEST_DETAIL = 6000
 
 
 def ranking_tables(analysis: Analysis) -> list[Table]:
     """Build the tables of kernels, operators and modules, with the most useful first."""
     on_gpu = analysis.gpu_ns > 0
     kernels, rate = _kernels(analysis), efficiency_column(analysis)
-    modules = _modules(analysis.modules, on_gpu, rate)
+    modules = module_tree(analysis.modules, on_gpu, rate)
     operators = _operators("Operators", analysis.operators, on_gpu, rate)
     by_shape = _operators("Operators by input shape", analysis.operators_by_shape, on_gpu, rate)
     # A one-line trainer.train() is explained by its modules, not by its line.
     has_few_lines = 0 < len(analysis.lines) <= 3
-    tables = [modules, kernels, operators] if has_few_lines else [kernels, operators, modules]
+    classes = module_classes(analysis.module_classes, on_gpu, rate)
+    tables = (
+        [modules, classes, kernels, operators]
+        if has_few_lines
+        else [kernels, operators, modules, classes]
+    )
+    tables += [_functions(analysis, on_gpu), _annotations(analysis, on_gpu), _transforms(analysis)]
     return [table for table in (*tables, by_shape, _collectives(analysis)) if table.rows]
 
 
 def _kernels(analysis: Analysis) -> Table:
-    names = short_kernel_names(kernel.name for kernel in analysis.kernels)
     rows = [
         TableRow(
-            label=names[kernel.name],
+            label=kernel.short_name,
             figures=(
                 duration(kernel.total_ns),
                 percent(kernel.total_ns, analysis.gpu_ns),
                 f"{kernel.count:,}",
-                duration(kernel.total_ns // kernel.count),
+                duration(kernel.mean_ns),
             ),
             share=kernel.total_ns / (analysis.gpu_ns or 1),
-            detail=elided(without_home(kernel.name), _LONGEST_DETAIL),
+            detail=elided(without_home(kernel.name), LONGEST_DETAIL),
             target=Target(key_of("kernel", kernel.name)),
         )
-        for kernel in analysis.kernels[:_MOST_ROWS]
+        for kernel in analysis.kernels[:MOST_ROWS]
     ]
     columns = ("GPU", "share", "count", "mean")
-    return Table(
-        "Kernels", columns, tuple(rows), True, _left_out(len(analysis.kernels), ".kernels")
-    )
+    return Table("Kernels", columns, tuple(rows), True, left_out(len(analysis.kernels), ".kernels"))
 
 
 def _operators(
@@ -62,17 +70,17 @@ def _operators(
 
     whole_ns = sum(map(own_ns, operators)) or 1
     rows = []
-    for operator in operators[:_MOST_ROWS]:
+    for operator in operators[:MOST_ROWS]:
         name = f"{operator.name} {getattr(operator, 'shapes', '')}".rstrip()
         gpu = (time_cell(operator.self_gpu_ns),) if on_gpu else ()
         figures = (
             *gpu,
             time_cell(operator.self_cpu_ns),
             f"{operator.count:,}",
-            *_rate_cell(operator.work, rate),
+            *rate_cell(operator.work, rate),
         )
         key = key_of("operator", operator.name)
-        rows.append(_named_row(name, figures, own_ns(operator) / whole_ns, key))
+        rows.append(named_row(name, figures, own_ns(operator) / whole_ns, key))
     columns = ("own GPU", "own host", "count") if on_gpu else ("own host", "count")
     place = ".operators" if title == "Operators" else ".operators_by_shape"
     return Table(
@@ -80,40 +88,63 @@ def _operators(
         (*columns, *filter(None, [rate])),
         tuple(rows),
         on_gpu,
-        _left_out(len(operators), place),
+        left_out(len(operators), place),
     )
 
 
-def _modules(modules: Sequence[ModuleRow], on_gpu: bool, rate: str | None) -> Table:
-    def times_ns(module: ModuleRow) -> tuple[int, int]:
-        if on_gpu:
-            return module.gpu_ns, module.backward_gpu_ns
-        return module.cpu_ns, module.backward_cpu_ns
-
-    whole_ns = max((sum(times_ns(module)) for module in modules), default=0) or 1
-    rows = []
-    for module in modules[:_MOST_ROWS]:
-        name, key = module.name.removeprefix("nn.Module: "), key_of("module", module.name)
-        host = (time_cell(module.cpu_ns),) if on_gpu else ()
-        figures = (
-            *map(time_cell, times_ns(module)),
-            *host,
-            f"{module.count:,}",
-            *_rate_cell(module.work, rate),
+def _functions(analysis: Analysis, on_gpu: bool) -> Table:
+    whole_ns = sum(each.self_cpu_ns for each in analysis.functions) or 1
+    rows = tuple(
+        named_row(
+            f"{each.name}  {each.file}:{each.line}",
+            (
+                *[time_cell(each.gpu_ns)] * on_gpu,
+                time_cell(each.self_cpu_ns),
+                time_cell(each.cpu_ns),
+                f"{each.count:,}",
+            ),
+            each.self_cpu_ns / whole_ns,
         )
-        rows.append(_named_row(name, figures, sum(times_ns(module)) / whole_ns, key))
-    columns = ("GPU", "backward", "host", "calls") if on_gpu else ("host", "backward", "calls")
-    return Table(
-        "Modules",
-        (*columns, *filter(None, [rate])),
-        tuple(rows),
-        on_gpu,
-        _left_out(len(modules), ".modules"),
+        for each in analysis.functions[:MOST_ROWS]
     )
+    columns = (*["GPU"] * on_gpu, "own host", "host", "calls")
+    return Table("Functions", columns, rows, False, left_out(len(analysis.functions), ".functions"))
 
 
-def _rate_cell(work: Work, column: str | None) -> tuple[str, ...]:
-    return (efficiency_cell(work),) if column else ()
+def _annotations(analysis: Analysis, on_gpu: bool) -> Table:
+    own = [each for each in analysis.annotations if not BUILT_IN_SPAN.search(each.name)]
+    whole_ns = (
+        analysis.gpu_ns if on_gpu else analysis.traced.total_ns * len(analysis.processes)
+    ) or 1
+    rows = tuple(
+        named_row(
+            without_home(each.name),
+            (*[time_cell(each.gpu_ns)] * on_gpu, time_cell(each.cpu_ns), f"{each.count:,}"),
+            min(1, (each.gpu_ns if on_gpu else each.cpu_ns) / whole_ns),
+        )
+        for each in own[:MOST_ROWS]
+    )
+    columns = (*["GPU"] * on_gpu, "host", "count")
+    return Table("Annotations", columns, rows, on_gpu, left_out(len(own), ".annotations"))
+
+
+def _transforms(analysis: Analysis) -> Table:
+    whole_ns = sum(w.batches.total_ns for p in analysis.processes for w in p.trace.workers) or 1
+    rows = tuple(
+        named_row(
+            each.name,
+            (duration(each.total_ns), percent(each.total_ns, whole_ns)),
+            each.total_ns / whole_ns,
+        )
+        for each in analysis.transforms[:MOST_ROWS]
+    )
+    return Table(
+        "Transforms in workers",
+        ("time", "share"),
+        rows,
+        False,
+        left_out(len(analysis.transforms), ".transforms"),
+    )
 
 
 def _collectives(analysis: Analysis) -> Table:
@@ -136,12 +167,3 @@ def _collectives(analysis: Analysis) -> Table:
     )
     columns = ("total", "exposed", "longest", "count", "size", "bus bandwidth")
     return Table("Collectives", columns, rows, bool(analysis.devices))
-
-
-def _named_row(name: str, figures: tuple[str, ...], share: float, key: str) -> TableRow:
-    detail = elided(name, _LONGEST_DETAIL)
-    return TableRow(elided(name, LONGEST), figures, share, detail=detail, target=Target(key))
-
-
-def _left_out(count: int, place: str) -> str:
-    return f"{count - _MOST_ROWS:,} more in {place}" if count > _MOST_ROWS else ""

@@ -52,7 +52,9 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             IDLE_COLUMN: time_cell(line.idle_ns),
             rate: efficiency_cell(line.work),
             "host": time_cell(line.cpu_ns),
-            "hits": f"{'≥ ' if line.hits_are_lower_bound else ''}{line.hits:,}",
+            "hits": f"{'≥ ' if line.hits_are_lower_bound else ''}{line.hits:,}"
+            if line.hits or not line.worker_ns
+            else "",
         }
         return TableRow(
             label=_code(line.source),

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from nbprof.units import duration
+from nbprof.analysis.core.kernel_names import LONGEST
+from nbprof.units import duration, elided
 from nbprof.views.targets import Target
 
 IDLE_COLUMN = "GPU idle"
+MOST_ROWS = 15
+LONGEST_DETAIL = 6000
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,18 @@ class Table:
     """Whether the bars show GPU time."""
     left_out: str = ""
     """What the table does not show, and where to find it."""
+    shown_rows: int | None = None
+    """How many rows to show at first, if more than usual make sense only together."""
 
 
 def time_cell(ns: int) -> str:
     return duration(ns) if ns else ""
+
+
+def named_row(name: str, figures: tuple[str, ...], share: float, key: str = "") -> TableRow:
+    detail, target = elided(name, LONGEST_DETAIL), Target(key) if key else None
+    return TableRow(elided(name, LONGEST), figures, share, detail=detail, target=target)
+
+
+def left_out(count: int, place: str) -> str:
+    return f"{count - MOST_ROWS:,} more in {place}" if count > MOST_ROWS else ""

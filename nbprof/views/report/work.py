@@ -1,4 +1,4 @@
-"""Sentences on what the computing was: its costliest line and operator, and its phases."""
+"""Sentences on what the computing was: its costliest line and operator, its phases, its tokens."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import lookup, sum_by
 from nbprof.model.intervals import Intervals
-from nbprof.units import percent
-from nbprof.views.kernel_names import short_kernel_names
+from nbprof.units import duration, percent
 
-_ONE_CALL_SHARE = 0.7
+_SIDE_PHASES = {"evaluation": "evaluation", "checkpoint": "saving checkpoints"}
+_LEAST_SIDE_SHARE = 0.15
+_LEAST_SAMPLER_SHARE = 0.3
 
 
 def costliest_work(analysis: Analysis) -> str | None:
@@ -30,8 +31,7 @@ def costliest_work(analysis: Analysis) -> str | None:
         parts += [("line", line.place, ns) for line, ns in Counter(cost.ns_by_line).most_common(1)]
     for name, ns in by_name.most_common(1):
         what = "operator" if "::" in name else "call", name
-        if name in (kernels := [kernel.name for kernel in analysis.kernels]):
-            what = "kernel", short_kernel_names(kernels)[name]
+        what = next((("kernel", k.short_name) for k in analysis.kernels if k.name == name), what)
         parts.append((*what, ns // len(analysis.judged)))
     clauses = (f"costliest {what} was {name} ({cost.percent(ns)})" for what, name, ns in parts)
     return f"The {', and the '.join(clauses)}" if parts else None
@@ -64,18 +64,48 @@ def _computing_by_name(process: ProcessAnalysis) -> dict[str, int]:
 
 
 def phases_sentence(analysis: Analysis) -> str | None:
-    """List the phases' shares, if there are several and one line such as fit() hides them."""
-    whole_ns = analysis.gpu_ns or sum(each.trace.traced.total_ns for each in analysis.processes)
-    times_ns = [
-        line.self_gpu_ns if analysis.gpu_ns else line.self_cpu_ns for line in analysis.lines
+    """List the phases' shares, if there are several besides the usual rest."""
+    whole_ns = sum(phase.elapsed_ns for phase in analysis.phases)
+    shown = [phase for phase in analysis.phases if phase.elapsed_ns > whole_ns / 100]
+    if sum(phase.name != "other" for phase in shown) < 2:
+        return None
+    shares = ", ".join(f"{each.name} {percent(each.elapsed_ns, whole_ns)}" for each in shown)
+    return f"By phase, {ALL_TRACED_TIME} was {shares}."
+
+
+def side_phases(analysis: Analysis) -> str | None:
+    """Name the evaluations and checkpoints, if they take much of the time."""
+    whole_ns = sum(phase.elapsed_ns for phase in analysis.phases)
+    shares = [
+        f"{_SIDE_PHASES[each.name]} took {percent(each.elapsed_ns, whole_ns)}"
+        for each in analysis.phases
+        if each.name in _SIDE_PHASES and each.elapsed_ns > _LEAST_SIDE_SHARE * whole_ns
     ]
-    if max(times_ns, default=0) <= _ONE_CALL_SHARE * sum(times_ns):
+    return f"Of {ALL_TRACED_TIME}, {' and '.join(shares)}" if shares else None
+
+
+def generation_sentence(analysis: Analysis) -> str | None:
+    """Give the pace of generation, and say what limits decoding where no finding does."""
+    pace = analysis.inference
+    if pace is None:
         return None
-    if sum(analysis.phases_ns.values()) <= whole_ns / 4:
-        return None
-    (name, time_ns), *others = analysis.phases_ns.items()
-    rest = "".join(f", {percent(ns, whole_ns)} {n}" for n, ns in others if ns > whole_ns / 100)
-    if rest and (other_ns := whole_ns - sum(analysis.phases_ns.values())) > whole_ns / 100:
-        rest += f", {percent(other_ns, whole_ns)} anything else"
-    whole = "all the GPU work" if analysis.gpu_ns else ALL_TRACED_TIME
-    return rest and f"Of {whole}, {percent(time_ns, whole_ns)} was {name}{rest}."
+    sentence = f"The first token took {duration(pace.first_token_ns)}"
+    if pace.token_ns is None:
+        return f"{sentence}."
+    kernels = f" and {pace.kernels_per_token:,.0f} kernels" if pace.kernels_per_token else ""
+    sentence += (
+        f", and each later one {duration(pace.token_ns)}{kernels}: {pace.tokens_per_second:,.1f} "
+        "tokens a second for each sequence."
+    )
+    if (pace.outside_model_share or 0) > _LEAST_SAMPLER_SHARE:
+        sentence += (
+            " Picking the token and other logic outside the model took "
+            f"{percent(pace.outside_model_share or 0, 1)} of that, so look at the sampler and its "
+            "settings."
+        )
+    elif analysis.breakdown and analysis.breakdown.bottleneck is Cause.COMPUTE:
+        sentence += (
+            " Each token reads all the weights, so a larger batch or smaller weights would give "
+            "more tokens a second."
+        )
+    return sentence

@@ -5,7 +5,12 @@ from __future__ import annotations
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.views.timeline.counter_lanes import allocator_lanes, counter_lanes
-from nbprof.views.timeline.diagnosis_lanes import idle_lanes, signpost_lanes, step_lanes
+from nbprof.views.timeline.diagnosis_lanes import (
+    idle_lanes,
+    signpost_lanes,
+    step_lanes,
+    worker_lanes,
+)
 from nbprof.views.timeline.event_lanes import EventLanes
 from nbprof.views.timeline.job import join_ranks
 from nbprof.views.timeline.labels import Labels
@@ -36,6 +41,7 @@ def _of_process(process: ProcessAnalysis) -> Timeline:
         *sorted(threads[:_THREADS_ON_TOP], key=lambda lane: int(lane.rows[0].start_ns[0])),
         *events.streams(),
         *idle_lanes(process, labels, origins),
+        *worker_lanes(process, labels),
         *allocator_lanes(process),
         *counter_lanes(process),
         *source[1:],

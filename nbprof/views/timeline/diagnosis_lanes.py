@@ -1,4 +1,4 @@
-"""The lanes of steps, of the causes of idle time, and of signposts."""
+"""The lanes of steps, of the causes of idle time, of workers and of signposts."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.time.causes import IDLE_CAUSES, Cause
 from nbprof.analysis.time.steps import spans_on_host
+from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Signpost
 from nbprof.paths import without_home
 from nbprof.units import elided
@@ -53,6 +54,20 @@ def idle_lanes(process: ProcessAnalysis, labels: Labels, origins: Origins) -> li
         row = Slices.of(idle.start_ns[opens], idle.end_ns[np.roll(opens, -1)], label, origin=origin)
         title = f"GPU {device} idle" if len(process.devices) > 1 else "GPU idle"
         lanes.append(SliceLane(title, (row,), "by cause", group=title))
+    return lanes
+
+
+def worker_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
+    """Give each of a DataLoader's workers a lane, which its successors in later epochs share."""
+    workers, lanes = process.trace.workers, []
+    for number in sorted({worker.number for worker in workers}):
+        batches = Intervals.concatenate([each.batches for each in workers if each.number == number])
+        label = labels.add([Label(palette.BATCH, "Making a batch")]).repeat(len(batches))
+        lanes.append(
+            SliceLane(
+                f"Worker {number}", stacked(Slices.of(batches.start_ns, batches.end_ns, label))
+            )
+        )
     return lanes
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.analysis.core.links import Links
 from nbprof.model.columns import Ints
 from nbprof.model.events import Kind
@@ -14,7 +15,6 @@ from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 from nbprof.paths import without_home
 from nbprof.units import elided
-from nbprof.views.kernel_names import short_kernel_names
 from nbprof.views.targets import key_of, line_key
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.parts import Label

@@ -9,6 +9,7 @@ STEP = Category("Step", "#6b7280")
 SIGNPOST = Category("Signpost", "#7b5fc9")
 COLLECTIVE = Category("Collective", "#cc79a7")
 CRITICAL_PATH = Category("Critical path", "#d55e00", in_legend=False)
+BATCH = Category("Batch", "#d55e00")
 INPUTS = Category("Inputs", HOST_COLOUR)
 
 UTILISATION, POWER, MEMORY = GPU_COLOUR, "#d55e00", "#009e73"

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Sized
 from contextlib import suppress
+from dataclasses import replace
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbprof import clock
 from nbprof.capture.backends.base import Backend, Control, Session, WaitReason
@@ -27,6 +29,9 @@ from nbprof.errors import RecordingError
 from nbprof.gpu import driver
 from nbprof.options import Options
 
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
+
 
 class TorchBackend(Backend):
     name, module, starts_with_contexts = "PyTorch", "torch", False
@@ -40,6 +45,7 @@ class TorchBackend(Backend):
         self._compile_log = CompileLog(tracker)
         self._module_names = ModuleNames()
         self._graph_replays = 0
+        self._top_call: int | None = None
         self._place = _place_in_group()
 
     @property
@@ -70,6 +76,11 @@ class TorchBackend(Backend):
 
     def close(self) -> None:
         self._compile_log.stop()
+        self._training.worker_logs.close()
+
+    def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
+        logs = self._training.worker_logs
+        return replace(trace, workers=logs.workers(start_ns, end_ns), worker_count=logs.count)
 
     def reason_to_wait(self) -> WaitReason | None:
         if gpu_is_initialised(self._torch) or not gpu_could_be_initialised(self._torch):
@@ -122,6 +133,9 @@ class TorchBackend(Backend):
 
     def _enter_module(self, frame: FrameType) -> None:
         tracker = self.tracker
+        if self._top_call is None and threading.get_native_id() == tracker.main.thread_id:
+            self._top_call = id(frame)
+            self._training.before_top_module(frame)
         tracker.boundary()
         if tracker.is_tracing and (recorder := tracker.this_thread()):
             name = self._module_names.of(frame)
@@ -129,6 +143,8 @@ class TorchBackend(Backend):
 
     def _leave_module(self, frame: FrameType) -> None:
         self.tracker.modules.close(id(frame), clock.now_ns())
+        if self._top_call == id(frame):
+            self._top_call = None
 
     def _before_transform(self, _frame: FrameType) -> None:
         self.keeps_tensors |= self.options.shapes and self.tracker.is_tracing

@@ -19,6 +19,7 @@ _LAUNCHES_PER_OPERATOR = 0.4
 _LAUNCHES_PER_BUFFER = 16_000
 _KERNELS_PER_GRAPH = 300
 _MOST_OPERATORS_PER_BOUNDARY = 1000
+_LARGEST_SMALL_TENSOR_BYTES = 16 << 10
 
 
 class KinetoBudget(Budget):
@@ -38,6 +39,8 @@ class KinetoBudget(Budget):
         self._uncounted = None if count_operators else EventsByGrowth(_MOST_OPERATORS_PER_BOUNDARY)
         self._growth = HeapGrowth() if options.shapes or options.stack or on_gpu else None
         self._calls_before: int | None = None
+        self._bytes_beyond_tensors = self._last_bytes = self._last_operators = 0
+        self._quiet_checks = self._operators_at_check = 0
 
     def profiler_bytes(self, tracker: Tracker, entries: int) -> float:
         options, growth = self._options, self._growth
@@ -62,13 +65,17 @@ class KinetoBudget(Budget):
         calls = tracker.hook.calls if tracker.hook and options.stack else 0
         self._calls_before = calls if self._calls_before is None else self._calls_before
         calls -= self._calls_before
-        growth.read(entries + (operators + calls) // 100)
+        # With no operator there is no new tensor, and a library's loop passes no boundary.
+        self._quiet_checks += options.stack and operators == self._operators_at_check
+        self._operators_at_check = operators
+        growth.read(entries + (operators + calls) // 100 + self._quiet_checks)
         unexplained_bytes = max(0, growth.gradual_bytes - operators * running_bytes)
         if options.stack:
             # The hook counts the calls of Python functions, and the heap tells of those of C.
             frames = min(
                 max(unexplained_bytes // _FRAME_RUNNING_BYTES, calls), 4 * calls + 2 * entries
             )
+            frames = max(frames, self._calls_into_c(growth, operators))
             needed += frames * _FRAME_BYTES
             unexplained_bytes = max(0, unexplained_bytes - frames * _FRAME_RUNNING_BYTES)
         if options.shapes:  # Operators that take many tensors, such as cat, record them all.
@@ -79,3 +86,13 @@ class KinetoBudget(Budget):
             in_graphs = self._count_graph_replays() * _KERNELS_PER_GRAPH
             needed += (operators * _LAUNCHES_PER_OPERATOR + bare + in_graphs) * LAUNCH_BYTES
         return needed
+
+    def _calls_into_c(self, growth: HeapGrowth, operators: int) -> int:
+        """Estimate the calls in a library's loops, from the growth that no operator can explain."""
+        if change := growth.gradual_bytes - self._last_bytes:
+            tensors_bytes = (operators - self._last_operators) * _LARGEST_SMALL_TENSOR_BYTES
+            self._bytes_beyond_tensors = min(
+                self._bytes_beyond_tensors + max(0, change - tensors_bytes), growth.gradual_bytes
+            )
+            self._last_bytes, self._last_operators = growth.gradual_bytes, operators
+        return self._bytes_beyond_tensors // _FRAME_RUNNING_BYTES

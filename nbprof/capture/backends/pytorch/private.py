@@ -30,7 +30,15 @@ NEXT_BATCH = "/torch/utils/data/dataloader.py", "__next__"
 START_WORKERS = NEXT_BATCH[0], "__init__"
 STOP_WORKERS = NEXT_BATCH[0], "_shutdown_workers"
 # Without them: a step that saves a checkpoint counts as steady.
-SAVES = ("/torch/serialization.py", "save"), ("/safetensors/torch.py", "save_file")
+SAVES = (
+    ("/torch/serialization.py", "save"),
+    ("/safetensors/torch.py", "save_file"),
+    ("/transformers/trainer.py", "_save_checkpoint"),
+    ("/trainer/trainer.py", "save_checkpoint"),
+)
+# Without them: these phases are found from the operators, less exactly.
+EVALUATIONS = ("/transformers/trainer.py", "evaluation_loop"), ("/loops/evaluation_loop.py", "run")
+GENERATE = "/transformers/generation/utils.py", "generate"
 GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
 # Without it: a rank that leaves its group before the end is known only by its environment.
 JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"
@@ -68,6 +76,20 @@ def stepped_optimizer(frame: FrameType) -> Any:
 def is_start_of_workers(frame: FrameType) -> bool:
     """Tell `START_WORKERS` from the other functions of that name in its file."""
     return frame.f_code.co_qualname.startswith("_MultiProcessingDataLoaderIter.")
+
+
+def started_loader(frame: FrameType) -> Any:
+    return frame.f_locals["loader"]
+
+
+def worker_count(next_batch: FrameType) -> int:
+    return int(getattr(next_batch.f_locals.get("self"), "_num_workers", 0))
+
+
+def batch_fetchers() -> tuple[Any, ...]:
+    """Without them, nothing is seen inside workers."""
+    fetch = sys.modules["torch.utils.data._utils.fetch"]
+    return fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher
 
 
 def child_modules(module: Any) -> Iterable[tuple[str, Any]]:

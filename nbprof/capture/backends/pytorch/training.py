@@ -1,4 +1,4 @@
-"""Following a training loop: its batches, updates, checkpoints and DataLoader workers."""
+"""Following a training loop: its batches, updates, evaluations, checkpoints and workers."""
 
 from __future__ import annotations
 
@@ -12,10 +12,18 @@ from typing import Any
 from nbprof import clock
 from nbprof.capture.backends.base import Control
 from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.workers import WorkerLogs
 from nbprof.capture.python.hook import Watch, Watches
 from nbprof.capture.python.tracker import Tracker
-from nbprof.model.markers import CHECKPOINT_SPAN, START_WORKERS_SPAN, STOP_WORKERS_SPAN
+from nbprof.model.markers import (
+    CHECKPOINT_SPAN,
+    EVALUATION_SPAN,
+    GENERATION_SPAN,
+    START_WORKERS_SPAN,
+    STOP_WORKERS_SPAN,
+)
 
+_MOST_MODULES = 100
 _HOOKS = -1
 """Stands for all the optimizers that one backward pass steps from its hooks."""
 
@@ -30,7 +38,10 @@ class TrainingWatch:
             private.BACKWARD: Watch(self._enter_backward, self._leave_backward),
             private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
         }
+        self.worker_logs = WorkerLogs(tracker.sources)
         self._tracker, self._control = tracker, control
+        self._called_modules: set[int] = set()
+        self._model: int | None = None
         self._thread: int | None = None
         self._optimizers: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._optimizer = self._optimizer_depth = self._backward_depth = 0
@@ -41,12 +52,30 @@ class TrainingWatch:
     def watches(self) -> Watches:
         return {
             **self.step_watches,
-            private.START_WORKERS: Watch(self._enter_start, self._close),
+            private.START_WORKERS: Watch(self._enter_start, self._leave_start),
+            private.GENERATE: Watch(partial(self._open, GENERATION_SPAN), self._close),
+            **dict.fromkeys(
+                private.EVALUATIONS, Watch(partial(self._open, EVALUATION_SPAN), self._close)
+            ),
             private.STOP_WORKERS: Watch(partial(self._open, STOP_WORKERS_SPAN), self._close),
             **dict.fromkeys(
                 private.SAVES, Watch(partial(self._open, CHECKPOINT_SPAN), self._close)
             ),
         }
+
+    def before_top_module(self, frame: FrameType) -> None:
+        """Count the calls of the model, which are the steps of a loop that does not train."""
+        steps = self._tracker.steps
+        if steps.has_run_backward:
+            return
+        module = id(private.called_module(frame))
+        if self._model is None and module in self._called_modules:
+            self._model = module
+        elif self._model is None and len(self._called_modules) < _MOST_MODULES:
+            self._called_modules.add(module)
+        if module == self._model:
+            steps.calls += 1
+            self._control.after_step()
 
     def _enter_optimizer(self, frame: FrameType) -> None:
         if not private.is_optimizer_step(frame):
@@ -95,12 +124,14 @@ class TrainingWatch:
             self._optimizers[id(optimizer)] = known
         return known[1]
 
-    def _before_batch(self, _frame: FrameType) -> None:
+    def _before_batch(self, frame: FrameType) -> None:
         tracker = self._tracker
         if tracker.this_thread() or self._thread == threading.get_ident():
             # A batch is a step once code has run for it. Some trainers fetch several at once.
             tracker.steps.batches += self._batch_came_at not in (None, tracker.boundaries)
             tracker.steps.begin_batch()
+            logs = self.worker_logs
+            logs.count = max(logs.count or 0, private.worker_count(frame))
             self._control.after_step()
 
     def _after_batch(self, frame: FrameType) -> None:
@@ -110,6 +141,13 @@ class TrainingWatch:
     def _enter_start(self, frame: FrameType) -> None:
         if private.is_start_of_workers(frame):
             self._open(START_WORKERS_SPAN, frame)
+            if self._tracker.this_thread():
+                self.worker_logs.before_start(private.started_loader(frame))
+
+    def _leave_start(self, frame: FrameType) -> None:
+        if private.is_start_of_workers(frame):
+            self.worker_logs.after_start()
+            self._close(frame)
 
     def _open(self, name: str, frame: FrameType) -> None:
         tracker = self._tracker

@@ -1,0 +1,109 @@
+"""Time by Python function, in a recording that has stacks."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from nbprof.analysis.core.figures import Name, Total
+from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.nesting import Nesting
+from nbprof.analysis.tables.grouping import Groups
+from nbprof.model.columns import NONE, Ints, lookup, sum_by
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+from nbprof.model.trace import Trace
+from nbprof.paths import short_path
+
+_FRAME = re.compile(r"(?P<file>.{1,2000})\((?P<line>\d{1,9})\): (?P<name>.*)", re.DOTALL)
+_THE_HOSTS = re.compile(
+    r"(^|/)(nbprof|IPython|ipykernel\w*|traitlets|tornado|zmq|asyncio)/"
+    r"|(^|/)(ipykernel_launcher|runpy)\.py|^<frozen runpy"
+)
+"""The notebook's and our own functions, and cells, which the table of lines has."""
+_FRAMEWORK = re.compile(r"^(torch|jax|triton)/|^<|^contextlib|^functools")
+
+
+@dataclass(frozen=True)
+class FunctionRow:
+    name: Name
+    file: Name
+    line: Annotated[int, min]
+    """The line of its `def`."""
+    count: Total
+    cpu_ns: Total
+    self_cpu_ns: Total
+    """Less the Python functions that it called. Calls into C, operators included, are its own."""
+    gpu_ns: Total
+
+    @property
+    def order(self) -> int:
+        return -self.self_cpu_ns
+
+
+class Functions:
+    def __init__(self, trace: Trace, host: HostEvents) -> None:
+        self._trace, self._host, events = trace, host, trace.events
+        self._places: dict[int, tuple[str, str, int]] = {}
+        for name in np.unique(events.name[events.rows(Kind.PYTHON)]).tolist():
+            found = _FRAME.fullmatch(trace.strings[name])
+            if found and not _THE_HOSTS.search(found["file"]):
+                self._places[name] = found["name"], short_path(found["file"]), int(found["line"])
+        self._calls = Nesting(
+            events, Kind.PYTHON, np.isin(events.name, list(self._places)) & host.is_driving
+        )
+
+    def rows(self) -> list[FunctionRow]:
+        calls, events = self._calls, self._trace.events
+        if not len(calls):
+            return []
+        work = np.flatnonzero(events.on_device)
+        launcher = self._innermost(
+            lookup(events.lane, self._host.launch[work]), self._host.time_ns[work]
+        )
+        by_name = Groups(calls, calls.name, len(self._trace.strings))
+        count, cpu_ns, self_cpu_ns, gpu_ns = (
+            by_name.own(calls.rows != NONE),
+            by_name.once(calls.duration_ns),
+            by_name.own(calls.self_ns()),
+            by_name.inclusive(sum_by(launcher, events.duration_ns[work], len(calls))),
+        )
+        return [
+            FunctionRow(*place, count[i], cpu_ns[i], self_cpu_ns[i], gpu_ns[i])
+            for i, place in self._places.items()
+            if count[i]
+        ]
+
+    def costliest_at(
+        self, spans: Intervals, weights_ns: Ints | None = None
+    ) -> tuple[str, str, int] | None:
+        """Find the innermost function outside the framework that has the most of these spans.
+
+        With weights, each span counts for that much, at its middle.
+        """
+        calls = self._calls
+        if not len(calls):
+            return None
+        is_own = ~np.isin(
+            calls.name, [i for i, p in self._places.items() if _FRAMEWORK.search(p[1])]
+        )
+        name = calls.inherit(np.where(is_own, calls.name, NONE))
+        if weights_ns is None:
+            whole_ns = spans.covered_within(calls.start_ns, calls.end_ns) * (
+                calls.lane == self._host.main_lane
+            )
+            weights_ns = whole_ns - sum_by(calls.parent, whole_ns, len(calls))
+        else:
+            lane = np.full(len(spans), self._host.main_lane)
+            name = lookup(name, self._innermost(lane, (spans.start_ns + spans.end_ns) // 2))
+        sums = sum_by(name, weights_ns, len(self._trace.strings))
+        return self._places[int(sums.argmax())] if sums.max() > 0 else None
+
+    def _innermost(self, lane: Ints, time_ns: Ints) -> Ints:
+        """Autograd's thread has no frames. It works for the function that called backward()."""
+        node = self._calls.innermost(lane, time_ns)
+        main = np.where((node == NONE) & (lane != NONE), self._host.main_lane, NONE)
+        return np.where(node == NONE, self._calls.innermost(main, time_ns), node)

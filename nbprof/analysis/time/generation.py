@@ -1,0 +1,78 @@
+"""Recognising text generation: a pass that begins with an embedding, and then a pick."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.names import named
+from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+from nbprof.model.trace import Trace
+
+_EMBEDDING = re.compile("^aten::embedding$")
+_PICK = re.compile("^aten::(argmax|multinomial|topk)$")
+_GROWTH = re.compile("^aten::(cat|index_copy_?|lstm|gru)$")
+"""A sequence, its cache or its state must grow, which tells generation from classification."""
+_FEWEST_TOKENS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Tokens(Spans):
+    """The host's time for each token, which ends when the token has been picked."""
+
+    start_ns: Ints
+    end_ns: Ints
+    is_first: Mask
+
+
+def find_tokens(trace: Trace, host: HostEvents) -> Tokens:
+    events, calls = trace.events, host.generating
+    on_main = events.lane == host.main_lane
+    picks = Intervals.of(events, named(trace, Kind.OPERATOR, _PICK) & on_main)
+    embedded_ns = np.sort(events.start_ns[named(trace, Kind.OPERATOR, _EMBEDDING) & on_main])
+    # The last pick before the next pass chooses the token. Others route experts, or filter.
+    passes = np.searchsorted(embedded_ns, picks.start_ns)
+    is_last = (np.diff(passes, append=NONE) != 0) & (passes > 0)
+    end_ns, first_embedding = picks.end_ns[is_last], np.append(0, passes[is_last])[:-1]
+    began_ns = _model_start_ns(host, embedded_ns[first_embedding])
+    if len(calls):
+        call = calls.index_at(end_ns - 1)
+        is_first = np.diff(call, prepend=NONE) != 0
+        start_ns = np.where(is_first, calls.start_ns[call], np.roll(end_ns, 1))
+        return Tokens(start_ns, end_ns, is_first).take(call != NONE)
+
+    def count(rows: Mask, start_ns: Ints) -> Ints:
+        times_ns = np.sort(events.start_ns[rows])
+        counts: Ints = np.searchsorted(times_ns, end_ns) - np.searchsorted(times_ns, start_ns)
+        return counts
+
+    before_ns = np.append(began_ns[:1], end_ns)[:-1]
+    is_plausible = len(end_ns) >= _FEWEST_TOKENS and not len(host.backward)
+    if (
+        not is_plausible
+        or (count(named(trace, Kind.OPERATOR, _GROWTH), before_ns) == 0)[1:].any()
+        or (count(host.fetching, before_ns) > 0).mean() > 0.5
+    ):
+        return Tokens(end_ns[:0], end_ns[:0], np.zeros(0, bool))
+    # A later prompt runs the operators that the first did, if those differ from decoding's.
+    operators = count(events.is_a(Kind.OPERATOR) & on_main, began_ns)
+    is_first = (operators == operators[0]) & (
+        operators != Counter(operators.tolist()).most_common(1)[0][0]
+    )
+    is_first[0] = True
+    return Tokens(np.where(is_first, began_ns, before_ns), end_ns, is_first)
+
+
+def _model_start_ns(host: HostEvents, time_ns: Ints) -> Ints:
+    """Move each time back to the start of the model's call that holds it, if there is one."""
+    calls = Intervals.union(
+        host.modules.start_ns[host.model_calls], host.modules.end_ns[host.model_calls]
+    )
+    call = calls.index_at(time_ns)
+    return np.where(call == NONE, time_ns, lookup(calls.start_ns, call))

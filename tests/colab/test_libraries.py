@@ -1,0 +1,107 @@
+"""One-line cells that call Transformers and Lightning, on small models built from a config."""
+
+import pytest
+
+from tests.support.kernel import Kernel, by_name
+
+pytestmark = pytest.mark.colab
+
+SETUP = """
+%load_ext nbprof
+import time, nbprof, torch, transformers
+config = transformers.GPT2Config(n_layer=2, n_embd=64, n_head=2, vocab_size=500, n_positions=256)
+model = transformers.GPT2LMHeadModel(config)
+rows = [{"input_ids": each, "labels": each} for each in torch.randint(500, (128, 64))]
+"""
+
+
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libraries")
+    with Kernel(cwd=folder, CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="1") as kernel:
+        kernel.run(SETUP)
+        yield kernel
+
+
+def test_trainer(kernel):
+    kernel.run(
+        """
+        arguments = transformers.TrainingArguments(
+            "out", max_steps=8, per_device_train_batch_size=2, gradient_accumulation_steps=2,
+            gradient_checkpointing=True, eval_strategy="steps", eval_steps=4, save_steps=6,
+            report_to=[], disable_tqdm=True, use_cpu=True,
+        )
+        trainer = transformers.Trainer(model, arguments, train_dataset=rows, eval_dataset=rows)
+        """
+    )
+    reply = kernel.run("%%gpuprofile\ntrainer.train();")
+    print(reply.displays[-1]["text/plain"])
+    profile = kernel.profile()
+    steps, phases = profile["steps"], by_name(profile["phases"])
+    assert [step["kind"] for step in steps] == ["train"] * 8
+    assert [step["extra_work"] for step in steps[4:7]] == ["evaluation", None, "checkpoint"]
+    logged = kernel.value("sum(row.get('eval_runtime', 0) for row in trainer.state.log_history)")
+    assert phases["evaluation"]["wall_ns"] / 1e9 == pytest.approx(logged, rel=0.15)
+    assert {"forward", "backward", "recompute", "optimizer", "data", "checkpoint"} < set(phases)
+    assert sum(phase["wall_ns"] for phase in phases.values()) == profile["traced_ns"]
+    modules = by_name(profile["modules"])
+    for module in (each for each in modules.values() if each["parent"]):
+        for time in ("cpu_ns", "backward_cpu_ns"):
+            assert module[time] <= modules[module["parent"]][time]
+    assert by_name(profile["module_classes"])["GPT2MLP"]["backward_cpu_ns"] > 0
+    assert "evaluation took" in reply.text
+
+
+def test_generate(kernel):
+    kernel.run(
+        """
+        class Clock:
+            times = []
+            def put(self, _): self.times.append(time.perf_counter())
+            def end(self): pass
+        model.gradient_checkpointing_disable()
+        prompt = torch.arange(200)[None]
+        settings = dict(min_new_tokens=24, max_new_tokens=24, pad_token_id=0, use_cache=True)
+        model.eval().generate(prompt, **settings);
+        """
+    )
+    call = "began = time.perf_counter(); model.generate(prompt, streamer=Clock(), **settings);"
+    reply = kernel.run(f"%%gpuprofile\n{call}")
+    print(reply.displays[-1]["text/plain"])
+    profile = kernel.profile()
+    assert [step["kind"] for step in profile["steps"]] == ["prefill"] + ["decode"] * 23
+    assert not profile["steps"][0]["warmup"]
+    first_token_s = kernel.value("Clock.times[1] - began")  # The first is the prompt.
+    assert profile["inference"]["first_token_ns"] / 1e9 == pytest.approx(first_token_s, rel=0.15)
+    assert (profile["inference"]["tokens"], "The first token took" in reply.text) == (24, True)
+
+    kernel.run("%%gpuprofile --steps 5 --include transformers\nmodel.generate(prompt, **settings);")
+    profile = kernel.profile()
+    assert len(profile["steps"]) == 5
+    assert any(line["file"].endswith("modeling_gpt2.py") for line in profile["lines"])
+
+
+def test_lightning(kernel):
+    kernel.run(
+        """
+        import lightning
+        class Task(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net = torch.nn.Linear(8, 1)
+            def training_step(self, batch): return self.net(batch).sum()
+            def validation_step(self, batch): time.sleep(0.05); self.net(batch)
+            def configure_optimizers(self): return torch.optim.SGD(self.parameters(), 0.1)
+        loader = torch.utils.data.DataLoader(torch.ones(6, 8))
+        fitter = lightning.Trainer(
+            max_epochs=2, accelerator="cpu", logger=False, enable_progress_bar=False
+        )
+        """
+    )
+    reply = kernel.run("%%gpuprofile\nfitter.fit(Task(), loader, loader)")
+    print(reply.displays[-1]["text/plain"])
+    profile = kernel.profile()
+    phases = by_name(profile["phases"])
+    assert len(profile["steps"]) == 12
+    assert phases["evaluation"]["wall_ns"] >= (2 + 2 * 6) * 50e6  # With the sanity check.
+    assert {"forward", "backward", "optimizer", "checkpoint"} < set(phases)

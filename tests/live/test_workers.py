@@ -1,0 +1,95 @@
+"""Seeing inside DataLoader workers, which must make the same batches as ever."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.kernel import by_name
+
+PICTURES = """\
+import os, time, torch
+class Blur:
+    def __call__(self, x):
+        time.sleep(0.02)
+        return x
+class Flip:
+    def __call__(self, x):
+        return x + torch.rand(1)
+class Pictures(torch.utils.data.Dataset):
+    dies_at = None
+    def __len__(self):
+        return 48
+    def __getitem__(self, i):
+        if i == self.dies_at:
+            os._exit(1)
+        return Blur()(Flip()(torch.full([8], float(i + seeded))))
+seeded = 0
+def seed(worker):
+    global seeded
+    seeded = 100
+"""
+SETUP = """
+import importlib; importlib.invalidate_caches()
+import pictures
+def loader(workers, data=pictures.Pictures(), **settings):
+    generator = torch.Generator().manual_seed(0)
+    return torch.utils.data.DataLoader(
+        data, 2, num_workers=workers, worker_init_fn=pictures.seed, generator=generator, **settings
+    )
+def train(batches):
+    seen = []
+    for batch in batches:
+        seen.append((batch * 1).tolist()); time.sleep(0.015)
+    return seen
+"""
+
+
+@pytest.fixture
+def kernel(kernel):
+    Path(kernel.value("os.getcwd()"), "pictures.py").write_text(PICTURES)
+    kernel.run(SETUP)
+    return kernel
+
+
+def finding_of(profile):
+    return next((each for each in profile["findings"] if each["rule"] == "dataloader"), None)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_slow_transform_is_named_on_its_line(kernel, method):
+    kernel.run(f"batches = loader(1, multiprocessing_context={method!r})")
+    kernel.run("%%gpuprofile\nseen = train(batches)")
+    profile = kernel.profile()
+    assert "pictures.py line 4 (time.sleep(0.02))" in finding_of(profile)["message"]
+    assert "transform Blur" in finding_of(profile)["message"]
+    assert profile["loader"]["batch_ns"] >= 40e6
+    assert not profile["loader"]["is_estimate"]
+    assert by_name(profile["transforms"])["Blur"]["total_ns"] > 0.8 * 48 * 20e6
+    assert kernel.value("batches.worker_init_fn is pictures.seed and seen == train(loader(1))")
+
+
+def test_the_advised_number_of_workers_ends_the_finding(kernel):
+    kernel.run("%%gpuprofile\ntrain(loader(1));")
+    profile = kernel.profile()
+    needed = profile["loader"]["workers_needed"]
+    assert f"set num_workers={needed}." in finding_of(profile)["advice"]
+    assert needed in (3, 4)  # A batch takes 40 ms to make, and 15 ms to use.
+    kernel.run(f"%%gpuprofile\ntrain(loader({needed}));")
+    assert finding_of(kernel.profile()) is None
+
+
+def test_workers_that_were_running_are_estimated_from_the_waits(kernel):
+    kernel.run("batches = iter(loader(1)); next(batches);")
+    kernel.run("%%gpuprofile\ntrain(batches);")
+    profile = kernel.profile()
+    assert "They were already running" in finding_of(profile)["message"]
+    assert profile["loader"]["is_estimate"]
+    assert not profile["transforms"]
+    assert profile["loader"]["batch_ns"] == pytest.approx(42e6, rel=0.3)
+
+
+def test_a_worker_that_dies_keeps_the_batches_that_it_finished(kernel):
+    kernel.run("data = pictures.Pictures(); data.dies_at = 12")
+    kernel.run("%%gpuprofile\ntry: train(loader(1, data))\nexcept RuntimeError: pass")
+    blur_ns = by_name(kernel.profile()["transforms"])["Blur"]["total_ns"]
+    assert blur_ns == pytest.approx(12 * 20e6, rel=0.3)
