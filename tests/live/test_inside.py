@@ -122,3 +122,16 @@ def test_attention_that_falls_back_is_not_told_to_use_what_it_uses(kernel):
     )
     finding = next(f for f in kernel.profile()["findings"] if f["rule"] == "unfused-attention")
     assert "fell back" in finding["advice"]
+
+
+def test_batches_that_are_sorted_by_size_are_not_warm_up(kernel):
+    kernel.run("model, rows = nn.Linear(512, 512), torch.ones(4096, 512)")
+    kernel.run("%%gpuprofile\nfor size in [4096] * 3 + [256] * 5: model(rows[:size])")
+    assert [step["steady"] for step in kernel.profile()["steps"]] == [True] * 8
+
+
+def test_a_module_that_is_also_called_alone_does_not_exceed_its_parent(kernel):
+    kernel.run("%%gpuprofile\nspeaker(torch.arange(4))\nfor _ in range(500): speaker[1](x)")
+    modules = by_name(kernel.profile()["modules"])
+    assert modules["speaker.0 (Embedding)"]["parent"] == "speaker (Sequential)"
+    assert modules["speaker.1 (Linear)"]["parent"] is None

@@ -15,6 +15,17 @@ class Blur:
 class Flip:
     def __call__(self, x):
         return x + torch.rand(1)
+class Count:
+    def __call__(self, x):
+        return sum(i * i for i in range(30_000))
+class Nap:
+    def __call__(self, x):
+        return time.sleep(0) or x
+class Sums(torch.utils.data.Dataset):
+    def __len__(self):
+        return 200
+    def __getitem__(self, i):
+        return Nap()(Count()(i))
 class Pictures(torch.utils.data.Dataset):
     dies_at = None
     def __len__(self):
@@ -76,6 +87,11 @@ def test_the_advised_number_of_workers_ends_the_finding(kernel):
     assert needed in (3, 4)  # A batch takes 40 ms to make, and 15 ms to use.
     kernel.run(f"%%gpuprofile\ntrain(loader({needed}));")
     assert finding_of(kernel.profile()) is None
+
+
+def test_python_is_not_charged_to_the_call_that_next_releases_the_gil(kernel):
+    kernel.run("%%gpuprofile\nlist(loader(1, pictures.Sums()));")
+    assert kernel.profile()["transforms"][0]["name"] == "Count"
 
 
 def test_workers_that_were_running_are_estimated_from_the_waits(kernel):

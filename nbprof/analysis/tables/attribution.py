@@ -91,7 +91,7 @@ class ShapeRow:
 class ModuleRow:
     name: Name
     parent: Annotated[str | None, itemgetter(0)]
-    """The module that first called it."""
+    """The innermost module around its first call that took at least as long in all."""
     count: Total
     cpu_ns: Total
     gpu_ns: Total
@@ -271,6 +271,11 @@ class Attribution:
         used, first = np.unique(group, return_index=True)
         caller = np.full(len(names), NONE)
         caller[used] = lookup(group, modules.parent[first])
+        # A module with several callers moves up, until it fits in its parent.
+        cpu_ns = np.array(figures["cpu_ns"], np.int64)
+        for each in used[np.argsort(first)].tolist():
+            while caller[each] != NONE and cpu_ns[each] > cpu_ns[caller[each]]:
+                caller[each] = caller[caller[each]]
         return rows_of(
             ModuleRow,
             map(any, zip(*figures.values(), strict=True)),

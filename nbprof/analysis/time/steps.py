@@ -94,7 +94,11 @@ def find_steps(
     is_alike &= _is_whole(trace, host, bounds, lost_launches)
 
     alike, is_warmup = np.flatnonzero(is_alike), np.zeros(len(bounds), bool)
-    is_warmup[alike[: _warmup_steps(elapsed_ns[alike])]] = True
+    warmups = _warmup_steps(elapsed_ns[alike])
+    # A model that is only called warms up in one call. Several slow ones had larger inputs.
+    only_calls = np.isin(bounds.start_ns, host.modules.start_ns[host.model_calls]).all()
+    if not (only_calls and warmups > 1 and not host.compiling.any()):
+        is_warmup[alike[:warmups]] = True
     columns = (
         *(each.tolist() for each in (bounds.start_ns, wall_ns, gpu_ns, elapsed_ns, done_ns)),
         *(is_warmup.tolist(), (is_alike & ~is_warmup).tolist(), kinds),

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from nbprof.analysis.tables.attribution import ModuleRow, class_of
 from nbprof.views.report.outlook import rate_cell
 from nbprof.views.report.table import MOST_ROWS, Table, TableRow, left_out, named_row, time_cell
 from nbprof.views.targets import key_of
 
-_MOST_IN_TREE = 24
+_MOST_IN_TREE = 14
 _SHOWN_AT_FIRST = 10
 _MOST_OF_A_CLASS = 2
 """Of the layers in a stack, which are much alike, only the costliest few are listed."""
@@ -45,13 +44,16 @@ def module_tree(modules: Sequence[ModuleRow], on_gpu: bool, rate: str | None) ->
                     yield module, depth
                 yield from visit(module.name, depth + (not is_wrapper), seen[kind] == 1)
 
+    # No module exceeds its parent, so the costliest ones still form a tree.
+    tree = list(visit(None, 0, True))
+    costliest = sorted(range(len(tree)), key=lambda i: -_total_ns(tree[i][0], on_gpu))
     rows = tuple(
         _row(module, "  " * depth + _short_name(module, depth), on_gpu, rate, whole_ns)
-        for module, depth in islice(visit(None, 0, True), _MOST_IN_TREE)
+        for module, depth in (tree[i] for i in sorted(costliest[:_MOST_IN_TREE]))
     )
     hidden = len(modules) - len(rows)
     more = f"{hidden:,} more in .modules" if hidden else ""
-    return Table("Modules", _columns(on_gpu, rate), rows, on_gpu, more, _SHOWN_AT_FIRST)
+    return Table("Modules", _columns(on_gpu, rate), rows, on_gpu, more, _MOST_IN_TREE)
 
 
 def module_classes(classes: Sequence[ModuleRow], on_gpu: bool, rate: str | None) -> Table:
@@ -77,7 +79,9 @@ def _short_name(module: ModuleRow, depth: int) -> str:
 
 
 def _columns(on_gpu: bool, rate: str | None) -> tuple[str, ...]:
-    times = ("GPU", "backward", "own", "host") if on_gpu else ("host", "backward", "own")
+    times = (
+        ("GPU", "backward", "own, both", "host") if on_gpu else ("host", "backward", "own, both")
+    )
     return *times, "calls", *filter(None, [rate])
 
 

@@ -17,6 +17,7 @@ from nbprof.units import duration, percent
 
 _SIDE_PHASES = {"evaluation": "evaluation", "checkpoint": "saving checkpoints"}
 _LEAST_SIDE_SHARE = 0.15
+_LEAST_OTHER_PASSES_SHARE = 0.1
 _LEAST_SAMPLER_SHARE = 0.3
 
 
@@ -91,7 +92,7 @@ def generation_sentence(analysis: Analysis) -> str | None:
         return None
     sentence = f"The first token took {duration(pace.first_token_ns)}"
     if pace.token_ns is None:
-        return f"{sentence}."
+        return f"{sentence}.{_other_passes(analysis)}"
     kernels = f" and {pace.kernels_per_token:,.0f} kernels" if pace.kernels_per_token else ""
     sentence += (
         f", and each later one {duration(pace.token_ns)}{kernels}: {pace.tokens_per_second:,.1f} "
@@ -108,4 +109,14 @@ def generation_sentence(analysis: Analysis) -> str | None:
             " Each token reads all the weights, so a larger batch or smaller weights would give "
             "more tokens a second."
         )
-    return sentence
+    return sentence + _other_passes(analysis)
+
+
+def _other_passes(analysis: Analysis) -> str:
+    """Tell of passes that chose no token, such as Whisper's for detecting the language."""
+    time_ns = sum(phase.elapsed_ns for phase in analysis.phases if phase.name == "forward")
+    if time_ns < _LEAST_OTHER_PASSES_SHARE * analysis.traced.total_ns:
+        return ""
+    return (
+        f" Those times leave out {duration(time_ns)} of forward passes outside the decoding loop."
+    )

@@ -25,6 +25,8 @@ from nbprof.capture.python.user_code import is_user_file
 
 MOST_BATCHES = 2000
 _SAMPLE_SECONDS = 0.001
+_SWITCH_SECONDS = 0.00002
+"""At the usual 5 ms, a sample would wait until the worker next released the GIL in C."""
 _APPLYING = ("__call__", "forward", "transform", "_transform")
 _CONTAINERS = ("Module", "Compose", "Sequential", "Transform", "RandomApply", "RandomChoice")
 
@@ -50,24 +52,26 @@ class _BatchLog:
         self._is_user_file = cache(lambda name: is_user_file(name, probe.included_paths))
         self._thread, self._is_fetching = threading.get_ident(), threading.Event()
         self._originals = {each: each.fetch for each in private.batch_fetchers()}
+        self._switch_seconds = sys.getswitchinterval()
         self._samples = Counter[str]()
         self._sampled_ns = self._batches = 0
 
     def install(self) -> None:
+        sys.setswitchinterval(_SWITCH_SECONDS)
         threading.Thread(target=self._keep_sampling, name="nbprof", daemon=True).start()
         for fetcher, original in self._originals.items():
             fetcher.fetch = self._timed(original)
 
     def _timed(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
         def timed_fetch(*arguments: Any) -> Any:
-            self._samples, cpu_ns = Counter(), time.process_time_ns()
+            self._samples, cpu_ns = Counter(), _runnable_ns()
             start_ns = self._sampled_ns = clock.now_ns()
             self._is_fetching.set()
             try:
                 batch = fetch(*arguments)
             finally:
                 self._is_fetching.clear()
-            self._write(start_ns, clock.now_ns(), time.process_time_ns() - cpu_ns)
+            self._write(start_ns, clock.now_ns(), _runnable_ns() - cpu_ns)
             return batch
 
         return timed_fetch
@@ -81,6 +85,7 @@ class _BatchLog:
         except OSError:
             self._batches = MOST_BATCHES
         if self._batches >= MOST_BATCHES:
+            sys.setswitchinterval(self._switch_seconds)
             for fetcher, original in self._originals.items():
                 fetcher.fetch = original
 
@@ -105,3 +110,10 @@ class _BatchLog:
             if code.co_name in _APPLYING and owner.isidentifier() and owner not in _CONTAINERS:
                 transform = owner
         return json.dumps([None, []])
+
+
+def _runnable_ns() -> int:
+    """Read the CPU time, with the time spent waiting for a core where Linux tells it."""
+    with suppress(OSError, IndexError), open("/proc/self/schedstat") as figures:
+        return time.process_time_ns() + int(figures.read().split()[1])
+    return time.process_time_ns()
