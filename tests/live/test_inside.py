@@ -5,7 +5,7 @@ import pytest
 from tests.support.kernel import by_name
 
 SETUP = """
-import difflib
+import sched
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 class Blocks(nn.Module):
@@ -16,9 +16,11 @@ class Blocks(nn.Module):
     def forward(self, x):
         return checkpoint(self.block, self.first(x), use_reentrant=self.reentrant).sum()
 speaker = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 50))
-def compare_texts():
+def follow_a_schedule():
+    schedule = sched.scheduler()
+    schedule.enter(0.3, 0, int)
     x + 1
-    difflib.SequenceMatcher(None, "abcde" * 30, "badce" * 30, autojunk=False).ratio()
+    schedule.run()
     x + 1
 """
 
@@ -99,16 +101,16 @@ def test_generation_is_known_by_its_pattern(kernel, next_input, kinds):
 
 def test_each_option_leads_one_level_further_into_a_library(kernel):
     def finding(options):
-        kernel.run(f"%%gpuprofile {options}\ncompare_texts()")
+        kernel.run(f"%%gpuprofile {options}\nfollow_a_schedule()")
         return next(f for f in kernel.profile()["findings"] if f["rule"] == "python-bound")
 
     assert "record with --stack" in finding("")["advice"]
-    assert finding("--include difflib")["file"].endswith("difflib.py")
+    assert finding("--include sched")["file"].endswith("sched.py")
     with_stacks = finding("--stack")
-    assert "find_longest_match (difflib.py" in with_stacks["message"]
-    assert "record with --include difflib" in with_stacks["advice"]
-    assert kernel.profile()["functions"][0]["name"] == "find_longest_match"
-    assert not any("difflib" in line["file"] for line in kernel.profile()["lines"])
+    assert "run (sched.py" in with_stacks["message"]
+    assert "record with --include sched" in with_stacks["advice"]
+    assert kernel.profile()["functions"][0]["name"] == "run"
+    assert not any("sched" in line["file"] for line in kernel.profile()["lines"])
 
 
 def test_attention_that_falls_back_is_not_told_to_use_what_it_uses(kernel):

@@ -258,4 +258,4 @@ def test_a_loop_inside_a_library_is_explained_by_phase_and_module(kernel):
     )
     reply = kernel.run("%%gpuprofile\nlibrary['fit']()")
     assert list(by_name(kernel.profile()["modules"])) == ["Task.encoder (Linear)"]
-    assert re.search(r"\d% was (forward, \d+% backward|backward, \d+% forward)", reply.text)
+    assert re.search(r"was (forward \d+%, backward|backward \d+%, forward) \d+%", reply.text)

@@ -150,7 +150,9 @@ def test_dataloader_workers(kernel):
     settings = "num_workers=2, multiprocessing_context='fork'"
     kernel.run(f"loader = torch.utils.data.DataLoader(range(9), 3, {settings})")
     assert kernel.run("%%gpuprofile\nsum(int(batch.sum()) for batch in loader)").result == "36"
-    assert "DataLoader workers" in notes_of(kernel.profile())
+    loader = kernel.profile()["loader"]
+    assert (loader["workers"], loader["is_estimate"]) == (2, False)
+    assert loader["batch_ns"] > 0
 
 
 @pytest.mark.parametrize("head", ["%gputrace start", "%%gpuprofile"])

@@ -42,15 +42,16 @@ def seed(worker):
 SETUP = """
 import importlib; importlib.invalidate_caches()
 import pictures
-def loader(workers, data=pictures.Pictures(), **settings):
+def loader(workers, data=pictures.Pictures(), size=2, **settings):
     generator = torch.Generator().manual_seed(0)
     return torch.utils.data.DataLoader(
-        data, 2, num_workers=workers, worker_init_fn=pictures.seed, generator=generator, **settings
+        data, size, num_workers=workers, worker_init_fn=pictures.seed, generator=generator,
+        **settings,
     )
-def train(batches):
+def train(batches, seconds=0.015):
     seen = []
     for batch in batches:
-        seen.append((batch * 1).tolist()); time.sleep(0.015)
+        seen.append((batch * 1).tolist()); time.sleep(seconds)
     return seen
 """
 
@@ -80,12 +81,12 @@ def test_a_slow_transform_is_named_on_its_line(kernel, method):
 
 
 def test_the_advised_number_of_workers_ends_the_finding(kernel):
-    kernel.run("%%gpuprofile\ntrain(loader(1));")
+    kernel.run("%%gpuprofile\ntrain(loader(1, size=6), 0.09);")
     profile = kernel.profile()
     needed = profile["loader"]["workers_needed"]
     assert f"set num_workers={needed}." in finding_of(profile)["advice"]
-    assert needed in (3, 4)  # A batch takes 40 ms to make, and 15 ms to use.
-    kernel.run(f"%%gpuprofile\ntrain(loader({needed}));")
+    assert needed in (2, 3)  # A batch takes 120 ms to make, and 90 ms to use.
+    kernel.run(f"%%gpuprofile\ntrain(loader({needed}, size=6), 0.09);")
     assert finding_of(kernel.profile()) is None
 
 
