@@ -11,6 +11,7 @@ from array import array
 from typing import Any
 
 from nbprof import clock
+from nbprof.capture.python.interrupts import starts_uninterrupted
 from nbprof.model.markers import GC_SPAN
 
 _FIELDS = 4
@@ -52,19 +53,27 @@ class CollectionTimer:
 
     def __init__(self, spans: SpanRecorder) -> None:
         self._spans = spans
-        self._began_ns = 0
+        self._span = array("q", [0, spans.names.setdefault(GC_SPAN, len(spans.names)), 0, 0])
+        self._readings = zip(
+            iter(clock.now_ns, None), iter(threading.get_native_id, None), strict=True
+        )
 
     def start(self) -> None:
-        self._began_ns = clock.now_ns()
+        self._span[2] = clock.now_ns()
         gc.callbacks.append(self.on_collection)
 
     def stop(self) -> None:
         if self.on_collection in gc.callbacks:
             gc.callbacks.remove(self.on_collection)
 
+    @starts_uninterrupted
     def on_collection(self, phase: str, _info: Any) -> None:
-        now_ns = clock.now_ns()
-        if phase == "start":
-            self._began_ns = now_ns
-        elif now_ns - self._began_ns >= _SHORTEST_COLLECTION_NS:
-            self._spans.add(threading.get_native_id(), GC_SPAN, self._began_ns, now_ns)
+        # Python would drop an interrupt raised here, so this makes no call that could deliver one.
+        span = self._span
+        for now_ns, thread_id in self._readings:
+            if phase == "start":
+                span[2] = now_ns
+            elif now_ns - span[2] >= _SHORTEST_COLLECTION_NS:
+                span[0], span[3] = thread_id, now_ns
+                self._spans.log += span
+            return
