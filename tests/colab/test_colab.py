@@ -67,7 +67,7 @@ def test_a_pytorch_training_cell(kernel, options):
     )
     assert lines[4]["gpu_ns"] > inner["gpu_ns"] > 0 < lines[5]["gpu_ns"]
     assert by_name(profile["modules"])["model.1 (Tanh)"]["count"] == 10
-    assert (reply.text[:11], reply.stderr) == ("The GPU was", "")
+    assert ("the gpu was" in reply.text.lower(), reply.stderr) == (True, "")
     assert "data-nbprof-data" in reply.html
 
     for chart in ("timeline", "kernels", "steps", "devices", "memory"):

@@ -121,6 +121,8 @@ class Machine:
         if not self.has_gpu:
             counts = Counter(event["name"] for event in ours.work())
             assert theirs.operators
+            # JAX records each call of a jitted function twice.
+            counts.update({name: n for name, n in counts.items() if "PjitFunction" in name})
             assert {name: counts[name] for name in theirs.operators} == theirs.operators
             return
         assert {row["name"]: row["count"] for row in ours.figures["kernels"]} == theirs.kernels
