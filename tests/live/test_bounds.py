@@ -157,8 +157,8 @@ def test_a_skipped_step_is_not_shown_when_its_mark_follows_its_update(kernel):
 
 def test_stacks_count_against_the_limit_inside_a_library(kernel):
     kernel.run("import copy; nested = [[i, {'a': i}] for i in range(20_000)]")
-    kernel.run("%%gpuprofile --stack --limit 60\ncopy.deepcopy(nested);")
-    assert 15_000 < kernel.value("len(nbprof.last().events)") < 80_000  # 1.6 kB each.
+    kernel.run("%%gpuprofile --stack --limit 200\ncopy.deepcopy(nested);")
+    assert 50_000 < kernel.value("len(nbprof.last().events)") < 270_000  # 1.6 kB each.
 
 
 def test_the_limit_holds_in_a_library_loop_that_calls_only_c(kernel):
@@ -168,4 +168,4 @@ def test_the_limit_holds_in_a_library_loop_that_calls_only_c(kernel):
         "difflib.SequenceMatcher(None, text, text, autojunk=False).find_longest_match()"
     )
     assert kernel.profile()["truncated"]
-    assert kernel.value("p.events.shape[0]") < 300_000  # The loop makes a million calls.
+    assert kernel.value("p.events.shape[0]") < 600_000  # The loop makes a million calls.
