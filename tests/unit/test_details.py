@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbprof
+from nbprof.formats.xla.tracks import _work_details
 from nbprof.model.trace import DeviceInfo
 from tests.support.files import load_bytes, notes, reloaded
 from tests.support.traces import document, kernel, launch, profile_from, span, trace_of
@@ -231,3 +232,15 @@ def test_an_xplane_describes_its_device_and_process():
     assert trace_of(profile).devices == {0: DeviceInfo("NVIDIA H200", (9, 0), 150109880320, 132)}
     assert set(profile.events.process) == {1146}
     assert (8192, 1, 1) in set(profile.events.grid)
+
+
+@pytest.mark.parametrize(
+    ("path", "scopes"),
+    [
+        ("jit(step)/jit(main)/block/transpose(jvp(attention))/dot_general", ("block", "attention")),
+        ("jit(step)/while/body/mlp/add", ("mlp",)),
+        ("jit(step)/add", None),
+    ],
+)
+def test_named_scopes_are_read_from_the_path_of_an_xla_operation(path, scopes):
+    assert _work_details("", "jit_step", path).scopes == scopes
