@@ -88,7 +88,7 @@ def test_a_loop_of_small_operators_is_blamed_rather_than_backward(kernel):
         """
         %%gpuprofile
         for _ in range(5):
-            y, total = G(x), 0
+            y, total = G(x).repeat(1, 4000), 0  # Wide, or tracing would dominate.
             for i in range(300):
                 total = total + y[i % 8].sum()
             total.backward()
