@@ -37,13 +37,14 @@ _QUICKEST_OPERATOR, _QUICKEST_LAUNCH, _SLOW_PYTHON = (
     1200,
 )
 """The lengths of runs, hook included, in `clock.speed_ns()`."""
+_MISJUDGED_SPEED = 0.85
 _LONG_MUTE_NS = 1_000_000
 
 
 class HotCodeFinder:
     def __init__(self, recorder: LineRecorder) -> None:
         self._recorder = recorder
-        self._speed_ns = clock.speed_ns()
+        self._speed_ns, self._has_checked_speed = clock.speed_ns(), False
         self._longest_ns = _QUICKEST_LAUNCH * self._speed_ns
         self._count_operators: Callable[[], int] | None = lambda: 0
         self._operators = 0
@@ -102,8 +103,19 @@ class HotCodeFinder:
         self._hits.update(entries)
         if max(map(self._hits.__getitem__, entries)) < _FEWEST_HITS:
             return False
+        if self._speed_was_misjudged():
+            self._seen_quick.clear()
+            return self._end_streak()
         self._add_to_streak(entries)
         return True
+
+    def _speed_was_misjudged(self) -> bool:
+        """Measure once more. By a speed from a slow spell, tiny operators pass for plain Python."""
+        if self._has_checked_speed:
+            return False
+        self._has_checked_speed, first_ns = True, self._speed_ns
+        self._speed_ns = min(first_ns, clock.speed_ns())
+        return self._speed_ns < _MISJUDGED_SPEED * first_ns
 
     def choose(self, running: Sequence[FrameType]) -> tuple[HotCode, int | None] | None:
         """Choose what to mute after a hot window, and the stack of its loop's first line if any."""
