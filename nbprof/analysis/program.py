@@ -15,7 +15,7 @@ from nbprof.model.trace import Trace
 _TENSORFLOW = re.compile("EagerExecute|ExecutorState::|FunctionRun|SessionRun|TFE_")
 _TORCH_KERNEL = re.compile("at::native")
 _BACKWARD_KERNEL = re.compile("backward|dgrad|wgrad|_bwd", re.IGNORECASE)
-_COMPILED_REGION = re.compile("^Torch-Compiled Region|^CompiledFunction")
+COMPILED_REGION = re.compile("^Torch-Compiled Region|^CompiledFunction")
 _COMPILED_KERNEL = re.compile("^triton_(poi|red|per|tem|for)?_")
 _GRAPH_LAUNCH = re.compile("GraphLaunch")
 
@@ -44,7 +44,7 @@ class Program:
     @cached_property
     def is_compiled(self) -> bool:
         """Whether any of it went through torch.compile."""
-        in_regions = annotated(self._trace, _COMPILED_REGION).any()
+        in_regions = annotated(self._trace, COMPILED_REGION).any()
         return bool(in_regions or self._trace.compiles or self._has(Kind.KERNEL, _COMPILED_KERNEL))
 
     @cached_property

@@ -11,7 +11,8 @@ import numpy as np
 from nbprof.analysis.core.figures import Name, Total
 from nbprof.analysis.core.host import SHORTEST_STRETCH_NS, HostEvents
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import ATEN, matching, named
+from nbprof.analysis.core.names import ATEN, annotated, matching, named
+from nbprof.analysis.program import COMPILED_REGION
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.step_bounds import backward_passes
@@ -125,7 +126,8 @@ class Phases:
         is_forward = (operators.parent == NONE) & matching(trace, operators.name, ATEN)
         if len(host.backward):
             is_forward &= lookup(trace.events.sequence, operators.rows) != NONE
-        modules = Intervals.of(trace.events, trace.events.is_a(Kind.MODULE))
+        is_call = trace.events.is_a(Kind.MODULE) | annotated(trace, COMPILED_REGION)
+        modules = Intervals.of(trace.events, is_call)
         return Intervals.joined([modules, self._joined(np.flatnonzero(is_forward))])
 
     def _uploads(self) -> Intervals:

@@ -65,9 +65,9 @@ def _updates(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
 
 
 def backward_passes(trace: Trace, host: HostEvents) -> Intervals:
-    """Join the backward nodes that no other operator of the main thread separates."""
+    """Join the backward nodes that no forward operator separates."""
     events, nodes = trace.events, host.backward
-    is_own = events.is_a(Kind.OPERATOR) & (events.lane == host.main_lane)
+    is_own = events.is_a(Kind.OPERATOR) & host.is_driving
     starts_ns = np.sort(events.start_ns[is_own & (events.sequence != NONE)])
     forward_before = np.searchsorted(starts_ns[~nodes.holds(starts_ns)], nodes.start_ns)
     opens = np.diff(forward_before, prepend=NONE) != 0
