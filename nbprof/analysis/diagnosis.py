@@ -60,6 +60,9 @@ class Diagnosis:
 
 def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
     """Judge the window, and then the time after it if that is longer, as a long evaluation is."""
+    if any(process.trace.failed_allocation for process in processes):
+        # Advice on speed, such as a larger batch, is of no use to code that does not fit.
+        return _judge(processes, is_job, [rule for rule in RULES if not rule.is_about_time])
     diagnosis = _judge(processes, is_job, RULES)
     aftermaths = [p.with_window(rest) for p in processes if (rest := p.window.aftermath())]
     if len(aftermaths) == len(processes):

@@ -33,6 +33,7 @@ _BY_PROCESS: dict[str, Callable[[ProcessAnalysis], Iterable[Any]]] = {
     "compiles": lambda process: process.trace.compiles,
     "signposts": lambda process: process.trace.signposts,
     "memory": lambda process: process.memory,
+    "peak_tensors": lambda process: process.peak_tensors,
     "device_usage": lambda process: process.device_usage,
 }
 PRIVATE_COLUMNS = ("work", "bus_bytes", "sized_ns")

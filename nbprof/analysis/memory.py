@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nbprof.analysis.core.links import Links, stacks_at
 from nbprof.analysis.core.names import written_operators
+from nbprof.analysis.fragmentation import largest_free_block_bytes, on_device
 from nbprof.model.allocations import Allocations
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.state import Device
@@ -22,6 +23,7 @@ class MemoryHistory:
     """NONE for the host."""
     time_ns: Ints
     size_bytes: Ints
+    address: Ints
     allocated_bytes: Ints
     """The total that was allocated just after the event."""
     has_totals: bool
@@ -32,6 +34,8 @@ class MemoryHistory:
     None if the trace has no addresses to match them by.
     """
     stack: Ints
+    node: Ints
+    """The innermost operator, as a node of the links' operators."""
     operator: Ints
     """The name of the outermost operator, as an index into the trace's strings."""
 
@@ -74,6 +78,16 @@ class MemoryRow:
     allocated_after_bytes: int | None = None
     reserved_before_bytes: int | None = None
     reserved_after_bytes: int | None = None
+    peak_by_category: dict[str, int] | None = None
+    """Known only where nbprof recorded the allocations, and so could look for the weights."""
+    allocated_bytes: int | None = field(init=False)
+    """This and the rest are at the end, as in an allocator snapshot."""
+    reserved_bytes: int | None = field(init=False)
+    largest_free_block_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "allocated_bytes", self.allocated_after_bytes)
+        object.__setattr__(self, "reserved_bytes", self.reserved_after_bytes)
 
 
 def memory_histories(trace: Trace, links: Links) -> list[MemoryHistory]:
@@ -114,6 +128,7 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
                     counted,
                     allocated_before_bytes=first_bytes,
                     allocated_after_bytes=int(history.allocated_bytes[-1]),
+                    reserved_after_bytes=_last_reserved_bytes(trace, history.device),
                 )
         rows[history.label] = replace(
             counted,
@@ -121,7 +136,22 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
             peak_ns=int(history.time_ns[peak]),
             from_before_trace_bytes=peak_bytes - ours if knows_older else None,
         )
+    for label in dict.fromkeys(f"cuda:{segment.device}" for segment in trace.segments):
+        segments, row = on_device(trace.segments, label), rows.get(label, MemoryRow(label, None))
+        if trace.is_memory_snapshot:
+            reserved_bytes = sum(each.size_bytes for each in segments)
+            allocated_bytes = reserved_bytes - sum(each.free_bytes for each in segments)
+            row = replace(
+                row, reserved_after_bytes=reserved_bytes, allocated_after_bytes=allocated_bytes
+            )
+        rows[label] = replace(row, largest_free_block_bytes=largest_free_block_bytes(segments))
     return list(rows.values())
+
+
+def _last_reserved_bytes(trace: Trace, device: int) -> int | None:
+    assert trace.allocations is not None
+    last_bytes = int(trace.allocations.reserved_bytes[trace.allocations.device == device][-1])
+    return None if NONE in (device, last_bytes) else last_bytes
 
 
 def _from_counters(trace: Trace) -> list[MemoryRow]:
@@ -153,6 +183,8 @@ def _from_counters(trace: Trace) -> list[MemoryRow]:
 
 
 def _history(trace: Trace, links: Links, events: Allocations) -> MemoryHistory:
+    if events.size_bytes[0] < 0:  # Then the start may be the peak, and needs an event of its own.
+        events = Allocations.concatenate([_start_of(trace, events), events])
     device, count = int(events.device[0]), len(events)
     freed_by, changes = None, events.size_bytes
     if (events.address != NONE).all():
@@ -176,9 +208,26 @@ def _history(trace: Trace, links: Links, events: Allocations) -> MemoryHistory:
         device=device,
         time_ns=events.time_ns,
         size_bytes=events.size_bytes,
+        address=events.address,
         allocated_bytes=events.allocated_bytes if has_totals else np.cumsum(changes),
         has_totals=has_totals,
         freed_by=freed_by,
         stack=stacks_at(trace.line_log, events.lane, events.time_ns),
+        node=operator,
         operator=lookup(written_operators(trace, links.operators), operator),
+    )
+
+
+def _start_of(trace: Trace, events: Allocations) -> Allocations:
+    """Make an event that changes nothing, and has the total from before the first."""
+    first = events.take(np.arange(1))
+    total_bytes = np.where(
+        first.allocated_bytes == NONE, NONE, first.allocated_bytes - first.size_bytes
+    )
+    return replace(
+        first,
+        time_ns=np.minimum(first.time_ns, trace.traced.start_ns.min(initial=trace.wall_ns)),
+        size_bytes=0 * first.size_bytes,
+        address=np.minimum(first.address, 0),
+        allocated_bytes=total_bytes,
     )

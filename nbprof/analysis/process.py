@@ -17,6 +17,7 @@ from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.efficiency.calls import ModelledWork, modelled_work, own_time_ns
 from nbprof.analysis.efficiency.work import Work
 from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, memory_rows
+from nbprof.analysis.peak import Peak, PeakRow, bytes_by_category
 from nbprof.analysis.program import Program
 from nbprof.analysis.replay.dependencies import Dependencies, find_dependencies
 from nbprof.analysis.tables.attribution import Attribution, LineRow
@@ -259,7 +260,19 @@ class ProcessAnalysis:
 
     @cached_property
     def memory(self) -> list[MemoryRow]:
-        return memory_rows(self.trace, self.memory_histories)
+        rows = memory_rows(self.trace, self.memory_histories)
+        split = {history.label for history in self.memory_histories if history.freed_by is not None}
+        for index, row in enumerate(rows):
+            if self.trace.sightings is not None and row.device in split:
+                own = (each for each in self.peak_tensors if each.device == row.device)
+                rows[index] = replace(row, peak_by_category=bytes_by_category(own))
+        return rows
+
+    @cached_property
+    def peak_tensors(self) -> list[PeakRow]:
+        histories = (history for history in self.memory_histories if history.freed_by is not None)
+        peaks = (Peak(self.trace, self.links, self.host, self.phases, each) for each in histories)
+        return [row for peak in peaks for row in peak.rows()]
 
     @cached_property
     def device_usage(self) -> list[UsageRow]:
@@ -267,7 +280,7 @@ class ProcessAnalysis:
 
     @property
     def untraced_notes(self) -> tuple[Note, ...]:
-        reason = self.trace.untraced_reason
+        reason = None if self.trace.is_memory_snapshot else self.trace.untraced_reason
         return (Note(f"Nothing was traced, because {reason}.", warning=True),) if reason else ()
 
     @property

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
-from nbprof.model.holders import Holder, Inventory, OutOfMemory, Release
+from nbprof.model.holders import Holder, Inventory, Release
 from nbprof.model.plain import plain
 
 
 class Memory:
     """The holders of memory at one moment. Display or print it for the report."""
 
-    def __init__(self, inventory: Inventory, occasion: Release | OutOfMemory | None = None) -> None:
-        self._inventory, self._occasion = inventory, occasion
+    def __init__(self, inventory: Inventory, released: Release | None = None) -> None:
+        self._inventory, self._released = inventory, released
 
     @property
     def holders(self) -> tuple[Holder, ...]:
@@ -21,13 +22,14 @@ class Memory:
 
     def to_dict(self) -> dict[str, Any]:
         """Return all the figures as plain data that `json.dumps` accepts."""
-        figures: dict[str, Any] = plain(self._inventory)
+        figures: dict[str, Any] = plain(replace(self._inventory, segments=()))
+        del figures["segments"]
         return figures
 
     def __str__(self) -> str:
         from nbprof.views.holders import render_holders_text
 
-        return render_holders_text(self._inventory, self._occasion)
+        return render_holders_text(self._inventory, self._released)
 
     def __repr__(self) -> str:
         return f"<nbprof.Memory: {len(self.holders)} holders>"
@@ -38,7 +40,7 @@ class Memory:
     def _repr_html_(self) -> str:
         from nbprof.views.holders import render_holders_html
 
-        return render_holders_html(self._inventory, self._occasion)
+        return render_holders_html(self._inventory, self._released)
 
 
 def memory(cpu: bool = False) -> Memory:
@@ -57,9 +59,10 @@ def memory_after_release(cpu: bool) -> Memory:
 
 def memory_at_failure(error: BaseException | None) -> Memory | None:
     """Find what holds memory after an out-of-memory error. Return None for any other error."""
-    from nbprof.holders.inventory import as_out_of_memory, take_inventory
+    from nbprof.capture.backends.pytorch.out_of_memory import failed_allocation
 
-    failure = as_out_of_memory(error)
-    if failure is None:
+    if (failure := failed_allocation(error)) is None:
         return None
-    return Memory(take_inventory("CPUAllocator" in str(error), error), failure)
+    from nbprof.holders.inventory import inventory_at_failure
+
+    return Memory(inventory_at_failure(failure, error))

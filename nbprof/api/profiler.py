@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TextIO, TypeVar, cas
 from nbprof import clock
 from nbprof.api.comparison import as_profile, compare
 from nbprof.api.files import check_destination, save_or_rescue
-from nbprof.api.holders import memory_at_failure
+from nbprof.api.holders import Memory, memory_at_failure
 from nbprof.api.result import Profile
 from nbprof.capture.recorder import Recorder
 from nbprof.capture.side_effects import TerminationHandler, interrupts_held
@@ -98,9 +98,11 @@ class Profiler:
         else:
             recorder.check_can_stop()
             with interrupts_held(), self._termination.finishing():
-                self.recorder = None
+                self.recorder = holders = None
                 try:
-                    self._fill(replace(recorder.stop(at_last_line), error=_name_of(error)))
+                    trace = replace(recorder.stop(at_last_line), error=_name_of(error))
+                    holders = _holders_if_out_of_memory(error)
+                    self._fill(_with_failure(trace, holders) if holders else trace)
                 except Exception as fault:
                     log_fault()
                     warn(f"could not process the recording: {fault!r}")
@@ -109,7 +111,7 @@ class Profiler:
                 if self._destination:
                     save_or_rescue(self.profile._analysis, self._destination)
                 if not self._options.quiet:
-                    self._show(error)
+                    self._show(holders)
 
     def _fill(self, trace: Trace) -> None:
         from nbprof.model.recording import Recording
@@ -122,9 +124,9 @@ class Profiler:
         wall_ns = clock.now_ns() - self._start_ns
         self._fill(Trace.untraced(time.time_ns() - wall_ns, wall_ns, reason))
 
-    def _show(self, error: BaseException | None) -> None:
+    def _show(self, holders: Memory | None) -> None:
         try:
-            if error is not None and (holders := memory_at_failure(error)):
+            if holders:
                 self._display(holders)
             trace = self.profile._analysis.processes[0].trace
             if self._saves_by_rank and (trace.world_size or 1) > 1:  # Reports would interleave.
@@ -146,6 +148,24 @@ class Profiler:
             from IPython.display import display
 
             display(result)
+
+
+def _holders_if_out_of_memory(error: BaseException | None) -> Memory | None:
+    try:
+        return memory_at_failure(error)
+    except Exception as fault:
+        log_fault()
+        warn(f"could not find what holds the memory: {fault!r}")
+        return None
+
+
+def _with_failure(trace: Trace, holders: Memory) -> Trace:
+    inventory = holders._inventory
+    others = (
+        s for s in trace.segments if all(s.device != o.device for o in inventory.segments[:1])
+    )
+    segments = (*others, *inventory.segments)
+    return replace(trace, failed_allocation=inventory.failure, segments=segments)
 
 
 def _name_of(error: BaseException | None) -> str | None:

@@ -68,6 +68,7 @@ class Profile:
     devices = _Table("What each GPU did.")
     device_usage = _Table("Each GPU's sampled clock, energy and throttling.")
     memory = _Table("Each device's peak and change in memory.")
+    peak_tensors = _Table("What was live at each device's peak, with its use and origin.")
     compiles = _Table("Each compilation, with its reason.")
     signposts = _Table("The instants that the framework and your code marked.")
     events = _Table("Every recorded span in time order, with what caused it.")
@@ -180,7 +181,7 @@ class Profile:
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
-    """Read a trace in any known format, plain or gzipped, or the newest run in a folder."""
+    """Read a trace or an allocator snapshot, plain or gzipped, or the newest run in a folder."""
     return Profile(files.read(path))
 
 

@@ -12,6 +12,7 @@ import msgspec
 
 from nbprof.errors import FormatError
 from nbprof.formats import unsupported
+from nbprof.formats.allocator.reader import is_snapshot, read_snapshot
 from nbprof.formats.io.input_file import InputFile, Progress
 from nbprof.formats.kineto.events import KINDS
 from nbprof.formats.kineto.legacy_autograd import HOST_PROCESS, read_legacy_autograd
@@ -56,6 +57,8 @@ def seems_a_trace(path: Path) -> bool:
     reader = _reader_for(file)
     if reader is read_xplane:  # Prefer the JSON beside it, which needs no JAX.
         return not any(path.parent.glob("*.trace.json.gz"))
+    if reader is read_snapshot:  # It would be taken for one more process of the run.
+        return False
     if reader is _read_trace_json:
         return _SIGN_OF_TRACE_JSON.search(file.text_head) is not None
     return reader is not None and (reader is not read_nsight or b"StringIds" in file.head)
@@ -66,6 +69,7 @@ def _reader_for(file: InputFile) -> Callable[[InputFile], Recording] | None:
         (is_archive, read_archive_file),
         (is_sqlite, read_nsight),
         (_is_json, _read_trace_json),
+        (is_snapshot, read_snapshot),
         (is_xplane, read_xplane),
     )
     return next((read for recognises, read in formats if recognises(file)), None)

@@ -24,11 +24,7 @@ _CAUSES = {
     rb"(?i)\s*<(?:!doctype html|html)": (
         "it is a web page, not a trace; if it was downloaded, fetch the raw file"
     ),
-    rb"\x80[\x02-\x05].*(?:segments|device_traces)": (
-        "it is a PyTorch memory snapshot, a pickle that has no timings; "
-        "open it at pytorch.org/memory_viz"
-    ),
-    rb"\x80[\x02-\x05]": "it is a Python pickle, which nbprof never loads",
+    rb"\x80[\x02-\x05]": "it is a Python pickle, but not a PyTorch memory snapshot",
     rb".{0,64}brain\.Event": (
         "it is a TensorBoard event file, which holds no trace; load its log folder"
     ),
@@ -54,7 +50,7 @@ def describe(head: bytes, path: Path) -> str:
         return cause
     if any(suffix in _NSIGHT_SUFFIXES for suffix in path.suffixes):
         return _export_advice(path)
-    return "it is not JSON, an Nsight Systems SQLite export, an XPlane or an .nbprof file"
+    return "it is not JSON, an Nsight Systems SQLite export, an XPlane, a pickle or an .nbprof file"
 
 
 def _export_advice(path: Path) -> str:

@@ -1,112 +1,186 @@
-"""Finds every storage that Python can reach, and counts it once, under its best holder."""
+"""Finds every storage that Python can reach, all who hold it, and the best one to name it after."""
 
 from __future__ import annotations
 
 import gc
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
 
-from nbprof.capture.backends.pytorch.storages import storages_of
+from nbprof.capture.backends.pytorch.storages import Storage, instances_of, storages_of
+from nbprof.holders.garbage import find_garbage
 from nbprof.holders.paths import Paths
 from nbprof.holders.roots import Root, find_roots, namespace
 from nbprof.holders.walk import Walk
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
 
-_NO_NAME = "no variable (autograd graphs, libraries)"
+GARBAGE = "garbage awaiting collection"
+
+_NO_NAME = "no variable (libraries, running code)"
+_SEARCH_SECONDS = 2.5
+"""Summing up what was found takes up to half as long again."""
 _MOST_OTHER_HOLDERS = 8
+_TENSOR_RANK = 1
+
+
+class Name(NamedTuple):
+    """A root, without its value."""
+
+    name: str
+    kind: HolderKind
+    rank: int
+    """Its claim to shared tensors, lowest first: a model beats a list or an optimizer."""
+    module: str = ""
+    """What must be imported before the name can be written."""
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.rank == _TENSOR_RANK
+
+
+class Claim(NamedTuple):
+    storage: Storage
+    owner: Name
+    path: str
+    holders: tuple[Name, ...]
+    """Every name that keeps it alive, the owner first."""
+    in_graph: bool = False
+    is_weight: bool = False
 
 
 @dataclass(frozen=True)
 class Census:
-    holders: list[Holder]
-    holding_roots: set[str]
-    """The name of every root that reaches a tensor, whether or not it is counted there."""
+    claims: list[Claim]
     was_cut_short: bool
 
+    def on(self, is_wanted: Callable[[str], bool]) -> Census:
+        """Keep the storages on some devices."""
+        return Census([c for c in self.claims if is_wanted(c.storage.device)], self.was_cut_short)
 
-@dataclass
-class _Claim:
-    rank: int
-    name: str
-    kind: HolderKind
-    path: str
-    size_bytes: int
-    reached_by: dict[str, None] = field(default_factory=dict)
+    def holders(self) -> list[Holder]:
+        groups: dict[tuple[str, HolderKind, str], list[HeldStorage]] = defaultdict(list)
+        others = cache(lambda names: tuple(n.name for n in names[1 : 1 + _MOST_OTHER_HOLDERS]))
+        for storage, owner, path, names, in_graph, _ in self.claims:
+            held = HeldStorage(path, storage.size_bytes, others(names), in_graph)
+            groups[owner.name, owner.kind, storage.device].append(held)
+        holders = [
+            Holder(
+                *key,
+                bytes=sum(each.bytes for each in held),
+                storages=tuple(sorted(held, key=lambda each: -each.bytes)),
+                graph_bytes=sum(each.bytes for each in held if each.in_graph),
+            )
+            for key, held in groups.items()
+        ]
+        return sorted(holders, key=lambda holder: -holder.bytes)
 
 
 def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> Census:
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    boundaries = [shell, getattr(shell, "kernel", None), namespace(shell), sys.modules]
     with _collector_paused():
-        roots = sorted(find_roots(shell, error), key=lambda root: _precedence(torch, root))
-        boundaries = [shell, getattr(shell, "kernel", None), namespace(shell), sys.modules]
-        walk = Walk(torch.Tensor, boundaries)
-        walk.run(roots)
-        claims = _claims(torch, walk, {root: rank for rank, root in enumerate(roots)})
-        for _, _, storage in storages_of(torch, _unreached_tensors(torch, walk)):
-            unnamed = _Claim(len(roots), _NO_NAME, "other", _NO_NAME, storage.size_bytes)
-            claims.setdefault(storage[:2], unnamed)
-    holding = {name for claim in claims.values() for name in claim.reached_by}
-    return Census(_grouped(claims), holding, walk.was_cut_short)
+        roots = sorted(find_roots(shell, error), key=lambda root: _rank(torch, root))
+        with closing(Walk(torch, boundaries, deadline)) as walk:
+            walk.search_objects(roots)
+            if unreached := _unreached_storages(torch, walk):
+                roots.append(Root(GARBAGE, "garbage", _garbage(torch, deadline)))
+                walk.search_objects(roots[-1:])
+            names = {r.name: Name(r.name, r.kind, _rank(torch, r), r.module) for r in roots}
+            bits = {name: 1 << index for index, name in enumerate(names)}
+            direct, first_in_graph = walk.reachers(bits), len(walk.objects)
+            walk.search_graphs()
+            paths = Paths(walk, first_in_graph)
+            claims = _claims(torch, walk, [*names.values()], direct, walk.reachers(bits), paths)
+        unnamed = Name(_NO_NAME, "other", 0)
+        for storage in unreached:
+            claims.setdefault(storage[:2], Claim(storage, unnamed, _NO_NAME, (unnamed,)))
+        census = Census(list(claims.values()), walk.was_cut_short)
+        del walk, paths, claims  # Before the collector resumes, and would scan them.
+    return census
 
 
-def _precedence(torch: Any, root: Root) -> int:
-    """Rank a root's claim to shared tensors, lowest first: a model beats a list or an optimizer."""
+def _unreached_storages(torch: Any, walk: Walk) -> list[Storage]:
+    """Find the memory of the other tensors: those in graphs, libraries, frames or garbage."""
+    tensors = (each for each in instances_of(torch.Tensor) if not walk.has_reached(each))
+    reached = {storage[:2] for _, _, storage in walk.storages}
+    return [storage for _, _, storage in storages_of(torch, tensors) if storage[:2] not in reached]
+
+
+def _garbage(torch: Any, deadline: float) -> list[object]:
+    """List the tensors that garbage refers to. The rest of it may lead anywhere."""
+    referents = gc.get_referents(*(garbage := find_garbage(deadline) or []))
+    return [each for each in (*garbage, *referents) if issubclass(type(each), torch.Tensor)]
+
+
+def _rank(torch: Any, root: Root) -> int:
     kind = type(root.value)
     if root.kind != "variable":
-        return 4
+        return 5 if root.kind == "garbage" else 4
     if issubclass(kind, torch.nn.Module):
         return 0
     if issubclass(kind, torch.Tensor):
-        return 1
+        return _TENSOR_RANK
     return 3 if issubclass(kind, torch.optim.Optimizer) else 2
 
 
-def _claims(torch: Any, walk: Walk, ranks: dict[Root, int]) -> dict[tuple[str, int], _Claim]:
-    paths = Paths()
-    claims: dict[tuple[str, int], _Claim] = {}
-    for tensor, suffix, storage in storages_of(torch, walk.tensors):
-        chain = walk.chain(tensor)
-        roots = walk.roots_of(chain)
-        owner = min(roots, key=ranks.__getitem__)
-        earlier = claims.get(storage[:2])
-        if earlier is None or ranks[owner] < earlier.rank:
-            path = paths.of(owner.name, chain) + suffix if owner is roots[0] else owner.name
-            reached_by = earlier.reached_by if earlier else {}
-            claims[storage[:2]] = _Claim(
-                ranks[owner], owner.name, owner.kind, path, storage.size_bytes, reached_by
-            )
-        claims[storage[:2]].reached_by.update(dict.fromkeys(root.name for root in roots))
+def _claims(
+    torch: Any,
+    walk: Walk,
+    names: Sequence[Name],
+    direct: Sequence[int],
+    reachers: Sequence[int],
+    paths: Paths,
+) -> dict[tuple[str, int], Claim]:
+    """Join the tensors that share a storage.
+
+    For each of the walk's storages, `reachers` has a bit for each name that keeps it alive, and
+    `direct` for each that does so with no graph in between.
+    """
+    views: dict[tuple[str, int], list[int]] = defaultdict(list)
+    held_bits, direct_bits = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
+    for index, (_, _, storage) in enumerate(walk.storages):
+        views[key := storage[:2]].append(index)
+        held_bits[key] |= reachers[index]
+        if index < len(direct):
+            direct_bits[key] |= direct[index]
+    bytes_by_bits = Counter[int]()
+    for key, indices in views.items():
+        bytes_by_bits[held_bits[key]] += walk.storages[indices[0]][2].size_bytes
+    reached_bytes = Counter[int]()
+    for bits, size_bytes in bytes_by_bits.items():
+        reached_bytes.update(dict.fromkeys(_set_bits(bits), size_bytes))
+
+    @cache
+    def ranked(bits: int, direct: int) -> tuple[tuple[Name, ...], bool]:
+        """Put a variable first, if possible a direct one, else the one with the largest graphs."""
+
+        def order(bit: int) -> tuple[bool, bool, int]:
+            name, in_graph = names[bit], not direct >> bit & 1
+            return name.kind != "variable", in_graph, -reached_bytes[bit] if in_graph else name.rank
+
+        chosen = sorted(_set_bits(bits), key=order)
+        return tuple(names[bit] for bit in chosen), order(chosen[0])[1]
+
+    claims = {}
+    for key, indices in views.items():
+        holders, in_graph = ranked(held_bits[key], direct_bits[key])
+        found, owner = [walk.storages[index] for index in indices], holders[0]
+        known = (p + suffix for at, suffix, _ in found if (p := paths.from_root(owner.name, at)))
+        is_weight = any(issubclass(type(walk.objects[at]), torch.nn.Parameter) for at, *_ in found)
+        path = next(known, owner.name + ", through its graph" * in_graph)
+        claims[key] = Claim(found[0][2], owner, path, holders, in_graph, is_weight)
     return claims
 
 
-def _unreached_tensors(torch: Any, walk: Walk) -> list[object]:
-    """Find tensors that no root reaches: in autograd graphs, caches, frames or garbage."""
-    reached = set(map(id, walk.tensors))
-    kinds = set(map(id, _with_subclasses(torch.Tensor)))
-    return [o for o in gc.get_objects() if id(type(o)) in kinds and id(o) not in reached]
-
-
-def _with_subclasses(kind: type) -> Iterator[type]:
-    yield kind
-    subclasses: list[type] = type.__subclasses__(kind)
-    for subclass in subclasses:
-        yield from _with_subclasses(subclass)
-
-
-def _grouped(claims: dict[tuple[str, int], _Claim]) -> list[Holder]:
-    groups: dict[tuple[str, HolderKind, str], list[HeldStorage]] = defaultdict(list)
-    for (device, _), claim in claims.items():
-        others = [name for name in claim.reached_by if name != claim.name]
-        held = HeldStorage(claim.path, claim.size_bytes, tuple(others[:_MOST_OTHER_HOLDERS]))
-        groups[claim.name, claim.kind, device].append(held)
-    holders = [
-        Holder(*key, sum(s.bytes for s in held), tuple(sorted(held, key=lambda s: -s.bytes)))
-        for key, held in groups.items()
-    ]
-    return sorted(holders, key=lambda holder: -holder.bytes)
+def _set_bits(bits: int) -> Iterator[int]:
+    while bits:
+        yield (lowest := bits & -bits).bit_length() - 1
+        bits ^= lowest
 
 
 @contextmanager

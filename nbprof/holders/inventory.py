@@ -3,44 +3,79 @@
 from __future__ import annotations
 
 import gc
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from traceback import walk_tb
 from typing import Any
 
-from nbprof.capture.backends.pytorch.allocator import AllocatorCounters, read_allocator
+from nbprof.analysis.fragmentation import largest_free_block_bytes, on_device
+from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.allocator import (
+    AllocatorCounters,
+    read_allocator,
+    read_segments,
+)
+from nbprof.capture.backends.pytorch.out_of_memory import errors_behind
 from nbprof.capture.backends.pytorch.readiness import imported_torch
 from nbprof.capture.python.sources import Sources
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
-from nbprof.holders.census import take_census
+from nbprof.holders.census import Census, take_census
+from nbprof.holders.cleanup import Planner
 from nbprof.holders.roots import drop, find_roots
-from nbprof.model.holders import DeviceAccount, Holder, Inventory, OutOfMemory, Release
+from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
 from nbprof.model.notes import Note
+from nbprof.model.segments import FailedAllocation, Segment
 from nbprof.model.state import Device
 from nbprof.shell import current_shell
-from nbprof.units import size
-
-_OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|not enough memory")
-_ASKED_FOR = re.compile(r"ried to allocate ([\d.]+ ?\w+)")
 
 
-def take_inventory(cpu: bool, error: BaseException | None = None) -> Inventory:
-    """List what holds memory. `cpu` adds host tensors, and `error`'s frames are searched too."""
-    torch = imported_torch()
-    holders: list[Holder] = []
-    notes, is_cut = [], False
+def take_inventory(cpu: bool) -> Inventory:
+    """List what holds GPU memory, and with `cpu` host memory too."""
+    return _inventory(_kinds(cpu), None, None)
+
+
+def inventory_at_failure(failure: FailedAllocation, error: BaseException | None) -> Inventory:
+    """List what holds memory on the device that ran out. `error`'s frames are searched too."""
+    is_unknown = failure.device == "cuda"
+    return _inventory(_kinds(False) if is_unknown else failure.device.__eq__, failure, error)
+
+
+def release(cpu: bool) -> Release:
+    """Drop the tracebacks and outputs that hold such memory, collect, and empty PyTorch's cache."""
+    torch, shell = imported_torch(), current_shell()
     if torch is None:
-        notes.append(Note("PyTorch is not imported, and only its tensors can be named."))
-    else:
-        census = take_census(torch, current_shell(), error)
-        holders = [holder for holder in census.holders if cpu or holder.device != "cpu"]
-        is_cut = census.was_cut_short
-        if len(holders) < len(census.holders):
-            notes.append(Note("Host tensors are left out; --cpu lists them."))
-    if is_cut:
-        text = "The search ran out of time, so some tensors are listed without their holder."
-        notes.append(Note(text, warning=True))
+        return Release((), 0, None)
+
+    def host_bytes(census: Census) -> int:
+        return sum(claim.storage.size_bytes for claim in census.on("cpu".__eq__).claims)
+
+    census, before = take_census(torch, shell).on(_kinds(cpu)), _gpu_totals()
+    names = {name.name for claim in census.claims for name in claim.holders}
+    dropped = _drop_unless_variable(shell, names)
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+    freed_bytes, returned_bytes = (
+        old - new for old, new in zip(before, _gpu_totals(), strict=True)
+    )
+    if cpu:
+        freed_bytes += host_bytes(census) - host_bytes(take_census(torch, shell))
+    return Release(dropped, freed_bytes, returned_bytes if torch.cuda.is_initialized() else None)
+
+
+def _kinds(cpu: bool) -> Callable[[str], bool]:
+    return lambda device: cpu or device != "cpu"
+
+
+def _inventory(
+    is_wanted: Callable[[str], bool], failure: FailedAllocation | None, error: BaseException | None
+) -> Inventory:
+    torch, shell = imported_torch(), current_shell()
+    whole = Census([], False) if torch is None else take_census(torch, shell, error)
+    census = whole.on(is_wanted)
+    holders, notes = census.holders(), _notes(torch, whole, is_wanted("cpu") or bool(failure))
+    segments = [each for each in read_segments() if is_wanted(f"cuda:{each.device}")]
 
     readings: dict[str, Device] = {}
     if driver.devices_with_context():
@@ -48,42 +83,62 @@ def take_inventory(cpu: bool, error: BaseException | None = None) -> Inventory:
         readings = {d.label: d for d in snapshot.devices if d.primary_context}
         notes += [note for note in snapshot.notes if "NVML" in note.text]
     allocator = {f"cuda:{i}": c for i, c in (read_allocator() or {}).items() if c.reserved_bytes}
-    devices = sorted({*readings, *allocator, *(holder.device for holder in holders)})
-    accounts = (_account(d, holders, allocator.get(d), readings.get(d)) for d in devices)
-    return Inventory(tuple(holders), tuple(accounts), is_cut, tuple(notes))
-
-
-def release(cpu: bool) -> Release:
-    """Drop the tracebacks and outputs that hold tensors, collect, and empty PyTorch's cache."""
-    torch, shell = imported_torch(), current_shell()
-    if torch is None:
-        return Release((), 0, None)
-    before, reserved_bytes = take_census(torch, shell), _reserved_bytes()
-    dropped = _drop_unless_variable(shell, before.holding_roots)
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-    before_bytes, after_bytes = (
-        sum(holder.bytes for holder in census.holders if cpu or holder.device != "cpu")
-        for census in (before, take_census(torch, shell))
+    devices = filter(is_wanted, sorted({*readings, *allocator, *(h.device for h in holders)}))
+    accounts = tuple(
+        replace(
+            _account(device, holders, allocator.get(device), readings.get(device)),
+            largest_free_block_bytes=largest_free_block_bytes(on_device(segments, device)),
+        )
+        for device in devices
     )
-    returned_bytes = reserved_bytes - _reserved_bytes() if torch.cuda.is_initialized() else None
-    return Release(dropped, before_bytes - after_bytes, returned_bytes)
+    named = _with_holders(segments, census) if failure else ()
+    inventory = Inventory(
+        tuple(holders),
+        accounts,
+        census.was_cut_short,
+        tuple(notes),
+        failure=failure,
+        segments=named,
+    )
+    if census.was_cut_short:  # What was not searched may hold the same tensors.
+        return inventory
+    planner = Planner(
+        census, graph_keepers(holders), named or segments, in_notebook=shell is not None
+    )
+    cleanup = planner.for_failure(failure, _names_used(error)) if failure else planner.for_graphs()
+    return replace(inventory, releasable_bytes=planner.freed_bytes(), cleanup=cleanup)
 
 
-def as_out_of_memory(error: BaseException | None) -> OutOfMemory | None:
-    message = error.args[0] if isinstance(error, RuntimeError) and error.args else None
-    if error is None or not isinstance(message, str) or not _OUT_OF_MEMORY.search(message):
-        return None
-    asked_for = match[1] if (match := _ASKED_FOR.search(message)) else None
-    if asked_for and asked_for.endswith(" bytes"):
-        asked_for = size(int(asked_for.split()[0]))
-    sources = Sources()
-    for frame, number in reversed(list(walk_tb(error.__traceback__))):
-        if sources.is_user_code(frame.f_code):
-            line = sources.line(frame.f_code, number)
-            return OutOfMemory(line.file, line.line, line.source.strip(), asked_for)
-    return OutOfMemory(None, None, None, asked_for)
+def _notes(torch: Any, census: Census, is_host_settled: bool) -> list[Note]:
+    if torch is None:
+        return [Note("PyTorch is not imported, and only its tensors can be named.")]
+    notes = []
+    if census.was_cut_short:
+        text = "The search ran out of time, so some holders hold more than is shown."
+        notes.append(Note(text, warning=True))
+    if not private.can_read_graphs(torch):
+        text = "This PyTorch is too old to show what autograd graphs keep, so that is unnamed."
+        notes.append(Note(text, warning=True))
+    if not is_host_settled and census.on("cpu".__eq__).claims:
+        notes.append(Note("Host tensors are left out; `--cpu` lists them."))
+    return notes
+
+
+def _with_holders(segments: Sequence[Segment], census: Census) -> tuple[Segment, ...]:
+    owners = {claim.storage.address: claim.owner.name for claim in census.claims}
+    return tuple(
+        replace(
+            each, blocks=tuple(replace(b, holder=owners.get(b.address, "")) for b in each.blocks)
+        )
+        for each in segments
+    )
+
+
+def _names_used(error: BaseException | None) -> set[str]:
+    """Collect the global names in the user's code that was running."""
+    frames = (frame for each in errors_behind(error) for frame, _ in walk_tb(each.__traceback__))
+    codes = filter(Sources().is_user_code, (frame.f_code for frame in frames))
+    return {name for code in codes for name in code.co_names}
 
 
 def _drop_unless_variable(shell: Any, names: set[str]) -> tuple[str, ...]:
@@ -94,8 +149,10 @@ def _drop_unless_variable(shell: Any, names: set[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(root.name for root in roots))
 
 
-def _reserved_bytes() -> int:
-    return sum(counters.reserved_bytes for counters in (read_allocator() or {}).values())
+def _gpu_totals() -> tuple[int, int]:
+    """Sum the allocated and the reserved bytes."""
+    counters = (read_allocator() or {}).values()
+    return sum(c.allocated_bytes for c in counters), sum(c.reserved_bytes for c in counters)
 
 
 def _account(

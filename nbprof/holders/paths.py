@@ -4,32 +4,68 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from inspect import CO_OPTIMIZED
 from itertools import pairwise
-from types import FrameType, GetSetDescriptorType, MemberDescriptorType
+from types import FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
+
+from nbprof.holders.roots import Root, class_dict
+from nbprof.holders.walk import Walk
 
 _LONGEST_KEY = 40
 _MODULE_INTERNALS = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
-_mro, _class_dict = type.__dict__["__mro__"].__get__, type.__dict__["__dict__"].__get__
+_mro = type.__dict__["__mro__"].__get__
 
 
 class Paths:
-    def __init__(self) -> None:
+    def __init__(self, walk: Walk, first_in_graph: int) -> None:
+        """The walk's objects from `first_in_graph` on were found in autograd graphs."""
+        self._walk, self._first_in_graph = walk, first_in_graph
         self._labels: dict[int, dict[int, str]] = {}
+        self._known: dict[int, tuple[Root, str]] = {}
+        self._entries: list[int] = []
+        """For each object in a graph, the node by which that graph was entered."""
+        for parent in walk.parents[first_in_graph:]:
+            is_entry = parent < first_in_graph
+            self._entries.append(parent if is_entry else self._entries[parent - first_in_graph])
 
-    def of(self, root_name: str, chain: Sequence[object]) -> str:
-        path, owner = root_name, None
-        for parent, child in pairwise(chain):
+    def from_root(self, name: str, position: int) -> str | None:
+        """Write the path by which the walk found an object, if that began at the named root."""
+        end, suffix = position, ""
+        if position >= self._first_in_graph:
+            end, parent = (
+                self._entries[position - self._first_in_graph],
+                self._walk.parents[position],
+            )
+            is_saved = self._walk.is_graph_node(parent)
+            saver = type(self._walk.objects[parent]).__name__ if is_saved else "its graph"
+            suffix = f", saved by {saver}"
+        if end not in self._known:
+            self._known[end] = self._path_to(end)
+        root, path = self._known[end]
+        if root.kind == "garbage":
+            path = root.name
+        return path + suffix if root.name == name else None
+
+    def _path_to(self, position: int) -> tuple[Root, str]:
+        walk, chain = self._walk, []
+        while position not in walk.roots:
+            chain.append(walk.objects[position])
+            position = walk.parents[position]
+        root = walk.roots[position]
+        path, owner = root.name, object()
+        for parent, child in pairwise(reversed(chain)):
             if type(parent) is FrameType:
-                path = f"{root_name}, in {parent.f_code.co_name}(): "
+                path = f"{root.name}, in {parent.f_code.co_name}(): "
             # An object's attribute dict is named by the object, and is no step of its own.
-            is_attributes = owner is not None and _attribute_dict(owner) is parent
+            is_attributes = _attribute_dict(owner) is parent
             path += self._labels_in(owner if is_attributes else parent).get(id(child), "")
+            if type(owner) is FunctionType and parent is owner.__closure__:
+                path = f"{path.rpartition('[')[0]}, in its closure: {_captured_name(owner, child)}"
             owner = parent
-        return _MODULE_INTERNALS.sub(r".\1", path)
+        return root, _MODULE_INTERNALS.sub(r".\1", path)
 
     def _labels_in(self, parent: object) -> dict[int, str]:
         if id(parent) not in self._labels:
@@ -51,10 +87,15 @@ def _children(parent: Any) -> Iterable[tuple[str, object]]:
     for name, value in list(dict.items(_attribute_dict(parent) or {})):
         yield f".{name}" if type(name) is str else "", value
     for base in _mro(kind):
-        for name, slot in _class_dict(base).items():
+        for name, slot in class_dict(base).items():
             if type(slot) is MemberDescriptorType and not name.startswith("__"):
                 with suppress(AttributeError):
                     yield f".{name}", slot.__get__(parent)
+
+
+def _captured_name(function: FunctionType, cell: object) -> str:
+    pairs = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return next(name for name, each in pairs if each is cell)
 
 
 def _frame_locals(frame: FrameType) -> list[tuple[str, object]]:
@@ -67,7 +108,7 @@ def _frame_locals(frame: FrameType) -> list[tuple[str, object]]:
 
 def _attribute_dict(value: object) -> dict[Any, Any] | None:
     for base in _mro(type(value)):
-        descriptor = _class_dict(base).get("__dict__")
+        descriptor = class_dict(base).get("__dict__")
         if type(descriptor) is GetSetDescriptorType:
             attributes = descriptor.__get__(value)
             return attributes if type(attributes) is dict else None

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
+from nbprof.capture.python.user_code import is_user_file
 from nbprof.model.holders import HolderKind
 
 TRACEBACK = "the last traceback"
@@ -14,12 +18,18 @@ _RECENT_OUTPUTS = ("_", "__", "___")
 _NUMBERED_OUTPUT = re.compile(r"_(\d+)")
 _LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
 
+class_dict = type.__dict__["__dict__"].__get__
+"""Like `vars`, but no metaclass gets a say. Nor does a lazy module in the next."""
+_module_dict = class_dict(ModuleType)["__dict__"].__get__
+
 
 @dataclass(frozen=True, eq=False)
 class Root:
     name: str
     kind: HolderKind
     value: object
+    module: str = ""
+    """What must be imported before the name can be written."""
 
 
 def namespace(shell: Any) -> dict[str, Any]:
@@ -35,6 +45,7 @@ def find_roots(shell: Any, error: BaseException | None) -> list[Root]:
         if type(name) is str and not (shell and _is_ipythons(shell, name, value))
     }
     roots = [Root(name, "variable", value) for name, value in variables.items()]
+    roots += _in_modules_and_classes(variables)
     if shell:
         roots += [Root(f"Out[{n}]", "output", value) for n, value in _outputs(shell).copy().items()]
         roots += [Root(n, "output", getattr(shell.displayhook, n)) for n in _RECENT_OUTPUTS]
@@ -64,6 +75,36 @@ def drop(shell: Any, root: Root) -> None:
                 shell.push({name: ""}, interactive=False)
     if (last := shell.last_execution_result) and last.result is root.value:
         last.result = None
+
+
+def _in_modules_and_classes(variables: dict[str, Any]) -> Iterator[Root]:
+    """Find the globals of the user's modules, and the attributes of the user's classes."""
+    modules = {name: each for name, each in sys.modules.copy().items() if _is_users_module(each)}
+    aliases = {id(value): name for name, value in reversed(variables.items())}
+    scopes = [("", "", variables)]
+    for name, module in modules.items():
+        attributes = _module_dict(module).copy()
+        if name == attributes.get("__name__") != "__main__":  # A module can be listed twice.
+            alias = aliases.get(id(module))
+            scopes.append((f"{alias or name}.", "" if alias else name, attributes))
+    seen = set()
+    for prefix, module_name, attributes in scopes:
+        for name, value in attributes.items():
+            if type(name) is not str or (prefix and name.startswith("__")):
+                continue
+            if not issubclass(type(value), type):
+                if prefix:
+                    yield Root(prefix + name, "variable", value, module_name)
+            elif id(value) not in seen:
+                seen.add(id(value))
+                if (own := dict(class_dict(value))).get("__module__") in ("__main__", *modules):
+                    scopes.append((f"{prefix}{name}.", module_name, own))
+
+
+def _is_users_module(module: object) -> bool:
+    file = _module_dict(module).get("__file__") if issubclass(type(module), ModuleType) else None
+    # A lazy module of a library may claim any file, but a real one's is absolute.
+    return type(file) is str and os.path.isabs(file) and is_user_file(file)
 
 
 def _outputs(shell: Any) -> dict[int, Any]:

@@ -8,15 +8,18 @@ from __future__ import annotations
 import gc
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
 from types import FrameType, FunctionType, ModuleType, TracebackType
-from typing import Any
+from typing import Any, TypeAlias
 
+from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.storages import Storage, storages_of
 from nbprof.holders.roots import Root
 
-_SECONDS = 4
-_OBJECTS_A_TURN = 50_000
+Expander: TypeAlias = Callable[[Any], list[object]]
+
+_OBJECTS_A_TURN = 20_000
 """Each root visits this many objects in turn, so one huge container cannot use up all the time."""
 _BATCH = 512
 _DEEPEST_PLAIN_DATA = 4
@@ -24,74 +27,121 @@ _MOST_PLAIN_DATA = 16 * _BATCH
 
 
 class Walk:
-    """Searches the heap for tensors. Each object belongs to the first root that reaches it.
+    """Searches the heap for tensors. Objects are known by their position in `objects`.
 
     The walk keeps the objects that it has visited alive until it is dropped.
     """
 
-    def __init__(self, tensor_type: type, boundaries: Iterable[object]) -> None:
+    def __init__(self, torch: Any, boundaries: Iterable[object], deadline: float) -> None:
         """Set up a walk that skips `boundaries`, modules and classes, which lead to everything."""
-        self.tensors: list[object] = []
+        self.objects: list[object] = []
+        self.parents: list[int] = []
+        """What first led to each object, which is always earlier. A root is its own parent."""
+        self.roots: dict[int, Root] = {}
+        self.storages: list[tuple[int, str, Storage]] = []
+        """A tensor, the suffix that leads from it to a storage, and that storage."""
         self.was_cut_short = False
-        self._tensor_type = tensor_type
-        self._parents: dict[int, object] = {}
-        self._owners: dict[int, Root] = {}
-        self._also_reached: dict[int, list[Root]] = defaultdict(list)
-        self._boundaries = {id(boundary) for boundary in boundaries}
-        self._expanders: dict[int, Callable[[Any], Iterable[object]]] = {}
+        self._torch, self._deadline = torch, deadline
+        self._tensor_base = private.tensor_base(torch)
+        self._positions = dict.fromkeys(map(id, boundaries), -1)
+        self._other_edges: list[tuple[int, int]] = []
+        self._expanders: dict[int, Expander] = {}
+        self._node_readers: set[Expander] = set()
+        self._graph_entries: dict[int, list[int]] = defaultdict(list)
 
-    def run(self, roots: Sequence[Root]) -> None:
-        deadline = time.monotonic() + _SECONDS
-        turns = deque((root, self._search(root)) for root in roots)
-        while turns and time.monotonic() < deadline:
-            if next(turns[0][1], False):
+    def search_objects(self, roots: Iterable[Root]) -> None:
+        """Search as far as the first nodes of autograd graphs."""
+        searches = []
+        for root in roots:
+            position = len(self.objects)
+            self.roots[position] = root
+            self.objects.append(root)
+            self.parents.append(position)
+            searches.append(self._search([position], self._graph_entries[position]))
+        self._take_turns(searches)
+
+    def search_graphs(self) -> None:
+        self._take_turns(self._search(nodes, None) for nodes in self._graph_entries.values())
+        self._graph_entries.clear()
+
+    def has_reached(self, value: object) -> bool:
+        return id(value) in self._positions
+
+    def is_graph_node(self, position: int) -> bool:
+        return self._expanders.get(id(type(self.objects[position]))) in self._node_readers
+
+    def reachers(self, bits: dict[str, int]) -> list[int]:
+        """For each of `storages`, combine the bits of the names of all the roots that reach it."""
+        # An object with one referrer is reached by whatever reaches that, so the two act as one.
+        heads = {*self.roots, *(child for _, child in self._other_edges)}
+        head_of: list[int] = []
+        for position, parent in enumerate(self.parents):
+            head_of.append(position if position in heads else head_of[parent])
+        children = defaultdict(set)
+        for parent, child in (*self._other_edges, *((self.parents[each], each) for each in heads)):
+            children[head_of[parent]].add(child)
+        reached = defaultdict(int, {at: bits[root.name] for at, root in self.roots.items()})
+        changed = deque(self.roots)
+        while changed:
+            parent = changed.popleft()
+            for child in children[parent]:
+                if reached[parent] & ~reached[child]:
+                    reached[child] |= reached[parent]
+                    changed.append(child)
+        return [reached[head_of[position]] for position, _, _ in self.storages]
+
+    def close(self) -> None:
+        """Break the walk's own cycles, which would keep the tensors alive."""
+        self._expanders.clear()
+
+    def _take_turns(self, searches: Iterable[Iterator[bool]]) -> None:
+        turns = deque(searches)
+        while turns:
+            if next(turns[0], False):
                 turns.rotate(-1)
+                if time.monotonic() > self._deadline:
+                    self.was_cut_short = True
+                    turns.pop()
             else:
                 turns.popleft()
-        self.was_cut_short = bool(turns)
-        self._expanders.clear()  # They refer to the walk, and a cycle would keep the tensors alive.
 
-    def chain(self, found: object) -> list[object]:
-        """List the objects that lead from the root's value to this one."""
-        chain = [found]
-        while type(parent := self._parents[id(chain[-1])]) is not Root:
-            chain.append(parent)
-        return chain[::-1]
+    def _search(self, starts: list[int], put_off: list[int] | None) -> Iterator[bool]:
+        """Search breadth first, for the shortest paths, and yield True after each turn.
 
-    def roots_of(self, chain: Sequence[object]) -> list[Root]:
-        """List the root that owns the chain, then the other roots that reach any part of it."""
-        others = (root for link in chain for root in self._also_reached.get(id(link), ()))
-        return [self._owners[id(chain[0])], *others]
-
-    def _search(self, root: Root) -> Iterator[bool]:
-        """Search breadth first, for the shortest paths, and yield True after each turn."""
-        parents, also_reached, expanders = self._parents, self._also_reached, self._expanders
-        mine = set(self._boundaries)
-        queue: deque[tuple[object, Iterable[object]]] = deque([(root, [root.value])])
-        left = _OBJECTS_A_TURN
+        If there is a list `put_off`, the nodes of graphs go there and are not opened.
+        """
+        objects, parents, positions = self.objects, self.parents, self._positions
+        expanders, is_tracked = self._expanders, gc.is_tracked
+        queue, left = deque(starts), _OBJECTS_A_TURN
         while queue:
-            parent, children = queue.popleft()
+            parent = queue.popleft()
+            value = objects[parent]
+            expand = expanders.get(id(type(value))) or self._choose_expander(type(value))
+            if put_off is not None and expand in self._node_readers:
+                put_off.append(parent)
+                continue
+            children: Iterable[object] = expand(value)
+            if len(children) >= _BATCH:  # type: ignore[arg-type]
+                children = self._without_plain_data(list(filter(is_tracked, children)))
             # An untracked object, such as a number or a tuple of strings, can hold no tensor.
-            for child in self._without_plain_data(list(filter(gc.is_tracked, children))):
-                if (key := id(child)) in mine:
-                    continue
-                mine.add(key)
-                if key in parents:
-                    also_reached[key].append(root)
-                    continue
-                parents[key] = parent
-                if parent is root:
-                    self._owners[key] = root
-                expand = expanders.get(id(type(child))) or self._choose_expander(type(child))
-                queue.append((child, expand(child)))
-                if not (left := left - 1):
-                    left = _OBJECTS_A_TURN
-                    yield True
+            for child in filter(is_tracked, children):
+                if (position := positions.get(id(child))) is not None:
+                    if position >= 0:
+                        self._other_edges.append((parent, position))
+                elif not issubclass(type(child), _OPAQUE):
+                    positions[id(child)] = len(objects)
+                    queue.append(len(objects))
+                    objects.append(child)
+                    parents.append(parent)
+                    if (left := left - 1) < 0:
+                        left = _OBJECTS_A_TURN
+                        yield True
+            if (left := left - 1) < 0:
+                left = _OBJECTS_A_TURN
+                yield True
 
     def _without_plain_data(self, children: list[object]) -> Iterable[object]:
         """Skip the batches of a large container that hold only plain data, which is fast in C."""
-        if len(children) < _BATCH:
-            return children
         batches = (children[first : first + _BATCH] for first in range(0, len(children), _BATCH))
         return (child for batch in batches if not self._is_plain_data(batch) for child in batch)
 
@@ -111,29 +161,35 @@ class Walk:
                 return True
         return False
 
-    def _choose_expander(self, kind: type) -> Callable[[Any], Iterable[object]]:
+    def _choose_expander(self, kind: type) -> Expander:
         """Choose how to list a type's children. Cache it by id, as hashing can run a metaclass."""
-        expand: Callable[[Any], Iterable[object]] = gc.get_referents
-        if issubclass(kind, self._tensor_type):
-            expand = self._note_tensor
-        elif issubclass(kind, ModuleType | type):
+        expand: Expander = _SPECIAL_EXPANDERS.get(id(kind), gc.get_referents)
+        if issubclass(kind, self._torch.Tensor):
+            expand = self._open_tensor
+        elif issubclass(kind, _OPAQUE):
             expand = _nothing
-        elif kind is FunctionType:
-            expand = _captured_values
-        elif kind is FrameType:
-            expand = _local_values
-        elif kind is TracebackType:
-            expand = _frames
+        elif read_node := private.graph_node_reader(kind):
+            self._node_readers.add(expand := read_node)
         self._expanders[id(kind)] = expand
         return expand
 
-    def _note_tensor(self, tensor: object) -> list[object]:
-        self.tensors.append(tensor)
-        return gc.get_referents(tensor)
+    def _open_tensor(self, tensor: object) -> list[object]:
+        position, base = self._positions[id(tensor)], self._tensor_base
+        self.storages += [(position, *each[1:]) for each in storages_of(self._torch, [tensor])]
+        with private.overrides_disabled(self._torch):
+            try:
+                node = base.grad_fn.__get__(tensor)
+            except RuntimeError:  # A view whose base was since changed in a forbidden way.
+                node = None
+        return [node, *(each for each in gc.get_referents(tensor) if each is not node)]
 
 
-def _nothing(_value: object) -> tuple[()]:
-    return ()
+def _nothing(_value: object) -> list[object]:
+    return []
+
+
+def _value_of(root: Root) -> list[object]:
+    return [root.value]
 
 
 def _captured_values(function: FunctionType) -> list[object]:
@@ -145,6 +201,20 @@ def _frames(traceback: TracebackType) -> list[object]:
 
 
 def _local_values(frame: FrameType) -> list[object]:
-    """List a frame's locals, but not its caller. `f_locals` would leave a copy on the frame."""
-    skipped = {id(frame.f_back), id(frame.f_globals), id(frame.f_builtins)}
+    """List a frame's locals and its caller, unless that ran the cell.
+
+    Reading `f_locals` would leave a copy on the frame.
+    """
+    skipped = {id(frame.f_globals), id(frame.f_builtins)}
+    if frame.f_code.co_name == "<module>":
+        skipped.add(id(frame.f_back))
     return [value for value in gc.get_referents(frame) if id(value) not in skipped]
+
+
+_OPAQUE = (ModuleType, type)
+_SPECIAL_EXPANDERS: dict[int, Expander] = {
+    id(Root): _value_of,
+    id(FunctionType): _captured_values,
+    id(TracebackType): _frames,
+    id(FrameType): _local_values,
+}

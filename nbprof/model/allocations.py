@@ -1,4 +1,4 @@
-"""The allocator's events."""
+"""The allocator's events, and what the memory was for."""
 
 from __future__ import annotations
 
@@ -22,3 +22,18 @@ class Allocations(Instants):
     allocated_bytes: Ints
     """The allocator's total after this event. Old traces have neither totals nor addresses."""
     reserved_bytes: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Sightings(Instants):
+    """Storages that were seen to be a model's or an optimizer's, in time order."""
+
+    time_ns: Ints
+    device: Ints
+    address: Ints
+    size_bytes: Ints
+    role: Ints
+    """A `TensorRole`."""
+    element_bytes: Ints
+    name: Ints
+    """The module that owns the weight, as an index into `Trace.strings`, or NONE."""

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from nbprof.model.notes import Note
+from nbprof.model.segments import FailedAllocation, Segment
 
-HolderKind: TypeAlias = Literal["variable", "output", "traceback", "other"]
+HolderKind: TypeAlias = Literal["variable", "output", "traceback", "garbage", "other"]
+
+_LEAST_GRAPH_SHARE = 0.1
+_LEAST_GRAPH_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,8 @@ class HeldStorage:
     """The expression that reaches it, such as "model.head.weight.grad"."""
     bytes: int
     also_held_by: tuple[str, ...]
+    in_graph: bool = False
+    """Whether the holder keeps it only through an autograd graph."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,14 @@ class Holder:
     bytes: int
     storages: tuple[HeldStorage, ...]
     """Largest first."""
+    graph_bytes: int = 0
+    """The part of `bytes` that it keeps through autograd graphs."""
+
+
+def graph_keepers(holders: Sequence[Holder]) -> list[Holder]:
+    """Choose the holders whose graphs are worth a word."""
+    least_bytes = max(_LEAST_GRAPH_BYTES, _LEAST_GRAPH_SHARE * sum(h.bytes for h in holders))
+    return [holder for holder in holders if holder.graph_bytes >= least_bytes]
 
 
 @dataclass(frozen=True)
@@ -37,13 +52,26 @@ class DeviceAccount:
     device: str
     named_bytes: int
     unnamed_bytes: int | None = None
-    """Allocated, but reached from no name: autograd graphs, workspaces and rounding."""
+    """Allocated, but reached from no name: workspaces, libraries' own tensors and rounding."""
     cached_bytes: int | None = None
     context_bytes: int | None = None
     """This process's memory outside PyTorch's allocator."""
     other_processes_bytes: int | None = None
     used_bytes: int | None = None
     total_bytes: int | None = None
+    largest_free_block_bytes: int | None = None
+    """The largest piece of `cached_bytes`."""
+
+
+@dataclass(frozen=True)
+class Cleanup:
+    """Code that frees memory."""
+
+    code: tuple[str, ...]
+    """Statements, to be run in order."""
+    freed_bytes: int
+    is_enough: bool | None = None
+    """Whether the allocation that failed would then succeed. None if that is not known."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +81,12 @@ class Inventory:
     devices: tuple[DeviceAccount, ...]
     truncated: bool = False
     notes: tuple[Note, ...] = ()
+    releasable_bytes: int | None = None
+    """What `%gpumemory --release` would free. None if the search was cut short."""
+    cleanup: Cleanup | None = None
+    """What frees the graphs that are kept, or makes room for the allocation that failed."""
+    failure: FailedAllocation | None = None
+    segments: tuple[Segment, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -62,12 +96,3 @@ class Release:
     """The size of the tensors that were freed."""
     returned_bytes: int | None
     """What PyTorch's cache returned to the driver. None if no GPU is in use."""
-
-
-@dataclass(frozen=True)
-class OutOfMemory:
-    file: str | None
-    line: int | None
-    source: str | None
-    asked_for: str | None
-    """In the allocator's own words, such as "20.00 GiB"."""

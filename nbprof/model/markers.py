@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import IntEnum
 from typing import Any, Self
 
 from nbprof.model.timed import Retiming, Timed, TimeRange
@@ -88,3 +89,10 @@ class Signpost(Marker):
     name: str
     parameters: Mapping[str, Any]
     """Only what JSON can hold."""
+
+
+class TensorRole(IntEnum):
+    WEIGHT = 0
+    """A parameter or a buffer."""
+    GRADIENT = 1
+    OPTIMIZER_STATE = 2

@@ -114,6 +114,9 @@ def _cut(trace: Trace, shown: TimeRange | None, of_all: TimeRange) -> Trace:
         wall_ns=of_all.end_ns - of_all.start_ns,
         state_before=None,  # What the devices were like at the edges of the range is not known.
         state_after=None,
+        sightings=None,  # What was allocated before the range cannot be told apart.
+        segments=trace.segments if shown.holds_end else (),
+        failed_allocation=trace.failed_allocation if shown.holds_end else None,
         truncated=trace.truncated and shown.end_ns > int(trace.traced.end_ns.max(initial=0)),
         error=trace.error if shown.holds_end else None,
         untraced_reason=trace.untraced_reason or untraced_reason,

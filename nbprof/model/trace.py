@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from nbprof.model.allocations import Allocations
+from nbprof.model.allocations import Allocations, Sightings
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.details import Details
 from nbprof.model.events import Events, Lane
@@ -17,6 +17,7 @@ from nbprof.model.lines import LineLog
 from nbprof.model.markers import Compile, Signpost, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.samples import Samples
+from nbprof.model.segments import FailedAllocation, Segment
 from nbprof.model.state import Device, Snapshot
 from nbprof.model.timed import Timed
 from nbprof.model.workers import Worker
@@ -77,6 +78,13 @@ class Trace(Timed):
     world_size: int | None = None
     line_log: LineLog | None = None
     allocations: Allocations | None = None
+    sightings: Sightings | None = None
+    """None if nobody looked for weights, as in another tool's file."""
+    segments: tuple[Segment, ...] = ()
+    """The GPUs' reserved memory at the end."""
+    failed_allocation: FailedAllocation | None = None
+    is_memory_snapshot: bool = False
+    """Whether it is from an allocator snapshot, which has nothing but memory."""
     samples: Samples | None = None
     state_before: Snapshot | None = None
     state_after: Snapshot | None = None

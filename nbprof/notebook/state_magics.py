@@ -34,19 +34,21 @@ class StateMagics(Magics):
     def gpumemory(self, line: str) -> None:
         """%gpumemory [--cpu] [--release]
 
-        Show who holds device memory. The data is nbprof.memory().
+        Show who holds device memory. The data is nbprof.memory(). Straight after a cell ran out
+        of memory, show how to make room.
 
         --cpu      list host tensors too
-        --release  first drop the stored tracebacks and outputs that hold tensors, collect
-                   garbage and empty PyTorch's cache; your variables are never touched
+        --release  first drop the stored tracebacks and outputs that hold such memory,
+                   collect garbage and empty PyTorch's cache; your variables are never touched
         """
-        from nbprof.api.holders import memory, memory_after_release
+        from nbprof.api.holders import memory, memory_after_release, memory_at_failure
 
         flags = set(line.partition("#")[0].split())
         if unknown := flags - {"--cpu", "--release"}:
             raise UsageError(f"%gpumemory takes --cpu and --release, not {' '.join(unknown)}")
         look = memory_after_release if "--release" in flags else memory
-        display(look(cpu="--cpu" in flags))
+        error = getattr(self.shell.last_execution_result, "error_in_exec", None)  # type: ignore[union-attr]
+        display((not flags and memory_at_failure(error)) or look(cpu="--cpu" in flags))
 
     def close(self) -> None:
         from nbprof.gpu.monitor import shared_monitor

@@ -11,6 +11,7 @@ import pandas as pd
 from nbprof.analysis.efficiency.work import RATE_COLUMNS
 from nbprof.analysis.export import PRIVATE_COLUMNS, table, unknown_columns
 from nbprof.analysis.memory import MemoryRow
+from nbprof.analysis.peak import PeakRow
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.annotations import AnnotationRow
@@ -56,6 +57,8 @@ _DETAIL_COLUMNS: dict[str, tuple[str, str, Any]] = {
     "wait_event_id": ("wait", "event_id", "Int64"),
 }
 """The part of `Details` and its attribute, and the type. Streams are text, as in `stream`."""
+_DICT_COLUMNS = ("idle_by_cause", "peak_by_category")
+"""Left out, as a dict in a cell would break sorting and grouping."""
 _ROW_TYPES: dict[str, Any] = {
     "lines": LineRow,
     "kernels": KernelRow,
@@ -74,6 +77,7 @@ _ROW_TYPES: dict[str, Any] = {
     "compiles": Compile,
     "signposts": Signpost,
     "memory": MemoryRow,
+    "peak_tensors": PeakRow,
     "device_usage": UsageRow,
 }
 
@@ -84,8 +88,7 @@ def build_frame(analysis: Analysis, name: str) -> pd.DataFrame:
         return events.sort_values("start_ns", kind="stable", ignore_index=True)
     types = get_type_hints(_ROW_TYPES[name])
     rates = RATE_COLUMNS if "work" in types else {}
-    # A dict in a cell would break sorting and grouping.
-    columns = [each for each in types if each not in ("idle_by_cause", *PRIVATE_COLUMNS)]
+    columns = [each for each in types if each not in (*_DICT_COLUMNS, *PRIVATE_COLUMNS)]
     rows = table(analysis, name)
     rank = ["rank"] if rows and "rank" in rows[0] and "rank" not in columns else []
     frame = pd.DataFrame(rows, columns=[*rank, *columns, *rates])

@@ -2,64 +2,136 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from nbprof.model.holders import DeviceAccount, Holder, Inventory, OutOfMemory, Release
+from nbprof.analysis import fragmentation
+from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
+from nbprof.model.segments import FailedAllocation
 from nbprof.units import counted, elided, known, size
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 from nbprof.views.render.text import table_lines
+from nbprof.views.report.segments import segments_table
 from nbprof.views.report.table import Table, TableRow
 
 _MOST_HOLDERS = 12
 _MOST_DETAILS = 10
 _ACCOUNT_COLUMNS = ("device", "named", "unnamed", "cached", "context", "other processes", "used")
 _EXPLANATION = (
-    "Unnamed memory is allocated but reached from no name: autograd graphs and workspaces. "
-    "Cached memory is free for PyTorch's own reuse."
+    "Unnamed memory is allocated but reached from no name, as the workspaces of libraries are. "
+    "Cached memory is free for PyTorch's own reuse. The context is the driver's share."
 )
 
 
-def render_holders_text(inventory: Inventory, occasion: Release | OutOfMemory | None) -> str:
-    table = _holders_table(inventory)
+@dataclass(frozen=True)
+class _Report:
+    headline: str
+    warnings: list[str]
+    advice: list[str]
+    code: tuple[str, ...]
+    tables: list[Table]
+    accounts: list[tuple[str, ...]]
+    footnotes: list[str]
+    account_columns: tuple[str, ...] = _ACCOUNT_COLUMNS
+
+
+def render_holders_text(inventory: Inventory, released: Release | None) -> str:
+    report = _report(inventory, released)
     return joined(
         [
-            wrapped(_headline(inventory, occasion), ""),
-            paragraphs(_warnings(inventory), "! "),
-            table_lines(table, len(table.rows)) if table.rows else [],
-            grid_lines(_ACCOUNT_COLUMNS, _account_rows(inventory)),
-            paragraphs(_footnotes(inventory), "- "),
+            wrapped(report.headline, ""),
+            paragraphs(report.warnings, "! "),
+            [*paragraphs(report.advice, ""), *(f"    {line}" for line in report.code)],
+            *(table_lines(table, len(table.rows)) for table in report.tables),
+            grid_lines(report.account_columns, report.accounts),
+            paragraphs(report.footnotes, "- "),
         ]
     )
 
 
-def render_holders_html(inventory: Inventory, occasion: Release | OutOfMemory | None) -> str:
-    return template("holders.html").render(
-        headline=_headline(inventory, occasion),
-        warnings=_warnings(inventory),
-        table=_holders_table(inventory),
-        columns=_ACCOUNT_COLUMNS,
-        accounts=_account_rows(inventory),
-        footnotes=_footnotes(inventory),
+def render_holders_html(inventory: Inventory, released: Release | None) -> str:
+    return template("holders.html").render(report=_report(inventory, released))
+
+
+def _report(inventory: Inventory, released: Release | None) -> _Report:
+    failure, tables = inventory.failure, [_holders_table(inventory)]
+    if failure and fragmentation.is_fragmented(failure):
+        tables += filter(None, [segments_table(inventory.segments)])
+    occasion = _failed(failure) if failure else _released(released) if released else ""
+    return _Report(
+        headline=f"{occasion} {_held(inventory)}".lstrip(),
+        warnings=[note.text for note in inventory.notes if note.warning],
+        advice=[*_causes(inventory), *_cleanup(inventory)],
+        code=inventory.cleanup.code if inventory.cleanup else (),
+        tables=[table for table in tables if table.rows],
+        accounts=[_account_row(each) for each in inventory.devices if each.device != "cpu"],
+        footnotes=list(_footnotes(inventory)),
     )
 
 
-def _headline(inventory: Inventory, occasion: Release | OutOfMemory | None) -> str:
-    holders = inventory.holders
-    held = "No tensors are held on a GPU."
-    if holders:
-        total = size(sum(holder.bytes for holder in holders))
-        held = f"Tensors hold {total}, of which {size(holders[0].bytes)} is in {holders[0].name}."
-    if isinstance(occasion, OutOfMemory):
-        place = f" at {occasion.file} line {occasion.line} ({occasion.source})"
-        asked = f", asking for {occasion.asked_for}" if occasion.asked_for else ""
-        return f"Out of memory{place if occasion.line else ''}{asked}. {held}"
-    if isinstance(occasion, Release):
-        dropped = elided(", ".join(occasion.dropped), 80) or "nothing"
-        returned = occasion.returned_bytes
-        to_driver = "" if returned is None else f" and returning {size(returned)} to the driver"
-        return f"Dropped {dropped}, freeing {size(occasion.freed_bytes)}{to_driver}. {held}"
-    return held
+def _failed(failure: FailedAllocation) -> str:
+    text = "Out of memory"
+    if line := failure.line:
+        text += f" at {line.place} (`{elided(line.source.strip(), 80)}`)"
+    if failure.asked_bytes:
+        text += f", asking for {size(failure.asked_bytes)}"
+    device = {"cpu": "the host", "cuda": "a GPU"}.get(failure.device, failure.device)
+    return f"{text} on {device}."
+
+
+def _released(release: Release) -> str:
+    dropped = elided(", ".join(release.dropped), 80) or "no output or traceback"
+    returned = release.returned_bytes
+    to_driver = "" if returned is None else f" and returning {size(returned)} to the driver"
+    return f"Dropped {dropped}, freeing {size(release.freed_bytes)}{to_driver}."
+
+
+def _held(inventory: Inventory) -> str:
+    """Sum the holders' table, and name its first row."""
+    if not inventory.holders:
+        return "No tensors were found."
+    first, total = inventory.holders[0], sum(holder.bytes for holder in inventory.holders)
+    is_one_device = len({holder.device for holder in inventory.holders}) == 1
+    where = {"garbage": f"is {first.name}", "other": "belongs to no variable"}
+    part = where.get(first.kind, f"is in {first.name}")
+    on_device = "" if is_one_device else f" on {first.device}"
+    return f"Tensors hold {size(total)}, of which {size(first.bytes)}{on_device} {part}."
+
+
+def _causes(inventory: Inventory) -> Iterator[str]:
+    failure, holders = inventory.failure, inventory.holders
+    if failure and fragmentation.is_fragmented(failure):
+        yield fragmentation.diagnosis(failure, inventory.segments)
+        yield fragmentation.advice(failure)
+    keepers = graph_keepers(holders)
+    if variables := [holder for holder in keepers if holder.kind == "variable"]:
+        kept = ", and ".join(f"{each.name} keeps {size(each.graph_bytes)}" for each in variables)
+        yield (
+            f"Through autograd graphs, {kept} of activations alive. Unless a backward pass is "
+            "still to come, keep `.item()` or `.detach()` of a result, not the tensor itself."
+        )
+    if failure and (frames := next((h for h in keepers if h.kind == "traceback"), None)):
+        yield (
+            f"The call that failed had saved {size(frames.graph_bytes)} for a backward pass. For "
+            "it to fit, lower the batch size or use activation checkpointing; if no backward "
+            "pass follows, use `torch.no_grad()`."
+        )
+
+
+def _cleanup(inventory: Inventory) -> Iterator[str]:
+    cleanup, failure = inventory.cleanup, inventory.failure
+    if failure and (failure.asked_bytes or 0) > (failure.total_bytes or math.inf):
+        yield f"That is more than all the {size(failure.total_bytes or 0)} that there is."
+    elif cleanup and cleanup.is_enough is False:
+        yield "No variable that can be spared would make room for it, so the code must need less."
+    elif cleanup and cleanup.is_enough and not cleanup.code:
+        yield "It would fit now, since the error has freed what the code was building."
+    if cleanup and cleanup.code:
+        enough = ", which makes room for that request" if cleanup.is_enough else ""
+        yield f"This frees {size(cleanup.freed_bytes)}{enough}:"
 
 
 def _holders_table(inventory: Inventory) -> Table:
@@ -82,11 +154,13 @@ def _holders_table(inventory: Inventory) -> Table:
 
 def _in_brief(holder: Holder) -> str:
     storages, parts = holder.storages, []
-    if len(storages) == 1:
+    if len(storages) == 1 and not holder.graph_bytes:
         if storages[0].path != holder.name:
             parts.append(storages[0].path.removeprefix(f"{holder.name}, "))
     else:
         parts.append(counted(len(storages), "tensor"))
+    if holder.graph_bytes:
+        parts.append(f"{size(holder.graph_bytes)} in autograd graphs")
     if gradient_bytes := sum(each.bytes for each in storages if each.path.endswith(".grad")):
         parts.append(f"{size(gradient_bytes)} of gradients")
     others = Counter(name for each in storages for name in each.also_held_by)
@@ -96,14 +170,10 @@ def _in_brief(holder: Holder) -> str:
 
 
 def _in_detail(holder: Holder) -> str:
-    if len(holder.storages) == 1 or holder.kind == "other":
+    if len(holder.storages) == 1 or holder.kind in ("other", "garbage"):
         return ""
     lines = [f"{size(each.bytes):>10}  {each.path}" for each in holder.storages[:_MOST_DETAILS]]
     return "\n".join([*lines, "…"] if len(holder.storages) > _MOST_DETAILS else lines)
-
-
-def _account_rows(inventory: Inventory) -> list[tuple[str, ...]]:
-    return [_account_row(account) for account in inventory.devices if account.device != "cpu"]
 
 
 def _account_row(account: DeviceAccount) -> tuple[str, ...]:
@@ -115,14 +185,13 @@ def _account_row(account: DeviceAccount) -> tuple[str, ...]:
     return account.device, *(known(p, size) for p in parts), known(account.used_bytes, size) + total
 
 
-def _warnings(inventory: Inventory) -> list[str]:
-    return [note.text for note in inventory.notes if note.warning]
-
-
-def _footnotes(inventory: Inventory) -> list[str]:
-    footnotes = [note.text for note in inventory.notes if not note.warning]
-    if spare := sum(h.bytes for h in inventory.holders if h.kind in ("output", "traceback")):
-        footnotes.insert(
-            0, f"%gpumemory --release frees the {size(spare)} in outputs and tracebacks."
+def _footnotes(inventory: Inventory) -> Iterator[str]:
+    if inventory.releasable_bytes and not inventory.cleanup:
+        flag = " --cpu" * any(holder.device == "cpu" for holder in inventory.holders)
+        yield (
+            f"`%gpumemory --release{flag}` frees the {size(inventory.releasable_bytes)} that only "
+            "outputs, tracebacks and garbage hold."
         )
-    return [*footnotes, _EXPLANATION] if _account_rows(inventory) else footnotes
+    yield from (note.text for note in inventory.notes if not note.warning)
+    if any(account.device != "cpu" for account in inventory.devices):
+        yield _EXPLANATION

@@ -63,7 +63,7 @@ def test_running_out_shows_the_line_the_size_and_the_holders(kernel):
     )
     assert reply.error["ename"] == "OutOfMemoryError"
     assert f"Out of memory at {reply.cell} line 3" in reply.text
-    assert "asking for 1024.00 GiB" in reply.text
+    assert "asking for 1.00 TiB" in reply.text
     assert "is in hog" in reply.text
     assert "memory-pressure" in [finding["rule"] for finding in kernel.profile()["findings"]]
     kernel.run("del hog\ntorch.cuda.reset_peak_memory_stats(device)")

@@ -57,6 +57,41 @@ def test_the_peak_of_memory(machine):
     assert run.line("kept =")["live_at_peak_bytes"] == 16 * MIB
 
 
+def test_kept_graphs_the_split_of_the_peak_and_a_snapshot(machine):
+    kernel = machine.kernel(
+        """
+        import torch
+        from torch.cuda import memory_allocated, memory_reserved, memory_snapshot
+        torch.cuda.memory._record_memory_history(stacks="python")
+        model = torch.nn.Sequential(torch.nn.Linear(2048, 2048), torch.nn.ReLU()).cuda()
+        adam, x = torch.optim.Adam(model.parameters()), torch.empty(4096, 2048, device="cuda")
+        """
+    )
+    work = """
+        model(x).sum().backward(); adam.step()
+        before = memory_allocated()
+        losses = [model(x).sum() for _ in range(8)]
+        """
+    row = machine.profile(kernel, work, "--memory").figures["memory"][0]
+    peak, weights = kernel.value("torch.cuda.max_memory_allocated()"), 4 * 2049 * 2048
+    parts = {"weights": weights, "gradients": weights, "optimizer": 2 * weights}
+    assert sum(row["peak_by_category"].values()) == peak
+    assert {name: row["peak_by_category"][name] for name in parts} == pytest.approx(parts, rel=0.05)
+    free = "(b['size'] for s in memory_snapshot() for b in s['blocks'] if b['state'] == 'inactive')"
+    assert row["largest_free_block_bytes"] == kernel.value(f"max({free})")
+
+    kernel.run("torch.cuda.memory._dump_snapshot('snapshot.pickle')")
+    (loaded,) = kernel.value("nbprof.load('snapshot.pickle').to_dict()['memory']")
+    totals = [loaded["allocated_bytes"], loaded["reserved_bytes"]]
+    assert totals == kernel.value("[memory_allocated(), memory_reserved()]")
+    assert loaded["peak_allocated_bytes"] == pytest.approx(peak, rel=0.01)
+
+    cleanup = kernel.value("nbprof.memory().to_dict()['cleanup']")
+    assert cleanup["freed_bytes"] == kernel.value("memory_allocated() - before")
+    kernel.run("\n".join(cleanup["code"]))
+    assert kernel.value("memory_allocated() - before") == 0
+
+
 def test_running_out_of_memory(machine):
     kernel = machine.kernel("import torch\nfree = torch.cuda.mem_get_info()[0]")
     work = """

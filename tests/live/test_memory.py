@@ -103,3 +103,78 @@ def test_one_tensor_among_much_plain_data_is_found(fresh):
     fresh.run("rows = [{'cells': [index]} for index in range(5000)]")
     fresh.run("rows[3210]['cells'].append(torch.ones(256))")
     assert holders(fresh)["rows"]["storages"][0]["path"] == "rows[3210]['cells'][1]"
+
+
+def test_a_profile_that_only_frees_has_a_report(kernel):
+    kernel.run("%%gpuprofile --memory\nfreed_later = torch.ones(1000)")
+    assert "peaked at 0 B" in kernel.run("%%gpuprofile --memory\ndel freed_later").text
+
+
+def test_graphs_are_read_without_unpacking_or_keeping_anything(fresh):
+    fresh.run(
+        """
+        from torch.utils.checkpoint import checkpoint
+        weight, calls = torch.ones(1 << 18, requires_grad=True), []
+        def block(x):
+            calls.append("forward")
+            return x.sin().sin().sum()
+        def pack(x): return [x.detach().clone()]
+        def unpack(packed): calls.append("unpack")
+        losses = [(weight + 1).sin().sum() for _ in range(4)]
+        loss = losses[-1]
+        recomputed = checkpoint(block, weight + 1, use_reentrant=False)
+        reentrant = checkpoint(block, weight + 1, use_reentrant=True)
+        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+            offloaded = (weight + 1).sin().sum()
+        spent = (weight + 1).sin().sum()
+        spent.backward()
+        alive = weakref.ref(losses[0].grad_fn.next_functions[0][0]._saved_self.untyped_storage())
+        gc.collect(); gc.disable(); calls.clear()
+        """
+    )
+    found = holders(fresh)
+    in_graphs = {name: round(row["graph_bytes"] / MIB) for name, row in found.items()}
+    expected = {"losses": 4, "recomputed": 1, "reentrant": 1, "offloaded": 1}
+    assert {name: size for name, size in in_graphs.items() if size} == expected
+    assert "losses[0], saved by SinBackward0" in [s["path"] for s in found["losses"]["storages"]]
+    assert fresh.value("calls") == []
+    cleanup = fresh.value("nbprof.memory(cpu=True).to_dict()['cleanup']")
+    assert {"losses", "loss"} <= set(cleanup["code"][0].removeprefix("del ").split(", "))
+    fresh.run("del losses")
+    assert fresh.value("alive() is None")
+
+
+def test_classes_modules_closures_errors_and_garbage_are_named(fresh, tmp_path):
+    (tmp_path / "helpers.py").write_text("import torch\nCACHE = {'a': torch.ones(256)}\n")
+    fresh.run(
+        f"""
+        import sys; sys.path.append({str(tmp_path)!r})
+        import helpers as h
+        gc.collect(); gc.disable()
+        class Bank:
+            store = [torch.ones(512)]
+        def make(table): return lambda: table
+        lookup = make(torch.ones(768))
+        def inner(tensor): raise ValueError
+        def outer():
+            try: inner(torch.ones(1024))
+            except ValueError as error: raise KeyError from error
+        def litter():
+            cycle = [torch.ones(1280)]
+            cycle.append(cycle)
+        litter()
+        """
+    )
+    fresh.run("inner(torch.ones(1536))", expect_error=True)
+    fresh.run("outer()", expect_error=True)
+    found = holders(fresh).values()
+    assert {each["bytes"] // 1024: each["path"] for row in found for each in row["storages"]} == {
+        1: "h.CACHE['a']",
+        2: "Bank.store[0]",
+        3: "lookup, in its closure: table",
+        4: "the last traceback, in inner(): tensor",
+        5: "garbage awaiting collection",
+        6: "garbage awaiting collection",
+    }
+    assert fresh.value("nbprof.memory(cpu=True).to_dict()['releasable_bytes']") == 15 << 10
+    assert "freeing 15.0 KiB" in fresh.run("%gpumemory --release --cpu").text

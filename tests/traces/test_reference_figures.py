@@ -49,10 +49,19 @@ def test_figures_are_exact_and_survive_saving(path, reference, tmp_path):
 
 
 @pytest.mark.parametrize(("path", "reference"), recordings("cuda-memory-snapshot"))
-def test_a_memory_snapshot_is_named_whatever_it_is_called(path, reference, tmp_path):
+def test_a_memory_snapshot_has_the_reference_totals_whatever_it_is_called(
+    path, reference, tmp_path
+):
     (tmp_path / "file").write_bytes(path.read_bytes())
-    with pytest.raises(nbprof.Error, match="memory snapshot"):
-        nbprof.load(tmp_path / "file")
+    profile = nbprof.load(tmp_path / "file")
+    (row,), trace = profile.to_dict()["memory"], profile._analysis.fullest.trace
+    assert row["allocated_bytes"] == reference["allocated_bytes"]
+    assert row["reserved_bytes"] == reference["reserved_bytes"]
+    assert len(trace.segments) == reference["segment_count"]
+    assert sum(len(segment.blocks) for segment in trace.segments) == reference["block_count"]
+    assert trace.allocations.size_bytes.max() == reference["largest_alloc_bytes"]
+    assert (trace.allocations.size_bytes > 0).sum() == reference["history_count_by_action"]["alloc"]
+    assert profile.peak_tensors.bytes.sum() == row["peak_allocated_bytes"] <= row["reserved_bytes"]
 
 
 @needs("jax-mi300x-eight-gpus.converted.trace.json.gz")

@@ -33,6 +33,7 @@ _MODULES = (
     "python_bound",
     "launch_bound",
     "tensor_loop",
+    "fragmentation",
     "memory_pressure",
     "memory_growth",
     "stray_context",

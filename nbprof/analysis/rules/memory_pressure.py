@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from nbprof.analysis.cost import Cost, top_line
+from nbprof.analysis.peak_advice import bytes_by_use, peak_advice
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
@@ -22,6 +23,7 @@ class MemoryPressure(Rule):
     tensor_bytes: int
     other_bytes: int
     total_bytes: int
+    advice: str
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -33,7 +35,8 @@ class MemoryPressure(Rule):
             # Leave out PyTorch's cache, which fills any GPU and shrinks when it must.
             others = max(0, (state.memory_used_bytes or 0) - (state.reserved_bytes or 0))
             if total and tensors + others >= _LEAST_SHARE * total:
-                return cls(_cost_of_peak(process, index), row.device, tensors, others, total)
+                cost, advice = _cost_of_peak(process, index), _advice(process, row.device)
+                return cls(cost, row.device, tensors, others, total, advice)
         return None
 
     def describe(self, program: Program) -> Wording:
@@ -42,10 +45,17 @@ class MemoryPressure(Rule):
         return Wording(
             f"{self.device} was {full} full: {size(self.tensor_bytes)} of tensors"
             f"{others if self.other_bytes else ''}, out of {size(self.total_bytes)}.",
-            "Lower the batch size and accumulate gradients, or use autocast or activation "
-            "checkpointing. --memory shows the lines behind the peak, and %gpumemory who holds it "
-            "now.",
+            self.advice,
         )
+
+
+def _advice(process: ProcessAnalysis, device: str) -> str:
+    if advice := peak_advice(process, device):
+        use, size_bytes = bytes_by_use(process, device).most_common(1)[0]
+        return f"The largest part of the peak is {use.label}, at {size(size_bytes)}. {advice}"
+    if process.memory_histories:
+        return "The table of the peak shows the lines that allocated it."
+    return "`--memory` shows what the peak is made of, and `%gpumemory` who holds the memory now."
 
 
 def _cost_of_peak(process: ProcessAnalysis, device: int) -> Cost:

@@ -12,6 +12,11 @@ MOST_EVENTS = 100_000_000
 MOST_FOLDER_ENTRIES = 50_000
 MOST_GZIP_LAYERS = 2
 DEEPEST_JSON = 200
+LARGEST_PICKLE_BYTES = 512 << 20
+MOST_PICKLE_OPCODES = 100_000_000
+DEEPEST_PICKLE = 32
+MOST_SNAPSHOT_ENTRIES = 5_000_000
+"""Blocks and events of the history. One that a pickle refers to again counts again."""
 
 HIGHEST_EXPANSION = 500
 """Real traces expand 10 to 40 times, and gzip cannot pass 1,032."""

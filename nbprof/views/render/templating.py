@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
 import jinja2
+from markupsafe import Markup, escape
 
 from nbprof.paths import without_home
 from nbprof.views.palette import CAUSE_COLOURS, colour
 from nbprof.views.report.table import IDLE_COLUMN
+
+_CODE = re.compile("`([^`]+)`")
 
 
 def template(name: str) -> jinja2.Template:
@@ -30,4 +34,12 @@ def _environment() -> jinja2.Environment:
         CAUSE_COLOURS=CAUSE_COLOURS,
         IDLE_COLUMN=IDLE_COLUMN,
     )
+    environment.filters["prose"] = _prose
     return environment
+
+
+def _prose(text: str) -> Markup:
+    """Escape a sentence, and set what it has between backticks as code."""
+    return Markup(
+        _CODE.sub(r'<code style="font-style:normal">\1</code>', escape(without_home(text)))
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterator
 
 from nbprof.units import elided
@@ -111,5 +112,12 @@ def _level(share: float) -> str:
 
 
 def _bar(row: TableRow) -> str:
+    if row.pieces:
+        cells = ["░"] * math.ceil(row.nested_share * _BAR_WIDTH)
+        for start, length in row.pieces:
+            first = min(int(start * _BAR_WIDTH), len(cells) - 1)
+            count = min(max(1, round(length * _BAR_WIDTH)), len(cells) - first)
+            cells[first : first + count] = "█" * count
+        return "".join(cells)
     own = round(row.share * _BAR_WIDTH)
     return ("█" * own).ljust(round((row.share + row.nested_share) * _BAR_WIDTH), "░")

@@ -11,7 +11,7 @@ from nbprof.units import counted, percent
 from nbprof.views.report.device_changes import DeviceChanges, device_changes
 from nbprof.views.report.findings import FindingView, compiles_table, finding_views
 from nbprof.views.report.headline import headline, without_findings
-from nbprof.views.report.memory import memory_sentences, peak_table
+from nbprof.views.report.memory import memory_sentences, memory_tables
 from nbprof.views.report.outlook import faster_gpu_sentence
 from nbprof.views.report.overview import Overview, Segment, build_overview, time_bar
 from nbprof.views.report.rankings import ranking_tables
@@ -53,7 +53,8 @@ def build_report(analysis: Analysis) -> Report:
     title = "Your code, summed over the ranks" if is_job else "Your code"
     if not _is_all_in_window(analysis):
         title += f", in {ALL_TRACED_TIME}"
-    source = source_table(analysis, title, _LINES_ON_SCREEN)
+    has_times = not fullest.trace.is_memory_snapshot
+    source = source_table(analysis, title, _LINES_ON_SCREEN) if has_times else None
     is_cut = source is not None and source.left_out
     of_rank = f"Rank {fullest.trace.rank}: " if is_job else ""
     return Report(
@@ -68,7 +69,7 @@ def build_report(analysis: Analysis) -> Report:
         faster_gpu=faster_gpu_sentence(analysis),
         critical_path=Target(CRITICAL_PATH_KEY) if analysis.devices else None,
         memory=tuple(of_rank + sentence for sentence in memory_sentences(fullest)),
-        overview=build_overview(analysis),
+        overview=build_overview(analysis) if has_times else None,
         source=source,
         more_source=source_table(analysis, "More lines", _LINES_FOLDED) if is_cut else None,
         rankings=_rankings(analysis),
@@ -88,14 +89,12 @@ def _warnings(analysis: Analysis) -> tuple[str, ...]:
 def _rankings(analysis: Analysis) -> tuple[Table, ...]:
     compiles = compiles_table(each for p in analysis.processes for each in p.trace.compiles)
     tables = list(filter(None, [*ranking_tables(analysis), compiles]))
-    trace, peak = analysis.fullest.trace, peak_table(analysis.fullest)
+    trace, memory = analysis.fullest.trace, memory_tables(analysis.fullest)
     if analysis.is_job:
         tables = [replace(table, title=f"{table.title}, all ranks") for table in tables]
-        peak = peak and replace(peak, title=f"{peak.title}, rank {trace.rank}")
-    if peak:
-        # Someone who asked for allocations wants them first. In a file they may be incidental.
-        tables.insert(0 if trace.is_live else len(tables), peak)
-    return tuple(tables)
+        memory = [replace(table, title=f"{table.title}, rank {trace.rank}") for table in memory]
+    # Someone who asked for allocations wants them first. In a file they may be incidental.
+    return (*memory, *tables) if trace.is_live else (*tables, *memory)
 
 
 def _footnotes(analysis: Analysis) -> Iterator[str]:

@@ -12,6 +12,7 @@ from nbprof.analysis.rules.straggler import Straggler
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import counted, duration, percent
+from nbprof.views.report.memory import snapshot_headline
 from nbprof.views.report.outlook import limit_sentence
 from nbprof.views.report.window import what_the_window_misses
 from nbprof.views.report.work import costliest_work, side_phases
@@ -26,7 +27,9 @@ _HINTS_WITH_NO_RULE = {
 
 def headline(analysis: Analysis) -> str:
     sentences = [*_how_it_ended(analysis)]
-    if analysis.breakdown is None:
+    if analysis.fullest.trace.is_memory_snapshot:
+        sentences += snapshot_headline(analysis.fullest)
+    elif analysis.breakdown is None:
         sentences += _without_records(analysis)
     else:
         missed = what_the_window_misses(analysis)

@@ -21,6 +21,8 @@ class TableRow:
     """The length of the bar, from 0 to 1."""
     nested_share: float = 0
     """A fainter bar after it, for time that other rows also show."""
+    pieces: tuple[tuple[float, float], ...] = ()
+    """Where to draw solid within the fainter bar, as the start and length of each piece."""
     number: str = ""
     detail: str = ""
     """A longer form of the label."""

@@ -31,6 +31,9 @@ def _of_process(process: ProcessAnalysis) -> Timeline:
     trace = process.trace
     labels = Labels(trace, process.links)
     origins = Origins(process, labels)
+    if trace.is_memory_snapshot:
+        memory = tuple(allocator_lanes(process))
+        return Timeline(trace.wall_ns, trace.traced, memory, labels.all, origins.all)
     events = EventLanes(process, labels.of_event, origins.of_event)
     source, threads = source_lanes(trace, labels.of_line), events.threads()
     lanes: tuple[TimelineLane, ...] = (

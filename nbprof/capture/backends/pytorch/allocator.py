@@ -1,10 +1,17 @@
-"""Reading the counters of PyTorch's CUDA allocator, which creates no context and resets nothing."""
+"""Reading PyTorch's CUDA allocator, which creates no context and resets nothing."""
 
 from __future__ import annotations
 
+import os
+import re
+import sys
 from dataclasses import dataclass
 
 from nbprof.capture.backends.pytorch.readiness import imported_torch
+from nbprof.model.segments import Segment
+
+_SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
+_EXPANDS = re.compile(r"expandable_segments\s*:\s*True")
 
 
 @dataclass(frozen=True)
@@ -34,3 +41,28 @@ def read_allocator() -> dict[int, AllocatorCounters] | None:
         except (RuntimeError, KeyError):  # A plugged-in allocator need not keep statistics.
             return None
     return counters
+
+
+def read_segments() -> tuple[Segment, ...]:
+    """List the reserved memory of all devices. Another allocator than PyTorch's own gives none."""
+    from nbprof.formats.allocator.segments import segments_of
+
+    torch = imported_torch()
+    if torch is None or not torch.cuda.is_initialized():
+        return ()
+    try:
+        try:
+            listed = torch.cuda.memory_snapshot(include_traces=False)
+        except TypeError:  # Older releases copy any history too, which is only slower.
+            listed = torch.cuda.memory_snapshot()
+    except RuntimeError:
+        return ()
+    return segments_of(listed)
+
+
+def could_expand_segments() -> bool:
+    """Say whether `expandable_segments` exists on this platform and is not yet asked for."""
+    is_set = any(_EXPANDS.search(os.environ.get(name, "")) for name in _SETTINGS)
+    if is_set or sys.platform != "linux":
+        return False
+    return not any(segment.is_expandable for segment in read_segments())

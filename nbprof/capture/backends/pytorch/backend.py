@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from nbprof import clock
 from nbprof.capture.backends.base import Backend, Control, Session, WaitReason
 from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.allocator import read_segments
 from nbprof.capture.backends.pytorch.compiles import CompileLog
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use
 from nbprof.capture.backends.pytorch.module_names import ModuleNames
@@ -22,6 +23,7 @@ from nbprof.capture.backends.pytorch.readiness import (
     imported_torch,
 )
 from nbprof.capture.backends.pytorch.session import TorchSession
+from nbprof.capture.backends.pytorch.sightings import SightingLog
 from nbprof.capture.backends.pytorch.training import TrainingWatch
 from nbprof.capture.python.hook import Watch, Watches
 from nbprof.capture.python.tracker import Tracker
@@ -39,11 +41,12 @@ class TorchBackend(Backend):
 
     def __init__(self, options: Options, tracker: Tracker, control: Control):
         super().__init__(options, tracker, control)
-        self._training = TrainingWatch(tracker, control)
+        self._training = TrainingWatch(tracker, control, self._after_update)
         self.step_watches = tuple(self._training.step_watches.values())
         self._torch: Any = None
         self._compile_log = CompileLog(tracker)
         self._module_names = ModuleNames()
+        self._sightings: SightingLog | None = None
         self._graph_replays = 0
         self._top_call: int | None = None
         self._place = _place_in_group()
@@ -80,6 +83,8 @@ class TorchBackend(Backend):
 
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
         logs = self._training.worker_logs
+        if self._sightings:
+            trace = replace(self._sightings.added_to(trace), segments=read_segments())
         return replace(trace, workers=logs.workers(start_ns, end_ns), worker_count=logs.count)
 
     def reason_to_wait(self) -> WaitReason | None:
@@ -99,7 +104,9 @@ class TorchBackend(Backend):
 
     def start_session(self, interrupts: Sized) -> Session:
         self._graph_replays = 0
-        session = TorchSession(self._torch, self.options)
+        if self.options.memory:
+            self._sightings = SightingLog(self._torch, self._module_names)
+        session = TorchSession(self._torch, self.options, self._sightings)
         session.start(interrupts, self._before_another_profiler, lambda: self._graph_replays)
         return session
 
@@ -139,12 +146,18 @@ class TorchBackend(Backend):
         tracker.boundary()
         if tracker.is_tracing and (recorder := tracker.this_thread()):
             name = self._module_names.of(frame)
+            if self._sightings and self._top_call == id(frame):
+                self._sightings.see_model(private.called_module(frame))
             tracker.modules.open(id(frame), recorder.thread_id, name, clock.now_ns())
 
     def _leave_module(self, frame: FrameType) -> None:
         self.tracker.modules.close(id(frame), clock.now_ns())
         if self._top_call == id(frame):
             self._top_call = None
+
+    def _after_update(self, optimizer: Any) -> None:
+        if self._sightings and self.tracker.is_tracing:
+            self._sightings.see_optimizer(optimizer)
 
     def _before_transform(self, _frame: FrameType) -> None:
         self.keeps_tensors |= self.options.shapes and self.tracker.is_tracing

@@ -29,7 +29,7 @@ class ModuleNames:
         if known := self._names.get(id(module)):
             return known[0]
         try:
-            self._name_variables()
+            self.name_variables()
             # The caller may own it and never be called itself, as a LightningModule is not.
             if id(module) not in self._names:
                 root = self._calling_owner(call, module)
@@ -40,7 +40,11 @@ class ModuleNames:
             return type(module).__name__
         return self._names[id(module)][0]
 
-    def _name_variables(self) -> None:
+    def known(self, module: Any) -> str | None:
+        return self._names.get(id(module), (None,))[0]
+
+    def name_variables(self) -> None:
+        """Name the modules that the user's global variables hold."""
         module_type = sys.modules["torch"].nn.Module
         variables = [
             (name, value)
@@ -50,7 +54,7 @@ class ModuleNames:
             and not name.startswith("_")  # IPython's output cache.
         ]
         # A loop variable may point into a model. The largest tree gives the best names.
-        for name, module in sorted(variables, key=lambda item: -len(_descendants(item[1], ""))):
+        for name, module in sorted(variables, key=lambda item: -len(descendants(item[1], ""))):
             self._name_tree(module, name)
 
     def _calling_owner(self, call: FrameType, module: Any) -> Any:
@@ -71,7 +75,7 @@ class ModuleNames:
             kinds += type.__subclasses__(each)
         instances = (each for each in gc.get_referrers(*kinds) if issubclass(type(each), kind))
         unnamed = (each for each in instances if id(each) not in self._names)
-        return next((each for each in unnamed if id(module) in _descendants(each, "")), None)
+        return next((each for each in unnamed if id(module) in descendants(each, "")), None)
 
     def _path_for_unnamed(self, module: Any) -> str:
         """Name it by its class, numbered if need be. A dead module's number is used again."""
@@ -85,7 +89,7 @@ class ModuleNames:
         return kind if number == 1 else f"{kind}#{number}"
 
     def _name_tree(self, root: Any, root_path: str) -> None:
-        for key, (module, path) in _descendants(root, root_path).items():
+        for key, (module, path) in descendants(root, root_path).items():
             if key not in self._names:
                 kind = type(module).__name__
                 name = path if path.partition("#")[0] == kind else f"{path} ({kind})"
@@ -96,7 +100,7 @@ class ModuleNames:
         return weakref.ref(module, lambda _: names.pop(key, None))
 
 
-def _descendants(root: Any, root_path: str) -> dict[int, tuple[Any, str]]:
+def descendants(root: Any, root_path: str) -> dict[int, tuple[Any, str]]:
     """The root and all below it, by id, each with its shortest path."""
     found = {id(root): (root, root_path)}
     queue = [(root, root_path)]

@@ -8,7 +8,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from types import FrameType
+from types import FrameType, GetSetDescriptorType
 from typing import Any
 
 from nbprof.capture.side_effects import call_before
@@ -95,6 +95,21 @@ def batch_fetchers() -> tuple[Any, ...]:
 def child_modules(module: Any) -> Iterable[tuple[str, Any]]:
     """Unlike `named_children`, this runs none of the user's code."""
     return tuple(vars(module).get("_modules", {}).items())
+
+
+def own_weights(module: Any) -> list[Any]:
+    """List a module's parameters and buffers. Without them, weights have no module."""
+    attributes = vars(module)
+    return [*attributes.get("_parameters", {}).values(), *attributes.get("_buffers", {}).values()]
+
+
+def optimizer_state(optimizer: Any) -> list[tuple[Any, list[Any]]]:
+    """Pair each weight that an optimizer updates with the values of its state."""
+    attributes = vars(optimizer)
+    state = {id(weight): each for weight, each in attributes.get("state", {}).items()}
+    weights = (w for group in attributes.get("param_groups", ()) for w in group["params"])
+    pairs = ((weight, state.get(id(weight))) for weight in weights)
+    return [(weight, [*each.values()] if isinstance(each, dict) else []) for weight, each in pairs]
 
 
 def logged_signpost(record: logging.LogRecord) -> tuple[str, str, dict[str, Any]] | None:
@@ -292,3 +307,56 @@ def dense_parts(torch: Any, base: Any, tensor: object) -> list[Any]:
     if layout in (torch.sparse_csc, torch.sparse_bsc):
         return [base.ccol_indices(tensor), base.row_indices(tensor), base.values(tensor)]
     return [tensor]
+
+
+def can_read_graphs(torch: Any) -> bool:
+    """Whether saved tensors can be read as stored. Unpacking one would recompute or copy it."""
+    return hasattr(getattr(torch._C._autograd, "SavedTensor", None), "data")
+
+
+def graph_node_reader(kind: type) -> Callable[[Any], list[object]] | None:
+    """For a type of autograd node, make a function that lists what one keeps alive.
+
+    That is the nodes before it and what it saved: tensors, or the objects that a hook packed.
+    """
+    if type.__dict__["__name__"].__get__(kind) == "_CheckpointFrame":
+        return _checkpoint_inputs
+    getters = {
+        name: member.__get__
+        for base in type.__dict__["__mro__"].__get__(kind)
+        for name, member in type.__dict__["__dict__"].__get__(base).items()
+        if type(member) is GetSetDescriptorType
+    }
+    if "next_functions" not in getters:
+        return None
+    earlier, leaf = getters["next_functions"], getters.get("variable")
+    saved = [get for name, get in getters.items() if name.startswith("_raw_saved_")]
+    is_python = "__dict__" in getters
+
+    def kept_by(node: Any) -> list[object]:
+        kept = [each for each, _ in earlier(node)]
+        if leaf:
+            kept.append(leaf(node))
+        if is_python:
+            kept += gc.get_referents(node)
+        for get in saved:
+            try:
+                found = get(node)
+                for each in found if type(found) is tuple else (found,):
+                    kept += (each.data, each.unpack_hook)
+            except (RuntimeError, AttributeError):  # A backward pass has freed it.
+                continue
+        return kept
+
+    return kept_by
+
+
+def _checkpoint_inputs(frame: Any) -> list[object]:
+    """Newer releases save a checkpoint's inputs here, and not in a node of the graph."""
+    saved = (each for each in vars(frame).get("saved_args", ()) if _is_saved_tensor(each))
+    stored = (part for each in saved for part in (each.data, each.unpack_hook))
+    return [*gc.get_referents(frame), *stored]
+
+
+def _is_saved_tensor(value: object) -> bool:
+    return type(value) is sys.modules["torch"]._C._autograd.SavedTensor

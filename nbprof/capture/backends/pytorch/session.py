@@ -17,6 +17,7 @@ from nbprof.capture.backends.pytorch.budget import KinetoBudget
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use, wait_for_devices
 from nbprof.capture.backends.pytorch.kineto_log import kineto_log_captured
 from nbprof.capture.backends.pytorch.readiness import gpu_is_initialised
+from nbprof.capture.backends.pytorch.sightings import SightingLog
 from nbprof.capture.other_threads import wait_for_other_threads
 from nbprof.capture.python.clock_marks import ClockMarks
 from nbprof.errors import RecordingError, warnings_ignored
@@ -30,9 +31,9 @@ class TorchSession(Session):
     _inherited: ClassVar[TorchSession | None] = None
     """In a forked child, the parent's, which must be stopped before the child can have its own."""
 
-    def __init__(self, torch: Any, options: Options) -> None:
+    def __init__(self, torch: Any, options: Options, sightings: SightingLog | None) -> None:
         super().__init__(options)
-        self.torch = torch
+        self.torch, self._sightings = torch, sightings
         self._tf32_allowed: bool | None = None
         self._export: IO[bytes] | None = None
         self._cupti_errors: set[str] = set()
@@ -68,6 +69,8 @@ class TorchSession(Session):
                 experimental_config=self._config(),
             )
             self._profile_hook = sys.getprofile()
+            if self._sightings:
+                self._sightings.look_everywhere()
             # PyTorch warns at the first of every thousand releases of memory from before the
             # trace. Make that one happen here, where the log is captured.
             older_memory = torch.UntypedStorage(1, device="cpu")
@@ -108,6 +111,8 @@ class TorchSession(Session):
                 result = private.stop_profiler(torch, profiler)
                 if self.options.stack and callable(self._profile_hook):
                     sys.setprofile(self._profile_hook)  # Stack recording displaced it.
+                if self._sightings:
+                    self._sightings.look_everywhere()
                 self._export = _export(result)
             if self._cupti_errors:
                 self.warn(f"CUPTI reported {', '.join(sorted(self._cupti_errors))}.")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import compress
 from typing import Any, NamedTuple
 
 from nbprof.capture.backends.pytorch import private
@@ -13,6 +15,16 @@ class Storage(NamedTuple):
     device: str
     address: int
     size_bytes: int
+    element_bytes: int
+
+
+def instances_of(*kinds: type) -> list[object]:
+    """Search the heap by type, which unlike `isinstance` asks no object for its `__class__`."""
+    every = list(kinds)
+    for kind in every:
+        every += type.__subclasses__(kind)
+    is_wanted, objects = set(map(id, every)).__contains__, gc.get_objects()
+    return list(compress(objects, map(is_wanted, map(id, map(type, objects)))))
 
 
 def storages_of(torch: Any, tensors: Iterable[object]) -> list[tuple[object, str, Storage]]:
@@ -36,5 +48,5 @@ def _own_storages(torch: Any, base: Any, tensor: object) -> Iterator[Storage]:
             return
         for part in private.dense_parts(torch, base, tensor):
             storage = base.untyped_storage(part)
-            if storage.device.type != "meta" and storage.nbytes():
-                yield Storage(str(storage.device), storage.data_ptr(), storage.nbytes())
+            if (size_bytes := storage.nbytes()) and (device := str(storage.device)) != "meta":
+                yield Storage(device, storage.data_ptr(), size_bytes, base.element_size(part))

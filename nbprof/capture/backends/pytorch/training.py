@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import threading
 import weakref
+from collections.abc import Callable
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -31,7 +32,10 @@ _HOOKS = -1
 class TrainingWatch:
     """Feeds the tracker's step counter, from the first followed thread to train."""
 
-    def __init__(self, tracker: Tracker, control: Control) -> None:
+    def __init__(
+        self, tracker: Tracker, control: Control, after_update: Callable[[Any], None]
+    ) -> None:
+        """`after_update` is given each optimizer that has stepped."""
         self.step_watches = {
             private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
             private.SCALER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
@@ -39,7 +43,7 @@ class TrainingWatch:
             private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
         }
         self.worker_logs = WorkerLogs(tracker.sources)
-        self._tracker, self._control = tracker, control
+        self._tracker, self._control, self._after_update = tracker, control, after_update
         self._called_modules: set[int] = set()
         self._model: int | None = None
         self._thread: int | None = None
@@ -91,6 +95,7 @@ class TrainingWatch:
         if private.is_optimizer_step(frame) and not self._backward_depth and self._is_counted():
             self._optimizer_depth = max(0, self._optimizer_depth - 1)
             if not self._optimizer_depth:
+                self._after_update(private.stepped_optimizer(frame))
                 self._count_update(self._optimizer)
 
     def _enter_backward(self, _frame: FrameType) -> None:

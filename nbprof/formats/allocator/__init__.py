@@ -1,0 +1,1 @@
+"""The snapshots of PyTorch's CUDA allocator."""

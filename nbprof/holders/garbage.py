@@ -1,0 +1,54 @@
+"""Finding what the garbage collector would free, without letting it."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import time
+from collections.abc import Iterable
+from types import ModuleType
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def find_garbage(deadline: float) -> list[object] | None:
+    """List the objects that only cycles keep alive, or return None if time runs out.
+
+    This is the collector's own method. An object with more references than the heap accounts for
+    is held from outside the heap, and what none of those leads to is garbage.
+    """
+    # Modules count as outside. On Python 3.12, listing what `_asyncio` refers to corrupts it.
+    objects = [each for each in gc.get_objects() if not issubclass(type(each), ModuleType)]
+    try:
+        return _unreachable(objects, deadline)
+    finally:
+        objects.clear()  # It can hold itself.
+
+
+def _unreachable(objects: list[object], deadline: float) -> list[object] | None:
+    ids = _ids(objects)
+    order = np.argsort(ids)
+    sorted_ids = ids[order]
+
+    def referents(holders: Iterable[object]) -> NDArray[np.intp]:
+        wanted = _ids(gc.get_referents(*holders))
+        at = np.searchsorted(sorted_ids, wanted).clip(max=len(ids) - 1)
+        found: NDArray[np.intp] = order[at[sorted_ids[at] == wanted]]
+        return found
+
+    our_own = next(map(sys.getrefcount, [[]]))  # The list's reference, and the call's.
+    counts = np.fromiter(map(sys.getrefcount, objects), np.int64, len(objects)) - our_own
+    is_live = counts > np.bincount(referents(objects), minlength=len(objects))
+    frontier = np.flatnonzero(is_live)
+    while len(frontier):
+        if time.monotonic() > deadline:
+            return None
+        reached = referents(map(objects.__getitem__, frontier.tolist()))
+        frontier = np.unique(reached[~is_live[reached]])
+        is_live[frontier] = True
+    return [objects[position] for position in np.flatnonzero(~is_live).tolist()]
+
+
+def _ids(objects: list[object]) -> NDArray[np.uintp]:
+    return np.fromiter(map(id, objects), np.uintp, len(objects))
