@@ -1,4 +1,4 @@
-"""How long `%gpumemory` takes in a crowded namespace, or with a long graph: python -m benchmarks.holders"""
+"""How long `%gpumemory` takes among many objects or a long graph: python -m benchmarks.holders"""
 
 import gc
 import time

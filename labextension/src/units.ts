@@ -35,15 +35,6 @@ export function percent(part: number, whole: number): string {
   return share >= 99.5 && share < 100 ? ">99%" : `${share.toFixed(0)}%`;
 }
 
-/** The number behind a figure in a table, such as "1.50 ms" or "1,024". A blank is 0. */
-export function parseFigure(text: string): number {
-  const [, sign, digits = "0", unit] = /([<>−-]?)([\d,.]+) ?(\S*)/.exec(text) ?? [];
-  const scale = [...TIME_UNITS, ...SIZE_UNITS].find(([, name]) => name === unit)?.[0] ?? 1;
-  const value = Number(digits.replaceAll(",", "")) * scale;
-  if (sign === "<" || sign === ">") return value + (sign === "<" ? -0.5 : 0.5);
-  return sign ? -value : value;
-}
-
 function unitOf(value: number, units: Units): Units[number] {
   return units.find(([scale]) => value / scale >= 0.9995) ?? units[units.length - 1];
 }

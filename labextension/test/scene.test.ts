@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { totalsWithin } from "../src/timeline/data/totals";
-import { labelOf, rangeOf } from "../src/timeline/data/types";
+import { labelOf, rangeOf, sliceLanes } from "../src/timeline/data/types";
 import { Scene } from "../src/timeline/scene";
 import { Viewport } from "../src/timeline/viewport";
 import { fixture, named, slicesOf } from "./support";
@@ -18,7 +18,8 @@ test("zooming holds the point under the pointer, and the view stays within the r
 });
 
 test("totals cut slices at the edges, and count nested time once", async () => {
-  const totals = totalsWithin(await fixture(), [100_000, 450_000]);
+  const timeline = await fixture();
+  const totals = totalsWithin(timeline, sliceLanes(timeline), [100_000, 450_000]);
   assert.deepEqual(
     totals.map(({ group, busyNs }) => [group, busyNs]),
     [
@@ -45,9 +46,10 @@ test("stepping visits every match once in each direction, ties included", async 
     scene.light({ text: "" });
     scene.pick(undefined);
     scene.viewport.show(scene.viewport.home);
-    return Array.from({ length: count }, () => {
+    return Array.from({ length: count }, (_, done) => {
       scene.step(direction);
       assert(scene.picked);
+      assert.equal(scene.matches?.placeOf(scene.picked), direction > 0 ? done + 1 : count - done);
       return `${labelOf(scene.timeline, scene.picked).name} ${rangeOf(scene.picked)[0]}`;
     });
   };

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { withMagic } from "../src/panel/magic";
-import { duration, instant, parseFigure } from "../src/units";
+import { duration, instant } from "../src/units";
 
 test("times read as they do in the report", () => {
   assert.deepEqual([0, 999, 999_600, 12_345_678].map(duration), [
@@ -11,14 +11,6 @@ test("times read as they do in the report", () => {
     "12.3 ms",
   ]);
   assert.equal(instant(1_500_002_000, 2000), "1.500002 s");
-});
-
-test("figures sort by their value, whatever their unit", () => {
-  const ascending = ["", "<1%", "1%", ">99%", "999 ns", "1,024", "2.00 KiB", "3.00 µs", "1.20 s"];
-  assert.deepEqual(
-    ascending.toReversed().sort((a, b) => parseFigure(a) - parseFigure(b)),
-    ascending,
-  );
 });
 
 test("a cell gets the magic once", () => {

@@ -22,6 +22,39 @@ _SMALLEST_NS = 1_000_000
 _LINES_NAMED = 3
 
 
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """What a cost adds up: the parts of some pieces of the account that lie in some spans."""
+
+    pieces: Mask
+    spans: Intervals
+    work: Mask | None = None
+    """The events that it is about, if the pieces were chosen for them."""
+
+    def events(self, process: ProcessAnalysis) -> Mask:
+        """Mark the events that ran in those parts, and the calls that waited before them."""
+        events, account = process.events, process.account
+        if self.work is not None:
+            return self.work & (self.spans.covered_within(events.start_ns, events.end_ns) > 0)
+        pieces = self.pieces & (self.spans.covered_within(account.start_ns, account.end_ns) > 0)
+        marked = np.zeros(len(events) + 1, bool)  # NONE indexes the spare slot.
+        marked[account.work[pieces]] = marked[account.wait[pieces]] = True
+        if not process.devices:
+            busy = Intervals.of(account, pieces & ~account.is_idle).intersection(self.spans)
+            is_work = process.host.dispatching | process.host.helping | process.host.communicating
+            marked[:-1] |= is_work & busy.holds((events.start_ns + events.end_ns) // 2)
+        return marked[:-1]
+
+    def idle_time(self, process: ProcessAnalysis, device: int) -> Intervals:
+        account = process.account
+        pieces = self.pieces & account.is_idle & (account.device == device)
+        return Intervals.of(account, pieces).intersection(self.spans)
+
+    @classmethod
+    def all_within(cls, process: ProcessAnalysis, spans: Intervals) -> Counted:
+        return cls(np.ones(len(process.account), bool), spans)
+
+
 @dataclass(frozen=True)
 class Cost:
     """With several devices, each time is their mean."""
@@ -42,6 +75,7 @@ class Cost:
     """How much of the window is both this cost and tracing's own."""
     untraced_share: float = 1
     """At most what `share` would be without the time that tracing added."""
+    counted: Counted | None = None
 
     @classmethod
     def mean(cls, costs: Sequence[Cost]) -> Cost:
@@ -112,16 +146,16 @@ def cost_of(
     window, devices = process.window, process.device_count
     part = process.account.take(pieces)
 
-    def time_in(spans: Intervals) -> Ints:
-        spans = spans if within is None else spans.intersection(within)
-        return spans.covered_within(part.start_ns, part.end_ns)
-
-    each_ns = time_in(window.spans)
+    spans, traced = (
+        each if within is None else each.intersection(within)
+        for each in (window.spans, process.trace.traced)
+    )
+    each_ns = spans.covered_within(part.start_ns, part.end_ns)
     if not (ns := int(each_ns.sum()) // devices):
         return Cost(window_ns=window.total_ns, window_name=window.name)
     # Any other step adds no more than a steady step would.
     scale = len(process.steps) / window.steps if window.steps else 1
-    all_ns = int(time_in(process.trace.traced).sum()) // devices
+    all_ns = int(traced.covered_within(part.start_ns, part.end_ns).sum()) // devices
     by_cause = (sum_by(part.cause, each_ns, len(Cause)) // devices).tolist()
     by_line = time_by_line(process, part.stack if stack is None else stack, each_ns, devices)
     instances = Intervals.of(part, each_ns > 0)
@@ -135,6 +169,7 @@ def cost_of(
         ns_by_line=by_line,
         line=next(iter(by_line), None),
         worst_ns=(int(instances.start_ns[worst]), int(instances.end_ns[worst])),
+        counted=Counted(pieces, spans),
     )
 
 
@@ -178,9 +213,9 @@ def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
         latest = np.searchsorted(process.events.start_ns[rows], account.end_ns[pieces]) - 1
         rows = lookup(rows, latest)
     forward = lookup(links.stack_of_operator, lookup(links.forward, rows))
-    return cost_of(
-        process, pieces, spans, np.where(forward == NONE, account.stack[pieces], forward)
-    )
+    stack = np.where(forward == NONE, account.stack[pieces], forward)
+    counted = Counted(pieces, process.window.spans, work)
+    return replace(cost_of(process, pieces, spans, stack), counted=counted)
 
 
 def time_by_line(

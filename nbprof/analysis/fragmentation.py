@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from nbprof.model.segments import FailedAllocation, Segment
-from nbprof.units import counted, size
+from nbprof.units import counted, percent, size
 
 _MIB = 1 << 20
 _LEAST_CACHED_SHARE = 0.05
@@ -17,6 +17,9 @@ _MOST_PINNING_SHARE = 0.5
 _MOST_PINS_NAMED = 3
 _LEAST_NAMED_SHARE = 0.02
 _EXPANDABLE_PAGE_BYTES = 20 * _MIB
+_ROUNDING = 0.01
+"""The error gives its sizes to as few as three digits."""
+_NEARLY_FULL_SHARE = 0.85
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def would_fit(
             room += segment.size_bytes
         elif segment.is_expandable:  # All but the pages at a gap's two ends can be unmapped.
             room += sum(max(0, gap - 2 * _EXPANDABLE_PAGE_BYTES) for gap in gaps)
-    return room >= _segment_bytes_for(asked)
+    return room >= _segment_bytes_for(asked) * (1 + _ROUNDING)
 
 
 def pins(segments: Iterable[Segment]) -> list[Pin]:
@@ -111,6 +114,15 @@ def diagnosis(failure: FailedAllocation, segments: Sequence[Segment]) -> str:
 
 def advice(failure: FailedAllocation) -> str:
     lasting = "long-lived tensors before the large temporary ones, or keep them on the CPU."
+    needed = (failure.allocated_bytes or 0) + (failure.asked_bytes or 0)
+    usable = sum(
+        filter(None, (failure.allocated_bytes, failure.cached_bytes, failure.unreserved_bytes))
+    )
+    if needed > _NEARLY_FULL_SHARE * usable:
+        lasting += (
+            f" Even so, this request would leave memory {percent(needed, usable)} full, so the "
+            "code may also have to need less."
+        )
     if not failure.could_expand:
         return f"Allocate {lasting}"
     return (

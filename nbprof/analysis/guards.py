@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-_SHAPES = "Pad inputs to a few fixed shapes, or compile with dynamic=True."
+_SHAPES = "Pad inputs to a few fixed shapes, or compile with `dynamic=True`."
 _VALUES = (
     "Pass a number that changes as a tensor, and keep other changing values out of the function."
 )

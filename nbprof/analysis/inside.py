@@ -34,7 +34,7 @@ def look_inside(
         if not trace.is_live or is_shown:
             return Inside(place)
         package = file.partition("/")[0].removesuffix(".py")
-        return Inside(place, f" To see its lines, record with --include {package}.")
+        return Inside(place, f" To see its lines, record with `--include {package}`.")
     if trace.events.is_a(Kind.PYTHON).any():
         return Inside()
     modules, each_ns = (
@@ -43,7 +43,7 @@ def look_inside(
     )
     lane = np.full(len(spans), process.host.main_lane)
     module = lookup(modules.name, modules.innermost(lane, (spans.start_ns + spans.end_ns) // 2))
-    option = "--stack" if trace.is_live else "Python stacks"
+    option = "`--stack`" if trace.is_live else "Python stacks"
     return Inside(
         _module_sentence(process, module, each_ns),
         f" To see which function it is, record with {option}.",

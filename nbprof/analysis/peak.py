@@ -18,7 +18,7 @@ from nbprof.analysis.memory import MemoryHistory
 from nbprof.analysis.time.phases import PHASES, Phases
 from nbprof.analysis.time.step_bounds import backward_passes
 from nbprof.model.allocations import Sightings
-from nbprof.model.columns import NONE, Ints, Mask, lookup
+from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import TensorRole
 from nbprof.model.trace import Trace
@@ -27,6 +27,7 @@ CATEGORIES = ("weights", "gradients", "optimizer", "activations", "other")
 
 _PRODUCT = re.compile(r"^aten::_?(add|b|badd|scaled_|addb)?m[mv]$")
 _JOIN = re.compile(r"^aten::(cat|concat|stack|vstack)$")
+_INPUT = re.compile(r"^aten::(rand\w*|zeros|ones|empty|full|arange|to)$")
 _NEVER_NS = np.iinfo(np.int64).max
 
 
@@ -144,7 +145,7 @@ class Peak:
     def _uses_by_origin(self) -> Ints:
         """Judge each live allocation by where it was made and how long it lasted."""
         backward, update = self._in("backward"), self._in("optimizer")
-        forward = self._in("forward", "evaluation")
+        forward = self._in("forward", "evaluation") & ~self._is_input()
         outlives_backward = self._outlives(backward_passes(self._trace, self._host))
         is_earlier, has_graph = forward & self._is_of_an_earlier_pass(), self._has_graph()
         choices = {
@@ -180,6 +181,13 @@ class Peak:
         is_workspace: Mask = is_second & is_product & (history.device != NONE)
         return is_workspace
 
+    def _is_input(self) -> Mask:
+        """Mark what was made from nothing, or copied in, outside any module."""
+        history, live = self._history, self._live
+        is_outside = lookup(self._links.module_of_operator, history.node[live]) == NONE
+        is_input: Mask = is_outside & self._is_named(history.operator[live], _INPUT)
+        return is_input
+
     def _is_of_an_earlier_pass(self) -> Mask:
         """Mark what earlier calls of the model left behind, and what joins their outputs."""
         modules, calls = self._links.modules, self._host.model_calls
@@ -199,10 +207,16 @@ class Peak:
         return is_left
 
     def _has_graph(self) -> Mask:
-        """Mark what was made while autograd was recording."""
-        operators = self._links.operators
+        """Mark what was made while autograd was recording, as it was in the model's last call."""
+        operators, modules = self._links.operators, self._links.modules
         sequence = operators.inherit(lookup(self._trace.events.sequence, operators.rows))
+        calls = Intervals.union(
+            *(t[self._host.model_calls] for t in (modules.start_ns, modules.end_ns))
+        )
+        recorded = sum_by(calls.index_at(operators.start_ns[sequence != NONE]), 1, len(calls))
+        last_call = np.searchsorted(calls.start_ns, self._made_ns, "right") - 1
         has_graph: Mask = lookup(sequence, self._history.node[self._live]) != NONE
+        has_graph &= lookup(recorded, last_call) != 0
         return has_graph
 
     def _is_named(self, names: Ints, pattern: re.Pattern[str]) -> Mask:

@@ -59,8 +59,8 @@ class Program:
     def autocast(self) -> str:
         """Name the mixed precision that the GPU has."""
         if self.capability >= FIRST_WITH_TF32:
-            return "bfloat16 torch.autocast"
-        return f"float16 torch.autocast{', with a GradScaler' if self.trains else ''}"
+            return "bfloat16 `torch.autocast`"
+        return f"float16 `torch.autocast`{', with a `GradScaler`' if self.trains else ''}"
 
     def label(self, cause: Cause) -> str:
         return "host code" if cause is Cause.PYTHON and not self.has_operators else cause.label

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,16 +14,20 @@ from typing import Any, NamedTuple
 
 from nbprof.capture.backends.pytorch.storages import Storage, instances_of, storages_of
 from nbprof.holders.garbage import find_garbage
-from nbprof.holders.paths import Paths
+from nbprof.holders.paths import IN_CLOSURE, Paths
 from nbprof.holders.roots import Root, find_roots, namespace
 from nbprof.holders.walk import Walk
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
 
 GARBAGE = "garbage awaiting collection"
+UNSORTED = "no variable (garbage, libraries or running code)"
+"""Stands for the next too, if there was no time to look for garbage."""
 
 _NO_NAME = "no variable (libraries, running code)"
 _SEARCH_SECONDS = 2.5
 """Summing up what was found takes up to half as long again."""
+_GARBAGE_SECONDS = 1.0
+"""How much longer the search for garbage may go on."""
 _MOST_OTHER_HOLDERS = 8
 _TENSOR_RANK = 1
 
@@ -37,6 +41,7 @@ class Name(NamedTuple):
     """Its claim to shared tensors, lowest first: a model beats a list or an optimizer."""
     module: str = ""
     """What must be imported before the name can be written."""
+    is_container: bool = False
 
     @property
     def is_tensor(self) -> bool:
@@ -83,22 +88,24 @@ class Census:
 def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> Census:
     deadline = time.monotonic() + _SEARCH_SECONDS
     boundaries = [shell, getattr(shell, "kernel", None), namespace(shell), sys.modules]
-    with _collector_paused():
+    unnamed = Name(_NO_NAME, "other", 0)
+    with collector_paused():
         roots = sorted(find_roots(shell, error), key=lambda root: _rank(torch, root))
         with closing(Walk(torch, boundaries, deadline)) as walk:
             walk.search_objects(roots)
             if unreached := _unreached_storages(torch, walk):
-                roots.append(Root(GARBAGE, "garbage", _garbage(torch, deadline)))
+                if (garbage := _garbage(torch, deadline + _GARBAGE_SECONDS)) is None:
+                    unnamed = unnamed._replace(name=UNSORTED)
+                roots.append(Root(GARBAGE, "garbage", garbage))
                 walk.search_objects(roots[-1:])
-            names = {r.name: Name(r.name, r.kind, _rank(torch, r), r.module) for r in roots}
+            names = {r.name: _name_of(torch, r) for r in roots}
             bits = {name: 1 << index for index, name in enumerate(names)}
             direct, first_in_graph = walk.reachers(bits), len(walk.objects)
             walk.search_graphs()
             paths = Paths(walk, first_in_graph)
             claims = _claims(torch, walk, [*names.values()], direct, walk.reachers(bits), paths)
-        unnamed = Name(_NO_NAME, "other", 0)
         for storage in unreached:
-            claims.setdefault(storage[:2], Claim(storage, unnamed, _NO_NAME, (unnamed,)))
+            claims.setdefault(storage[:2], Claim(storage, unnamed, unnamed.name, (unnamed,)))
         census = Census(list(claims.values()), walk.was_cut_short)
         del walk, paths, claims  # Before the collector resumes, and would scan them.
     return census
@@ -111,10 +118,17 @@ def _unreached_storages(torch: Any, walk: Walk) -> list[Storage]:
     return [storage for _, _, storage in storages_of(torch, tensors) if storage[:2] not in reached]
 
 
-def _garbage(torch: Any, deadline: float) -> list[object]:
+def _garbage(torch: Any, deadline: float) -> list[object] | None:
     """List the tensors that garbage refers to. The rest of it may lead anywhere."""
-    referents = gc.get_referents(*(garbage := find_garbage(deadline) or []))
+    if (garbage := find_garbage(deadline)) is None:
+        return None
+    referents = gc.get_referents(*garbage)
     return [each for each in (*garbage, *referents) if issubclass(type(each), torch.Tensor)]
+
+
+def _name_of(torch: Any, root: Root) -> Name:
+    is_container = issubclass(type(root.value), (list, dict, set, deque))
+    return Name(root.name, root.kind, _rank(torch, root), root.module, is_container)
 
 
 def _rank(torch: Any, root: Root) -> int:
@@ -173,8 +187,15 @@ def _claims(
         known = (p + suffix for at, suffix, _ in found if (p := paths.from_root(owner.name, at)))
         is_weight = any(issubclass(type(walk.objects[at]), torch.nn.Parameter) for at, *_ in found)
         path = next(known, owner.name + ", through its graph" * in_graph)
+        # What a model's hook collects belongs to the list that it fills, if that has a name.
+        if IN_CLOSURE in path and (owner := next(filter(_is_list, holders), owner)) != holders[0]:
+            holders = (owner, *(each for each in holders if each != owner))
         claims[key] = Claim(found[0][2], owner, path, holders, in_graph, is_weight)
     return claims
+
+
+def _is_list(name: Name) -> bool:
+    return name.is_container and name.kind == "variable"
 
 
 def _set_bits(bits: int) -> Iterator[int]:
@@ -184,7 +205,7 @@ def _set_bits(bits: int) -> Iterator[int]:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Pause the garbage collector, which would rescan the heap and could run users' finalisers."""
     was_enabled = gc.isenabled()
     gc.disable()

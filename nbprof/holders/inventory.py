@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from traceback import walk_tb
 from typing import Any
 
 from nbprof.analysis.fragmentation import largest_free_block_bytes, on_device
@@ -15,19 +14,20 @@ from nbprof.capture.backends.pytorch.allocator import (
     read_allocator,
     read_segments,
 )
-from nbprof.capture.backends.pytorch.out_of_memory import errors_behind
 from nbprof.capture.backends.pytorch.readiness import imported_torch
-from nbprof.capture.python.sources import Sources
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
-from nbprof.holders.census import Census, take_census
+from nbprof.holders.census import UNSORTED, Census, collector_paused, take_census
 from nbprof.holders.cleanup import Planner
+from nbprof.holders.failed_code import names_in_use
 from nbprof.holders.roots import drop, find_roots
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
 from nbprof.model.notes import Note
 from nbprof.model.segments import FailedAllocation, Segment
 from nbprof.model.state import Device
 from nbprof.shell import current_shell
+
+_LEAST_UNSORTED_SHARE = 0.05
 
 
 def take_inventory(cpu: bool) -> Inventory:
@@ -68,6 +68,7 @@ def _kinds(cpu: bool) -> Callable[[str], bool]:
     return lambda device: cpu or device != "cpu"
 
 
+@collector_paused()  # Or garbage could be in the census, and gone when the allocator is read.
 def _inventory(
     is_wanted: Callable[[str], bool], failure: FailedAllocation | None, error: BaseException | None
 ) -> Inventory:
@@ -75,6 +76,12 @@ def _inventory(
     whole = Census([], False) if torch is None else take_census(torch, shell, error)
     census = whole.on(is_wanted)
     holders, notes = census.holders(), _notes(torch, whole, is_wanted("cpu") or bool(failure))
+    unsorted_bytes = sum(holder.bytes for holder in holders if holder.name == UNSORTED)
+    if is_unsorted := unsorted_bytes > _LEAST_UNSORTED_SHARE * sum(h.bytes for h in holders):
+        text = (
+            "There was no time to tell which tensors are garbage. `%gpumemory --release` frees any."
+        )
+        notes.append(Note(text, warning=True))
     segments = [each for each in read_segments() if is_wanted(f"cuda:{each.device}")]
 
     readings: dict[str, Device] = {}
@@ -105,7 +112,9 @@ def _inventory(
     planner = Planner(
         census, graph_keepers(holders), named or segments, in_notebook=shell is not None
     )
-    cleanup = planner.for_failure(failure, _names_used(error)) if failure else planner.for_graphs()
+    cleanup = planner.for_failure(failure, names_in_use(error)) if failure else planner.for_graphs()
+    if is_unsorted and cleanup and not cleanup.is_enough:
+        cleanup = replace(cleanup, is_enough=None)
     return replace(inventory, releasable_bytes=planner.freed_bytes(), cleanup=cleanup)
 
 
@@ -132,13 +141,6 @@ def _with_holders(segments: Sequence[Segment], census: Census) -> tuple[Segment,
         )
         for each in segments
     )
-
-
-def _names_used(error: BaseException | None) -> set[str]:
-    """Collect the global names in the user's code that was running."""
-    frames = (frame for each in errors_behind(error) for frame, _ in walk_tb(each.__traceback__))
-    codes = filter(Sources().is_user_code, (frame.f_code for frame in frames))
-    return {name for code in codes for name in code.co_names}
 
 
 def _drop_unless_variable(shell: Any, names: set[str]) -> tuple[str, ...]:

@@ -14,6 +14,8 @@ from typing import Any
 from nbprof.holders.roots import Root, class_dict
 from nbprof.holders.walk import Walk
 
+IN_CLOSURE = ", in its closure: "
+
 _LONGEST_KEY = 40
 _MODULE_INTERNALS = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
 _mro = type.__dict__["__mro__"].__get__
@@ -63,7 +65,7 @@ class Paths:
             is_attributes = _attribute_dict(owner) is parent
             path += self._labels_in(owner if is_attributes else parent).get(id(child), "")
             if type(owner) is FunctionType and parent is owner.__closure__:
-                path = f"{path.rpartition('[')[0]}, in its closure: {_captured_name(owner, child)}"
+                path = f"{path.rpartition('[')[0]}{IN_CLOSURE}{_captured_name(owner, child)}"
             owner = parent
         return root, _MODULE_INTERNALS.sub(r".\1", path)
 
@@ -79,6 +81,10 @@ def _children(parent: Any) -> Iterable[tuple[str, object]]:
         if parent.f_code.co_flags & CO_OPTIMIZED:
             yield from _frame_locals(parent)
         return
+    if kind is FunctionType:
+        yield from (
+            (f".{name}", getattr(parent, name)) for name in ("__defaults__", "__kwdefaults__")
+        )
     if issubclass(kind, dict):
         yield from ((f"[{_key_text(key)}]", value) for key, value in list(dict.items(parent)))
     for sequence in (list, tuple, deque):

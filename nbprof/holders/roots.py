@@ -49,9 +49,11 @@ def find_roots(shell: Any, error: BaseException | None) -> list[Root]:
     if shell:
         roots += [Root(f"Out[{n}]", "output", value) for n, value in _outputs(shell).copy().items()]
         roots += [Root(n, "output", getattr(shell.displayhook, n)) for n in _RECENT_OUTPUTS]
-    errors = [error, *(getattr(sys, name, None) for name in _LAST_ERROR)]
+    errors = [getattr(sys, name, None) for name in _LAST_ERROR]
     errors += [getattr(owner, name, None) for owner, name in _ipythons_errors(shell)]
-    return roots + [Root(TRACEBACK, "traceback", each) for each in errors if each is not None]
+    last = TRACEBACK if any(error is each for each in (None, *errors)) else "an earlier traceback"
+    named = [(TRACEBACK, error), *((last, each) for each in errors)]
+    return roots + [Root(name, "traceback", each) for name, each in named if each is not None]
 
 
 def drop(shell: Any, root: Root) -> None:

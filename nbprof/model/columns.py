@@ -89,3 +89,17 @@ def sum_by(group: Ints, values: Ints | int, size: int) -> Ints:
 def rows_after_taking(kept: Mask) -> Ints:
     """For each row of a table, find its number in `table.take(kept)`, or NONE."""
     return np.where(kept, np.cumsum(kept) - 1, NONE)
+
+
+def distinct_rows(*columns: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct rows. Return each row's number, and one row with each number."""
+    combined = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        base = int(column.max(initial=0)) + 2
+        if int(combined.max(initial=0)) * base >= 2**62:
+            combined = np.unique(combined, return_inverse=True)[1]
+        combined = combined * base + column + 1
+    distinct, number = np.unique(combined, return_inverse=True)
+    examples = np.empty(len(distinct), np.int64)
+    examples[number] = np.arange(len(number))
+    return number.astype(np.int32), examples

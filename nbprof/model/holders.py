@@ -72,6 +72,8 @@ class Cleanup:
     freed_bytes: int
     is_enough: bool | None = None
     """Whether the allocation that failed would then succeed. None if that is not known."""
+    rebuilt_bytes: int = 0
+    """What the code had built when it failed, if building that again would use up the room."""
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from nbprof.views.report.table import Table, TableRow
 
 _MOST_HOLDERS = 12
 _MOST_DETAILS = 10
+_LEAST_UNLIMITED_SHARE = 0.9
 _ACCOUNT_COLUMNS = ("device", "named", "unnamed", "cached", "context", "other processes", "used")
 _EXPLANATION = (
     "Unnamed memory is allocated but reached from no name, as the workspaces of libraries are. "
@@ -83,10 +84,11 @@ def _failed(failure: FailedAllocation) -> str:
 
 
 def _released(release: Release) -> str:
-    dropped = elided(", ".join(release.dropped), 80) or "no output or traceback"
+    dropped = elided(", ".join(release.dropped), 80)
+    did = f"Dropped {dropped} and collected garbage" if dropped else "Collected garbage"
     returned = release.returned_bytes
     to_driver = "" if returned is None else f" and returning {size(returned)} to the driver"
-    return f"Dropped {dropped}, freeing {size(release.freed_bytes)}{to_driver}."
+    return f"{did}, freeing {size(release.freed_bytes)}{to_driver}."
 
 
 def _held(inventory: Inventory) -> str:
@@ -103,6 +105,10 @@ def _held(inventory: Inventory) -> str:
 
 def _causes(inventory: Inventory) -> Iterator[str]:
     failure, holders = inventory.failure, inventory.holders
+    card_bytes = max((account.total_bytes or 0 for account in inventory.devices), default=0)
+    if failure and 0 < (failure.total_bytes or 0) < _LEAST_UNLIMITED_SHARE * card_bytes:
+        limit = size(failure.total_bytes or 0)
+        yield f"PyTorch is limited to {limit} of this GPU's {size(card_bytes)}."
     if failure and fragmentation.is_fragmented(failure):
         yield fragmentation.diagnosis(failure, inventory.segments)
         yield fragmentation.advice(failure)
@@ -124,11 +130,17 @@ def _causes(inventory: Inventory) -> Iterator[str]:
 def _cleanup(inventory: Inventory) -> Iterator[str]:
     cleanup, failure = inventory.cleanup, inventory.failure
     if failure and (failure.asked_bytes or 0) > (failure.total_bytes or math.inf):
-        yield f"That is more than all the {size(failure.total_bytes or 0)} that there is."
+        yield f"That is more than all the {size(failure.total_bytes or 0)} that PyTorch can use."
     elif cleanup and cleanup.is_enough is False:
         yield "No variable that can be spared would make room for it, so the code must need less."
+    elif cleanup and cleanup.rebuilt_bytes:
+        yield (
+            f"The code had itself built {size(cleanup.rebuilt_bytes)} when it failed, and would "
+            "fail again as it is. No variable that can be spared changes that, so it must need "
+            "less."
+        )
     elif cleanup and cleanup.is_enough and not cleanup.code:
-        yield "It would fit now, since the error has freed what the code was building."
+        yield "It would fit now, since memory has been freed after the error."
     if cleanup and cleanup.code:
         enough = ", which makes room for that request" if cleanup.is_enough else ""
         yield f"This frees {size(cleanup.freed_bytes)}{enough}:"

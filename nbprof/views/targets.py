@@ -9,21 +9,48 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-Subject: TypeAlias = Literal["line", "kernel", "operator", "module", "idle"]
+from nbprof.analysis.diagnosis import Problem
+from nbprof.analysis.tables.attribution import LineRow, line_identity
+from nbprof.model.origin import SourceLine
+from nbprof.paths import without_home
+from nbprof.units import elided
+
+Subject: TypeAlias = Literal[
+    "line",
+    "kernel",
+    "operator",
+    "shapes",
+    "module",
+    "class",
+    "collective",
+    "idle",
+    "finding",
+    "rank",
+]
 CRITICAL_PATH_KEY = "critical-path"
+_LONGEST_NAME = 80
 
 
 @dataclass(frozen=True)
 class Target:
     key: str = ""
     """A click highlights the slices whose label has this key, and the work that they caused."""
+    name: str = ""
+    """What the timeline then says is lit."""
     range_ns: tuple[int, int] | None = None
     """A click zooms to this range."""
 
+    @classmethod
+    def of(cls, subject: Subject, name: str, shown_name: str = "") -> Target:
+        return cls(key_of(subject, name), shown_name or name)
+
     @property
     def attributes(self) -> dict[str, str | None]:
-        zoom = " ".join(map(str, self.range_ns)) if self.range_ns else None
-        return {"data-nbprof-light": self.key or None, "data-nbprof-zoom": zoom}
+        return {
+            "data-nbprof-light": self.key or None,
+            "data-nbprof-name": elided(without_home(self.name), _LONGEST_NAME) or None,
+            "data-nbprof-zoom": " ".join(map(str, self.range_ns)) if self.range_ns else None,
+        }
 
 
 def key_of(subject: Subject, name: str) -> str:
@@ -32,5 +59,10 @@ def key_of(subject: Subject, name: str) -> str:
     return hashlib.blake2b(text, digest_size=6).hexdigest()
 
 
-def line_key(file: str, line: int) -> str:
-    return key_of("line", f"{file}:{line}")
+def line_key(line: SourceLine | LineRow) -> str:
+    return key_of("line", str(line_identity(line)))
+
+
+def finding_key(problem: Problem) -> str:
+    """A rule can fire twice: for the window, and for the time after it."""
+    return key_of("finding", f"{problem.finding.rule} {problem.measured.cost.window_name}")

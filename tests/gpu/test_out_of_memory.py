@@ -69,7 +69,7 @@ def shared_kernel():
 @pytest.fixture
 def kernel(shared_kernel):
     yield shared_kernel
-    shared_kernel.run("losses = total = loss = output = first = hog = keepsakes = None")
+    shared_kernel.run("losses = total = loss = output = first = hog = keepsakes = Bank = None")
     shared_kernel.run("%gpumemory --release")
 
 
@@ -138,8 +138,26 @@ def test_planted_fragmentation_names_what_pins_the_segments(kernel):
 
 def test_what_the_error_itself_freed_is_not_called_fragmentation(kernel):
     reply, _ = run_out(kernel, "torch.cat([mib(1500), mib(1500), mib(1500)])")
-    assert "It would fit now" in reply.text
+    assert "had itself built 2.93 GiB when it failed, and would fail again" in reply.text
+    assert "PyTorch is limited to 4.00 GiB" in reply.text
     assert "fragmented" not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("before", "cell", "advice"),
+    [
+        ("hog = mib(2200)", "hog = mib(2200)", "del hog"),
+        ("hog = [mib(1100), mib(1100)]", "hog = [mib(1100), mib(1100)]", "del hog"),
+        ("hog = mib(1500)", "(lambda a=None: [a := mib(1200), mib(1200)])();", "del hog"),
+        ("first, hog = mib(2000), mib(1000)", "first.shape\nmib(1200);", "del hog"),
+        ("class Bank: items = [mib(3000)]", "Bank.items += [mib(1000)]", "Bank.items.clear()"),
+    ],
+)
+def test_the_cell_runs_once_the_advice_is_followed(kernel, before, cell, advice):
+    kernel.run(before)
+    kernel.run(cell, expect_error=True)
+    assert follow_the_advice(kernel, kernel.run("%gpumemory")) == f"{advice} %gpumemory --release"
+    kernel.run(cell)
 
 
 def test_the_magic_gives_the_same_help_after_a_cell_that_was_not_profiled(kernel):
@@ -196,3 +214,15 @@ def test_outputs_that_pile_up_in_evaluation_are_named(kernel):
     )
     assert "At the peak: outputs of earlier batches 1.19 GiB" in reply.text
     assert "`.cpu()`" in reply.text
+    reply = kernel.run(
+        """
+        %%gpuprofile --memory
+        output = batch[:0]
+        for _ in range(10):
+            with torch.no_grad():
+                loss = model(batch)
+            output = torch.cat([output, loss])
+        """
+    )
+    assert "eval_accumulation_steps" in reply.text
+    assert "with their autograd graphs" not in reply.text

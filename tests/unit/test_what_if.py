@@ -96,7 +96,8 @@ def test_the_timeline_marks_the_critical_path():
         for lane in timeline.lanes
         for row in lane.rows
         for label, origin in zip(row.label, row.origin, strict=True)
-        if CRITICAL_PATH_KEY in (timeline.labels[each].key for each in timeline.origins[origin])
+        if CRITICAL_PATH_KEY
+        in (k for each in timeline.origins[origin] for k in timeline.labels[each].keys)
     }
     assert on_path - {"cudaLaunchKernel"} == {"first", "second", "update"}
 

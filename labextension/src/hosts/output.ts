@@ -1,4 +1,4 @@
-/** The script in a notebook's output or a saved page. See nbprof/views/interactive.py. */
+/** The script in a notebook's output or a saved page. See nbprof/views/render/interactive.py. */
 
 import type { TimelineView } from "../timeline/view";
 import { fetchDetail } from "./detail";

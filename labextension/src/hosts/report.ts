@@ -17,44 +17,48 @@ export async function enliven(host: HTMLElement): Promise<TimelineView | undefin
   catchFocus(report);
   const view = new TimelineView(await decode(fromBase64(data)), report);
   place.replaceChildren(view.node);
-  makeSortable(report);
+  makeClickable(report);
+  makeSortable(report, makeClickable);
 
-  const targets = [...report.querySelectorAll<HTMLElement>(TARGETS)];
-  for (const target of targets) {
-    target.style.cursor = "pointer";
-    target.tabIndex = 0;
-    target.onclick = () => show(view, target);
-  }
-  view.scene.on(["matches", "picked"], () => mark(view.scene, targets));
+  const activate = ({ target }: Event) => {
+    const row = (target as Element).closest<HTMLElement>(TARGETS);
+    if (row) show(view, row);
+  };
+  report.addEventListener("click", activate);
+  view.scene.on(["matches", "picked"], () => mark(view.scene, report));
   return view;
 }
 
+function makeClickable(root: ParentNode): void {
+  for (const target of root.querySelectorAll<HTMLElement>(TARGETS)) {
+    target.style.cursor = "pointer";
+    target.tabIndex = 0;
+    target.ariaDescription = "Press Enter to show this on the timeline";
+  }
+}
+
 function show({ scene, node }: TimelineView, target: HTMLElement): void {
-  const { nbprofLight: key, nbprofZoom: zoom } = target.dataset;
+  const { nbprofLight: key, nbprofName: name = "", nbprofZoom: zoom } = target.dataset;
   if (getSelection()?.isCollapsed === false) return; // The user is copying the text.
   scene.pick(undefined);
-  scene.light(key && (zoom || key !== litKey(scene)) ? { key } : undefined);
+  scene.light(key && (zoom || key !== scene.litKey) ? { key, name } : undefined);
   if (zoom) {
     const [startNs, endNs] = zoom.split(" ").map(Number);
     scene.select([startNs, endNs]);
     scene.frame();
   }
+  scene.reveal();
   node.scrollIntoView({ block: "nearest" });
 }
 
 /** Marks the rows of what is lit up, or else of the picked slice and its causes. */
-function mark(scene: Scene, targets: HTMLElement[]): void {
-  const { picked, timeline } = scene;
+function mark({ picked, timeline, litKey }: Scene, report: HTMLElement): void {
   const labels = picked && [
     labelOf(timeline, picked),
     ...originOf(timeline, picked).map((i) => timeline.labels[i]),
   ];
-  const keys = labels?.map(({ key }) => key) ?? [litKey(scene)];
-  for (const { style, dataset } of targets) {
-    style.boxShadow = dataset.nbprofLight && keys.includes(dataset.nbprofLight) ? MARK : "";
+  const keys = litKey ? [litKey] : (labels?.flatMap((label) => label.keys) ?? []);
+  for (const { style, dataset } of report.querySelectorAll<HTMLElement>(TARGETS)) {
+    style.boxShadow = keys.includes(dataset.nbprofLight ?? "") ? MARK : "";
   }
-}
-
-function litKey({ matches }: Scene): string | undefined {
-  return matches && "key" in matches.query ? matches.query.key : undefined;
 }

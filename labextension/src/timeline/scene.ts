@@ -1,11 +1,12 @@
 import { Matches, type Query } from "./data/matches";
 import { findRelatives, type Relatives } from "./data/relatives";
-import { labelOf, rangeOf, sliceLanes } from "./data/types";
-import type { Range, Slice, Timeline } from "./data/types";
+import { hasSlices, labelOf, rangeOf, sliceLanes } from "./data/types";
+import type { Range, Slice, SliceLane, Timeline } from "./data/types";
 import { bandAt, collapsedAtFirst, layOut, type LaneBox } from "./layout";
 import { Viewport } from "./viewport";
 
-export type Change = "view" | "layout" | "picked" | "matches" | "selection" | "data";
+export type Change =
+  "view" | "layout" | "picked" | "matches" | "selection" | "data" | "flame" | "sought";
 
 /** How far from a slice the pointer may be, so that one thinner than a pixel can be hit. */
 const REACH = 4;
@@ -17,6 +18,9 @@ export class Scene {
   boxes: LaneBox[];
   picked: (Slice & Relatives) | undefined;
   matches: Matches | undefined;
+  /** The slice that the lanes should scroll to. */
+  sought: Slice | undefined;
+  showsFlame = false;
   selection: Range | undefined;
   /** The range being dragged, which becomes the selection on release. */
   draft: Range | undefined;
@@ -47,7 +51,8 @@ export class Scene {
       // Not a new pick, which would scroll the lanes back to the slice.
       this.picked = { ...slice, ...findRelatives(timeline, slice) };
     }
-    this.light(this.matches?.query);
+    const query = this.matches?.query;
+    this.light(query && "frame" in query ? undefined : query); // The frames have new numbers.
     this.emit("data");
   }
 
@@ -62,13 +67,22 @@ export class Scene {
     this.emit("layout");
   }
 
+  toggleFlame(): void {
+    this.showsFlame = !this.showsFlame;
+    this.emit("flame");
+  }
+
   pick(slice: Slice | undefined): void {
     this.picked = slice && { ...slice, ...findRelatives(this.timeline, slice) };
+    if (slice) this.seek(slice);
     this.emit("picked");
   }
 
   click(slice: Slice | undefined): void {
-    if (slice?.lane.lightsUp) this.light({ key: labelOf(this.timeline, slice).key });
+    if (slice?.lane.lightsUp) {
+      const { keys, name } = labelOf(this.timeline, slice);
+      this.light({ key: keys[0], name });
+    }
     if (slice) this.pick(slice);
     else this.clear();
   }
@@ -96,12 +110,24 @@ export class Scene {
     this.select(undefined);
   }
 
-  /** Picks the next or previous match, and brings it into view at a readable size. */
+  /** Brings a match into view: one in the time that is shown, or else the longest. */
+  reveal(): void {
+    const { viewport, matches } = this;
+    const near = matches?.longest([viewport.startNs, viewport.endNs]);
+    if (near) this.seek(near);
+    else this.goTo(matches?.longest());
+  }
+
+  /** Goes to the next or previous match. */
   step(direction: 1 | -1): void {
-    const { viewport } = this;
-    const edgeNs = direction > 0 ? viewport.startNs : viewport.endNs;
-    const slice = this.matches?.step(this.picked ?? edgeNs, direction);
+    const edgeNs = direction > 0 ? this.viewport.startNs : this.viewport.endNs;
+    this.goTo(this.matches?.step(this.picked ?? edgeNs, direction));
+  }
+
+  /** Picks the slice, and brings it into view at a readable size. */
+  goTo(slice: Slice | undefined): void {
     if (!slice) return;
+    const { viewport } = this;
     const [startNs, endNs] = rangeOf(slice);
     const isInView = startNs >= viewport.startNs && endNs <= viewport.endNs;
     if (!isInView || endNs - startNs < REACH * viewport.nsPerPixel) {
@@ -121,17 +147,37 @@ export class Scene {
 
   sliceAt(x: number, y: number): Slice | undefined {
     const box = bandAt(this.boxes, y);
-    const row = box && bandAt(box.rows, y)?.row;
-    if (!row || box.lane.kind === "counter") return undefined;
+    const band = box && bandAt(box.rows, y);
+    if (!band) return undefined;
+    const { lane, row } = band;
     for (const reach of [0.5, REACH]) {
       const { viewport } = this;
       const [first, stop] = row.spans.touching(
         viewport.timeNs(x - reach),
         viewport.timeNs(x + reach),
       );
-      if (first < stop) return { lane: box.lane, row, index: row.spans.top(first, stop) };
+      if (first < stop) return { lane, row, index: row.spans.top(first, stop) };
     }
     return undefined;
+  }
+
+  get litKey(): string | undefined {
+    return this.matches && "key" in this.matches.query ? this.matches.query.key : undefined;
+  }
+
+  /** The lanes that have a row on show, be it in a folded heading. */
+  get shownLanes(): SliceLane[] {
+    const lanes = this.boxes.flatMap(({ lane, rows, height }) =>
+      height && hasSlices(lane) ? [lane] : rows.map((band) => band.lane),
+    );
+    return [...new Set(lanes)];
+  }
+
+  private seek(slice: Slice): void {
+    const heading = this.timeline.lanes.findIndex((lane) => lane === slice.lane.heading);
+    if (this.collapsed.has(heading)) this.toggle(heading);
+    this.sought = slice;
+    this.emit("sought");
   }
 
   private emit(change: Change): void {

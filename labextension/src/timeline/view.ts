@@ -12,7 +12,9 @@ import { bandOf } from "./paint/overlays";
 import { Overview } from "./paint/overview";
 import { Surface } from "./paint/surface";
 import { createDetails } from "./parts/details";
+import { FlameGraph } from "./parts/flame";
 import { createGutter } from "./parts/gutter";
+import { createLitBar } from "./parts/lit";
 import { createToolbar } from "./parts/toolbar";
 import { Tooltip } from "./parts/tooltip";
 import { Scene } from "./scene";
@@ -30,6 +32,8 @@ export class TimelineView {
   private readonly status = element("div", "status dim");
   private readonly frame = element("div", "frame");
   private readonly tooltip: Tooltip;
+  private readonly flame: FlameGraph;
+  private readonly gutter: HTMLElement;
   private readonly search: HTMLInputElement;
   private scrollTop = 0;
   private paintedOverviewNs = 0;
@@ -44,15 +48,27 @@ export class TimelineView {
     this.lanes = new LanePainter(scene);
     this.overview = new Overview(scene);
     const plot = this.lanes.surface.canvas;
-    Object.assign(plot, { tabIndex: 0, role: "application", ariaLabel: "Timeline" });
-    const toolbar = createToolbar(scene, plot);
+    Object.assign(plot, {
+      tabIndex: 0,
+      role: "application",
+      ariaLabel: "Timeline. Arrow keys pan and pick slices.",
+    });
+    const toolbar = createToolbar(scene);
     this.search = toolbar.search;
     this.tooltip = new Tooltip(scene, plot, () => this.scrollTop);
+    this.flame = new FlameGraph(scene, plot);
+    this.gutter = createGutter(scene, plot);
 
     const strip = element("div", "overview", this.overview.surface.canvas, this.window);
-    this.scroller.append(createGutter(scene), plot);
+    this.scroller.append(this.gutter, plot);
     const ruler = element("div", "ruler", strip, this.axis.canvas);
-    const footer = [createDetails(scene, plot), this.status, this.tooltip.node];
+    const footer = [
+      createLitBar(scene, plot),
+      createDetails(scene, plot),
+      this.flame.node,
+      this.status,
+      this.tooltip.node,
+    ];
     this.frame.append(toolbar.node, ruler, this.scroller, ...footer);
     isolate(this.node, css, this.frame);
 
@@ -64,16 +80,17 @@ export class TimelineView {
       this.scrollTop = this.scroller.scrollTop;
       this.paint();
     };
+    scene.on(["matches"], () => (this.paintedOverviewNs = 0));
     scene.on(["view", "picked", "matches"], () => this.paintSoon());
     scene.on(["layout", "data"], () => this.measure());
-    scene.on(["picked"], () => this.scrollToPicked());
+    scene.on(["sought"], () => this.scrollToSought());
   }
 
   /** Follows the keyboard and the page's appearance until the signal aborts. */
   connect(signal: AbortSignal): void {
     const plot = this.lanes.surface.canvas;
-    const { scene, region, search } = this;
-    listenToKeys(scene, { region, plot, search, pointerX: () => this.tooltip.x }, signal);
+    const { scene, region, search, flame } = this;
+    listenToKeys(scene, { region, plot, search, flame, pointerX: () => this.tooltip.x }, signal);
     followFocus(region, (isInside) => this.frame.classList.toggle("focused", isInside), signal);
     followAppearance(this.scroller, () => this.measure(), signal);
   }
@@ -91,6 +108,7 @@ export class TimelineView {
     const { style } = this.frame;
     style.colorScheme = isLight(ink) ? "dark" : "light";
     style.setProperty("--content-height", `${last ? last.top + last.height : 0}px`);
+    style.setProperty("--gutter", `${this.gutter.offsetWidth}px`);
     style.setProperty("--scrollbar", `${this.scroller.offsetWidth - this.scroller.clientWidth}px`);
     for (const surface of [this.lanes.surface, this.overview.surface, this.axis])
       surface.measure(ink);
@@ -119,9 +137,9 @@ export class TimelineView {
     this.window.style.width = `${viewport.spanNs / whole.nsPerPixel}px`;
   }
 
-  private scrollToPicked(): void {
-    if (!this.scene.picked) return;
-    const { top, height } = bandOf(this.scene, this.scene.picked);
+  private scrollToSought(): void {
+    if (!this.scene.sought) return;
+    const { top, height } = bandOf(this.scene, this.scene.sought);
     const lowest = top + height - this.lanes.surface.height;
     this.scroller.scrollTop = Math.max(lowest, Math.min(this.scrollTop, top));
   }

@@ -67,6 +67,8 @@ def link(trace: Trace) -> Links:
     host_row = np.where(events.on_device, launch, np.arange(len(events)))
     lane = lookup(_true_lanes(events), host_row)
     time_ns = lookup(events.start_ns + events.duration_ns // 2, host_row)
+    # A module belongs to the line that called it. Its midpoint would find a line inside it.
+    time_ns = np.where(events.is_a(Kind.MODULE), events.start_ns, time_ns)
 
     operators = Nesting(events, Kind.OPERATOR)
     forward, is_recomputed = with_recomputation(trace, operators, _forward_nodes(events, operators))

@@ -26,7 +26,7 @@ class Nesting(Forest):
         self.end_ns = events.end_ns[self.rows]
         self.duration_ns: Ints = self.end_ns - self.start_ns
         self.shapes = events.shapes[self.rows]
-        super().__init__(self._find_parents())
+        super().__init__(enclosing_spans(self.lane, self.end_ns))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,16 +53,18 @@ class Nesting(Forest):
             pending = pending[found[pending] != NONE]
         return found
 
-    def _find_parents(self) -> Ints:
-        # The parent is the nearest earlier span that ends no sooner. A candidate that ends sooner
-        # rules out everything that it has ruled out itself, so the search jumps ahead.
-        parent = np.arange(len(self)) - 1
-        parent[1:][self.lane[1:] != self.lane[:-1]] = NONE
-        pending = np.flatnonzero(parent != NONE)
-        while len(pending := pending[self.end_ns[parent[pending]] < self.end_ns[pending]]):
-            parent[pending] = parent[parent[pending]]
-            pending = pending[parent[pending] != NONE]
-        return parent
+
+def enclosing_spans(lane: Ints, end_ns: Ints) -> Ints:
+    """Find each span's parent. They must be ordered by lane, then by start, then longest first."""
+    # The parent is the nearest earlier span that ends no sooner. A candidate that ends sooner
+    # rules out everything that it has ruled out itself, so the search jumps ahead.
+    parent = np.arange(len(lane)) - 1
+    parent[1:][lane[1:] != lane[:-1]] = NONE
+    pending = np.flatnonzero(parent != NONE)
+    while len(pending := pending[end_ns[parent[pending]] < end_ns[pending]]):
+        parent[pending] = parent[parent[pending]]
+        pending = pending[parent[pending] != NONE]
+    return parent
 
 
 def latest_started(span_lane: Ints, span_start_ns: Ints, lane: Ints, time_ns: Ints) -> Ints:

@@ -54,8 +54,8 @@ class AllocatorChurn(Rule):
         return Wording(
             f"Memory was returned to the driver {self.releases:,} times and requested "
             f"{self.requests:,} times, which left the GPU idle for {self.cost.share_in_words}.",
-            "Remove torch.cuda.empty_cache() from the loop. If there is none, the allocator is "
+            "Remove `torch.cuda.empty_cache()` from the loop. If there is none, the allocator is "
             "short of memory: lower the peak, or set "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-            hint="Keep empty_cache() out of the loop",
+            hint="Keep `empty_cache()` out of the loop",
         )

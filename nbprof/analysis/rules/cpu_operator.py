@@ -47,11 +47,11 @@ class CpuOperator(Rule):
         advice = "Move the tensors to the GPU before this work, so that it runs there."
         hint = "Try doing that work on the GPU"
         if _MAKES_A_TENSOR.match(self.operator):
-            advice = 'Make the tensor on the GPU: pass device="cuda" instead of copying it there.'
-            hint = 'Try passing device="cuda"'
+            advice = 'Make the tensor on the GPU: pass `device="cuda"` instead of copying it there.'
+            hint = 'Try passing `device="cuda"`'
         elif _PINS.search(self.operator):
             advice = (
-                "Pin the memory once and reuse it, or let DataLoader(pin_memory=True) do it on "
+                "Pin the memory once and reuse it, or let `DataLoader(pin_memory=True)` do it on "
                 "its own thread."
             )
             hint = "Try pinning once"

@@ -78,15 +78,15 @@ class Dataloader(Rule):
             return Wording(
                 f"{waited}, mostly while its workers were started, {self.restarts:,} times, and "
                 "made their first batch.",
-                "Keep the workers between epochs with DataLoader(persistent_workers=True).",
-                hint="Try persistent_workers=True",
+                "Keep the workers between epochs with `DataLoader(persistent_workers=True)`.",
+                hint="Try `persistent_workers=True`",
             )
         message = f"{waited}. {self._batch_time()}{self.slowest_part}"
         if loader.workers == 0 and self.is_in_memory:
             return Wording(
                 message,
                 "The data is already in tensors, so workers would not help. Index whole batches, "
-                "as data[indices], instead of one sample at a time.",
+                "as `data[indices]`, instead of one sample at a time.",
                 hint="Try indexing whole batches",
             )
         return Wording(message, *self._about_workers())
@@ -111,7 +111,7 @@ class Dataloader(Rule):
         cheaper = "do less for each sample, as by preparing the data ahead of time"
         if needed is None or workers is None or needed <= workers:
             return (
-                "Raise num_workers or prefetch_factor if there are CPU cores to spare, or "
+                "Raise `num_workers` or `prefetch_factor` if there are CPU cores to spare, or "
                 f"{cheaper}.",
                 "Try more workers or cheaper samples",
             )
@@ -119,17 +119,19 @@ class Dataloader(Rule):
             needed if self.loader.cores_needed is None else math.ceil(self.loader.cores_needed)
         )
         advice = f"To keep up, the loop needs about {counted(needed, 'worker')}"
-        iterable = " An IterableDataset must divide its data between them." * (workers == 0)
+        iterable = " An `IterableDataset` must divide its data between them." * (workers == 0)
         if cores is None or cores_needed <= cores:
-            return f"{advice}: set num_workers={needed}.{iterable}", f"Try num_workers={needed}"
+            return f"{advice}: set `num_workers={needed}`.{iterable}", f"Try `num_workers={needed}`"
         if self.loader.cores_needed is None:
             advice += (
-                f", and this machine has only {counted(cores, 'core')}. Raise num_workers as far "
+                f", and this machine has only {counted(cores, 'core')}. Raise `num_workers` as far "
                 "as it helps, and"
             )
         else:
             advice += f", which would take {cores_needed} cores. This machine has only {cores}, so"
-        hint = "Try num_workers, and cheaper samples" if workers < cores else "Try cheaper samples"
+        hint = (
+            "Try `num_workers`, and cheaper samples" if workers < cores else "Try cheaper samples"
+        )
         return f"{advice} {cheaper}.{iterable}", hint
 
 

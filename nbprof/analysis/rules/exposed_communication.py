@@ -85,7 +85,7 @@ class ExposedCommunication(Rule):
         if self.kind == "all_reduce" and program.framework == "PyTorch":
             advice = (
                 "Compute more for each exchange, with larger batches or, under DDP, by "
-                "accumulating gradients in no_sync()."
+                "accumulating gradients in `no_sync()`."
             )
         elif self.kind in ("all_gather", "reduce_scatter"):
             advice += " If the weights are sharded, prefetch them or shard them over fewer GPUs."

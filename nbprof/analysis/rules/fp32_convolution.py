@@ -24,8 +24,8 @@ class Fp32Convolution(KernelRule):
         return self.wording(
             "Convolutions ran in float32 without the tensor cores, for "
             f"{self.cost.share_in_words}.",
-            f"Use {program.autocast}, and put the model and its inputs in torch.channels_last. "
+            f"Use {program.autocast}, and put the model and its inputs in `torch.channels_last`. "
             "That keeps fewer digits, so check your results.",
-            hint="Try autocast with channels_last",
+            hint="Try autocast with `channels_last`",
             brief="in float32 convolutions",
         )

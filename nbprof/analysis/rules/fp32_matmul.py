@@ -27,7 +27,7 @@ class Fp32Matmul(KernelRule):
         fix, hint = f"Use {program.autocast}", "Try autocast"
         if program.capability >= FIRST_WITH_TF32:
             fix = (
-                'Call torch.set_float32_matmul_precision("high") for TF32, or use '
+                'Call `torch.set_float32_matmul_precision("high")` for TF32, or use '
                 f"{program.autocast}"
             )
             hint = "Try TF32 or autocast"

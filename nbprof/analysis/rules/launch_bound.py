@@ -76,13 +76,13 @@ def _advice(program: Program) -> tuple[str, str]:
     batches = "Give each launch more work, with larger batches"
     if program.framework == "JAX":
         return (
-            f"{batches}. Put more into each jitted call too, with jax.lax.scan for loops.",
+            f"{batches}. Put more into each jitted call too, with `jax.lax.scan` for loops.",
             "Try larger batches, or more work in each jitted call",
         )
     if program.generates and not program.uses_graphs:
         return (
             "Each token needs many small kernels. With a static cache they can be replayed as a "
-            'CUDA graph: in Transformers, pass cache_implementation="static" to generate(). '
+            'CUDA graph: in Transformers, pass `cache_implementation="static"` to `generate()`. '
             "Generating several sequences at once also costs little more than one.",
             "Try a static cache with CUDA graphs, or a larger batch",
         )
@@ -97,11 +97,11 @@ def _advice(program: Program) -> tuple[str, str]:
     if program.is_compiled:
         return (
             f"{batches}, or replay the launches as CUDA graphs. For compiled code, pass "
-            'mode="reduce-overhead".',
+            '`mode="reduce-overhead"`.',
             "Try larger batches or CUDA graphs",
         )
     return (
         f"{batches}, or replay the launches as CUDA graphs with "
-        'torch.compile(mode="reduce-overhead").',
-        "Try larger batches, or torch.compile with CUDA graphs",
+        '`torch.compile(mode="reduce-overhead")`.',
+        "Try larger batches, or `torch.compile` with CUDA graphs",
     )

@@ -24,8 +24,8 @@ class LayoutConversion(KernelRule):
         return self.wording(
             f"{counted(self.kernels, 'kernel')} only converted tensors to and from the layout that "
             f"the convolutions need, for {self.cost.share_in_words}.",
-            "Keep them in that layout: call .to(memory_format=torch.channels_last) on the model "
-            "and on its inputs, or channels_last_3d for volumes.",
-            hint="Try channels_last",
+            "Keep them in that layout: call `.to(memory_format=torch.channels_last)` on the model "
+            "and on its inputs, or `channels_last_3d` for volumes.",
+            hint="Try `channels_last`",
             brief="converting between memory layouts",
         )

@@ -68,15 +68,15 @@ class MemoryGrowth(Rule):
         place = " This line allocated most of what stayed." if self.cost.line else ""
         if self.may_be_from_shapes:
             return Wording(
-                f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}. --shapes "
-                "itself causes that under torch.func, by making PyTorch keep the tensors.",
-                "Profile again without --shapes, to see whether the code has a leak of its own.",
+                f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}. `--shapes` "
+                "itself causes that under `torch.func`, by making PyTorch keep the tensors.",
+                "Profile again without `--shapes`, to see whether the code has a leak of its own.",
             )
         return Wording(
             f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}.{place}",
-            "If tensors are collected in a list or a running sum, store loss.item() or "
-            ".detach().cpu(): a tensor keeps its whole autograd graph alive. %gpumemory shows who "
-            "holds them.",
+            "If tensors are collected in a list or a running sum, store `loss.item()` or "
+            "`.detach().cpu()`: a tensor keeps its whole autograd graph alive. `%gpumemory` "
+            "shows who holds them. In a Trainer's evaluation, set `eval_accumulation_steps`.",
         )
 
 

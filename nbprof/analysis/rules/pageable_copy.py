@@ -53,10 +53,10 @@ class PageableCopy(Rule):
         hint = "Try pinned memory"
         if program.framework == "PyTorch":
             advice = (
-                "Pin the host memory (DataLoader(pin_memory=True) or .pin_memory()) and copy with "
-                "non_blocking=True, or keep the data on the GPU."
+                "Pin the host memory (`DataLoader(pin_memory=True)` or `.pin_memory()`) and "
+                "copy with `non_blocking=True`, or keep the data on the GPU."
             )
-            hint = "Try pin_memory with non_blocking"
+            hint = "Try `pin_memory` with `non_blocking`"
         return Wording(
             f"{self.copies:,} copies moved {moved} {how} in {duration(self.copy_ns)}. With the "
             f"waits that they force, they kept kernels from running for "

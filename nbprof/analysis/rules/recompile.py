@@ -6,23 +6,24 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.cost import ALL_TRACED_TIME, Cost, time_by_line
+from nbprof.analysis.cost import ALL_TRACED_TIME, Cost, Counted, time_by_line
 from nbprof.analysis.guards import explain_guard
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.time.causes import Cause
+from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Compile
 
 _LEAST_SHARE = 0.05
 _GENERAL_ADVICE = {
     "torch.compile": (
-        "Pad inputs to a few fixed shapes or compile with dynamic=True, and pass numbers that "
+        "Pad inputs to a few fixed shapes or compile with `dynamic=True`, and pass numbers that "
         "change as tensors."
     ),
     "jax.jit": (
-        "Pad inputs to a few fixed shapes, keep values that change out of static_argnums, and "
-        "call jax.jit once, outside the loop."
+        "Pad inputs to a few fixed shapes, keep values that change out of `static_argnums`, and "
+        "call `jax.jit` once, outside the loop."
     ),
 }
 
@@ -57,6 +58,7 @@ class Recompile(Rule):
             ns_by_line=by_line,
             line=next(iter(by_line), None),
             worst_ns=(worst.start_ns, worst.start_ns + worst.duration_ns),
+            counted=Counted.all_within(process, Intervals.union(start_ns, start_ns + duration_ns)),
         )
         if not cost.reaches(_LEAST_SHARE):
             return None
@@ -74,7 +76,7 @@ class Recompile(Rule):
         what = (
             f"{self.count:,} times, most often {self.function}" if self.count > 1 else self.function
         )
-        message = f"{compiler} recompiled {what}, for {self.cost.share_in_words}.{why}"
+        message = f"`{compiler}` recompiled {what}, for {self.cost.share_in_words}.{why}"
         return Wording(message, advice, "Try to stop the recompiles")
 
 

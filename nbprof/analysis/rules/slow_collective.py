@@ -89,7 +89,7 @@ class SlowCollective(Rule):
         return Wording(
             f"The large collectives, mostly {kind}, reached a bus bandwidth of {self.measured} at "
             f"best, and ran alone for {share}.",
-            "That is far below what GPUs' links carry. Run with NCCL_DEBUG=INFO to see which "
+            "That is far below what GPUs' links carry. Run with `NCCL_DEBUG=INFO` to see which "
             "transport is used, and compare the ranks' traces for one that arrives late.",
             "Check the link between the GPUs",
         )

@@ -45,7 +45,7 @@ class SlowOptimizer(Rule):
         return Wording(
             f"The optimizer launched {self.kernels_per_step:,} kernels a step, one parameter at a "
             f"time, and took {self.cost.share_in_words}.",
-            "Build it with fused=True or foreach=True, which update all parameters in a few "
+            "Build it with `fused=True` or `foreach=True`, which update all parameters in a few "
             "kernels.",
-            hint="Try fused=True for the optimizer",
+            hint="Try `fused=True` for the optimizer",
         )

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.cost import Cost, top_line
+from nbprof.analysis.cost import Cost, Counted, top_line
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
 from nbprof.analysis.rules.base import Rule, Wording
@@ -54,6 +54,7 @@ class StepJitter(Rule):
             total_ns=excess_ns,
             line=top_line(process, account.stack, rise),
             worst_ns=(int(slow.start_ns[worst]), int(slow.end_ns[worst])),
+            counted=Counted.all_within(process, slow),
         )
         if not cost.reaches(_LEAST_SHARE):
             return None
@@ -71,7 +72,7 @@ class StepJitter(Rule):
         )
         if self.is_gc:
             message += " Most of the excess is garbage collection."
-            advice = "Call gc.freeze() after set-up, so that collections skip long-lived objects."
+            advice = "Call `gc.freeze()` after set-up, so that collections skip long-lived objects."
         return Wording(message, advice)
 
 

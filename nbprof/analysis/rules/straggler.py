@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from nbprof.analysis.cost import Cost
+from nbprof.analysis.cost import Cost, Counted
 from nbprof.analysis.job.matching import FEWEST_MATCHES, Collectives, match
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
@@ -63,7 +63,13 @@ class Straggler(Rule):
         worst_ns = int(spans.start_ns[worst]), int(spans.end_ns[worst])
         window, waited_ns = first.window, int(net_ns.sum())
         cost = Cost(
-            waited_ns, window.total_ns, window.name, waited_ns, line=line, worst_ns=worst_ns
+            ns=waited_ns,
+            window_ns=window.total_ns,
+            window_name=window.name,
+            total_ns=waited_ns,
+            line=line,
+            worst_ns=worst_ns,
+            counted=Counted.all_within(processes[index], spans.intersection(window.spans)),
         )
         rounds = int(is_late.sum()), len(is_late), _has_steps(first)
         late_by_ns, rank = int(np.median(net_ns[is_late])), processes[index].trace.rank

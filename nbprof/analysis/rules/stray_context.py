@@ -36,6 +36,7 @@ class StrayContext(Rule):
     def describe(self, program: Program) -> Wording:
         return Wording(
             " ".join(self.repeated_notes),
-            "Name the device in calls such as synchronize(), mem_get_info() and torch.load(), or "
-            "hide the others with CUDA_VISIBLE_DEVICES. %gpustate shows which cell created it.",
+            "Name the device in calls such as `synchronize()`, `mem_get_info()` and "
+            "`torch.load()`, or hide the others with `CUDA_VISIBLE_DEVICES`. `%gpustate` "
+            "shows which cell created it.",
         )

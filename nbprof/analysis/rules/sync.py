@@ -29,14 +29,14 @@ _SIZED_BY_VALUES = re.compile(
 _WRITTEN_READS = {
     r"\b(if|elif|while|assert)\b": (
         "Testing a tensor's value makes the host wait. Test it less often, such as every few "
-        "iterations, or choose on the GPU with torch.where."
+        "iterations, or choose on the GPU with `torch.where`."
     ),
     r"""\.(cpu|tolist|numpy)\(|\.to\(["']cpu""": (
         "Keep the results on the GPU, and copy them to the host together after the loop."
     ),
     r"""\.item\(|\b(float|int|bool|print|str)\(|\bf["']""": (
-        "Keep values on the GPU and read them less often: add them up as tensors, and call .item() "
-        "after the loop. Printing a tensor waits too."
+        "Keep values on the GPU and read them less often: add them up as tensors, and call "
+        "`.item()` after the loop. Printing a tensor waits too."
     ),
 }
 _WRITTEN_UPLOAD = re.compile(r"\.(to|cuda)\(|device=")
@@ -109,7 +109,7 @@ class Sync(Rule):
             return (
                 "A copy to the GPU waits too. Copy the tensor once, before the loop, or pass "
                 "non_blocking=True.",
-                "Try non_blocking=True",
+                "Try `non_blocking=True`",
             )
         for pattern, advice in _WRITTEN_READS.items():
             if _READS_A_VALUE.match(call) and re.search(pattern, source):
@@ -118,7 +118,7 @@ class Sync(Rule):
         if _SIZED_BY_VALUES.search(call) and call != "aten::is_nonzero" and is_written:
             return (
                 "The size of this result depends on a tensor's values, which the host must wait "
-                "for. Keep sizes fixed, as with torch.where(mask, a, b) in place of a[mask].",
+                "for. Keep sizes fixed, as with `torch.where(mask, a, b)` in place of `a[mask]`.",
                 "Try keeping sizes fixed",
             )
         return (

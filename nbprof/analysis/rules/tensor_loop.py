@@ -76,13 +76,13 @@ class TensorLoop(Rule):
         effect = "left the GPU idle for" if self.on_gpu else "took"
         subject = "With its part of the backward pass, it" if self.has_backward else "It"
         compiling = (
-            "" if program.is_compiled else " If each iteration needs the last, try torch.compile."
+            "" if program.is_compiled else " If each iteration needs the last, try `torch.compile`."
         )
         return Wording(
             f"A Python loop called {self.operators:,} operators, with a median of "
             f"{duration(self.median_ns)} of {work} each. {subject} {effect} "
             f"{self.cost.share_in_words}.",
-            f"Replace the loop with operators on whole tensors, or with torch.vmap.{compiling}",
+            f"Replace the loop with operators on whole tensors, or with `torch.vmap`.{compiling}",
             hint="Try replacing the loop with batched operators",
             brief="in a Python loop of small operators",
         )

@@ -56,17 +56,17 @@ class UnfusedAttention(Rule):
         if self.is_fallback:
             return Wording(
                 message,
-                "scaled_dot_product_attention fell back to its plain version: no fused kernel was "
-                "enabled that takes these inputs on this device. Check their type and shapes, the "
-                "mask, and dropout.",
+                "`scaled_dot_product_attention` fell back to its plain version: no fused kernel "
+                "was enabled that takes these inputs on this device. Check their type and shapes, "
+                "the mask, and dropout.",
                 hint="Try inputs that a fused kernel takes",
                 brief="in unfused attention",
             )
         return Wording(
             message,
-            "Use torch.nn.functional.scaled_dot_product_attention. In nn.MultiheadAttention pass "
-            'need_weights=False; in Transformers, attn_implementation="sdpa".',
-            hint="Try scaled_dot_product_attention",
+            "Use `torch.nn.functional.scaled_dot_product_attention`. In `nn.MultiheadAttention` "
+            'pass `need_weights=False`; in Transformers, `attn_implementation="sdpa"`.',
+            hint="Try `scaled_dot_product_attention`",
             brief="in unfused attention",
         )
 

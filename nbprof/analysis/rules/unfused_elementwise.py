@@ -42,8 +42,8 @@ class UnfusedElementwise(KernelRule):
 
     def describe(self, program: Program) -> Wording:
         advice, hint = (
-            "Use torch.compile, which fuses each chain into one kernel.",
-            "Try torch.compile",
+            "Use `torch.compile`, which fuses each chain into one kernel.",
+            "Try `torch.compile`",
         )
         if program.is_compiled:
             advice = (

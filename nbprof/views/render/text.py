@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 
 from nbprof.units import elided
 from nbprof.views.render.layout import WIDTH, grid_lines, joined, paragraphs, wrapped
@@ -12,6 +13,7 @@ from nbprof.views.report.build import Report
 from nbprof.views.report.findings import FindingView
 from nbprof.views.report.overview import Overview
 from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow
+from nbprof.views.report.time_bar import Segment
 
 _BAR_WIDTH = 10
 _STRIP_WIDTH = 60
@@ -25,25 +27,17 @@ def render_text(report: Report) -> str:
         [report.headline],
         wrapped(report.generation or "", ""),
         paragraphs(report.warnings, "! "),
+        [*_legend(report.time_bar), *wrapped(report.window, "")],
     ]
     blocks += [_finding(number, view) for number, view in enumerate(report.findings, start=1)]
     blocks.append(wrapped(report.without_findings or "", ""))
-    split = ", ".join(f"{part.label} {part.text}" for part in report.time_bar if part.is_labelled)
-    overview = _overview(report.overview) if report.overview else ()
-    blocks.append(
-        [
-            *overview,
-            *wrapped(split, ""),
-            *wrapped(report.window, ""),
-            *wrapped(report.faster_gpu or "", ""),
-        ]
-    )
+    blocks += [table_lines(t, len(t.rows)) for t in (report.source, report.ranks) if t]
     blocks.append(paragraphs(report.memory, ""))
-    blocks += [table_lines(t, len(t.rows)) for t in (report.ranks, report.source) if t]
+    blocks.append(list(_overview(report.overview)) if report.overview else [])
     blocks += [table_lines(table, table.shown_rows or _RANKED_ROWS) for table in report.rankings]
+    blocks.append(paragraphs(report.about_devices, ""))
     if devices := report.devices:
-        grid = grid_lines(devices.columns, devices.rows)
-        blocks.append([*devices.sentences, *grid, *wrapped(devices.footnote, "")])
+        blocks[-1] += [*grid_lines(devices.columns, devices.rows), *wrapped(devices.footnote, "")]
     blocks.append(paragraphs(report.footnotes, "- "))
     return joined(blocks)
 
@@ -73,6 +67,11 @@ def table_lines(table: Table, most_rows: int) -> list[str]:
     return lines
 
 
+def _legend(time_bar: Sequence[Segment]) -> Iterator[str]:
+    for group, parts in groupby((part for part in time_bar if part.group), lambda part: part.group):
+        yield from wrapped(", ".join(f"{part.label} {part.text}" for part in parts), f"{group}: ")
+
+
 def _finding(number: int, view: FindingView) -> list[str]:
     finding = view.finding
     place = f" at {view.place}: {(finding.source or '').strip()}" if view.place else ""
@@ -95,8 +94,6 @@ def _overview(overview: Overview) -> Iterator[str]:
             for i in range(0, len(strip.levels), step)
         )
         yield f"{strip.label + ' ':7}|{picture}| {strip.busy}"
-        if strip.on_gpu and strip.caption:
-            yield f"{'':8}{strip.caption}"
 
 
 def _with_cause_in_words(row: TableRow, table: Table) -> TableRow:
@@ -119,5 +116,6 @@ def _bar(row: TableRow) -> str:
             count = min(max(1, round(length * _BAR_WIDTH)), len(cells) - first)
             cells[first : first + count] = "█" * count
         return "".join(cells)
-    own = round(row.share * _BAR_WIDTH)
-    return ("█" * own).ljust(round((row.share + row.nested_share) * _BAR_WIDTH), "░")
+    shares = accumulate((row.share, row.idle_share, row.nested_share))
+    work, idle, nested = (round(share * _BAR_WIDTH) for share in shares)
+    return ("█" * work).ljust(idle, "▒").ljust(nested, "░")

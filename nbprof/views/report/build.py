@@ -13,14 +13,14 @@ from nbprof.views.report.findings import FindingView, compiles_table, finding_vi
 from nbprof.views.report.headline import headline, without_findings
 from nbprof.views.report.memory import memory_sentences, memory_tables
 from nbprof.views.report.outlook import faster_gpu_sentence
-from nbprof.views.report.overview import Overview, Segment, build_overview, time_bar
+from nbprof.views.report.overview import Overview, build_overview, device_sentence
 from nbprof.views.report.rankings import ranking_tables
 from nbprof.views.report.ranks import rank_table
 from nbprof.views.report.source_table import source_table
 from nbprof.views.report.table import Table
+from nbprof.views.report.time_bar import Segment, time_bar
 from nbprof.views.report.window import window_sentence
 from nbprof.views.report.work import generation_sentence, phases_sentence
-from nbprof.views.targets import CRITICAL_PATH_KEY, Target
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 200
@@ -36,14 +36,14 @@ class Report:
     ranks: Table | None
     generation: str | None
     window: str
-    faster_gpu: str | None
-    critical_path: Target | None
     memory: tuple[str, ...]
+    """Only if it was asked for, or is all that there is. Otherwise this is in `about_devices`."""
     overview: Overview | None
     source: Table | None
     more_source: Table | None
     """A longer `source`, if that one leaves lines out."""
     rankings: tuple[Table, ...]
+    about_devices: tuple[str, ...]
     devices: DeviceChanges | None
     footnotes: tuple[str, ...]
 
@@ -57,6 +57,15 @@ def build_report(analysis: Analysis) -> Report:
     source = source_table(analysis, title, _LINES_ON_SCREEN) if has_times else None
     is_cut = source is not None and source.left_out
     of_rank = f"Rank {fullest.trace.rank}: " if is_job else ""
+    memory = tuple(of_rank + sentence for sentence in memory_sentences(fullest))
+    is_about_memory = not has_times or (fullest.trace.is_live and fullest.memory_histories)
+    changes = None if is_job else device_changes(fullest)
+    about_devices = (
+        *(changes.sentences if changes else ()),
+        *(() if is_job else map(device_sentence, analysis.devices)),
+        *(() if is_about_memory else memory),
+    )
+    window = window_sentence(analysis), phases_sentence(analysis), faster_gpu_sentence(analysis)
     return Report(
         headline=headline(analysis),
         warnings=_warnings(analysis),
@@ -64,16 +73,15 @@ def build_report(analysis: Analysis) -> Report:
         without_findings=without_findings(analysis),
         time_bar=time_bar(analysis),
         ranks=rank_table(analysis) if is_job else None,
-        window=" ".join(filter(None, (window_sentence(analysis), phases_sentence(analysis)))),
+        window=" ".join(filter(None, window)),
         generation=generation_sentence(analysis),
-        faster_gpu=faster_gpu_sentence(analysis),
-        critical_path=Target(CRITICAL_PATH_KEY) if analysis.devices else None,
-        memory=tuple(of_rank + sentence for sentence in memory_sentences(fullest)),
+        memory=memory if is_about_memory else (),
         overview=build_overview(analysis) if has_times else None,
         source=source,
         more_source=source_table(analysis, "More lines", _LINES_FOLDED) if is_cut else None,
         rankings=_rankings(analysis),
-        devices=None if is_job else device_changes(fullest),
+        about_devices=about_devices,
+        devices=changes,
         footnotes=tuple(_footnotes(analysis)),
     )
 
@@ -101,8 +109,8 @@ def _footnotes(analysis: Analysis) -> Iterator[str]:
     yield from (note.text for note in analysis.notes if not note.warning)
     if any(line.worker_ns for line in analysis.lines):
         yield (
-            "Lines with no hits ran in the DataLoader's workers, beside the loop, and were timed "
-            "by sampling."
+            "Lines with no count of runs ran in the DataLoader's workers, beside the loop, and "
+            "were timed by sampling."
         )
     if analysis.work.ns:
         yield _efficiency_note(analysis)
@@ -121,7 +129,7 @@ def _efficiency_note(analysis: Analysis) -> str:
         "backward work and recomputation."
     )
     if analysis.work.peak_share is None:
-        return f"{text} This device's limits are not all known; with_peak() can supply them."
+        return f"{text} This device's limits are not all known; `with_peak()` can supply them."
     return f"{text} Peaks: {analysis.roof.source}."
 
 

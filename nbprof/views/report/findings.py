@@ -12,7 +12,7 @@ from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
 from nbprof.views.report.outlook import remedy_sentence
 from nbprof.views.report.table import Table, TableRow
-from nbprof.views.targets import Target, line_key
+from nbprof.views.targets import Target, finding_key, line_key
 
 _MOST_COMPILES = 15
 
@@ -59,7 +59,9 @@ def _view(problem: Problem) -> FindingView:
     finding, cost = problem.finding, problem.measured.cost
     saving = f": {cost.percent(cost.ns)} ({duration(cost.ns)})" if cost.ns else ""
     place = cost.line.place if cost.line and not cost.is_spread else ""
-    key = line_key(finding.file, finding.line) if finding.file and finding.line else ""
-    start_ns, end_ns = finding.start_ns, finding.end_ns
-    worst_ns = None if start_ns is None or end_ns is None else (start_ns, end_ns)
-    return FindingView(finding, finding.rule + saving, place, Target(key, worst_ns))
+    target = Target(range_ns=cost.worst_ns)
+    if cost.counted:
+        target = replace(target, key=finding_key(problem), name=f"what {finding.rule} counts")
+    elif cost.line:
+        target = replace(target, key=line_key(cost.line), name=cost.line.place)
+    return FindingView(finding, finding.rule + saving, place, target)

@@ -21,7 +21,7 @@ _LEAST_SECOND_LOSS = 0.1
 _LEAST_LEADING_SHARE = 0.2
 _HINTS_WITH_NO_RULE = {
     Cause.COMPILE: "Run it again to time the compiled code",
-    Cause.GC: "Keep gc.collect() out of loops, and call gc.freeze() after set-up",
+    Cause.GC: "Keep `gc.collect()` out of loops, and call `gc.freeze()` after set-up",
 }
 
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from nbprof.analysis.tables.attribution import ModuleRow, class_of
 from nbprof.views.report.outlook import rate_cell
-from nbprof.views.report.table import MOST_ROWS, Table, TableRow, left_out, named_row, time_cell
-from nbprof.views.targets import key_of
+from nbprof.views.report.table import Table, TableRow, count_cell, named_row, ranking, time_cell
+from nbprof.views.targets import Target
 
 _MOST_IN_TREE = 14
 _SHOWN_AT_FIRST = 10
@@ -58,12 +58,12 @@ def module_tree(modules: Sequence[ModuleRow], on_gpu: bool, rate: str | None) ->
 
 def module_classes(classes: Sequence[ModuleRow], on_gpu: bool, rate: str | None) -> Table:
     whole_ns = max((_total_ns(each, on_gpu) for each in classes), default=0)
-    rows = tuple(
-        replace(_row(each, each.name, on_gpu, rate, whole_ns), target=None)
-        for each in classes[:MOST_ROWS]
-    )
-    more = left_out(len(classes), ".module_classes")
-    return Table("Modules by class", _columns(on_gpu, rate), rows, on_gpu, more, _SHOWN_AT_FIRST)
+    rows = [
+        replace(_row(each, each.name, on_gpu, rate, whole_ns), target=Target.of("class", each.name))
+        for each in classes
+    ]
+    table = ranking("Modules by class", _columns(on_gpu, rate), rows, on_gpu, ".module_classes")
+    return replace(table, shown_rows=_SHOWN_AT_FIRST)
 
 
 def _total_ns(module: ModuleRow, on_gpu: bool) -> int:
@@ -79,9 +79,7 @@ def _short_name(module: ModuleRow, depth: int) -> str:
 
 
 def _columns(on_gpu: bool, rate: str | None) -> tuple[str, ...]:
-    times = (
-        ("GPU", "backward", "own, both", "host") if on_gpu else ("host", "backward", "own, both")
-    )
+    times = ("GPU", "backward", "itself", "host") if on_gpu else ("host", "backward", "itself")
     return *times, "calls", *filter(None, [rate])
 
 
@@ -89,6 +87,7 @@ def _row(module: ModuleRow, label: str, on_gpu: bool, rate: str | None, whole_ns
     times_ns: tuple[int, ...] = module.cpu_ns, module.backward_cpu_ns, module.self_cpu_ns
     if on_gpu:
         times_ns = module.gpu_ns, module.backward_gpu_ns, module.self_gpu_ns, module.cpu_ns
-    figures = (*map(time_cell, times_ns), f"{module.count:,}", *rate_cell(module.work, rate))
+    figures = (*map(time_cell, times_ns), count_cell(module.count), *rate_cell(module.work, rate))
     share = _total_ns(module, on_gpu) / (whole_ns or 1)
-    return named_row(label, figures, share, key_of("module", module.name))
+    target = Target.of("module", module.name, module.name.removeprefix("nn.Module: "))
+    return named_row(label, figures, share, target)

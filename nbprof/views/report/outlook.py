@@ -7,6 +7,7 @@ from nbprof.analysis.efficiency.work import Work
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.replay.what_if import Factors, Prediction, predict
 from nbprof.units import duration, percent
+from nbprof.views.report.table import Figure
 
 _ALMOST_NOTHING = 0.05
 _LEAST_COVERED_SHARE = 0.2
@@ -21,7 +22,7 @@ def limit_sentence(analysis: Analysis) -> str | None:
         if analysis.operators_by_shape or not (first.devices and is_eager):
             return None
         option = "--shapes" if first.trace.is_live else "record_shapes=True"
-        return f"Record with {option} to see how close it came to the GPU's limit"
+        return f"Record with `{option}` to see how close it came to the GPU's limit"
     covered = percent(work.covered_share or 0, 1)
     whole, device = ("GPU time", "GPU") if first.devices else ("operator time", "machine")
     subject = f"The operators whose work can be counted ({covered} of {whole})"
@@ -31,13 +32,13 @@ def limit_sentence(analysis: Analysis) -> str | None:
     return f"{subject} reached {percent(work.peak_share, 1)} of the {device}'s limit{mostly}"
 
 
-def efficiency_cell(work: Work) -> str:
+def efficiency_cell(work: Work) -> Figure:
     """Rate a row, unless most of its time has no formula."""
     if 2 * (work.covered_share or 0) <= 1:
-        return ""
+        return Figure("", None)
     if work.peak_share is None:
-        return work.rate_in_words
-    return f"{percent(work.peak_share, 1)} {work.bound or ''}".rstrip()
+        return Figure(work.rate_in_words, work.flops_per_second)
+    return Figure(f"{percent(work.peak_share, 1)} {work.bound or ''}".rstrip(), work.peak_share)
 
 
 def rate_cell(work: Work, column: str | None) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The recording at a glance: how busy each lane was over time, and why the GPU was idle."""
+"""The recording at a glance: how busy each lane was over time."""
 
 from __future__ import annotations
 
@@ -9,23 +9,18 @@ import numpy as np
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.devices import DeviceRow
-from nbprof.analysis.time.causes import Cause
-from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.units import counted, duration, percent, size
-from nbprof.views.palette import CAUSE_COLOURS
 from nbprof.views.report.ranks import ranks_to_show
 
 _SLICES = 360
 _MOST_DEVICES = 16
-_LEAST_LABELLED_SHARE = 0.005
 
 
 @dataclass(frozen=True)
 class Strip:
     label: str
     busy: str
-    caption: str
     on_gpu: bool
     levels: tuple[float, ...]
     """For each slice of time, the share that was busy."""
@@ -50,19 +45,18 @@ def build_overview(analysis: Analysis) -> Overview | None:
         return slices.overview([_rank_strip(rank, slices) for rank in ranks])
     (process,) = analysis.processes
     host, program = Intervals.of(process.events, process.events.is_call), process.program
-    operators = counted(len(process.events.rows(Kind.OPERATOR)), "operator call")
     inside = program.framework if program.has_operators else "runtime calls"
     share = f"{_share(process, host)} in {inside}"
-    strips = [Strip("Host", share, operators * program.has_operators, False, slices.levels(host))]
+    strips = [Strip("Host", share, False, slices.levels(host))]
     for row in analysis.devices[:_MOST_DEVICES]:
-        busy = busy_in_words(process, row.index)
-        levels = slices.levels(process.devices[row.index].busy)
-        strips.append(Strip(f"GPU {row.index}", busy, _caption(row), True, levels))
+        busy = process.devices[row.index].busy
+        words = busy_in_words(process, busy)
+        strips.append(Strip(f"GPU {row.index}", words, True, slices.levels(busy)))
     return slices.overview(strips)
 
 
-def busy_in_words(process: ProcessAnalysis, device: int) -> str:
-    share = _share(process, process.devices[device].busy)
+def busy_in_words(process: ProcessAnalysis, busy: Intervals) -> str:
+    share = _share(process, busy)
     return f"{share} busy" if process.coverage.status == "complete" else f"≥ {share} busy"
 
 
@@ -75,7 +69,7 @@ def _rank_strip(rank: ProcessAnalysis, slices: _Slices) -> Strip:
     computing, share = rank.activity.computing, "not captured"
     if rank.is_captured:
         share = f"{_share(rank, computing)} computing"
-    return Strip(f"Rank {rank.trace.rank}", share, "", bool(rank.devices), slices.levels(computing))
+    return Strip(f"Rank {rank.trace.rank}", share, bool(rank.devices), slices.levels(computing))
 
 
 class _Slices:
@@ -97,46 +91,12 @@ class _Slices:
         return Overview(tuple(strips), traced, start, duration(end_ns))
 
 
-def _caption(device: DeviceRow) -> str:
-    parts = [
-        device.name,
-        f"{counted(device.kernel_count, 'kernel')} ({duration(device.kernel_ns)})",
-    ]
+def device_sentence(device: DeviceRow) -> str:
+    name = f" ({device.name})" if device.name else ""
+    work = f"{counted(device.kernel_count, 'kernel')} ({duration(device.kernel_ns)})"
     if device.memcpy_count:
         moved = "" if device.memcpy_without_bytes else f", {size(device.memcpy_bytes)}"
         copies = counted(device.memcpy_count, "copy", "copies")
-        parts.append(f"{copies} ({duration(device.memcpy_ns)}{moved})")
-    if device.stream_count > 1:
-        parts.append(counted(device.stream_count, "stream"))
-    return " · ".join(filter(None, parts))
-
-
-@dataclass(frozen=True)
-class Segment:
-    label: str
-    share: float
-    text: str
-    colour: str
-    is_labelled: bool
-
-
-def time_bar(analysis: Analysis) -> tuple[Segment, ...]:
-    """Divide the window: the busy causes, then the idle ones from the largest down."""
-    time = analysis.breakdown
-    if time is None:
-        return ()
-    program = analysis.judged[0].program
-    causes = sorted(Cause, key=lambda cause: (not cause.is_busy, -time.share(cause)))
-    return tuple(
-        Segment(
-            "operators"
-            if cause is Cause.COMPUTE and not analysis.devices
-            else program.label(cause),
-            time.share(cause),
-            f"{percent(ns, time.window_ns)} ({duration(ns)})",
-            CAUSE_COLOURS[cause.key],
-            time.share(cause) >= _LEAST_LABELLED_SHARE,
-        )
-        for cause in causes
-        if (ns := time.ns_by_cause[cause])
-    )
+        work += f" and {copies} ({duration(device.memcpy_ns)}{moved})"
+    streams = f" on {device.stream_count:,} streams" if device.stream_count > 1 else ""
+    return f"GPU {device.index}{name} ran {work}{streams}."

@@ -8,19 +8,21 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import OperatorRow, ShapeRow
 from nbprof.model.markers import BUILT_IN_SPAN
 from nbprof.paths import without_home
-from nbprof.units import byte_rate, duration, elided, known, percent, size
+from nbprof.units import byte_rate, duration, elided, size
 from nbprof.views.report.modules import module_classes, module_tree
 from nbprof.views.report.outlook import efficiency_column, rate_cell
 from nbprof.views.report.table import (
     LONGEST_DETAIL,
-    MOST_ROWS,
     Table,
     TableRow,
-    left_out,
+    count_cell,
+    known_cell,
     named_row,
+    ranking,
+    share_cell,
     time_cell,
 )
-from nbprof.views.targets import Target, key_of
+from nbprof.views.targets import Target
 
 
 def ranking_tables(analysis: Analysis) -> list[Table]:
@@ -43,23 +45,23 @@ def ranking_tables(analysis: Analysis) -> list[Table]:
 
 
 def _kernels(analysis: Analysis) -> Table:
+    whole_ns = analysis.gpu_ns or 1
     rows = [
         TableRow(
             label=kernel.short_name,
             figures=(
-                duration(kernel.total_ns),
-                percent(kernel.total_ns, analysis.gpu_ns),
-                f"{kernel.count:,}",
-                duration(kernel.mean_ns),
+                known_cell(kernel.total_ns, duration),
+                share_cell(kernel.total_ns, whole_ns),
+                count_cell(kernel.count),
+                known_cell(kernel.mean_ns, duration),
             ),
-            share=kernel.total_ns / (analysis.gpu_ns or 1),
+            share=kernel.total_ns / whole_ns,
             detail=elided(without_home(kernel.name), LONGEST_DETAIL),
-            target=Target(key_of("kernel", kernel.name)),
+            target=Target.of("kernel", kernel.name, kernel.short_name),
         )
-        for kernel in analysis.kernels[:MOST_ROWS]
+        for kernel in analysis.kernels
     ]
-    columns = ("GPU", "share", "count", "mean")
-    return Table("Kernels", columns, tuple(rows), True, left_out(len(analysis.kernels), ".kernels"))
+    return ranking("Kernels", ("GPU", "share", "count", "mean"), rows, True, ".kernels")
 
 
 def _operators(
@@ -70,100 +72,85 @@ def _operators(
 
     whole_ns = sum(map(own_ns, operators)) or 1
     rows = []
-    for operator in operators[:MOST_ROWS]:
-        name = f"{operator.name} {getattr(operator, 'shapes', '')}".rstrip()
-        gpu = (time_cell(operator.self_gpu_ns),) if on_gpu else ()
+    for operator in operators:
+        target = Target.of("operator", operator.name)
+        if isinstance(operator, ShapeRow):
+            target = Target.of("shapes", f"{operator.name} {operator.shapes}")
         figures = (
-            *gpu,
+            *[time_cell(operator.self_gpu_ns)] * on_gpu,
             time_cell(operator.self_cpu_ns),
-            f"{operator.count:,}",
+            count_cell(operator.count),
             *rate_cell(operator.work, rate),
         )
-        key = key_of("operator", operator.name)
-        rows.append(named_row(name, figures, own_ns(operator) / whole_ns, key))
-    columns = ("own GPU", "own host", "count") if on_gpu else ("own host", "count")
+        rows.append(named_row(target.name.rstrip(), figures, own_ns(operator) / whole_ns, target))
+    columns = (*["own GPU"] * on_gpu, "own host", "count", *filter(None, [rate]))
     place = ".operators" if title == "Operators" else ".operators_by_shape"
-    return Table(
-        title,
-        (*columns, *filter(None, [rate])),
-        tuple(rows),
-        on_gpu,
-        left_out(len(operators), place),
-    )
+    return ranking(title, columns, rows, on_gpu, place)
 
 
 def _functions(analysis: Analysis, on_gpu: bool) -> Table:
     whole_ns = sum(each.self_cpu_ns for each in analysis.functions) or 1
-    rows = tuple(
+    rows = [
         named_row(
             f"{each.name}  {each.file}:{each.line}",
             (
                 *[time_cell(each.gpu_ns)] * on_gpu,
                 time_cell(each.self_cpu_ns),
                 time_cell(each.cpu_ns),
-                f"{each.count:,}",
+                count_cell(each.count),
             ),
             each.self_cpu_ns / whole_ns,
         )
-        for each in analysis.functions[:MOST_ROWS]
-    )
+        for each in analysis.functions
+    ]
     columns = (*["GPU"] * on_gpu, "own host", "host", "calls")
-    return Table("Functions", columns, rows, False, left_out(len(analysis.functions), ".functions"))
+    return ranking("Functions", columns, rows, False, ".functions")
 
 
 def _annotations(analysis: Analysis, on_gpu: bool) -> Table:
-    own = [each for each in analysis.annotations if not BUILT_IN_SPAN.search(each.name)]
-    whole_ns = (
-        analysis.gpu_ns if on_gpu else analysis.traced.total_ns * len(analysis.processes)
-    ) or 1
-    rows = tuple(
+    whole_ns = analysis.gpu_ns if on_gpu else analysis.traced.total_ns * len(analysis.processes)
+    rows = [
         named_row(
             without_home(each.name),
-            (*[time_cell(each.gpu_ns)] * on_gpu, time_cell(each.cpu_ns), f"{each.count:,}"),
-            min(1, (each.gpu_ns if on_gpu else each.cpu_ns) / whole_ns),
+            (*[time_cell(each.gpu_ns)] * on_gpu, time_cell(each.cpu_ns), count_cell(each.count)),
+            min(1, (each.gpu_ns if on_gpu else each.cpu_ns) / (whole_ns or 1)),
         )
-        for each in own[:MOST_ROWS]
-    )
+        for each in analysis.annotations
+        if not BUILT_IN_SPAN.search(each.name)
+    ]
     columns = (*["GPU"] * on_gpu, "host", "count")
-    return Table("Annotations", columns, rows, on_gpu, left_out(len(own), ".annotations"))
+    return ranking("Annotations", columns, rows, on_gpu, ".annotations")
 
 
 def _transforms(analysis: Analysis) -> Table:
     whole_ns = sum(w.batches.total_ns for p in analysis.processes for w in p.trace.workers) or 1
-    rows = tuple(
+    rows = [
         named_row(
             each.name,
-            (duration(each.total_ns), percent(each.total_ns, whole_ns)),
+            (time_cell(each.total_ns), share_cell(each.total_ns, whole_ns)),
             each.total_ns / whole_ns,
         )
-        for each in analysis.transforms[:MOST_ROWS]
-    )
-    return Table(
-        "Transforms in workers",
-        ("time", "share"),
-        rows,
-        False,
-        left_out(len(analysis.transforms), ".transforms"),
-    )
+        for each in analysis.transforms
+    ]
+    return ranking("Transforms in workers", ("time", "share"), rows, False, ".transforms")
 
 
 def _collectives(analysis: Analysis) -> Table:
     whole_ns = sum(each.total_ns for each in analysis.collectives) or 1
-    rows = tuple(
+    rows = [
         TableRow(
             label=each.name,
             figures=(
-                *map(duration, (each.total_ns, each.exposed_ns, each.max_ns)),
-                *(
-                    f"{each.count:,}",
-                    known(each.bytes, size),
-                    known(each.bus_bytes_per_second, byte_rate),
-                ),
+                *(known_cell(ns, duration) for ns in (each.total_ns, each.exposed_ns, each.max_ns)),
+                count_cell(each.count),
+                known_cell(each.bytes, size),
+                known_cell(each.bus_bytes_per_second, byte_rate),
             ),
             share=each.exposed_ns / whole_ns,
             nested_share=(each.total_ns - each.exposed_ns) / whole_ns,
+            target=Target.of("collective", each.name),
         )
         for each in analysis.collectives
-    )
-    columns = ("total", "exposed", "longest", "count", "size", "bus bandwidth")
-    return Table("Collectives", columns, rows, bool(analysis.devices))
+    ]
+    columns = ("total", "not overlapped", "longest", "count", "size", "bus bandwidth")
+    return ranking("Collectives", columns, rows, bool(analysis.devices), ".collectives")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.ranks import RankRow
-from nbprof.units import duration, known
-from nbprof.views.report.table import Table, TableRow
+from nbprof.units import duration
+from nbprof.views.report.table import Table, TableRow, known_cell
+from nbprof.views.targets import Target
 
 _MOST_RANKS = 16
 
@@ -20,11 +21,12 @@ def ranks_to_show(job: Analysis) -> list[int]:
 
 def rank_table(job: Analysis) -> Table:
     shown = ranks_to_show(job)
-    rows = tuple(_rank_row(job.ranks[i], job.processes[i], i == job.straggler) for i in shown)
-    hidden = len(job.ranks) - len(rows)
-    columns = ("compute", "communication", "exposed", "traced")
-    left_out = f"{hidden:,} more in .ranks" if hidden else ""
-    return Table("Ranks", columns, rows, bool(job.devices), left_out)
+    rows = [_rank_row(row, job.processes[i], i == job.straggler) for i, row in enumerate(job.ranks)]
+    others = tuple(row for index, row in enumerate(rows) if index not in shown)
+    columns = ("compute", "communication", "not overlapped", "traced")
+    left_out = f"{len(others):,} more in .ranks" if others else ""
+    first = tuple(rows[index] for index in shown)
+    return Table("Ranks", columns, first, bool(job.devices), left_out, reserve=others)
 
 
 def _rank_row(row: RankRow, process: ProcessAnalysis, is_straggler: bool) -> TableRow:
@@ -34,7 +36,8 @@ def _rank_row(row: RankRow, process: ProcessAnalysis, is_straggler: bool) -> Tab
     times_ns = (row.compute_ns, row.comm_ns, row.comm_exposed_ns, row.traced_ns)
     return TableRow(
         label=f"Rank {row.rank}{' (straggler)' if is_straggler else ''}  {devices}".strip(),
-        figures=tuple(known(time_ns, duration) for time_ns in times_ns),
+        figures=tuple(known_cell(time_ns, duration) for time_ns in times_ns),
         share=(row.compute_ns or 0) / (row.traced_ns or 1),
         nested_share=(row.comm_exposed_ns or 0) / (row.traced_ns or 1),
+        target=Target.of("rank", str(row.rank), f"Rank {row.rank}"),
     )

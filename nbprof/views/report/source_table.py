@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import groupby
+from typing import NamedTuple
 
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import LineRow
@@ -11,7 +12,7 @@ from nbprof.analysis.time.causes import CAUSES
 from nbprof.paths import without_home
 from nbprof.units import counted, elided
 from nbprof.views.report.outlook import efficiency_cell, efficiency_column
-from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow, time_cell
+from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
 from nbprof.views.targets import Target, line_key
 
 _LONGEST_SOURCE = 160
@@ -23,48 +24,53 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     if not lines:
         return None
     on_gpu = any(line.gpu_ns for line in lines)
+    devices = max(process.device_count for process in analysis.processes)
+    costs = [_cost(line, devices) if on_gpu else _cost_to_host(line) for line in lines]
+    whole_ns = sum(cost.work_ns + cost.idle_ns for cost in costs) or 1
+    longest_ns = max(map(sum, costs)) or 1
     cpu_ns = sum(line.self_cpu_ns for line in lines) or 1
-    whole_ns = analysis.gpu_ns if on_gpu else cpu_ns
 
-    def weight(line: LineRow) -> float:
-        gpu_share = (line.gpu_ns + line.backward_gpu_ns) / (analysis.gpu_ns or 1)
-        return (line.cpu_ns + line.idle_ns) / cpu_ns + gpu_share
+    def weight(index: int) -> float:
+        line = lines[index]
+        return (sum(costs[index]) + line.backward_gpu_ns) / whole_ns + line.cpu_ns / cpu_ns
 
-    heaviest = sorted(range(len(lines)), key=lambda index: -weight(lines[index]))[:most_rows]
-    shown = [lines[index] for index in sorted(heaviest)]
+    heaviest = sorted(sorted(range(len(lines)), key=weight, reverse=True)[:most_rows])
+    shown = [lines[index] for index in heaviest]
+    cost_of = {(lines[index].file, lines[index].line): costs[index] for index in heaviest}
     context = _context(shown, analysis.cells)
     if len(shown) + sum(map(len, context.values())) > most_rows:
         context = {}
 
     backward = [line.backward_gpu_ns if on_gpu else line.backward_cpu_ns for line in lines]
     is_shown = {"GPU": on_gpu, "backward": any(backward), IDLE_COLUMN: on_gpu}
-    rate = efficiency_column(analysis) or ""
-    columns = (*(column for column in is_shown if is_shown[column]), "host", "hits")
-    columns += (rate,) if rate else ()
+    # A file's stacks do not show how often a line ran.
+    rate, is_live = efficiency_column(analysis) or "", analysis.processes[0].trace.is_live
+    is_shown |= {"host (CPU)": True, "runs": is_live, rate: bool(rate)}
+    columns = tuple(column for column in is_shown if is_shown[column])
 
     def row(line: LineRow) -> TableRow:
-        own_ns, all_ns = (line.self_cpu_ns, line.cpu_ns)
-        if on_gpu:
-            own_ns, all_ns = line.self_gpu_ns, line.gpu_ns
+        cost, runs = (
+            cost_of[line.file, line.line],
+            f"{'≥ ' * line.hits_are_lower_bound}{line.hits:,}",
+        )
         figures = {
             "GPU": time_cell(line.gpu_ns),
             "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
             IDLE_COLUMN: time_cell(line.idle_ns),
             rate: efficiency_cell(line.work),
-            "host": time_cell(line.cpu_ns),
-            "hits": f"{'≥ ' if line.hits_are_lower_bound else ''}{line.hits:,}"
-            if line.hits or not line.worker_ns
-            else "",
+            "host (CPU)": time_cell(line.cpu_ns),
+            "runs": Figure(runs if line.hits or not line.worker_ns else "", line.hits),
         }
         return TableRow(
             label=_code(line.source),
             figures=tuple(figures[column] for column in columns),
-            share=own_ns / whole_ns,
-            nested_share=(all_ns - own_ns) / whole_ns,
+            share=cost.work_ns / longest_ns,
+            idle_share=cost.idle_ns / longest_ns,
+            nested_share=cost.nested_ns / longest_ns,
             number=str(line.line),
             idle_cause=line.idle_cause,
             idle_label=_idle_label(line),
-            target=Target(line_key(line.file, line.line)),
+            target=Target(line_key(line), f"{line.file} line {line.line}"),
         )
 
     rows = []
@@ -76,7 +82,27 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
         rows += [TableRow(file, is_heading=True), *(by_number[n] for n in sorted(by_number))]
     hidden = len(lines) - len(shown)
     left_out = f"{counted(hidden, 'quicker line')} in .lines" if hidden else ""
-    return Table(title, columns, tuple(rows), on_gpu, left_out)
+    reserve = None if hidden else ()
+    return Table(title, columns, tuple(rows), on_gpu, left_out, reserve=reserve, bar="cost")
+
+
+class _Cost(NamedTuple):
+    """What a line cost the run."""
+
+    work_ns: int
+    idle_ns: int
+    nested_ns: int
+    """Time that is another line's cost, or that ran beside the loop."""
+
+
+def _cost(line: LineRow, devices: int) -> _Cost:
+    nested_ns = line.gpu_ns - line.self_gpu_ns
+    return _Cost(line.self_gpu_ns // devices, line.idle_ns, nested_ns // devices)
+
+
+def _cost_to_host(line: LineRow) -> _Cost:
+    own_ns = max(0, line.self_cpu_ns - line.worker_ns)
+    return _Cost(own_ns, 0, line.cpu_ns - own_ns)
 
 
 def _idle_label(line: LineRow) -> str:

@@ -70,7 +70,10 @@ def phases_sentence(analysis: Analysis) -> str | None:
     shown = [phase for phase in analysis.phases if phase.elapsed_ns > whole_ns / 100]
     if sum(phase.name != "other" for phase in shown) < 2:
         return None
-    shares = ", ".join(f"{each.name} {percent(each.elapsed_ns, whole_ns)}" for each in shown)
+    shares = ", ".join(
+        f"{'the rest' if each.name == 'other' else each.name} {percent(each.elapsed_ns, whole_ns)}"
+        for each in sorted(shown, key=lambda each: each.name == "other")
+    )
     return f"By phase, {ALL_TRACED_TIME} was {shares}."
 
 

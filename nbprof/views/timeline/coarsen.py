@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from nbprof.model.columns import NONE, Ints
-from nbprof.views.timeline.parts import CounterLane, Readings, Slices, Timeline, TimelineLane
+from nbprof.views.timeline.parts import CounterLane, Heading, Readings, SliceLane, Slices, Timeline
 
 
 def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
@@ -17,15 +17,15 @@ def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
     smallest_first = sorted(range(len(lanes)), key=lambda index: len(lanes[index]))
     for position, index in enumerate(smallest_first):
         share = max(left, 0) // (len(lanes) - position)
-        if len(lanes[index]) > share:
-            resolution_ns = _finest_resolution(lanes[index], share, timeline.wall_ns)
-            lanes[index] = _merged_lane(lanes[index], resolution_ns)
+        if len(lane := lanes[index]) > share and not isinstance(lane, Heading):
+            resolution_ns = _finest_resolution(lane, share, timeline.wall_ns)
+            lanes[index] = _merged_lane(lane, resolution_ns)
             coarsest_ns = max(coarsest_ns, resolution_ns)
         left -= len(lanes[index])
     return replace(timeline, lanes=tuple(lanes), resolution_ns=coarsest_ns)
 
 
-def _finest_resolution(lane: TimelineLane, most_slices: int, wall_ns: int) -> int:
+def _finest_resolution(lane: SliceLane | CounterLane, most_slices: int, wall_ns: int) -> int:
     rows = (lane.readings,) if isinstance(lane, CounterLane) else lane.rows
 
     def fits(power: int) -> bool:
@@ -34,7 +34,7 @@ def _finest_resolution(lane: TimelineLane, most_slices: int, wall_ns: int) -> in
     return 1 << bisect_left(range(wall_ns.bit_length()), True, key=fits)
 
 
-def _merged_lane(lane: TimelineLane, resolution_ns: int) -> TimelineLane:
+def _merged_lane(lane: SliceLane | CounterLane, resolution_ns: int) -> SliceLane | CounterLane:
     if isinstance(lane, CounterLane):
         return replace(lane, readings=_merged_readings(lane.readings, resolution_ns))
     return replace(lane, rows=tuple(_merged_slices(row, resolution_ns) for row in lane.rows))

@@ -9,14 +9,19 @@ from __future__ import annotations
 
 import json
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.analysis.core.trees import Forest
+from nbprof.model.columns import NONE, Ints, lookup, rows_after_taking, sum_by
 from nbprof.views.timeline.coarsen import coarsened
+from nbprof.views.timeline.flame import widest
 from nbprof.views.timeline.parts import (
     CounterLane,
+    Frames,
+    Heading,
     Readings,
     SliceLane,
     Slices,
@@ -26,6 +31,7 @@ from nbprof.views.timeline.parts import (
 
 _BYTES_PER_SLICE = 6  # A first guess, at the low end of real traces.
 _FEWEST_SLICES = 100
+_SLICES_PER_SPARE_FRAME = 8
 
 
 def encode(timeline: Timeline) -> bytes:
@@ -51,7 +57,7 @@ def serialise(timeline: Timeline) -> bytes:
 
 
 class _Writer:
-    """Writes the header and columns, with only the labels and origins in use, renumbered."""
+    """Writes the header and columns, with only the labels, origins and frames in use."""
 
     def __init__(self, timeline: Timeline) -> None:
         self.planes: list[bytes] = []
@@ -61,8 +67,9 @@ class _Writer:
         origins, self._new_origin = _used([row.origin for row in rows], len(timeline.origins))
         self._origins = [timeline.origins[index] for index in origins]
         in_origins = np.array([label for origin in self._origins for label in origin], np.int32)
+        self._frames, self._new_frame = _kept_frames(timeline, rows)
         labels, self._new_label = _used(
-            [in_origins, *(row.label for row in rows)], len(timeline.labels)
+            [in_origins, self._frames.label, *(row.label for row in rows)], len(timeline.labels)
         )
         self._labels = [timeline.labels[index] for index in labels]
 
@@ -74,18 +81,34 @@ class _Writer:
             "resolutionNs": timeline.resolution_ns,
             "traced": np.stack([timeline.traced.start_ns, timeline.traced.end_ns], 1).tolist(),
             "categories": [
-                {"name": c.name, "colour": c.colour, "inLegend": c.in_legend} for c in categories
+                {
+                    "name": c.name,
+                    "colour": c.colour,
+                    "inLegend": c.in_legend,
+                    "nests": c.nests,
+                    "button": c.button,
+                }
+                for c in categories
             ],
             "labels": [
-                (categories.index(label.category), label.name, label.detail, label.key)
+                (categories.index(label.category), label.name, label.detail, label.keys)
                 for label in self._labels
             ],
             "origins": [[new_label[label] for label in origin] for origin in self._origins],
+            "frames": self._table(
+                parent=self._frames.parent,
+                label=self._new_label[self._frames.label],
+                hostNs=self._frames.host_ns,
+                gpuNs=self._frames.gpu_ns,
+            ),
             "lanes": [self._lane(lane) for lane in timeline.lanes],
         }
 
     def _lane(self, lane: TimelineLane) -> dict[str, Any]:
         named = {"title": lane.title, "caption": lane.caption}
+        if isinstance(lane, Heading):
+            return named | {"kind": "heading", "key": lane.key, "isFolded": lane.is_folded}
+        named["hint"] = lane.hint
         if isinstance(lane, CounterLane):
             mark = lane.mark
             return named | {
@@ -94,12 +117,13 @@ class _Writer:
                 "colour": lane.colour,
                 "top": lane.top,
                 "mark": mark and {"timeNs": mark.time_ns, "value": mark.value, "text": mark.text},
-                "readings": self._table(lane.readings, value=lane.readings.value),
+                "readings": self._spans(lane.readings, value=lane.readings.value),
             }
         return named | {
             "kind": "markers" if lane.markers else "slices",
             "group": lane.group,
             "incomplete": lane.incomplete,
+            "onGpu": lane.on_gpu,
             "inOverview": lane.in_overview,
             "size": lane.size,
             "lightsUp": lane.lights_up,
@@ -107,10 +131,11 @@ class _Writer:
         }
 
     def _row(self, row: Slices) -> dict[str, Any]:
-        return self._table(
+        return self._spans(
             row,
             label=self._new_label[row.label],
             origin=lookup(self._new_origin, row.origin),
+            frame=lookup(self._new_frame, row.frame),
             flowOut=row.flow_out,
             flowIn=row.flow_in,
             sizeBytes=row.size_bytes,
@@ -118,13 +143,13 @@ class _Writer:
             gapsNs=row.gaps_ns,
         )
 
-    def _table(self, spans: Slices | Readings, **columns: Ints) -> dict[str, Any]:
-        times = {
-            "waitNs": spans.start_ns - np.append(0, spans.end_ns)[:-1],
-            "durationNs": spans.end_ns - spans.start_ns,
-        }
-        stored = {name: self._column(values) for name, values in (times | columns).items()}
-        return {"length": len(spans), **stored}
+    def _spans(self, spans: Slices | Readings, **columns: Ints) -> dict[str, Any]:
+        wait_ns = spans.start_ns - np.append(0, spans.end_ns)[:-1]
+        return self._table(waitNs=wait_ns, durationNs=spans.end_ns - spans.start_ns, **columns)
+
+    def _table(self, **columns: Ints) -> dict[str, Any]:
+        stored = {name: self._column(values) for name, values in columns.items()}
+        return {"length": len(next(iter(columns.values()))), **stored}
 
     def _column(self, values: Ints) -> tuple[int, int, int]:
         """Store a column. Return its offset after the header, bytes per value and lowest value."""
@@ -136,6 +161,20 @@ class _Writer:
             self.planes.append(planes.T.tobytes())
             self._written += len(self.planes[-1])
         return offset, width, lowest
+
+
+def _kept_frames(timeline: Timeline, rows: list[Slices]) -> tuple[Frames, Ints]:
+    """Keep the slices' frames, the widest others and their callers, and renumber them."""
+    frames = timeline.frames
+    wanted = np.append(widest(frames, len(timeline) // _SLICES_PER_SPARE_FRAME), False)
+    for row in rows:
+        wanted[row.frame] = True  # NONE indexes the spare slot.
+    is_kept = Forest(frames.parent).subtree_sums(wanted[:-1].astype(np.int64)) > 0
+    new_frame = rows_after_taking(is_kept)
+    # The GPU time of a frame that is dropped stays in its caller. Host time is there already.
+    gpu_ns = sum_by(Forest(frames.parent).inherit(new_frame), frames.gpu_ns, int(is_kept.sum()))
+    kept = frames.take(is_kept)
+    return replace(kept, parent=lookup(new_frame, kept.parent), gpu_ns=gpu_ns), new_frame
 
 
 def _used(columns: list[Ints], size: int) -> tuple[list[int], Ints]:

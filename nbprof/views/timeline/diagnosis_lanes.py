@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 
 import numpy as np
 
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
+from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import IDLE_CAUSES, Cause
 from nbprof.analysis.time.steps import spans_on_host
+from nbprof.model.columns import NONE, Ints
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Signpost
 from nbprof.paths import without_home
@@ -34,27 +37,44 @@ def step_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
         Label(palette.STEP, f"Step {step.index}{' (warm-up)' if step.warmup else ''}")
         for step in steps
     )
-    return [SliceLane("Steps", stacked(Slices.of(spans.start_ns, spans.end_ns, label)))]
+    rows = stacked(Slices.of(spans.start_ns, spans.end_ns, label))
+    return [SliceLane("Steps", rows, hint="Each turn of the loop, as the host went through it")]
 
 
 def idle_lanes(process: ProcessAnalysis, labels: Labels, origins: Origins) -> list[SliceLane]:
-    if not process.devices:
+    """Show why each device was idle, or with no GPU work why no operator ran."""
+    if not (process.is_captured and process.trace.traced.total_ns):
         return []
     cause_labels = labels.add(_cause_label(cause, process.program) for cause in IDLE_CAUSES)
     lanes = []
-    for device in process.judged_devices:
+    for device in process.judged_devices or [NONE]:
         account = process.accounts[device]
-        if not len(idle := account.take(account.is_idle)):
-            continue
-        opens = np.ones(len(idle), bool)
-        opens[1:] = idle.start_ns[1:] > idle.end_ns[:-1]
-        opens[1:] |= (np.diff(idle.cause) != 0) | (np.diff(idle.stack) != 0)
-        label = cause_labels[idle.cause[opens] - IDLE_CAUSES[0]]
-        origin = origins.of_stacks(idle.stack[opens])
-        row = Slices.of(idle.start_ns[opens], idle.end_ns[np.roll(opens, -1)], label, origin=origin)
-        title = f"GPU {device} idle" if len(process.devices) > 1 else "GPU idle"
-        lanes.append(SliceLane(title, (row,), "by cause", group=title))
+        if len(idle := account.take(account.is_idle)):
+            counted = {label: c.idle_time(process, device) for label, c in origins.findings.items()}
+            title = f"GPU {device} idle" if len(process.devices) > 1 else "GPU idle"
+            hint = "What the GPU was waiting for, whenever it had no work"
+            if device == NONE:
+                title, hint = "Outside operators", "What the code was doing while no operator ran"
+            row = _idle_slices(idle, counted, cause_labels, origins)
+            lanes.append(SliceLane(title, (row,), "", hint, group=title))
     return lanes
+
+
+def _idle_slices(
+    idle: Account, counted: Mapping[int, Intervals], cause_labels: Ints, origins: Origins
+) -> Slices:
+    """Join the pieces that have the same cause and line, and that the same findings count."""
+    edges_ns = [t for spans in counted.values() for t in (spans.start_ns, spans.end_ns)]
+    pieces = Intervals(idle.start_ns, idle.end_ns)
+    start_ns, end_ns = pieces.cut_at(np.concatenate([idle.start_ns[:0], *edges_ns]))
+    piece = pieces.index_at(start_ns)
+    cause, stack = idle.cause[piece], idle.stack[piece]
+    findings = [np.where(spans.holds(start_ns), label, NONE) for label, spans in counted.items()]
+    opens = np.ones(len(piece), bool)
+    opens[1:] = (start_ns[1:] > end_ns[:-1]) | np.diff([cause, stack, *findings]).any(axis=0)
+    label = cause_labels[cause[opens] - IDLE_CAUSES[0]]
+    origin = origins.of_stacks(stack[opens], [each[opens] for each in findings])
+    return Slices.of(start_ns[opens], end_ns[np.roll(opens, -1)], label, origin=origin)
 
 
 def worker_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
@@ -63,11 +83,8 @@ def worker_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
     for number in sorted({worker.number for worker in workers}):
         batches = Intervals.concatenate([each.batches for each in workers if each.number == number])
         label = labels.add([Label(palette.BATCH, "Making a batch")]).repeat(len(batches))
-        lanes.append(
-            SliceLane(
-                f"Worker {number}", stacked(Slices.of(batches.start_ns, batches.end_ns, label))
-            )
-        )
+        rows = stacked(Slices.of(batches.start_ns, batches.end_ns, label))
+        lanes.append(SliceLane(f"Worker {number}", rows, hint="A process of the DataLoader"))
     return lanes
 
 
@@ -77,13 +94,13 @@ def signpost_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
         return []
     time_ns = [signpost.time_ns for signpost in signposts]
     row = Slices.of(time_ns, time_ns, labels.add(map(_signpost_label, signposts)))
-    return [SliceLane("Signposts", (row,), markers=True)]
+    return [SliceLane("Signposts", (row,), hint="Moments that the code marked", markers=True)]
 
 
 def _cause_label(cause: Cause, program: Program) -> Label:
     # The time bar already has a legend of the causes.
     category = Category("Idle", CAUSE_COLOURS[cause.key], in_legend=False)
-    return Label(category, program.label(cause), key=key_of("idle", cause.key))
+    return Label(category, program.label(cause), keys=(key_of("idle", cause.key),))
 
 
 def _signpost_label(signpost: Signpost) -> Label:

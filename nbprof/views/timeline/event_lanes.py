@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from nbprof.analysis.core.host import PROFILER_STEP
@@ -11,14 +9,20 @@ from nbprof.analysis.core.names import named
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
 from nbprof.views.report.overview import busy_in_words
 from nbprof.views.timeline.parts import SliceLane, Slices
 from nbprof.views.timeline.rows import stacked
 
+_HOST_HINT = "What one thread called on the CPU: modules, operators, and calls into the driver"
+
 
 class EventLanes:
-    def __init__(self, process: ProcessAnalysis, label: Ints, origin: Ints) -> None:
+    def __init__(self, process: ProcessAnalysis, label: Ints, origin: Ints, frame: Ints) -> None:
         self._process, self._events = process, process.trace.events
+        self._is_host_collective = np.zeros(len(self._events), bool)
+        self._is_host_collective[process.collectives] = True
+        self._is_host_collective &= ~self._events.on_device
         launch = process.links.launch
         launches = np.unique(launch[launch != NONE])
         flow_out = np.full(len(launch) + 1, NONE, np.int32)  # NONE indexes the spare slot.
@@ -28,6 +32,7 @@ class EventLanes:
             self._events.end_ns,
             label,
             origin=origin,
+            frame=frame,
             flow_out=flow_out[:-1],
             flow_in=flow_out[launch],
             size_bytes=self._events.size_bytes,
@@ -37,8 +42,15 @@ class EventLanes:
         trace, shown = self._process.trace, self._events.kind == Kind.ANNOTATION
         if not trace.step_marks:  # Then the profiler's steps are the lane of steps.
             shown &= ~named(trace, Kind.ANNOTATION, PROFILER_STEP)
-        rows = stacked(self._slices.take(shown))
-        return [SliceLane("Annotations", rows)] if rows else []
+        rows = stacked(self._slices.take(shown & ~self._is_host_collective))
+        hint = "Ranges that the code or the framework named"
+        return [SliceLane("Annotations", rows, hint=hint)] if rows else []
+
+    def collectives(self) -> list[SliceLane]:
+        """Build the lane of the collectives that ran on the CPU, as gloo's do."""
+        rows = stacked(self._slices.take(self._is_host_collective))
+        hint = "Exchanges with the other ranks, on the CPU"
+        return [SliceLane("Collectives", rows, "", hint, "Collectives")] if rows else []
 
     def threads(self) -> list[SliceLane]:
         """Build a lane for each host thread, with the busiest first."""
@@ -49,13 +61,16 @@ class EventLanes:
         shown = is_work | ((kind == Kind.OTHER) & np.isin(self._events.lane, threads))
         on_gpu = bool(self._process.devices)
         return [
-            SliceLane("Host", rows, f"thread {id}", "Host", in_overview=not on_gpu)
-            for id, rows in self._by_lane(shown)
+            SliceLane("Host", rows, f"thread {id}", _HOST_HINT, "Host", in_overview=not on_gpu)
+            for id, rows in self._by_lane(shown & ~self._is_host_collective)
         ]
 
     def python_calls(self) -> list[SliceLane]:
         calls = self._by_lane(self._events.kind == Kind.PYTHON)
-        return [SliceLane("Python", rows, f"thread {id}", size="collapsed") for id, rows in calls]
+        hint = "Every Python call, in libraries too"
+        return [
+            SliceLane("Python", rows, f"thread {id}", hint, size="collapsed") for id, rows in calls
+        ]
 
     def streams(self) -> list[SliceLane]:
         if self._process.coverage.status == "missing" and not self._process.devices:
@@ -65,17 +80,25 @@ class EventLanes:
     def _streams_of(self, device: int) -> list[SliceLane]:
         trace, incomplete = self._process.trace, self._process.coverage.status != "complete"
         here = np.array([lane.device == device for lane in trace.lanes])
-        name = f"GPU {device}"
-        busy = busy_in_words(self._process, device)
-        streams = self._by_lane(here[self._events.lane])
-        if not streams:
-            return []
-        first, *others = (
-            SliceLane(name, rows, f"stream {id}", name, incomplete=incomplete, in_overview=True)
-            for id, rows in streams
-        )
-        caption = " · ".join(filter(None, (first.caption, trace.device(device).name)))
-        return [replace(first, title=f"{name} · {busy}", caption=caption, size="tall"), *others]
+        streams = [
+            (id, rows, _covered(rows)) for id, rows in self._by_lane(here[self._events.lane])
+        ]
+        streams.sort(key=lambda stream: -stream[2].total_ns)
+        name, model = f"GPU {device}", trace.device(device).name or "GPU"
+        return [
+            SliceLane(
+                title=name,
+                rows=rows,
+                caption=f"stream {id} · {busy_in_words(self._process, busy)}",
+                hint=f"The kernels and copies of one queue on this {model}",
+                group=name,
+                incomplete=incomplete,
+                on_gpu=True,
+                in_overview=True,
+                size="normal" if position else "tall",
+            )
+            for position, (id, rows, busy) in enumerate(streams)
+        ]
 
     def _by_lane(self, shown: Mask) -> list[tuple[str, tuple[Slices, ...]]]:
         """Group these events by lane. Return each lane's id and rows, most events first."""
@@ -88,3 +111,7 @@ class EventLanes:
             for index in np.argsort(-counts, kind="stable")
             if counts[index]
         ]
+
+
+def _covered(rows: tuple[Slices, ...]) -> Intervals:
+    return Intervals.joined(Intervals(row.start_ns, row.end_ns) for row in rows)

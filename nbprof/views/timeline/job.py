@@ -1,4 +1,4 @@
-"""The timelines of a job's ranks, one below the other."""
+"""The timelines of a job's ranks, one below the other, each under a heading that folds it."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from dataclasses import replace
 import numpy as np
 
 from nbprof.analysis.recording import Analysis
-from nbprof.model.columns import NONE, lookup
+from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.views.targets import key_of
 from nbprof.views.timeline.coarsen import coarsened
+from nbprof.views.timeline.flame import FrameTable
 from nbprof.views.timeline.parts import (
-    CounterLane,
+    Frames,
+    Heading,
     Label,
     SliceLane,
     Slices,
@@ -20,20 +23,23 @@ from nbprof.views.timeline.parts import (
 )
 
 _MOST_SLICES = 2_000_000
-_RANKS_WITH_EVERY_LANE = 8
+_RANKS_WITH_EVERY_LANE = 16
+_MOST_RANKS_UNFOLDED = 2
 
 
 def join_ranks(job: Analysis, timelines: Iterator[Timeline]) -> Timeline:
     """Join the ranks' timelines. Each is coarsened before the next is built, to bound memory."""
     joiner, resolution_ns, straggler = _Joiner(), 0, job.straggler
+    is_folded = len(job.ranks) > _MOST_RANKS_UNFOLDED
     for index, (row, timeline) in enumerate(zip(job.ranks, timelines, strict=True)):
+        caption = "straggler" if index == straggler else ""
         if index >= _RANKS_WITH_EVERY_LANE and index != straggler:
-            timeline = replace(timeline, lanes=_main_lanes(timeline))
+            timeline, caption = replace(timeline, lanes=_main_lanes(timeline)), "main lanes only"
         timeline = coarsened(timeline, _MOST_SLICES // len(job.ranks))
         resolution_ns = max(resolution_ns, timeline.resolution_ns)
-        joiner.add(timeline, f"Rank {row.rank}", is_on_gpu=bool(job.processes[index].devices))
-    labels, origins = list(joiner.labels), list(joiner.origins)
-    return Timeline(job.wall_ns, job.traced, tuple(joiner.lanes), labels, origins, resolution_ns)
+        heading = Heading(f"Rank {row.rank}", caption, key_of("rank", str(row.rank)), is_folded)
+        joiner.add(timeline, heading, is_on_gpu=bool(job.processes[index].devices))
+    return replace(joiner.timeline(job), resolution_ns=resolution_ns)
 
 
 def _main_lanes(timeline: Timeline) -> tuple[TimelineLane, ...]:
@@ -44,22 +50,24 @@ def _main_lanes(timeline: Timeline) -> tuple[TimelineLane, ...]:
 
 
 class _Joiner:
-    """Collects the ranks' lanes, storing once the many labels and origins that they share."""
+    """Collects the ranks' lanes, storing once the labels, origins and frames that they share."""
 
     def __init__(self) -> None:
-        self.lanes: list[TimelineLane] = []
-        self.labels: dict[Label, int] = {}
-        self.origins: dict[tuple[int, ...], int] = {}
+        self._lanes: list[TimelineLane] = []
+        self._labels: dict[Label, int] = {}
+        self._origins: dict[tuple[int, ...], int] = {}
+        self._table = FrameTable()
+        self._times: list[tuple[Ints, Ints, Ints]] = []
         self._flows = 0
 
-    def add(self, timeline: Timeline, rank: str, is_on_gpu: bool) -> None:
-        labels = [self.labels.setdefault(each, len(self.labels)) for each in timeline.labels]
+    def add(self, timeline: Timeline, heading: Heading, is_on_gpu: bool) -> None:
+        labels = [self._labels.setdefault(each, len(self._labels)) for each in timeline.labels]
         origins = [
-            self.origins.setdefault(tuple(labels[label] for label in origin), len(self.origins))
+            self._origins.setdefault(tuple(labels[label] for label in origin), len(self._origins))
             for origin in timeline.origins
         ]
         label, origin = np.array(labels, np.int32), np.array(origins, np.int32)
-        first_flow = self._flows
+        frame, first_flow = self._add_frames(timeline.frames, label), self._flows
 
         def renumbered(row: Slices) -> Slices:
             last_flow = int(max(row.flow_out.max(), row.flow_in.max()))
@@ -68,19 +76,32 @@ class _Joiner:
                 row,
                 label=label[row.label],
                 origin=lookup(origin, row.origin),
+                frame=lookup(frame, row.frame),
                 flow_out=np.where(row.flow_out == NONE, NONE, row.flow_out + first_flow),
                 flow_in=np.where(row.flow_in == NONE, NONE, row.flow_in + first_flow),
             )
 
+        self._lanes.append(heading)
         for lane in timeline.lanes:
-            lane = replace(lane, title=f"{rank} · {lane.title}")
-            if not isinstance(lane, CounterLane):
-                # All the ranks' main lanes should be in sight at once.
+            if isinstance(lane, SliceLane):
+                # The main lanes of the unfolded ranks should be in sight at once.
                 is_detail = lane.group == "Host" and (is_on_gpu or len(lane.rows) > 2)
                 lane = replace(
                     lane,
                     rows=tuple(map(renumbered, lane.rows)),
-                    group=lane.group and f"{rank} · {lane.group}",
+                    group=lane.group and f"{heading.title} · {lane.group}",
                     size="collapsed" if is_detail else lane.size,
                 )
-            self.lanes.append(lane)
+            self._lanes.append(lane)
+
+    def timeline(self, job: Analysis) -> Timeline:
+        frames = self._table.with_times(*map(np.concatenate, zip(*self._times, strict=True)))
+        tables = tuple(self._lanes), list(self._labels), list(self._origins), frames
+        return Timeline(job.wall_ns, job.traced, *tables)
+
+    def _add_frames(self, frames: Frames, label: Ints) -> Ints:
+        joined: list[int] = []
+        for parent, own in zip(frames.parent.tolist(), label[frames.label].tolist(), strict=True):
+            joined.append(self._table.below(NONE if parent == NONE else joined[parent], [own]))
+        self._times.append((np.array(joined, np.int32), frames.host_ns, frames.gpu_ns))
+        return self._times[-1][0]

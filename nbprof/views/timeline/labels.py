@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
 from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.analysis.core.links import Links
-from nbprof.model.columns import Ints
+from nbprof.analysis.core.trees import Forest
+from nbprof.analysis.tables.attribution import class_of
+from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.model.events import Kind
 from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
 from nbprof.model.origin import SourceLine
@@ -21,6 +25,10 @@ from nbprof.views.timeline.parts import Label
 
 _LONGEST_NAME = 160
 _LONGEST_DETAIL = 6000
+_DEEPEST = 24
+
+Path: TypeAlias = tuple[int, ...]
+"""Labels, with the innermost first."""
 
 
 class Labels:
@@ -43,7 +51,18 @@ class Labels:
             for code in used.tolist()
         )
         self.of_event, self.of_operator, self.of_module = (label[each] for each in codes)
-        self.of_line = self.add(map(_line_label, trace.line_log.lines if trace.line_log else ()))
+        log = trace.line_log
+        self.of_line = self.add(
+            _line_label(line, trace.is_live) for line in (log.lines if log else ())
+        )
+        self._backward: dict[int, int] = {}
+        self.line_paths: dict[int, Path] = {NONE: ()}
+        """The lines of each call stack."""
+        if log:
+            path, paths = _paths(Forest(log.stacks.parent), self.of_line[log.stacks.line])
+            # Recursion repeats lines.
+            self.line_paths |= enumerate(tuple(dict.fromkeys(paths[p])) for p in path.tolist())
+        self.path_of_module, self.module_paths = _paths(links.modules, self.of_module)
 
     def add(self, labels: Iterable[Label]) -> Ints:
         """Add the labels, and return their indices."""
@@ -51,25 +70,47 @@ class Labels:
         self.all.extend(labels)
         return np.arange(first, len(self.all), dtype=np.int32)
 
+    def backward_of(self, path: Path) -> Path:
+        """Label backward work, so that it is lit up with the lines and modules that caused it."""
+        for label in path:
+            if label not in self._backward:
+                self._backward[label] = len(self.all)
+                self.all.append(replace(self.all[label], category=palette.BACKWARD_OF))
+        return tuple(self._backward[label] for label in path)
+
+
+def _paths(tree: Forest, label: Ints) -> tuple[Ints, dict[int, Path]]:
+    """Number the distinct paths. Return each node's number, and each path's labels."""
+    path = np.full(len(label), NONE)
+    paths: dict[int, Path] = {NONE: ()}
+    for nodes in tree.levels:
+        outer = lookup(path, tree.parent[nodes])
+        number, examples = distinct_rows(label[nodes], outer)
+        path[nodes] = number + len(paths)
+        for own, parent in zip(label[nodes][examples], outer[examples], strict=True):
+            paths[len(paths)] = (int(own), *paths[parent][:_DEEPEST])
+    return path, paths
+
 
 def _event_label(kind: Kind, recorded: str, short_names: Mapping[str, str]) -> Label:
     category, full = palette.OF_KIND[kind], without_home(recorded)
-    name, key = full, ""
+    name, keys = full, []
     if kind == Kind.KERNEL:
-        name, key = short_names[recorded], key_of("kernel", recorded)
+        name, keys = short_names[recorded], [key_of("kernel", recorded)]
         category = palette.COLLECTIVE if COLLECTIVE_KERNEL.search(recorded) else category
     elif GLOO_SPAN.match(recorded):
         category = palette.COLLECTIVE
     elif kind == Kind.OPERATOR:
-        key = key_of("operator", recorded)
+        keys = [key_of("operator", recorded)]
     elif kind == Kind.MODULE:
         full = name = full.removeprefix("nn.Module: ")
-        key = key_of("module", recorded)
+        keys = [key_of("module", recorded), key_of("class", class_of(recorded))]
     name = elided(name, _LONGEST_NAME)
-    return Label(category, name, elided(full, _LONGEST_DETAIL) if full != name else "", key)
+    return Label(category, name, elided(full, _LONGEST_DETAIL) if full != name else "", tuple(keys))
 
 
-def _line_label(line: SourceLine) -> Label:
+def _line_label(line: SourceLine, is_live: bool) -> Label:
     name = elided(without_home(line.source.strip()), _LONGEST_NAME)
-    place = f"{line.file} line {line.line}"
-    return Label(palette.LINE, name or place, place, line_key(line.file, line.line))
+    if name and not is_live and " " not in name:  # A file has only the name, often "forward".
+        name += f" ({line.file.rpartition('/')[2]}:{line.line})"
+    return Label(palette.LINE, name or line.place, line.place, (line_key(line),))

@@ -2,106 +2,104 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from nbprof.analysis.core.nesting import Nesting
+from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.replay.critical_path import recorded_path
-from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.analysis.tables.collectives import KINDS
+from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.units import elided
-from nbprof.views.targets import CRITICAL_PATH_KEY
+from nbprof.views.targets import CRITICAL_PATH_KEY, finding_key, key_of
 from nbprof.views.timeline import palette
-from nbprof.views.timeline.labels import Labels
+from nbprof.views.timeline.labels import Labels, Path
 from nbprof.views.timeline.parts import Label
 
-_DEEPEST = 24
 _LONGEST_INPUTS = 300
 
 
 class Origins:
-    """Lists the labels of what caused each event, with the innermost of each kind first."""
+    """Lists the labels of what caused each event, and of the findings that count it."""
 
-    def __init__(self, process: ProcessAnalysis, labels: Labels) -> None:
-        links = process.links
-        self._line_paths = _line_paths(process, labels)
-        module_path, module_paths = _module_paths(links.modules, labels)
+    def __init__(
+        self, process: ProcessAnalysis, labels: Labels, problems: Sequence[Problem]
+    ) -> None:
+        links, self._labels = process.links, labels
+        self.findings = {
+            int(labels.add([_finding_label(problem)])[0]): problem.measured.cost.counted
+            for problem in problems
+            if problem.measured.cost.counted
+        }
+        """What each finding counts, by its label."""
+        forward = links.forward
         parts = (
+            lookup(labels.path_of_module, links.module),
+            links.stack,
+            lookup(labels.path_of_module, lookup(links.module_of_operator, forward)),
+            lookup(links.stack_of_operator, forward),
             lookup(labels.of_event, links.launch),
             lookup(labels.of_operator, links.operator),
-            lookup(_input_labels(process, labels), lookup(links.operators.shapes, links.operator)),
+            lookup(_input_labels(process, labels), links.operator),
+            _collective_labels(process, labels),
             _critical_path_labels(process, labels),
-            lookup(module_path, links.module),
-            links.stack,
+            *(np.where(c.events(process), label, NONE) for label, c in self.findings.items()),
         )
-        self.of_event, examples = _distinct_rows(parts)
-        self.all = [
-            (*(x for x in single if x != NONE), *module_paths[module], *self._line_paths[stack])
-            for *single, module, stack in zip(*(p[examples].tolist() for p in parts), strict=True)
-        ]
+        self.of_event, examples = distinct_rows(*parts)
+        self.all = list(map(self._origin, *(part[examples].tolist() for part in parts)))
 
-    def of_stacks(self, stacks: Ints) -> Ints:
-        """Add origins that are only a call stack in the line log, and return their indices."""
-        number, examples = _distinct_rows((stacks,))
+    def of_stacks(self, stacks: Ints, findings: Sequence[Ints]) -> Ints:
+        """Add origins that are only a call stack and findings, and return their indices."""
+        number, examples = distinct_rows(stacks, *findings)
         first = len(self.all)
-        self.all += [self._line_paths[stack] for stack in stacks[examples].tolist()]
+        for stack, *single in zip(
+            *(c[examples].tolist() for c in (stacks, *findings)), strict=True
+        ):
+            self.all.append(self._origin(NONE, stack, NONE, NONE, *single))
         return number + first
 
-
-def _distinct_rows(columns: tuple[Ints, ...]) -> tuple[Ints, Ints]:
-    """Number the distinct rows. Return each row's number, and one row with each number."""
-    combined = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        base = int(column.max(initial=0)) + 2
-        if int(combined.max(initial=0)) * base >= 2**62:
-            combined = np.unique(combined, return_inverse=True)[1]
-        combined = combined * base + column + 1
-    distinct, number = np.unique(combined, return_inverse=True)
-    examples = np.empty(len(distinct), np.int64)
-    examples[number] = np.arange(len(number))
-    return number.astype(np.int32), examples
+    def _origin(
+        self, module: int, stack: int, forward_module: int, forward_stack: int, *single: int
+    ) -> Path:
+        modules, lines = self._labels.module_paths, self._labels.line_paths
+        # As in the tables, backward work counts for every module, but only for the innermost line.
+        forward = self._labels.backward_of(lines[forward_stack][:1] + modules[forward_module])
+        return (*(x for x in single if x != NONE), *modules[module], *lines[stack], *forward)
 
 
-def _module_paths(modules: Nesting, labels: Labels) -> tuple[Ints, dict[int, tuple[int, ...]]]:
-    """Number the paths of nested modules. Return each call's number, and each path's labels."""
-    label = labels.of_module
-    path = np.full(len(modules), NONE)
-    paths: dict[int, tuple[int, ...]] = {NONE: ()}
-    for calls in modules.levels:
-        outer = lookup(path, modules.parent[calls])
-        number, examples = _distinct_rows((label[calls], outer))
-        path[calls] = number + len(paths)
-        for own, parent in zip(label[calls][examples], outer[examples], strict=True):
-            paths[len(paths)] = (int(own), *paths[parent][:_DEEPEST])
-    return path, paths
-
-
-def _line_paths(process: ProcessAnalysis, labels: Labels) -> dict[int, tuple[int, ...]]:
-    paths: dict[int, tuple[int, ...]] = {NONE: ()}
-    if log := process.trace.line_log:
-        label, parent = labels.of_line[log.stacks.line].tolist(), log.stacks.parent.tolist()
-        for stack in range(len(log.stacks)):
-            path: list[int] = []
-            at = stack
-            while at != NONE and len(path) <= _DEEPEST:
-                path.append(label[at])
-                at = parent[at]
-            paths[stack] = tuple(dict.fromkeys(path))  # Recursion repeats lines.
-    return paths
+def _finding_label(problem: Problem) -> Label:
+    return Label(palette.FINDING, problem.finding.rule, keys=(finding_key(problem),))
 
 
 def _critical_path_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
     if not process.devices:
         return np.full(len(process.events), NONE)
-    (label,) = labels.add([Label(palette.CRITICAL_PATH, "yes", key=CRITICAL_PATH_KEY)])
+    (label,) = labels.add([Label(palette.CRITICAL_PATH, "yes", keys=(CRITICAL_PATH_KEY,))])
     return np.where(recorded_path(process.trace, process.host, process.dependencies), label, NONE)
 
 
+def _collective_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
+    kinds = (Label(palette.COLLECTIVE, kind, keys=(key_of("collective", kind),)) for kind in KINDS)
+    calls, label = process.collective_calls, np.full(len(process.events), NONE)
+    label[calls.row] = labels.add(kinds)[calls.kind]
+    return label
+
+
 def _input_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
-    """Add a label for each string that describes inputs, and map string indices to labels."""
-    strings, shapes = process.trace.strings, process.links.operators.shapes
-    used = np.unique(shapes[shapes != NONE])
-    label = np.full(len(strings), NONE)
-    label[used] = labels.add(
-        Label(palette.INPUTS, elided(strings[index], _LONGEST_INPUTS)) for index in used
-    )
+    """Label the inputs of each operator whose shapes were recorded."""
+    strings, operators = process.trace.strings, process.links.operators
+    nodes = np.flatnonzero(operators.shapes != NONE)
+    names, shapes = operators.name[nodes], operators.shapes[nodes]
+    number, examples = distinct_rows(names, shapes)
+    pairs = ((strings[names[each]], strings[shapes[each]]) for each in examples)
+    label = np.full(len(operators), NONE)
+    label[nodes] = labels.add(
+        Label(
+            palette.INPUTS,
+            elided(text, _LONGEST_INPUTS),
+            keys=(key_of("shapes", f"{name} {text}"),),
+        )
+        for name, text in pairs
+    )[number]
     return label

@@ -8,7 +8,14 @@ LINE = Category("Line", "#8fa3bf")
 STEP = Category("Step", "#6b7280")
 SIGNPOST = Category("Signpost", "#7b5fc9")
 COLLECTIVE = Category("Collective", "#cc79a7")
-CRITICAL_PATH = Category("Critical path", "#d55e00", in_legend=False)
+CRITICAL_PATH = Category(
+    "Critical path",
+    "#d55e00",
+    in_legend=False,
+    button="the calls and GPU work that decided how long this took",
+)
+FINDING = Category("Finding", "#d55e00", in_legend=False, nests=False)
+BACKWARD_OF = Category("Backward of", "#e8d95a", in_legend=False)
 BATCH = Category("Batch", "#d55e00")
 INPUTS = Category("Inputs", HOST_COLOUR)
 

@@ -18,6 +18,10 @@ class Category:
     name: str
     colour: str
     in_legend: bool = True
+    nests: bool = True
+    """Whether several of its labels in an origin lie one inside the next."""
+    button: str = ""
+    """The hint for a button that lights up its label, if it should have one."""
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,8 @@ class Label:
     name: str
     detail: str = ""
     """A longer form of the name, for a click or a search."""
-    key: str = ""
-    """See `Target.key`."""
+    keys: tuple[str, ...] = ()
+    """See `Target.key`. The first is its own, and any others are those of its kind."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,8 @@ class Slices(Columns):
     """Index into `Timeline.labels`."""
     origin: Ints
     """Index into `Timeline.origins`."""
+    frame: Ints
+    """Index into `Timeline.frames`."""
     flow_out: Ints
     """An arrow leads from here to each slice whose `flow_in` is the same number."""
     flow_in: Ints
@@ -50,7 +56,7 @@ class Slices(Columns):
     @classmethod
     def of(cls, start_ns: ArrayLike, end_ns: ArrayLike, label: ArrayLike, **more: Ints) -> Slices:
         starts, ends = np.asarray(start_ns, np.int64), np.asarray(end_ns, np.int64)
-        defaults = dict.fromkeys(("origin", "flow_out", "flow_in", "size_bytes"), NONE)
+        defaults = dict.fromkeys(("origin", "frame", "flow_out", "flow_in", "size_bytes"), NONE)
         defaults |= {"merged": 1, "gaps_ns": 0}
         filled = {name: np.broadcast_to(np.int32(v), len(starts)) for name, v in defaults.items()}
         return cls(starts, ends, np.asarray(label, np.int32), **filled | more)
@@ -62,12 +68,16 @@ class SliceLane:
     rows: tuple[Slices, ...]
     """Each is in time order, with no overlap."""
     caption: str = ""
+    hint: str = ""
+    """What the lane shows, for someone who points at its title."""
     group: str = ""
     """The lanes of a group are added up in the totals of a range. Other lanes are left out."""
     markers: bool = False
     """Whether the slices are instants."""
     incomplete: bool = False
     """Whether records are missing, so that an empty stretch may not have been idle."""
+    on_gpu: bool = False
+    """Whether the flame graph counts its slices as GPU time."""
     in_overview: bool = False
     size: Literal["normal", "tall", "collapsed"] = "normal"
     """Its initial height. A tall lane has room for a second line of title."""
@@ -104,12 +114,39 @@ class CounterLane:
     """The value at the top of the lane."""
     caption: str = ""
     mark: Mark | None = None
+    hint: str = ""
 
     def __len__(self) -> int:
         return len(self.readings)
 
 
-TimelineLane: TypeAlias = SliceLane | CounterLane
+@dataclass(frozen=True, eq=False)
+class Heading:
+    """The title of the lanes up to the next heading, which fold into it."""
+
+    title: str
+    caption: str
+    key: str
+    """See `Target.key`."""
+    is_folded: bool
+
+    def __len__(self) -> int:
+        return 0
+
+
+TimelineLane: TypeAlias = SliceLane | CounterLane | Heading
+
+
+@dataclass(frozen=True, eq=False)
+class Frames(Columns):
+    """The flame graph: a tree of the distinct call paths. A parent comes before its children."""
+
+    parent: Ints
+    label: Ints
+    host_ns: Ints
+    """The summed length of the host's slices that have this frame, which includes their calls."""
+    gpu_ns: Ints
+    """The same for the GPU's slices, which are leaves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +157,7 @@ class Timeline:
     labels: Sequence[Label]
     origins: Sequence[tuple[int, ...]]
     """Each lists the labels of what caused a slice, such as its operator, modules and lines."""
+    frames: Frames
     resolution_ns: int = 0
     """If not 0, slices shorter than this may have been merged."""
 

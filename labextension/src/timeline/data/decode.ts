@@ -1,21 +1,30 @@
 /** Reads the bytes that nbprof/views/timeline/codec.py writes and describes. */
 
 import { Spans } from "./spans";
-import type { Category, CounterLane, Lane, Row, SliceLane, Timeline } from "./types";
+import type {
+  Category,
+  CounterLane,
+  Frames,
+  Heading,
+  Lane,
+  Row,
+  SliceLane,
+  Timeline,
+} from "./types";
 
 type Column = [offset: number, bytesPerValue: number, lowest: number];
-type Table<Name extends string> = { length: number } & Record<
-  Name | "waitNs" | "durationNs",
-  Column
->;
-type StoredRow = Table<Exclude<keyof Row, "spans"> | "gapsNs">;
+type Table<Name extends string> = { length: number } & Record<Name, Column>;
+type Timed<Name extends string> = Table<Name | "waitNs" | "durationNs">;
+type StoredRow = Timed<Exclude<keyof Row, "spans"> | "gapsNs">;
 type StoredLane =
-  | (Omit<SliceLane, "rows"> & { rows: StoredRow[] })
-  | (Omit<CounterLane, "spans" | "value"> & { readings: Table<"value"> });
+  | Heading
+  | (Omit<SliceLane, "rows" | "heading"> & { rows: StoredRow[] })
+  | (Omit<CounterLane, "spans" | "value" | "heading"> & { readings: Timed<"value"> });
 
-interface Header extends Omit<Timeline, "labels" | "lanes"> {
+interface Header extends Omit<Timeline, "labels" | "frames" | "lanes"> {
   categories: Category[];
-  labels: [category: number, name: string, detail: string, key: string][];
+  labels: [category: number, name: string, detail: string, keys: string[]][];
+  frames: Table<keyof Frames>;
   lanes: StoredLane[];
 }
 
@@ -26,31 +35,51 @@ export function fromBase64(text: string): Uint8Array {
   return bytes;
 }
 
-export async function decode(compressed: ArrayBufferView): Promise<Timeline> {
+export function inflate(compressed: ArrayBufferView): Response {
   const stream = new Blob([compressed as BlobPart]).stream();
-  const inflated = new Response(stream.pipeThrough(new DecompressionStream("deflate")));
-  const buffer = await inflated.arrayBuffer();
+  return new Response(stream.pipeThrough(new DecompressionStream("deflate")));
+}
+
+export async function decode(compressed: ArrayBufferView): Promise<Timeline> {
+  const buffer = await inflate(compressed).arrayBuffer();
   const headerBytes = new DataView(buffer).getUint32(0, true);
   const json = new TextDecoder().decode(new Uint8Array(buffer, 4, headerBytes));
-  const { categories, labels, lanes, ...rest } = JSON.parse(json) as Header;
+  const { categories, labels, frames, lanes, ...rest } = JSON.parse(json) as Header;
   const body = new Uint8Array(buffer, 4 + headerBytes);
   return {
     ...rest,
-    labels: labels.map(([i, name, detail, key]) => ({
+    labels: labels.map(([i, name, detail, keys]) => ({
       category: categories[i],
       name,
       detail,
-      key,
+      keys,
     })),
-    lanes: lanes.map((lane) => readLane(body, lane)),
+    frames: readFrames(body, frames),
+    lanes: readLanes(body, lanes),
   };
 }
 
-function readLane(body: Uint8Array, lane: StoredLane): Lane {
-  if (lane.kind !== "counter") return { ...lane, rows: lane.rows.map((row) => readRow(body, row)) };
-  const { readings, ...rest } = lane;
-  const value = readColumn(body, readings.value, readings.length);
-  return { ...rest, value, spans: new Spans(...readTimes(body, readings), value) };
+function readFrames(body: Uint8Array, frames: Table<keyof Frames>): Frames {
+  const numbers = (column: Column) => readColumn(body, column, frames.length);
+  return {
+    parent: new Int32Array(numbers(frames.parent)),
+    label: new Int32Array(numbers(frames.label)),
+    hostNs: numbers(frames.hostNs),
+    gpuNs: numbers(frames.gpuNs),
+  };
+}
+
+function readLanes(body: Uint8Array, lanes: StoredLane[]): Lane[] {
+  let heading: Heading | undefined;
+  return lanes.map((lane) => {
+    if (lane.kind === "heading") return (heading = lane);
+    if (lane.kind !== "counter") {
+      return { ...lane, heading, rows: lane.rows.map((row) => readRow(body, row)) };
+    }
+    const { readings, ...rest } = lane;
+    const value = readColumn(body, readings.value, readings.length);
+    return { ...rest, heading, value, spans: new Spans(...readTimes(body, readings), value) };
+  });
 }
 
 function readRow(body: Uint8Array, row: StoredRow): Row {
@@ -63,6 +92,7 @@ function readRow(body: Uint8Array, row: StoredRow): Row {
     spans: new Spans(startNs, endNs, busyNs),
     label: indices(row.label),
     origin: indices(row.origin),
+    frame: indices(row.frame),
     flowOut: indices(row.flowOut),
     flowIn: indices(row.flowIn),
     sizeBytes: numbers(row.sizeBytes),
@@ -70,7 +100,7 @@ function readRow(body: Uint8Array, row: StoredRow): Row {
   };
 }
 
-function readTimes(body: Uint8Array, table: Table<never>) {
+function readTimes(body: Uint8Array, table: Timed<never>) {
   const startNs = readColumn(body, table.waitNs, table.length);
   const durationNs = readColumn(body, table.durationNs, table.length);
   const endNs = new Float64Array(table.length);

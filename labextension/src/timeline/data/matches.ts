@@ -1,9 +1,14 @@
 import type { Spans } from "./spans";
 import { NONE, rangeOf, sliceLanes } from "./types";
-import type { Row, Slice, SliceLane, Timeline } from "./types";
+import type { Category, Range, Row, Slice, SliceLane, Timeline } from "./types";
 
-/** Text to find in names, or the key of a label whose slices and whose work are wanted. */
-export type Query = { text: string } | { key: string };
+export type Query =
+  /** Text to find in names. */
+  | { text: string }
+  /** The key of a heading, or of a label whose slices and whose work are wanted. */
+  | { key: string; name: string }
+  /** A frame of the flame graph, with all that it called. */
+  | { frame: number; name: string };
 
 export interface RowMatches {
   lane: SliceLane;
@@ -12,27 +17,63 @@ export interface RowMatches {
   spans: Spans;
 }
 
+type Test = (row: Row, index: number) => boolean;
+
 /** The slices that answer a query, with an index of their own so that none is lost from afar. */
 export class Matches {
   readonly rows = new Map<Row, RowMatches>();
   readonly count: number = 0;
 
   constructor(
-    timeline: Timeline,
+    private readonly timeline: Timeline,
     readonly query: Query,
   ) {
-    const text = "text" in query ? query.text.toLowerCase() : "";
-    const labels = timeline.labels.map(({ name, detail, key }) =>
-      "key" in query ? key === query.key : `${name}\n${detail}`.toLowerCase().includes(text),
-    );
-    const origins = timeline.origins.map((each) => "key" in query && each.some((i) => labels[i]));
+    const test = testFor(timeline, query);
     for (const lane of sliceLanes(timeline)) {
+      const isWhole = "key" in query && lane.heading?.key === query.key;
       for (const row of lane.rows) {
-        const indices = matching(row, labels, origins);
+        const indices = matching(row, isWhole ? () => true : test);
         if (indices.length) this.rows.set(row, { lane, indices, spans: row.spans.subset(indices) });
         this.count += indices.length;
       }
     }
+  }
+
+  /** How many there are in each category. Idle time has a category for each of its colours. */
+  countsByCategory(): Map<Category["name"], number> {
+    const byLabel = new Int32Array(this.timeline.labels.length);
+    for (const [row, { indices }] of this.rows) for (const i of indices) byLabel[row.label[i]]++;
+    const counts = new Map<string, number>();
+    this.timeline.labels.forEach(({ category: { name } }, label) => {
+      if (byLabel[label]) counts.set(name, (counts.get(name) ?? 0) + byLabel[label]);
+    });
+    return counts;
+  }
+
+  /** The longest match, of those that touch the range if one is given. */
+  longest([startNs, endNs]: Range = [-Infinity, Infinity]): Slice | undefined {
+    let best: Slice | undefined;
+    for (const [row, { lane, indices, spans }] of this.rows) {
+      const [first, stop] = spans.touching(startNs, endNs);
+      if (first >= stop) continue;
+      const at = spans.top(first, stop);
+      if (!best || spans.busyNs[at] > best.row.spans.busyNs[best.index]) {
+        best = { lane, row, index: indices[at] };
+      }
+    }
+    return best;
+  }
+
+  /** A slice's place in the order of `step`, counting from 1, or 0 if it is no match. */
+  placeOf(slice: Slice): number {
+    if (!this.rows.get(slice.row)?.indices.includes(slice.index)) return 0;
+    let place = 1;
+    let tieNs = 0.5;
+    for (const [row, { spans }] of this.rows) {
+      if (row === slice.row) tieNs = -0.5;
+      place += spans.firstStarting(rangeOf(slice)[0] + tieNs);
+    }
+    return place;
   }
 
   /** The match after or before a slice or a time, wrapping round at the ends. */
@@ -60,11 +101,35 @@ export class Matches {
   }
 }
 
-function matching({ label, origin }: Row, labels: boolean[], origins: boolean[]): Int32Array {
-  const indices = new Int32Array(label.length);
-  let found = 0;
-  for (let i = 0; i < label.length; i++) {
-    if (labels[label[i]] || (origin[i] !== NONE && origins[origin[i]])) indices[found++] = i;
+function testFor(timeline: Timeline, query: Query): Test {
+  if ("frame" in query) {
+    const { parent } = timeline.frames;
+    const frames = new Uint8Array(parent.length);
+    for (let i = 0; i < parent.length; i++)
+      frames[i] = +(i === query.frame || frames[parent[i]] > 0);
+    return (row, i) => row.frame[i] !== NONE && frames[row.frame[i]] > 0;
   }
+  if ("text" in query) {
+    const labels = withText(timeline, query.text.toLowerCase());
+    return (row, i) => labels[row.label[i]];
+  }
+  const labels = timeline.labels.map(({ keys }) => keys.includes(query.key));
+  const origins = timeline.origins.map((origin) => origin.some((label) => labels[label]));
+  return (row, i) => labels[row.label[i]] || (row.origin[i] !== NONE && origins[row.origin[i]]);
+}
+
+/** A whole name finds only itself: "aten::add" is not a search for "aten::addmm". */
+function withText({ labels }: Timeline, text: string): boolean[] {
+  const whole = labels.map(
+    ({ name, category }) => category.inLegend && name.toLowerCase() === text,
+  );
+  if (whole.includes(true)) return whole;
+  return labels.map(({ name, detail }) => `${name}\n${detail}`.toLowerCase().includes(text));
+}
+
+function matching(row: Row, test: Test): Int32Array {
+  const indices = new Int32Array(row.label.length);
+  let found = 0;
+  for (let i = 0; i < indices.length; i++) if (test(row, i)) indices[found++] = i;
   return indices.slice(0, found);
 }

@@ -42,7 +42,7 @@ function enclosing(timeline: Timeline, slice: Slice, labels: number[]): Slice[] 
   const [startNs, endNs] = rangeOf(slice);
   const middleNs = (startNs + endNs) / 2;
   return sliceLanes(timeline)
-    .filter((lane) => lane === slice.lane || lane.lightsUp)
+    .filter((lane) => lane === slice.lane || (lane.lightsUp && lane.heading === slice.lane.heading))
     .flatMap((lane) =>
       lane.rows.map((row) => ({ lane, row, index: row.spans.firstEnding(middleNs) })),
     )

@@ -1,5 +1,4 @@
-import { sliceLanes } from "./types";
-import type { Label, Range, Row, Timeline } from "./types";
+import type { Label, Range, Row, SliceLane, Timeline } from "./types";
 
 export interface LabelTotal {
   label: Label;
@@ -22,8 +21,8 @@ export function tracedWithin(timeline: Timeline, [startNs, endNs]: Range): numbe
 }
 
 /** What each group of lanes did within a range. Slices that cross its edges are cut there. */
-export function totalsWithin(timeline: Timeline, range: Range): GroupTotals[] {
-  const lanes = sliceLanes(timeline).filter((lane) => lane.group);
+export function totalsWithin(timeline: Timeline, shown: SliceLane[], range: Range): GroupTotals[] {
+  const lanes = shown.filter((lane) => lane.group);
   return [...new Set(lanes.map((lane) => lane.group))].map((group) => {
     const members = lanes.filter((lane) => lane.group === group);
     const rows = members.flatMap((lane) => lane.rows);

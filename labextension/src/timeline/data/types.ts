@@ -1,4 +1,4 @@
-/** What a timeline is made of. nbprof/views/timeline/shapes.py describes each field. */
+/** What a timeline is made of. nbprof/views/timeline/parts.py describes each field. */
 
 import type { Spans } from "./spans";
 
@@ -10,41 +10,57 @@ export interface Category {
   name: string;
   colour: string;
   inLegend: boolean;
+  nests: boolean;
+  button: string;
 }
 
 export interface Label {
   category: Category;
   name: string;
   detail: string;
-  key: string;
+  keys: string[];
 }
 
 export interface Row {
   spans: Spans;
   label: Int32Array;
   origin: Int32Array;
+  frame: Int32Array;
   flowOut: Int32Array;
   flowIn: Int32Array;
   sizeBytes: Float64Array;
   merged: Int32Array;
 }
 
-export interface SliceLane {
-  kind: "slices" | "markers";
+interface Titled {
   title: string;
   caption: string;
+}
+
+export interface Heading extends Titled {
+  kind: "heading";
+  key: string;
+  isFolded: boolean;
+}
+
+interface Member extends Titled {
+  hint: string;
+  heading: Heading | undefined;
+}
+
+export interface SliceLane extends Member {
+  kind: "slices" | "markers";
   group: string;
   incomplete: boolean;
+  onGpu: boolean;
   inOverview: boolean;
   lightsUp: boolean;
   size: "normal" | "tall" | "collapsed";
   rows: Row[];
 }
 
-export interface CounterLane {
+export interface CounterLane extends Member {
   kind: "counter";
-  title: string;
-  caption: string;
   unit: "percent" | "milliwatts" | "bytes";
   colour: string;
   top: number;
@@ -54,7 +70,14 @@ export interface CounterLane {
   value: Float64Array;
 }
 
-export type Lane = SliceLane | CounterLane;
+export type Lane = SliceLane | CounterLane | Heading;
+
+export interface Frames {
+  parent: Int32Array;
+  label: Int32Array;
+  hostNs: Float64Array;
+  gpuNs: Float64Array;
+}
 
 export interface Timeline {
   wallNs: number;
@@ -62,6 +85,7 @@ export interface Timeline {
   traced: Range[];
   labels: Label[];
   origins: number[][];
+  frames: Frames;
   lanes: Lane[];
 }
 
@@ -71,8 +95,12 @@ export interface Slice {
   index: number;
 }
 
+export function hasSlices(lane: Lane): lane is SliceLane {
+  return lane.kind === "slices" || lane.kind === "markers";
+}
+
 export function sliceLanes(timeline: Timeline): SliceLane[] {
-  return timeline.lanes.filter((lane) => lane.kind !== "counter");
+  return timeline.lanes.filter(hasSlices);
 }
 
 export function rangeOf({ row, index }: Slice): Range {

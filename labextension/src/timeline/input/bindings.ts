@@ -1,6 +1,7 @@
 /** What each key does to the timeline. */
 
 import type { Scene } from "../scene";
+import { resizeSelection, selectHere, walkAcross, walkAlong } from "./walk";
 
 const ZOOM_STEP = 1.5;
 const PAN_STEP = 0.15;
@@ -17,11 +18,22 @@ export interface Controls {
 export function bindKeys(scene: Scene, { search, pointerX }: Controls): (key: Key) => boolean {
   const zoom = (factor: number) => () => scene.move((view) => view.zoom(factor, pointerX()));
   const pan = (share: number) => () => scene.move((view) => view.pan(share * view.width));
+  const arrow = (direction: 1 | -1) => (key: Key) =>
+    key.shiftKey ? resizeSelection(scene, direction) : pan(direction * PAN_STEP)();
   const bindings: [names: string[], action: (key: Key) => void][] = [
     [["w", "+", "="], zoom(ZOOM_STEP)],
     [["s", "-"], zoom(1 / ZOOM_STEP)],
-    [["a", "arrowleft"], pan(-PAN_STEP)],
-    [["d", "arrowright"], pan(PAN_STEP)],
+    [["a"], pan(-PAN_STEP)],
+    [["d"], pan(PAN_STEP)],
+    [["arrowleft"], arrow(-1)],
+    [["arrowright"], arrow(1)],
+    [["arrowup"], () => walkAcross(scene, -1)],
+    [["arrowdown"], () => walkAcross(scene, 1)],
+    [[","], () => walkAlong(scene, -1)],
+    [["."], () => walkAlong(scene, 1)],
+    [["m"], () => selectHere(scene)],
+    [["l"], () => scene.goTo(scene.matches?.longest())],
+    [["g"], () => scene.toggleFlame()],
     [["0", "home"], () => scene.move((view) => view.show(view.home))],
     [["f"], () => scene.frame()],
     [["/"], () => search.select()],
@@ -41,6 +53,6 @@ export function bindKeys(scene: Scene, { search, pointerX }: Controls): (key: Ke
  * outside ASCII, as on a Cyrillic layout, is named after its place on a US keyboard.
  */
 export function nameOf({ key, code }: Key): string {
-  const place = /^[ -~]+$/.test(key) ? undefined : /^(?:Key|Digit)(.)$/.exec(code)?.[1];
-  return (place ?? key).toLowerCase();
+  const place = /^(?:Key|Digit)(.)$/.exec(code)?.[1] ?? { Comma: ",", Period: "." }[code];
+  return (/^[ -~]+$/.test(key) ? key : (place ?? key)).toLowerCase();
 }

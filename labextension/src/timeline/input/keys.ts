@@ -1,5 +1,6 @@
 /** Divides key presses between the timeline and the page. */
 
+import type { FlameGraph } from "../parts/flame";
 import type { Scene } from "../scene";
 import { bindKeys, nameOf, type Controls } from "./bindings";
 import { takeFocus } from "./focus";
@@ -7,6 +8,7 @@ import { takeFocus } from "./focus";
 export interface KeyTargets extends Controls {
   region: HTMLElement;
   plot: HTMLElement;
+  flame: FlameGraph;
 }
 
 /**
@@ -14,17 +16,22 @@ export interface KeyTargets extends Controls {
  * to come before Jupyter, for which A adds a cell and D, D deletes one.
  */
 export function listenToKeys(scene: Scene, targets: KeyTargets, signal: AbortSignal): void {
-  const { region, plot, search } = targets;
+  const { region, plot, search, flame } = targets;
   const perform = bindKeys(scene, targets);
 
   const onSearchKey = ({ key, shiftKey, isComposing }: KeyboardEvent) => {
     if (isComposing) return;
     if (key === "Enter") scene.step(shiftKey ? -1 : 1);
-    if (key === "Escape") takeFocus(plot);
+    if (key !== "Escape") return;
+    scene.light(undefined);
+    takeFocus(plot);
   };
+  const isInTimeline = (target: EventTarget) => plot.getRootNode().contains(target as Node);
   const onOtherKey = (event: KeyboardEvent, target: EventTarget) => {
+    // Outside the timeline itself, these two scroll the page.
+    const scrolls = /^Arrow(Up|Down)$/.test(event.key) && !isInTimeline(target);
     if (event.key === "Enter" && target instanceof HTMLElement) target.click();
-    else if (!perform(event)) return;
+    else if (!flame.onKey(event.key, target) && (scrolls || !perform(event))) return;
     event.preventDefault();
   };
   /** Says whether the key was the timeline's. */

@@ -2,6 +2,7 @@ import type { Label } from "../data/types";
 
 export const FONT = "11px system-ui, sans-serif";
 export const GRID = "rgba(128, 128, 128, 0.2)";
+export const HEADING = "rgba(128, 128, 128, 0.12)";
 export const ACCENT = "#3d9bd9";
 
 /** Each name gets one of these shades of its category's hue, so that neighbours differ. */
@@ -14,15 +15,27 @@ export interface Paints {
 }
 
 export function mixPaints(labels: Label[]): Paints {
-  const colours = labels.map(({ category, name }) => {
-    const shade = SHADES[hash(name) % SHADES.length];
-    const channels = [1, 3, 5].map((at) => parseInt(category.colour.slice(at, at + 2), 16));
-    return channels.map((value) => Math.round(value + shade * (shade > 0 ? 255 - value : value)));
-  });
+  const colours = labels.map(colourOf);
   return {
     pixel: Uint32Array.from(colours, ([red, green, blue]) => red | (green << 8) | (blue << 16)),
-    text: colours.map((colour) => (brightness(colour) > 125 ? "#111" : "#fff")),
+    text: colours.map(textOn),
   };
+}
+
+export function cssColours(label: Label): string {
+  const colour = colourOf(label);
+  return `background-color:rgb(${colour.join()});color:${textOn(colour)};`;
+}
+
+function colourOf({ category, name }: Label): number[] {
+  // A category outside the legend has its colour from the report, which must match exactly.
+  const shade = category.inLegend ? SHADES[hash(name) % SHADES.length] : 0;
+  const channels = [1, 3, 5].map((at) => parseInt(category.colour.slice(at, at + 2), 16));
+  return channels.map((value) => Math.round(value + shade * (shade > 0 ? 255 - value : value)));
+}
+
+function textOn(colour: number[]): string {
+  return brightness(colour) > 125 ? "#111" : "#fff";
 }
 
 /** Whether a computed colour, as "rgb(...)", is a light one. */

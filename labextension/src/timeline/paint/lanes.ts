@@ -1,7 +1,7 @@
 import type { Band } from "../layout";
 import type { Scene } from "../scene";
 import type { Tick } from "./axis";
-import { GRID, mixPaints } from "./colours";
+import { GRID, HEADING, mixPaints } from "./colours";
 import { paintCounter } from "./counters";
 import { paintMarkers } from "./markers";
 import { paintPicked, paintRange, paintUntraced } from "./overlays";
@@ -24,7 +24,7 @@ export class LanePainter {
     const { context, width, height } = surface;
     const view = { top: scrollTop, height };
     const isInView = (band: Band) =>
-      band.top < scrollTop + height && band.top + band.height > scrollTop;
+      band.height > 0 && band.top < scrollTop + height && band.top + band.height > scrollTop;
     const boxes = scene.boxes.filter(isInView);
 
     surface.begin(scrollTop);
@@ -36,15 +36,21 @@ export class LanePainter {
 
     for (const box of boxes) {
       const { lane } = box;
-      if (lane.kind === "counter") paintCounter(surface, scene.viewport, lane, box);
+      if (lane.kind === "heading") paintHeading(surface, box);
+      else if (lane.kind === "counter") paintCounter(surface, scene.viewport, lane, box);
       else if (lane.kind === "markers") paintMarkers(surface, scene, box);
       else if (lane.incomplete && !lane.rows.length) surface.hatch(0, width, box);
     }
-    const rows = boxes.flatMap((box) => (box.lane.kind === "slices" ? box.rows : []));
+    const rows = boxes.flatMap((box) => (box.lane.kind === "markers" ? [] : box.rows));
     this.slices.paint(rows.filter(isInView));
 
     const range = scene.draft ?? scene.selection;
     if (range) paintRange(surface, scene.viewport, range, view);
     paintPicked(surface, scene);
   }
+}
+
+function paintHeading({ context, width }: Surface, { top, height }: Band): void {
+  context.fillStyle = HEADING;
+  context.fillRect(0, top, width, height);
 }

@@ -67,8 +67,10 @@ function paintArrow({ context, width }: Surface, scene: Scene, from: Slice, to: 
   context.fill();
 }
 
-/** A row that a collapsed lane hides is stood in for by the last one that it shows. */
-export function bandOf(scene: Scene, { lane, row }: Slice): Band {
-  const { rows } = scene.boxes[scene.timeline.lanes.indexOf(lane)];
-  return rows.find((band) => band.row === row) ?? rows[rows.length - 1];
+/** A row that is hidden is stood in for by the last that its lane shows, or by its heading. */
+export function bandOf({ boxes }: Scene, { lane, row }: Slice): Band {
+  const { rows, top, height } =
+    boxes.findLast((box) => box.height && [lane, lane.heading].some((l) => l === box.lane)) ??
+    boxes[0];
+  return rows.find((band) => band.row === row) ?? rows.at(-1) ?? { top, height };
 }

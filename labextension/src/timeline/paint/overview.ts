@@ -5,7 +5,10 @@ import { forEachColumn } from "./columns";
 import { paintUntraced } from "./overlays";
 import { Surface } from "./surface";
 
-/** The strip that shows how busy the whole recording was. It is painted only when it changes. */
+const LIT = "#d55e00";
+const LIT_HEIGHT = 5;
+
+/** The strip that shows how busy the whole recording was, and where the matches are. */
 export class Overview {
   readonly surface = new Surface();
 
@@ -37,5 +40,12 @@ export class Overview {
     }
     context.fillStyle = "rgba(128, 140, 160, 0.75)";
     levels.forEach((level, x) => context.fillRect(x / ratio, height, 1 / ratio, -level * height));
+
+    const isLit = new Uint8Array(scale.devicePixels);
+    for (const { spans } of this.scene.matches?.rows.values() ?? []) {
+      forEachColumn(spans, scale, (x, stop) => isLit.fill(1, x, stop));
+    }
+    context.fillStyle = LIT;
+    isLit.forEach((lit, x) => lit && context.fillRect(x / ratio, 0, 1, LIT_HEIGHT));
   }
 }

@@ -1,5 +1,4 @@
-import type { Row } from "../data/types";
-import type { Band } from "../layout";
+import type { RowBand } from "../layout";
 import type { Scene } from "../scene";
 import type { Paints } from "./colours";
 import { forEachColumn, type Scale } from "./columns";
@@ -12,8 +11,6 @@ const DIMMED = 0.16;
 const NARROWEST_DIVIDED = 4;
 const NARROWEST_NAMED = 28;
 const LOWEST_NAMED = 12;
-
-type RowBand = Band & { row: Row };
 
 interface Caption {
   x: number;

@@ -11,8 +11,8 @@ import type { Scene } from "../scene";
 import { sliceFigures, sliceTitle } from "./describe";
 
 const HINT =
-  "Ctrl+scroll to zoom · Shift+drag to pan · drag for totals · click for the cause · " +
-  "after a click, W, S zoom and A, D pan";
+  "Ctrl+scroll to zoom · Shift+drag to pan · drag for totals · click for the cause. " +
+  "Then W and S zoom, A and D pan, ↑ and ↓ pick, and M selects.";
 const TOP_LABELS = 4;
 
 export function createDetails(scene: Scene, plot: HTMLElement): HTMLElement {
@@ -40,7 +40,10 @@ function aboutSlice(scene: Scene, slice: Slice & Relatives): HTMLElement[] {
     const names = causes.filter((label) => label.category === category).map((l) => cause(scene, l));
     const isLaunch = slice.launch && labelOf(timeline, slice.launch).category === category;
     const term = element("dt", "dim", isLaunch ? "Launch" : category.name);
-    facts.append(term, element("dd", "", ...names, isLaunch && delay(slice)));
+    facts.append(
+      term,
+      element("dd", category.nests ? "nested" : "", ...names, isLaunch && delay(slice)),
+    );
   }
   const title = heading(scene, sliceTitle(timeline, slice), sliceFigures(timeline, slice));
   return [title, facts, element("div", "full dim", own.detail)];
@@ -67,7 +70,9 @@ function aboutRange(scene: Scene, range: Range): HTMLElement[] {
     tracedNs < spanNs && `${duration(tracedNs)} traced`,
     timeline.resolutionNs && "approximate: merged slices count under their longest's name",
   ];
-  const groups = totalsWithin(timeline, range).map((totals) => group(scene, totals, tracedNs));
+  const groups = totalsWithin(timeline, scene.shownLanes, range).map((totals) =>
+    group(scene, totals, tracedNs),
+  );
   return [
     heading(
       scene,
@@ -112,9 +117,9 @@ function heading(scene: Scene, title: HTMLElement, figures: string): HTMLElement
   );
 }
 
-function name(scene: Scene, { name, key }: Label): HTMLElement {
-  if (!key) return element("span", "", name);
-  const link = button(name, `Light up ${name}`, () => scene.light({ key }));
+function name(scene: Scene, { name, keys }: Label): HTMLElement {
+  if (!keys.length) return element("span", "", name);
+  const link = button(name, `Light up ${name}`, () => scene.light({ key: keys[0], name }));
   link.className = "link";
   return link;
 }

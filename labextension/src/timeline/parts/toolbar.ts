@@ -1,51 +1,54 @@
 import { button, element, fill, swatch } from "../../dom";
-import { count } from "../../units";
-import { sliceLanes, type Category, type Timeline } from "../data/types";
 import { tracedWithin } from "../data/totals";
-import { handOverFocus } from "../input/focus";
+import { sliceLanes, type Category, type Timeline } from "../data/types";
 import type { Scene } from "../scene";
 
-export function createToolbar(
-  scene: Scene,
-  plot: HTMLElement,
-): { node: HTMLElement; search: HTMLInputElement } {
+export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLInputElement } {
   const search = element("input");
   Object.assign(search, {
     type: "search",
     placeholder: "Search",
     ariaLabel: "Search the timeline",
   });
-  search.oninput = () => scene.light(search.value ? { text: search.value } : undefined);
-  const found = element("span", "found dim");
-  const legend = element("div", "legend", ...legendOf(scene.timeline));
-  const steps = [
-    button("‹", "Previous match (Shift+N)", () => scene.step(-1)),
-    button("›", "Next match (N)", () => scene.step(1)),
-  ];
-  const showMatches = () => {
-    const { matches } = scene;
-    if (!matches || "key" in matches.query) search.value = "";
-    found.textContent = matches ? `${count(matches.count)} found` : "";
-    for (const step of steps) {
-      if (!matches?.count) handOverFocus(step, plot);
-      step.hidden = !matches?.count;
-    }
+  search.oninput = () => {
+    const text = search.value.trim();
+    scene.light(text ? { text } : undefined);
   };
-  showMatches();
-  scene.on(["matches"], showMatches);
+  scene.on(["matches"], () => {
+    const isSearch = scene.matches ? "text" in scene.matches.query : !search.value.trim();
+    if (!isSearch) search.value = "";
+  });
+  const legend = element("div", "legend", ...legendOf(scene.timeline));
   scene.on(["data"], () => fill(legend, ...legendOf(scene.timeline)));
 
+  const flame = button("Flame graph", "Flame graph: add up the time by caller (G)", () =>
+    scene.toggleFlame(),
+  );
+  flame.hidden = !scene.timeline.frames.parent.length;
+  flame.ariaPressed = "false";
+  scene.on(["flame"], () => (flame.ariaPressed = String(scene.showsFlame)));
   const controls = element(
     "div",
     "controls",
-    found,
-    ...steps,
+    flame,
+    ...lightSwitches(scene),
     search,
     button("−", "Zoom out (S)", () => scene.move((view) => view.zoom(1 / 2))),
     button("+", "Zoom in (W)", () => scene.move((view) => view.zoom(2))),
     button("Reset", "Reset the view (0)", () => scene.move((view) => view.show(view.home))),
   );
   return { node: element("div", "toolbar", legend, controls), search };
+}
+
+function lightSwitches(scene: Scene): HTMLElement[] {
+  return scene.timeline.labels
+    .filter(({ category }) => category.button)
+    .map(({ category: { name, button: hint }, keys: [key] }) =>
+      button(name, `${name}: ${hint}`, () => {
+        scene.light(scene.litKey === key ? undefined : { key, name });
+        scene.reveal();
+      }),
+    );
 }
 
 function legendOf(timeline: Timeline): HTMLElement[] {

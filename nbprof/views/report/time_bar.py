@@ -1,0 +1,52 @@
+"""The time bar: the window divided by cause, first the busy causes and then the idle ones."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nbprof.analysis.recording import Analysis
+from nbprof.analysis.time.account import Breakdown
+from nbprof.analysis.time.causes import Cause
+from nbprof.units import duration, percent
+from nbprof.views.palette import CAUSE_COLOURS
+from nbprof.views.report.glossary import meaning_of
+
+_LEAST_LABELLED_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Segment:
+    label: str
+    share: float
+    text: str
+    colour: str
+    meaning: str
+    group: str
+    """What the legend files it under. It is "" if the segment is too thin for the legend."""
+
+
+def time_bar(analysis: Analysis) -> tuple[Segment, ...]:
+    time = analysis.breakdown
+    if time is None:
+        return ()
+    causes = sorted(Cause, key=lambda c: (not c.is_busy, c is Cause.UNKNOWN, -time.share(c)))
+    return tuple(_segment(analysis, time, cause) for cause in causes if time.ns_by_cause[cause])
+
+
+def _segment(analysis: Analysis, time: Breakdown, cause: Cause) -> Segment:
+    ns, on_gpu = time.ns_by_cause[cause], bool(analysis.devices)
+    label = analysis.judged[0].program.label(cause)
+    group = "GPU busy" if cause.is_busy else "GPU idle"
+    if not on_gpu:
+        label = "operators" if cause is Cause.COMPUTE else label
+        group = "Working" if cause.is_busy else "Outside operators"
+    if cause is Cause.UNKNOWN:
+        group = "Not recorded"
+    return Segment(
+        label=label,
+        share=time.share(cause),
+        text=f"{percent(ns, time.window_ns)} ({duration(ns)})",
+        colour=CAUSE_COLOURS[cause.key],
+        meaning=meaning_of(cause, on_gpu),
+        group=group if time.share(cause) >= _LEAST_LABELLED_SHARE else "",
+    )
