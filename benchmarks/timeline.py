@@ -39,6 +39,7 @@ FIRST_PAINT = """async ([tag, content]) => {
 }"""
 
 # The script time of each frame, from the whole trace down to a millisecond and back, by the keys.
+# The flame graph is open.
 ZOOM_FRAMES = """async (tag) => {
     const view = await document.querySelector(tag).view;
     const plot = view.node.shadowRoot.querySelector(".plot");
@@ -51,10 +52,32 @@ ZOOM_FRAMES = """async (tag) => {
         await new Promise(requestAnimationFrame);
         return inputMs + performance.now() - paintStart;
     };
+    view.scene.showsFlame || view.scene.toggleFlame();
     const times = [];
     while (view.scene.viewport.spanNs > 1e6) times.push(await frame("w"));
     for (let left = times.length; left--; ) times.push(await frame("s"));
     return times;
+}"""
+
+# The script time of the flame graph: for the host and the GPU, adding up nine tenths of the trace,
+# then zooming to each of the widest frames and back.
+FLAME_FRAMES = """async (tag) => {
+    const { node, scene } = await document.querySelector(tag).view;
+    const timed = async (action) => {
+        await new Promise(requestAnimationFrame);
+        const start = performance.now();
+        action();
+        return performance.now() - start;
+    };
+    const [counts, zooms] = [[], []];
+    const frames = () => node.shadowRoot.querySelectorAll(".bars button");
+    scene.select([0.05 * scene.timeline.wallNs, 0.95 * scene.timeline.wallNs]);
+    for (const measure of node.shadowRoot.querySelectorAll(".flame [aria-pressed]")) {
+        counts.push(await timed(() => measure.click()));
+        for (const index of [1, 2, 3, 0]) zooms.push(await timed(() => frames()[index].click()));
+    }
+    scene.clear();
+    return [...zooms, Math.max(...counts)];
 }"""
 
 PLOTLY = """async (figure) => {
@@ -93,7 +116,7 @@ def tiled(slices, folder):
 
 
 def measure(browser, profile, folder):
-    """The first paint and each zoom frame, in milliseconds."""
+    """The first paint, each zoom frame and the flame graph's frames, in milliseconds."""
     html = render_page(profile._analysis)
     path = folder / "page.html"
     path.write_text(html, encoding="utf-8")
@@ -103,8 +126,9 @@ def measure(browser, profile, folder):
     content = html[html.index(">", html.index(f"<{tag}")) + 1 : html.index(f"</{tag}>")]
     paint_ms = median(page.evaluate(FIRST_PAINT, [tag, content]) for _ in range(REPEATS))
     sweeps = [page.evaluate(ZOOM_FRAMES, tag) for _ in range(REPEATS)]
+    flames = [page.evaluate(FLAME_FRAMES, tag) for _ in range(REPEATS)]
     page.close()
-    return paint_ms, [median(times) for times in zip(*sweeps, strict=True)]
+    return paint_ms, *([median(t) for t in zip(*runs, strict=True)] for runs in (sweeps, flames))
 
 
 def measure_plotly(browser, profile):
@@ -139,10 +163,12 @@ def main():
             detail = f"made in {output_s:.2f} s; full detail is {full_mb:.2f} MB"
             card.add(f"{name}, output MB", len(output) / 1e6, detail, at_most=0.5)
 
-            paint_ms, frames[size] = measure(browser, profile, Path(folder))
+            paint_ms, frames[size], (*zooms_ms, count_ms) = measure(browser, profile, Path(folder))
             card.add(f"{name}, first paint ms", paint_ms, at_most=2000)
             detail = f"median {median(frames[size]):.2f} ms"
             card.add(f"{name}, slowest zoom frame ms", max(frames[size]), detail, at_most=16)
+            detail = f"adding up a selection takes {count_ms:.1f} ms"
+            card.add(f"{name}, slowest flame graph zoom ms", max(zooms_ms), detail, at_most=16)
             if size == 10_000:
                 paint_ms, frame_ms = measure_plotly(browser, profile)
                 print(f"     plotly bars: first paint {paint_ms:,.0f} ms, zoom {frame_ms:,.0f} ms")

@@ -1,14 +1,14 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { Flame, type Measure } from "../src/timeline/data/flame";
-import { NONE, type Range } from "../src/timeline/data/types";
+import { Flame, WHOLE, type Measure } from "../src/timeline/data/flame";
+import type { Range } from "../src/timeline/data/types";
 import { fixture } from "./support";
 
 async function microseconds(measure: Measure, range?: Range): Promise<Record<string, number>> {
   const timeline = await fixture();
   const flame = new Flame(timeline, measure, range);
   const nameOf = (frame: number) => timeline.labels[timeline.frames.label[frame]].name;
-  const bars = flame.bars(NONE, 0).slice(1);
+  const bars = flame.bars(WHOLE, 0).slice(1);
   return Object.fromEntries(bars.map(({ frame }) => [nameOf(frame), flame.timeNs(frame) / 1000]));
 }
 

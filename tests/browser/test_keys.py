@@ -58,6 +58,11 @@ def ways_to_handle(timeline, report):
         click("Light up")
         keyboard.press("n")
 
+    def zoom_the_flame_graph_and_close_it():
+        click("Flame graph")
+        timeline.frames.nth(1).click()
+        keyboard.press("g")
+
     def holding(key, gesture):
         keyboard.down(key)
         gesture()
@@ -72,12 +77,13 @@ def ways_to_handle(timeline, report):
         "plot": timeline.plot.click,
         "finding": report.get_by_text("dataloader: ").click,
         "row": report.locator("tr[data-nbprof-light]").first.click,
-        "sort header": report.get_by_title("Sort").first.click,
+        "sort header": report.locator("th button").first.click,
         "folded section": report.locator("summary:has(b)").first.click,
         "headline": report.locator("> div").first.click,
         "overview strip": timeline.node.locator(".overview").click,
         "axis": timeline.node.locator(".axis").click,
         "toolbar": lambda: click("Zoom in"),
+        "flame graph": zoom_the_flame_graph_and_close_it,
         "lane name": timeline.node.locator(".lane").first.click,
         "search": leave_the_search,
         "hidden button": hide_the_focused_button,

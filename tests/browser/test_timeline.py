@@ -5,11 +5,13 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+import nbprof
 from nbprof.model.intervals import Intervals
 from nbprof.views.render.page import render_page
 from tests.support.browser import Timeline
 from tests.support.made_up import HOSTILE, large_profile, marked_trace, small_profile, small_trace
-from tests.support.traces import Job, profile_from
+from tests.support.ranks import rank_documents
+from tests.support.traces import Job, kernel, profile_from, profile_of, read
 
 pytestmark = pytest.mark.browser
 
@@ -122,6 +124,48 @@ def test_search_steps_through_its_matches(show):
     for key, name in [("Enter", "mm"), ("Enter", "relu"), ("Enter", "mm"), ("Shift+Enter", "relu")]:
         search.press(key)
         expect(timeline.details.locator("b")).to_have_text(f"aten::{name}")
+    expect(timeline.found).to_have_text("2 of 2")
+    search.press("l")
+    expect(timeline.found).to_have_text("0 found")
+    search.press("Escape")
+    expect(timeline.lit).to_be_hidden()
+    expect(search).to_be_empty()
+
+
+def test_a_table_sorts_by_value_over_all_its_rows(show):
+    # Each rounds to the same text, and the commonest kernel is too brief to be listed.
+    events = [kernel(f"k{i}", i, 2e6 * i, 1e6 + 100 - i) for i in range(20)]
+    events += [kernel(HOSTILE, 100 + i, 5e7 + 10 * i, 1) for i in range(3)]
+    timeline = show(profile_of(*events))
+    table = timeline.page.locator('[data-nbprof-table="Kernels"]')
+    rows, count, mean = (
+        table.locator("tr"),
+        *(table.get_by_role("button", name=n) for n in ("count", "mean")),
+    )
+    expect(table).not_to_contain_text(HOSTILE)
+    count.press("Enter")
+    expect(rows.nth(1)).to_contain_text(HOSTILE)
+    rows.nth(1).click()
+    expect(timeline.found).to_have_text("3 found")
+    for second in ("k1", "k19", "k1"):
+        mean.press("Space")
+        expect(rows.nth(2).locator("td").nth(1)).to_have_text(second)
+    expect(rows).to_have_count(16)
+    expect(timeline.page.locator("img")).to_have_count(0)
+
+
+def test_twelve_ranks_fit_and_a_rank_unfolds_from_its_row(show):
+    job = nbprof.merge([profile_from(read(each)) for each in rank_documents(12, steps=4)])
+    timeline = show(job, viewport={"width": 600, "height": 900})
+    lanes, names = timeline.node.locator(".lanes"), timeline.node.locator(".lane:visible")
+    expect(names).to_have_text([f"Rank {rank}" for rank in range(12)])
+    assert lanes.evaluate("lanes => lanes.scrollHeight === lanes.clientHeight")
+    timeline.page.locator("td", has_text="Rank 11").click()
+    expect(timeline.lit).to_contain_text("Lit: Rank 11")
+    expect(names.filter(has_text="stream 7")).to_be_in_viewport()
+    is_cut = "parts => parts.some((part) => part.scrollWidth > part.clientWidth)"
+    assert not names.locator("*").evaluate_all(is_cut)
+    assert timeline.page.evaluate("document.documentElement.scrollWidth") == 600
 
 
 def test_lanes_collapse_and_tables_sort(show):

@@ -60,6 +60,9 @@ class Timeline:
         self.plot = self.node.locator(".plot")
         self.search = self.node.get_by_placeholder("Search")
         self.details = self.node.locator(".details")
+        self.lit = self.node.locator(".lit")
+        self.found = self.node.locator(".found")
+        self.frames = self.node.locator(".bars button")
         self.status = self.node.locator(".status")
         expect(self.plot).to_be_visible()
 

@@ -7,6 +7,7 @@ from nbprof.model.events import Kind
 from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.parts import SliceLane
+from tests.support.timelines import flame_paths, gpu_ns, lit
 from tests.support.traces import trace_of
 from tests.traces.conftest import recordings
 
@@ -24,3 +25,39 @@ def test_all_device_work_is_drawn_and_no_folder_is_named(path, reference):
     names = "\n".join(f"{label.name} {label.detail}" for label in timeline.labels)
     assert not re.findall(r"(?m)^/.*|.*(?:/home/|/Users/|/root/|site-packages).*", names)
     assert len(profile._repr_html_().encode()) < MOST_OUTPUT_BYTES * 1.01
+    assert flame_paths(timeline, "gpu_ns").total() == profile._analysis.gpu_ns
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "a100-moe-stack-memory-shapes.json.gz",
+        "kineto-2021-resnet50-v100.json.gz",
+        "rtx4090-llama-two-ranks",
+    ],
+)
+def test_a_click_lights_up_what_is_counted(folder, name):
+    profile = nbprof.load(folder / name)
+    analysis, report = profile._analysis, profile._report
+    timeline, checked = build_timeline(analysis), 0
+    counting = {
+        "Kernels": ["GPU"],
+        "Operators": ["own GPU"],
+        "Operators by input shape": ["own GPU"],
+        "Modules": ["GPU", "backward"],
+        "Modules by class": ["GPU", "backward"],
+        "Collectives": ["total"],
+    }
+    for table in report.rankings:
+        columns = counting.get(table.title.removesuffix(", all ranks"), ())
+        for row in table.rows[:3] if columns else ():
+            counted_ns = sum(row.figures[table.columns.index(each)].value for each in columns)
+            assert gpu_ns(lit(timeline, row.target)[1]) == counted_ns, (table.title, row.label)
+            checked += 1
+    assert checked >= 8
+    for view, problem in zip(report.findings, analysis.diagnosis.problems, strict=True):
+        cost, times_ns = problem.measured.cost, lit(timeline, view.target)[1]
+        idle_ns = sum(ns for cause, ns in cost.ns_by_cause.items() if not cause.is_busy)
+        assert times_ns["Idle"] == idle_ns, view.title
+        # A kernel is lit whole, though another may overlap it.
+        assert gpu_ns(times_ns) == pytest.approx(cost.ns - idle_ns, rel=0.05), view.title

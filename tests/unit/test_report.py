@@ -1,10 +1,18 @@
+import re
 from html.parser import HTMLParser
 
 import pytest
 
+import nbprof
 from nbprof.analysis.core.kernel_names import short_kernel_name
+from nbprof.analysis.time.causes import Cause
 from nbprof.units import duration, percent
-from tests.support.traces import kernel, launch, operator, profile_of
+from nbprof.views.render.html import render_html
+from nbprof.views.render.templating import template
+from nbprof.views.report.glossary import COLUMNS, meaning_of
+from tests.support.made_up import line_log
+from tests.support.ranks import rank_documents
+from tests.support.traces import Job, kernel, launch, operator, profile_from, profile_of, read
 
 HOSTILE = "<img src=x onerror=alert(1)></script>&\"'\x1b[2J"
 
@@ -77,3 +85,48 @@ def test_units():
         ">99%",
         "100%",
     ]
+
+
+def test_the_first_screen_answers_in_order_and_the_rest_is_folded():
+    html = render_html(sleepy_profile()._report)
+    marks = ("The GPU was idle", "GPU idle:", "python-bound", "Your code", "data-nbprof-timeline")
+    places = [html.index(mark) for mark in marks]
+    assert places == sorted(places)
+    below = html[places[-1] :]
+    assert below.index("<details") < below.index('data-nbprof-table="Kernels"')
+    assert "<details open" not in html
+
+
+def test_a_line_that_waits_has_the_longest_bar():
+    _, work, wait = sleepy_profile()._report.source.rows
+    assert (wait.share, wait.idle_share, wait.idle_cause) == (0, 1, "python")
+    assert work.share == pytest.approx(4 / 46, abs=0.01)
+
+
+def test_every_column_and_cause_explains_itself():
+    job = nbprof.merge([profile_from(read(each)) for each in rank_documents(steps=4)])
+    for report in (sleepy_profile()._report, job._report):
+        tables = filter(None, [report.source, report.ranks, *report.rankings])
+        assert {column for table in tables for column in table.columns} <= set(COLUMNS)
+    assert all(meaning_of(cause, True) for cause in Cause)
+
+
+def test_prose_sets_code_apart_and_explains_a_term_once():
+    prose = template("report.html").environment.filters["prose"]
+    html = prose("The host <b> and the host call `f(host, '<')` in my_host.py or host.py.")
+    assert html.count("<abbr") == 1
+    assert re.sub("<[^>]*>", "", html).startswith("The host &lt;b&gt; and the host call f(host,")
+    assert re.search("<code[^>]*>f\\(host, &#39;&lt;&#39;\\)</code>", html)
+
+
+def sleepy_profile():
+    """Five times, a line launches 4 ms of work and the next sleeps for 50 ms."""
+    job, runs = Job(), []
+    for _ in range(5):
+        start = int(job.now)
+        job.run(4000)
+        runs += [(0, start, int(job.now), 1), (1, int(job.now), int(job.now) + 50_000, 1)]
+        job.python(50_000)
+    job.run(10)
+    runs = [(stack, start - 1000, end - 1000, hit) for stack, start, end, hit in runs]
+    return job.profile(line_log=line_log(["work()", "time.sleep(0.05)"], [-1, -1], runs))

@@ -12,6 +12,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nbprof
 from nbprof.model.columns import NONE
 from nbprof.views.assets import script
 from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
@@ -30,13 +31,18 @@ from nbprof.views.timeline.parts import (
 )
 from nbprof.views.timeline.rows import stacked
 from tests.support.made_up import large_profile, line_log, small_profile, small_trace
+from tests.support.ranks import rank_documents
+from tests.support.timelines import flame_paths, lit
 from tests.support.traces import (
+    Job,
     kernel,
     launch,
     operator,
     profile_from,
     profile_of,
+    read,
     samples_of,
+    span,
     trace_of,
 )
 
@@ -128,6 +134,55 @@ def test_the_idle_lane_holds_all_idle_time_with_its_lines():
     assert (row.end_ns - row.start_ns).sum() == 500_000
     (line,) = timeline.origins[row.origin[0]]
     assert timeline.labels[line].name == "y = model(x)"
+
+
+def test_the_flame_graph_goes_from_lines_to_kernels():
+    _, timeline = lanes_of(small_trace())
+    assert (
+        flame_paths(timeline, "gpu_ns")["y = model(x)", "Linear_0", "aten::mm", "gemm"] == 300_000
+    )
+    host = flame_paths(timeline, "host_ns")
+    assert (host["y = model(x)",], host["y = model(x)", "Linear_0"]) == (350_000, 300_000)
+
+
+def test_a_reduced_timeline_keeps_the_flame_graphs_total():
+    profile = profile_of(*(kernel(f"k{i}", i, 10 * i, 1 + i % 7) for i in range(2000)))
+    data = serialise(coarsened(build_timeline(profile._analysis), 200))
+    header_bytes = int.from_bytes(data[:4], "little")
+    frames = json.loads(data[4 : 4 + header_bytes])["frames"]
+    (offset, width, lowest), count = frames["gpuNs"], frames["length"]
+    planes = np.frombuffer(data, np.uint8, width * count, 4 + header_bytes + offset)
+    assert count < 2000
+    total_ns = (planes.reshape(width, count).T @ 256 ** np.arange(width) + lowest).sum()
+    assert total_ns == profile._analysis.gpu_ns
+
+
+def test_a_finding_lights_up_the_kernels_that_it_counts():
+    job = Job()
+    for _ in job.steps(20):
+        for _ in range(3):
+            job.run(2000, "aten::mm", "ampere_sgemm_128x64_nn")
+            job.run(100)
+        job.wait()
+    profile = job.profile()
+    (view,) = profile._report.findings
+    assert view.finding.message.startswith("60 matrix products")
+    assert lit(build_timeline(profile._analysis), view.target)[0] == {"Kernel": 60}
+
+
+def test_each_stream_has_its_own_busy_share_and_gloo_has_totals():
+    events = [kernel("a", 1, 0, 20, stream=7), kernel("b", 2, 400, 600, stream=9)]
+    events.append(span("user_annotation", "gloo:all_reduce", 100, 100))
+    lanes = build_timeline(profile_of(*events)._analysis).lanes
+    captions = [lane.caption for lane in lanes if lane.group == "GPU 0"]
+    assert captions == ["stream 9 · 60% busy", "stream 7 · 2% busy"]
+    assert [len(lane) for lane in lanes if lane.group == "Collectives"] == [1]
+
+
+def test_a_jobs_flame_graph_adds_up_the_ranks():
+    job = nbprof.merge([profile_from(read(each)) for each in rank_documents(3, steps=4)])
+    paths = flame_paths(build_timeline(job._analysis), "gpu_ns")
+    assert (len(paths), paths.total()) == (2, job._analysis.gpu_ns)
 
 
 def test_lost_gpu_records_are_not_drawn_as_idle():

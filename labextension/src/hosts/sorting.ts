@@ -33,7 +33,8 @@ export function makeSortable(report: HTMLElement, prepare: (rows: ParentNode) =>
     const headers = [...head.querySelectorAll("th[scope=col]")].map((cell, column) => {
       const arrow = element("span");
       const button = element("button", "", ...cell.childNodes, arrow);
-      button.ariaDescription = `${button.querySelector("abbr")?.title ?? ""} Press to sort.`;
+      const meaning = button.querySelector("abbr")?.title.replace(/\.?$/, ". ");
+      button.ariaDescription = `${meaning ?? ""}Press to sort.`;
       button.style.cssText = PLAIN_BUTTON;
       button.onclick = () => void sortBy(column);
       cell.append(button);

@@ -12,8 +12,9 @@ from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Ints, Mask, Spans, distinct_rows, lookup, sum_by
 from nbprof.model.events import Kind
+from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels
-from nbprof.views.timeline.parts import Frames
+from nbprof.views.timeline.parts import Frames, Label
 from nbprof.views.timeline.source_lanes import LineCalls
 
 
@@ -32,7 +33,11 @@ class FrameTable:
     def with_times(self, frame: Ints, host_ns: Ints, gpu_ns: Ints) -> Frames:
         """Finish the table, adding up the times by frame."""
         parent, label = np.array(list(self._frames), np.int32).reshape(-1, 2).T
-        return Frames(parent, label, *(sum_by(frame, ns, len(label)) for ns in (host_ns, gpu_ns)))
+        host_ns, gpu_ns = (sum_by(frame, ns, len(label)) for ns in (host_ns, gpu_ns))
+        # A frame can have no slices of its own, or have calls on several threads at once.
+        for nodes in Forest(parent).levels[:0:-1]:
+            host_ns = np.maximum(host_ns, sum_by(parent[nodes], host_ns[nodes], len(label)))
+        return Frames(parent, label, host_ns, gpu_ns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +96,9 @@ class Flame:
 def widest(frames: Frames, count: int) -> Mask:
     """Mark the frames with the largest shares of either time."""
     share = np.zeros(len(frames))
-    for own_ns in (frames.host_ns, frames.gpu_ns):
-        share = np.maximum(share, own_ns / max(own_ns.max(initial=0), 1))
-    return np.isin(np.arange(len(frames)), np.argsort(-share, kind="stable")[:count])
+    for total_ns in (frames.host_ns, Forest(frames.parent).subtree_sums(frames.gpu_ns)):
+        share = np.maximum(share, total_ns / max(total_ns[0], 1))
+    return np.isin(np.arange(len(frames)), np.argsort(-share, kind="stable")[: max(count, 1)])
 
 
 def _calls(spans: Nesting | LineCalls, parent: Ints, label: Ints, **more: Ints) -> _Calls:
@@ -161,6 +166,7 @@ def _holders(others: _Calls, calls: _Calls, least_ns: Ints) -> Ints:
 
 
 def _frames(calls: _Calls, labels: Labels, table: FrameTable) -> Ints:
+    root = table.below(NONE, labels.add([Label(palette.WHOLE, "All")]).tolist())
     frame = np.full(len(calls), NONE, np.int32)
     stack = np.where(calls.parent == NONE, calls.stack, NONE)
     for nodes in Forest(calls.parent).levels:
@@ -173,7 +179,7 @@ def _frames(calls: _Calls, labels: Labels, table: FrameTable) -> Ints:
         number, examples = distinct_rows(*parts)
         found = [
             table.below(
-                outer,
+                root if outer == NONE else outer,
                 (*labels.line_paths[lines][::-1], *labels.module_paths[forward][::-1], label),
             )
             for outer, lines, forward, label in zip(

@@ -16,6 +16,7 @@ CRITICAL_PATH = Category(
 )
 FINDING = Category("Finding", "#d55e00", in_legend=False, nests=False)
 BACKWARD_OF = Category("Backward of", "#e8d95a", in_legend=False)
+WHOLE = Category("Whole", "#8a8a8a", in_legend=False)
 BATCH = Category("Batch", "#d55e00")
 INPUTS = Category("Inputs", HOST_COLOUR)
 

@@ -139,14 +139,14 @@ TimelineLane: TypeAlias = SliceLane | CounterLane | Heading
 
 @dataclass(frozen=True, eq=False)
 class Frames(Columns):
-    """The flame graph: a tree of the distinct call paths. A parent comes before its children."""
+    """The flame graph: a tree of call paths. The whole is first, and parents precede children."""
 
     parent: Ints
     label: Ints
     host_ns: Ints
-    """The summed length of the host's slices that have this frame, which includes their calls."""
+    """The length of the host's slices that have this frame, and at least that of its children."""
     gpu_ns: Ints
-    """The same for the GPU's slices, which are leaves."""
+    """The length of the GPU's slices that have this frame. It leaves out its children's."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,12 @@
 import { NONE, sliceLanes } from "./types";
 import type { Range, Timeline } from "./types";
 
+/** The first frame, which holds all the others. */
+export const WHOLE = 0;
+
 export type Measure = "gpu" | "host";
 
 export interface Bar {
-  /** NONE is the whole. */
   frame: number;
   depth: number;
   /** As shares of the graph's width. */
@@ -19,7 +21,6 @@ export class Flame {
   private readonly totalNs: Float64Array;
   /** The frames with any time, by parent. */
   private readonly children = new Map<number, number[]>();
-  private wholeNs = 0;
 
   constructor(
     private readonly timeline: Timeline,
@@ -36,9 +37,8 @@ export class Flame {
         measure === "gpu"
           ? totalNs[frame] + belowNs[frame]
           : Math.max(totalNs[frame], belowNs[frame]);
-      if (!totalNs[frame]) continue;
-      if (parent[frame] === NONE) this.wholeNs += totalNs[frame];
-      else belowNs[parent[frame]] += totalNs[frame];
+      if (!totalNs[frame] || frame === WHOLE) continue;
+      belowNs[parent[frame]] += totalNs[frame];
       const siblings = this.children.get(parent[frame]);
       if (siblings) siblings.push(frame);
       else this.children.set(parent[frame], [frame]);
@@ -46,13 +46,13 @@ export class Flame {
   }
 
   timeNs(frame: number): number {
-    return frame === NONE ? this.wholeNs : this.totalNs[frame];
+    return this.totalNs[frame];
   }
 
   /** The root and its callers at full width, then what it called, longest first. */
   bars(root: number, narrowest: number): Bar[] {
     const path = [root];
-    while (path[0] !== NONE) path.unshift(this.timeline.frames.parent[path[0]]);
+    while (path[0] !== WHOLE) path.unshift(this.timeline.frames.parent[path[0]]);
     const bars = path.map((frame, depth) => ({ frame, depth, left: 0, width: 1 }));
     const rootNs = this.timeNs(root);
     // The list grows as it is read, so each level follows the last, from left to right.

@@ -2,8 +2,7 @@
 
 import { button, element, fill } from "../../dom";
 import { duration, percent } from "../../units";
-import { Flame, type Bar, type Measure } from "../data/flame";
-import { NONE } from "../data/types";
+import { Flame, WHOLE, type Bar, type Measure } from "../data/flame";
 import { handOverFocus } from "../input/focus";
 import { cssColours } from "../paint/colours";
 import type { Scene } from "../scene";
@@ -25,7 +24,7 @@ export class FlameGraph {
   private readonly lighter = button("Light up", "Light up this frame's slices", () => this.light());
   private measure: Measure;
   private flame: Flame | undefined;
-  private root = NONE;
+  private root = WHOLE;
   private bars: Bar[] = [];
 
   constructor(
@@ -46,7 +45,7 @@ export class FlameGraph {
     Object.assign(this.graph, { role: "group", ariaLabel: "Flame graph. Arrow keys move." });
     this.graph.onclick = ({ target }) => this.zoom(this.barOf(target));
     this.node.hidden = true;
-    scene.on(["data"], () => (this.root = NONE)); // The frames have new numbers.
+    scene.on(["data"], () => (this.root = WHOLE)); // The frames have new numbers.
     scene.on(["flame", "selection", "data"], () => this.recount());
   }
 
@@ -62,7 +61,7 @@ export class FlameGraph {
       ArrowLeft: () => level[level.indexOf(from) - 1],
       ArrowRight: () => level[level.indexOf(from) + 1],
     };
-    if (key === "Escape" && this.root !== NONE) this.zoom(this.bars[0]);
+    if (key === "Escape" && this.root !== WHOLE) this.zoom(this.bars[0]);
     else if (moves[key]) this.focus(moves[key]() ?? from);
     else return false;
     return true;
@@ -78,7 +77,7 @@ export class FlameGraph {
     this.node.hidden = !showsFlame;
     if (!showsFlame) return;
     this.flame = new Flame(timeline, this.measure, selection);
-    if (!this.flame.timeNs(this.root)) this.root = NONE;
+    if (!this.flame.timeNs(this.root)) this.root = WHOLE;
     this.draw(this.flame);
   }
 
@@ -95,7 +94,7 @@ export class FlameGraph {
 
   private draw(flame: Flame): void {
     const hadFocus = this.graph.matches(":focus-within");
-    this.bars = flame.timeNs(NONE) ? flame.bars(this.root, NARROWEST) : [];
+    this.bars = flame.timeNs(WHOLE) ? flame.bars(this.root, NARROWEST) : [];
     const root = this.bars.find(({ frame }) => frame === this.root);
     this.graph.replaceChildren(...this.bars.map((bar) => this.drawBar(flame, bar, root)));
     this.graph.style.height = `${BAR_HEIGHT * ((this.bars.at(-1)?.depth ?? -1) + 1)}px`;
@@ -109,30 +108,30 @@ export class FlameGraph {
     const title = element("b", "", `${MEASURES[this.measure][0]} of ${scope}`);
     fill(this.caption, title, element("span", "dim", caveat + help));
     for (const [measure, node] of this.switches) node.ariaPressed = `${measure === this.measure}`;
-    if (this.root === NONE) handOverFocus(this.lighter, this.plot);
-    this.lighter.hidden = this.root === NONE;
+    if (this.root === WHOLE) handOverFocus(this.lighter, this.plot);
+    this.lighter.hidden = this.root === WHOLE;
   }
 
   private drawBar(flame: Flame, bar: Bar, root: Bar | undefined): HTMLElement {
     const { frame, depth, left, width } = bar;
     const { labels, frames } = this.scene.timeline;
-    const label = frame === NONE ? undefined : labels[frames.label[frame]];
+    const label = labels[frames.label[frame]];
     const timeNs = flame.timeNs(frame);
     const name = this.nameOf(frame);
-    const figures = `${duration(timeNs)} (${percent(timeNs, flame.timeNs(NONE))})`;
+    const figures = `${duration(timeNs)} (${percent(timeNs, flame.timeNs(WHOLE))})`;
     const node = document.createElement("button");
     if (width >= NARROWEST_NAMED) node.textContent = `${name} · ${figures}`;
-    node.title = `${label ? `${label.category.name}: ` : ""}${name}\n${figures}`;
+    node.title = `${name}\n${label.category.name} · ${figures}`;
     node.tabIndex = bar === root ? 0 : -1;
     node.style.cssText =
       `top:${depth * BAR_HEIGHT}px;left:${100 * left}%;width:${100 * width}%;` +
-      `${label ? cssColours(label) : ""}${root && depth < root.depth ? "opacity:0.55" : ""}`;
+      `${cssColours(label)}${root && depth < root.depth ? "opacity:0.55" : ""}`;
     return node;
   }
 
   private nameOf(frame: number): string {
     const { labels, frames } = this.scene.timeline;
-    return frame === NONE ? "All" : labels[frames.label[frame]].name;
+    return labels[frames.label[frame]].name;
   }
 
   private focus(bar: Bar): void {

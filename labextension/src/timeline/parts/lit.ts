@@ -41,5 +41,9 @@ function describe(matches: Matches): (HTMLElement | string)[] {
   const { query } = matches;
   const parts = [...matches.countsByCategory()].map(([name, n]) => `${name}: ${count(n)}`);
   const name = "text" in query ? `“${query.text}”` : query.name;
-  return ["Lit: ", element("b", "", name), element("span", "dim", parts.map((p) => ` · ${p}`).join(""))];
+  return [
+    "Lit: ",
+    element("b", "", name),
+    element("span", "dim", parts.map((p) => ` · ${p}`).join("")),
+  ];
 }

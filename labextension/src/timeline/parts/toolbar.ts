@@ -24,7 +24,7 @@ export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLIn
   const flame = button("Flame graph", "Flame graph: add up the time by caller (G)", () =>
     scene.toggleFlame(),
   );
-  flame.hidden = !scene.timeline.frames.parent.length;
+  flame.hidden = scene.timeline.frames.parent.length < 2;
   flame.ariaPressed = "false";
   scene.on(["flame"], () => (flame.ariaPressed = String(scene.showsFlame)));
   const controls = element(
