@@ -41,7 +41,7 @@ def use_only_the_keyboard(timeline):
     keyboard = timeline.page.keyboard
     for key in ("Escape", "0", "ArrowDown", "."):
         keyboard.press(key)
-    expect(timeline.details).to_contain_text("Step 11")
+    expect(timeline.details).to_contain_text("Step 10")
     keyboard.type("mg")
     expect(timeline.details).to_contain_text("selected")
     expect(timeline.frames.first).to_have_text("All · 6.30 ms (100%)")

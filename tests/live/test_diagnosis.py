@@ -22,7 +22,7 @@ def test_a_slow_loader_is_blamed_on_the_loop_not_inside_the_dataset(kernel):
     finding = profile["findings"][0]
     assert (finding["rule"], finding["file"], finding["line"]) == ("dataloader", reply.cell, 2)
     assert 0.8 * 400e6 <= finding["at_stake_ns"] <= profile["wall_ns"]
-    assert f"waiting for the DataLoader (at {reply.cell} line 2). Try num_workers" in reply.text
+    assert f"waiting for the DataLoader (at {reply.cell} line 2). Try `num_workers" in reply.text
     assert len(profile["steps"]) == 8
 
 

@@ -34,7 +34,7 @@ def test_dataloader():
     faulty = loop(step(lambda _: 4000))
     assert_leads(faulty, "dataloader", STEPS * 4000)
     assert str(faulty).startswith(
-        "The GPU was idle for 43% of each step, mostly waiting for the DataLoader (43%). Try num_w"
+        "The GPU was idle for 43% of each step, mostly waiting for the DataLoader (43%). Try `num"
     )
     assert rules(loop(step(lambda index: 90_000 if index == 0 else 20, workers=True))) == []
     assert rules(loop(lambda job, _: (job.load(4000), job.run(5000)))) == []  # Hidden by the queue.

@@ -206,5 +206,11 @@ def test_many_long_names_fit_too():
     assert len(profile._repr_html_().encode()) < MOST_OUTPUT_BYTES * 1.01
 
 
+def test_tables_are_cut_short_before_the_limit_is_passed():
+    names = (f"k{i}" + '"' * 6000 for i in range(15))  # Escaping makes each five times as long.
+    output = profile_of(*(kernel(name, i, i, 1) for i, name in enumerate(names)))._repr_html_()
+    assert len(output.encode()) < MOST_OUTPUT_BYTES * 1.01
+
+
 def test_the_script_cannot_end_its_own_tag():
     assert not re.search("</script|<!--", script("output"), re.IGNORECASE)

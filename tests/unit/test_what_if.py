@@ -56,7 +56,7 @@ def test_removing_the_loader_leaves_the_gpu_as_the_limit():
 
 
 def test_a_busy_gpu_would_gain_from_a_faster_one():
-    assert "would save about 50% of each step" in str(loop(lambda job, _: job.run(6000)))
+    assert "would save about 50% of each step" in loop(lambda job, _: job.run(6000))._report.window
 
 
 def test_the_range_allows_for_tracing():

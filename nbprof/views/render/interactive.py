@@ -49,9 +49,17 @@ def _can_link() -> bool:
 def fitted_content(timeline: Timeline, report: Report) -> tuple[str, bool]:
     """Render the report with as much of the timeline as fits, and say whether that is all."""
     static = render_html(report)
-    room = MOST_OUTPUT_BYTES - len(static.encode(errors="replace")) - len(script("output"))
-    data, is_whole = encode_within(timeline, max(room * 3 // 4, _LEAST_DATA_BYTES))
+    if _room_for_data(static) < _LEAST_DATA_BYTES:
+        static = render_html(report.abridged())
+    data, is_whole = encode_within(timeline, max(_room_for_data(static), _LEAST_DATA_BYTES))
     return with_data(static, data), is_whole
+
+
+def _room_for_data(static: str) -> int:
+    """Count the bytes that are left, before base64."""
+    return (
+        (MOST_OUTPUT_BYTES - len(static.encode(errors="replace")) - len(script("output"))) * 3 // 4
+    )
 
 
 def with_data(static: str, data: bytes) -> str:

@@ -23,7 +23,8 @@ from nbprof.views.report.window import window_sentence
 from nbprof.views.report.work import generation_sentence, phases_sentence
 
 _LINES_ON_SCREEN = 16
-_LINES_FOLDED = 200
+_LINES_FOLDED = 60
+_ROWS_ABRIDGED = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,17 @@ class Report:
     about_devices: tuple[str, ...]
     devices: DeviceChanges | None
     footnotes: tuple[str, ...]
+
+    def abridged(self) -> Report:
+        """Cut the folded tables short, for an output that would be too large."""
+        more = "the rest are in the profile's DataFrames"
+        rankings = tuple(
+            replace(table, rows=table.rows[:_ROWS_ABRIDGED], left_out=more, reserve=None)
+            if table.rows[_ROWS_ABRIDGED:]
+            else table
+            for table in self.rankings
+        )
+        return replace(self, more_source=None, rankings=rankings)
 
 
 def build_report(analysis: Analysis) -> Report:

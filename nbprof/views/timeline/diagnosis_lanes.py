@@ -43,7 +43,7 @@ def step_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
 
 def idle_lanes(process: ProcessAnalysis, labels: Labels, origins: Origins) -> list[SliceLane]:
     """Show why each device was idle, or with no GPU work why no operator ran."""
-    if not (process.is_captured and process.trace.traced.total_ns):
+    if not (process.devices or (process.is_captured and process.trace.traced.total_ns)):
         return []
     cause_labels = labels.add(_cause_label(cause, process.program) for cause in IDLE_CAUSES)
     lanes = []
