@@ -25,9 +25,10 @@ UNSORTED = "no variable (garbage, libraries or running code)"
 
 _NO_NAME = "no variable (libraries, running code)"
 _SEARCH_SECONDS = 2.5
-"""Summing up what was found takes up to half as long again."""
-_GARBAGE_SECONDS = 1.0
-"""How much longer the search for garbage may go on."""
+"""Of CPU time, so that a busy machine gives the same answer.
+
+Summing up what was found takes up to half as long again.
+"""
 _MOST_OTHER_HOLDERS = 8
 _TENSOR_RANK = 1
 
@@ -86,7 +87,7 @@ class Census:
 
 
 def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> Census:
-    deadline = time.monotonic() + _SEARCH_SECONDS
+    deadline = time.thread_time() + _SEARCH_SECONDS
     boundaries = [shell, getattr(shell, "kernel", None), namespace(shell), sys.modules]
     unnamed = Name(_NO_NAME, "other", 0)
     with collector_paused():
@@ -94,7 +95,7 @@ def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> C
         with closing(Walk(torch, boundaries, deadline)) as walk:
             walk.search_objects(roots)
             if unreached := _unreached_storages(torch, walk):
-                if (garbage := _garbage(torch, deadline + _GARBAGE_SECONDS)) is None:
+                if (garbage := _garbage(torch, deadline)) is None:
                     unnamed = unnamed._replace(name=UNSORTED)
                 roots.append(Root(GARBAGE, "garbage", garbage))
                 walk.search_objects(roots[-1:])

@@ -70,8 +70,12 @@ class Planner:
 
         for is_enough in (gets_past, fits):
             if (names := _fewest(least, groups, is_enough)) is not None:
-                rebuilt_bytes = self._rebuilt_bytes(failure, names)
-                return replace(self._cleanup(names, True), rebuilt_bytes=rebuilt_bytes)
+                used = (n.name for n in names if n.name in in_use.in_cell and n not in least)
+                return replace(
+                    self._cleanup(names, True),
+                    rebuilt_bytes=self._rebuilt_bytes(failure, names),
+                    still_used=tuple(used),
+                )
         return self._cleanup(least, self._fits(failure, least))
 
     def _rebuilt_bytes(self, failure: FailedAllocation, deleted: Collection[Name]) -> int:
@@ -113,7 +117,7 @@ class Planner:
 
         def order(group: Group) -> tuple[bool, bool, int, int]:
             size_bytes = sum(claim.storage.size_bytes for claim in self._claims[group])
-            is_used = any(name.name in in_use.needed for name in group)
+            is_used = any(name.name in in_use.in_cell for name in group)
             stays = not any(name.name in in_use.replaced for name in group)
             return is_used, stays, -sum(pinned.get(name.name, 0) for name in group), -size_bytes
 

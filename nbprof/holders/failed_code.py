@@ -14,6 +14,9 @@ from nbprof.capture.python.sources import Sources
 
 class NamesInUse(NamedTuple):
     needed: frozenset[str]
+    """By the statements that were running."""
+    in_cell: frozenset[str]
+    """Anywhere in their cell, less those that are replaced."""
     replaced: frozenset[str]
     """As `model` is by `model = build()`, which holds the old one until the new one is built."""
 
@@ -30,4 +33,4 @@ def names_in_use(error: BaseException | None) -> NamesInUse:
         if code.co_name == "<module>":  # IPython runs a cell one statement at a time.
             in_cell.update(re.findall(r"\w+", "".join(linecache.getlines(code.co_filename))))
     replaced = written - read
-    return NamesInUse(frozenset((read | in_cell) - replaced), frozenset(replaced))
+    return NamesInUse(frozenset(read), frozenset((read | in_cell) - replaced), frozenset(replaced))

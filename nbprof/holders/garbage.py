@@ -32,7 +32,7 @@ def _unreachable(objects: list[object], deadline: float) -> list[object] | None:
     sorted_ids = ids[order]
 
     def referents(holders: Iterable[object]) -> NDArray[np.intp]:
-        wanted = _ids(gc.get_referents(*holders))
+        wanted = _ids([*filter(gc.is_tracked, gc.get_referents(*holders))])
         at = np.searchsorted(sorted_ids, wanted).clip(max=len(ids) - 1)
         found: NDArray[np.intp] = order[at[sorted_ids[at] == wanted]]
         return found
@@ -42,7 +42,7 @@ def _unreachable(objects: list[object], deadline: float) -> list[object] | None:
     is_live = counts > np.bincount(referents(objects), minlength=len(objects))
     frontier = np.flatnonzero(is_live)
     while len(frontier):
-        if time.monotonic() > deadline:
+        if time.thread_time() > deadline:
             return None
         reached = referents(map(objects.__getitem__, frontier.tolist()))
         frontier = np.unique(reached[~is_live[reached]])

@@ -99,7 +99,7 @@ class Walk:
         while turns:
             if next(turns[0], False):
                 turns.rotate(-1)
-                if time.monotonic() > self._deadline:
+                if time.thread_time() > self._deadline:
                     self.was_cut_short = True
                     turns.pop()
             else:

@@ -74,6 +74,8 @@ class Cleanup:
     """Whether the allocation that failed would then succeed. None if that is not known."""
     rebuilt_bytes: int = 0
     """What the code had built when it failed, if building that again would use up the room."""
+    still_used: tuple[str, ...] = ()
+    """What it deletes though the cell names it, other than for the graphs that it keeps."""
 
 
 @dataclass(frozen=True)

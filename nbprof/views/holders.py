@@ -105,10 +105,6 @@ def _held(inventory: Inventory) -> str:
 
 def _causes(inventory: Inventory) -> Iterator[str]:
     failure, holders = inventory.failure, inventory.holders
-    card_bytes = max((account.total_bytes or 0 for account in inventory.devices), default=0)
-    if failure and 0 < (failure.total_bytes or 0) < _LEAST_UNLIMITED_SHARE * card_bytes:
-        limit = size(failure.total_bytes or 0)
-        yield f"PyTorch is limited to {limit} of this GPU's {size(card_bytes)}."
     if failure and fragmentation.is_fragmented(failure):
         yield fragmentation.diagnosis(failure, inventory.segments)
         yield fragmentation.advice(failure)
@@ -125,6 +121,10 @@ def _causes(inventory: Inventory) -> Iterator[str]:
             "it to fit, lower the batch size or use activation checkpointing; if no backward "
             "pass follows, use `torch.no_grad()`."
         )
+    card_bytes = max((account.total_bytes or 0 for account in inventory.devices), default=0)
+    if failure and 0 < (failure.total_bytes or 0) < _LEAST_UNLIMITED_SHARE * card_bytes:
+        limit = size(failure.total_bytes or 0)
+        yield f"PyTorch is limited to {limit} of this GPU's {size(card_bytes)}."
 
 
 def _cleanup(inventory: Inventory) -> Iterator[str]:
@@ -141,6 +141,9 @@ def _cleanup(inventory: Inventory) -> Iterator[str]:
         )
     elif cleanup and cleanup.is_enough and not cleanup.code:
         yield "It would fit now, since memory has been freed after the error."
+    if cleanup and cleanup.still_used:
+        names = ", ".join(cleanup.still_used)
+        yield f"Nothing less would be enough, though the cell also uses {names}."
     if cleanup and cleanup.code:
         enough = ", which makes room for that request" if cleanup.is_enough else ""
         yield f"This frees {size(cleanup.freed_bytes)}{enough}:"
