@@ -20,7 +20,7 @@ class CellRecording:
 
     def __init__(self, shell: Any, options: Options, variable: str | None, reruns: Reruns) -> None:
         self.is_finished = False
-        self._reruns = None if options.quiet or options.against else reruns
+        self._reruns, self._options = reruns, options
         self._shell, self._variable = shell, variable
         self._thread = threading.current_thread()
         self._cell = shell.displayhook.exec_result
@@ -60,8 +60,8 @@ class CellRecording:
             return
         try:
             self.finish(result.error_in_exec if result else None)
-            if self._reruns and result is not None and result.success:
-                self._compare_with_last_run(self._reruns, result.info)
+            if result is not None:
+                self._compare_with_last_run(result)
         except KeyboardInterrupt as interrupt:
             if not self.is_finished:
                 self.finish()
@@ -69,14 +69,17 @@ class CellRecording:
             if result is not None and result.success:
                 result.error_in_exec = interrupt.with_traceback(None)  # Stops Run All.
 
-    def _compare_with_last_run(self, reruns: Reruns, cell: Any) -> None:
+    def _compare_with_last_run(self, result: Any) -> None:
+        if self._options.quiet or not result.success:
+            self._reruns.forget(result.info)
+            return
         try:
-            remark = reruns.remark(cell, self._profiler.profile)
+            remark = self._reruns.remark(result.info, self._profiler.profile)
         except Exception as error:
             log_fault()
             warn(f"could not compare with the cell's last run: {error!r}")
         else:
-            if remark:
+            if remark and not self._options.against:
                 display({"text/plain": remark}, raw=True)
 
 

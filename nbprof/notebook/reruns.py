@@ -17,13 +17,17 @@ class Reruns:
     def __init__(self) -> None:
         self._last_runs: dict[str, RunFigures] = {}
 
+    def forget(self, cell: Any) -> None:
+        """Note a run that has no figures, so that an earlier one does not pass for the last."""
+        self._last_runs.pop(_key(cell), None)
+
     def remark(self, cell: Any, profile: Profile) -> str | None:
-        """`cell` is IPython's ExecutionInfo. If it has no id, its text identifies it."""
+        """Keep this run's figures, and give the verdict against the last if that is clear."""
         from nbprof.analysis.comparison.difference import compare_runs
         from nbprof.analysis.comparison.run_figures import RunFigures
         from nbprof.views.comparison import verdict_sentence
 
-        key, run = getattr(cell, "cell_id", None) or cell.raw_cell, RunFigures.of(profile._analysis)
+        key, run = _key(cell), RunFigures.of(profile._analysis)
         last_run = self._last_runs.pop(key, None)
         self._last_runs[key] = run
         if len(self._last_runs) > _MOST_CELLS:
@@ -34,3 +38,9 @@ class Reruns:
         if difference.judged.verdict == "unclear" or difference.notes:
             return None
         return verdict_sentence(difference, against="this cell's last run")
+
+
+def _key(cell: Any) -> str:
+    """`cell` is IPython's ExecutionInfo. If it has no id, its text identifies it."""
+    key: str = getattr(cell, "cell_id", None) or cell.raw_cell
+    return key

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from nbprof.analysis.comparison.difference import Change, Difference
 from nbprof.analysis.comparison.lines import LineChange
@@ -12,6 +13,10 @@ from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 
 _MOST_ROWS = 8
+# A row's change is shown if it is this share of the whole time,
+_NOTABLE_SHARE = 0.01
+# or if it is this share of the row's own time and not a speck of the whole.
+_NOTABLE_OWN_SHARE, _LEAST_SHARE = 0.1, 0.001
 _MEASURES = {
     "total": "the total",
     "after_warmup": "the time without warm-up",
@@ -25,6 +30,8 @@ _MEASURES = {
 class Grid:
     columns: tuple[str, ...]
     rows: list[tuple[str, ...]]
+    names: int = 1
+    """How many of the first columns are not figures."""
 
 
 def verdict_sentence(difference: Difference, against: str = "before") -> str:
@@ -41,7 +48,8 @@ def verdict_sentence(difference: Difference, against: str = "before") -> str:
     ratio, (low, high) = judged.ratio, judged.interval
     if judged.verdict == "unclear":
         part = " apart from the warm-up" if judged.measure == "after_warmup" else ""
-        return f"No clear change{part} ({low:.2f}x to {high:.2f}x, allowing for noise). {times}"
+        span = f"anything from {1 / low:.2f}x faster to {high:.2f}x slower"
+        return f"No clear change{part}: noise allows {span}. {times}"
     if judged.verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
     return f"{ratio:.2f}x {judged.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}"
@@ -72,12 +80,36 @@ def line_label(line: LineChange) -> str:
     return elided((line.source or line.before_source or "").strip(), 56) + mark
 
 
-def biggest_line_changes(difference: Difference) -> list[LineChange]:
-    def size(line: LineChange) -> int:
-        host_ns = abs(line.after_cpu_ns - line.before_cpu_ns)
-        return host_ns + abs(line.after_gpu_ns - line.before_gpu_ns)
+def changed_lines(difference: Difference) -> list[LineChange]:
+    def times(line: LineChange) -> list[tuple[int, int]]:
+        return [(line.before_cpu_ns, line.after_cpu_ns), (line.before_gpu_ns, line.after_gpu_ns)]
 
-    return sorted(difference.lines, key=size, reverse=True)[:_MOST_ROWS]
+    lines = [c for c in difference.lines if any(_is_notable(difference, *ns) for ns in times(c))]
+    lines.sort(key=lambda line: -sum(abs(after - before) for before, after in times(line)))
+    return lines[:_MOST_ROWS]
+
+
+def changed_causes(difference: Difference) -> list[Change]:
+    return _labelled(difference, difference.idle_causes, difference.cause_labels)
+
+
+def changed_kernels(difference: Difference) -> list[Change]:
+    short = short_kernel_names(change.name for change in difference.kernels)
+    return _labelled(difference, difference.kernels, short)
+
+
+def _labelled(
+    difference: Difference, changes: list[Change], labels: Mapping[str, str]
+) -> list[Change]:
+    notable = [c for c in changes if _is_notable(difference, c.before_ns, c.after_ns)]
+    return [replace(change, name=labels[change.name]) for change in notable[:_MOST_ROWS]]
+
+
+def _is_notable(difference: Difference, before_ns: int, after_ns: int) -> bool:
+    whole = difference.step or difference.total
+    whole_ns = min(whole.before_ns, whole.after_ns)
+    own_ns = max(_NOTABLE_OWN_SHARE * max(before_ns, after_ns), _LEAST_SHARE * whole_ns)
+    return abs(after_ns - before_ns) > min(own_ns, _NOTABLE_SHARE * whole_ns)
 
 
 def _grids(difference: Difference) -> list[Grid]:
@@ -89,14 +121,10 @@ def _grids(difference: Difference) -> list[Grid]:
             _arrow(line.before_cpu_ns, line.after_cpu_ns),
             *([_arrow(line.before_gpu_ns, line.after_gpu_ns)] if on_gpu else []),
         )
-        for line in biggest_line_changes(difference)
+        for line in changed_lines(difference)
     ]
-    idle = [
-        _row(difference.cause_labels[change.name], change)
-        for change in _visible(difference, difference.idle_causes)
-    ]
-    short = short_kernel_names(change.name for change in difference.kernels)
-    kernels = [_row(short[c.name], c) for c in _visible(difference, difference.kernels)]
+    idle = list(map(_row, changed_causes(difference)))
+    kernels = list(map(_row, changed_kernels(difference)))
     steps = [
         (name, f"{len(steps_ns):,}", *map(duration, (steps_ns[0], min(steps_ns), max(steps_ns))))
         for name, steps_ns in (
@@ -107,22 +135,17 @@ def _grids(difference: Difference) -> list[Grid]:
     ]
     each = " a step" if difference.basis == "step" else ""
     return [
-        Grid(("Line", "", f"host{each}", *[f"GPU{each}"] * on_gpu), lines),
+        Grid(("Line", "", f"host{each}", *[f"GPU{each}"] * on_gpu), lines, names=2),
         Grid(("GPU idle", f"time{each}", "change"), idle),
         Grid(("Kernel", f"time{each}", "change"), kernels),
         Grid(("Steps", "count", "first", "fastest", "slowest"), steps),
     ]
 
 
-def _visible(difference: Difference, changes: list[Change]) -> list[Change]:
-    least_ns = (difference.step or difference.total).before_ns / 1000
-    return [each for each in changes if abs(each.after_ns - each.before_ns) > least_ns][:_MOST_ROWS]
-
-
-def _row(label: str, change: Change) -> tuple[str, ...]:
+def _row(change: Change) -> tuple[str, ...]:
     rise_ns = change.after_ns - change.before_ns
     signed = f"{'+' if rise_ns >= 0 else '-'}{duration(abs(rise_ns))}"
-    return label, _arrow(change.before_ns, change.after_ns), signed
+    return change.name, _arrow(change.before_ns, change.after_ns), signed
 
 
 def _arrow(before_ns: int, after_ns: int) -> str:
@@ -131,9 +154,12 @@ def _arrow(before_ns: int, after_ns: int) -> str:
 
 
 def _footnote(difference: Difference) -> str:
-    text = "These are single timings. Mark steps with nbprof.step() for a sharper verdict."
-    if difference.basis == "step":
-        text = "The tables show the biggest changes, as means for one step with warm-up included."
+    text = f"No line, kernel or kind of idle time changed by over {_NOTABLE_SHARE:.0%} of the time."
+    if changed_lines(difference) or changed_causes(difference) or changed_kernels(difference):
+        means = ", as means for one step with warm-up included" if difference.step else ""
+        text = f"The tables show the biggest changes{means}."
+    if not difference.step:
+        text += " These are single timings. Mark steps with `nbprof.step()` for a sharper verdict."
     if compiling := _arrow(difference.compiling.before_ns, difference.compiling.after_ns):
         text += f" First compiles ({compiling}) count as warm-up, and are left out of the lines."
     return text

@@ -142,3 +142,13 @@ def test_running_a_cell_again_adds_a_line_when_the_change_is_clear(kernel):
     assert "last run" not in kernel.run(cell).text
     kernel.run("pause = 0.1")
     assert "slower than this cell's last run" in kernel.run(cell).text
+
+
+def test_a_run_with_against_counts_as_the_cells_last_run(kernel):
+    def run(options, pause):
+        cell = f"%%gpuprofile {options}\n{LOOP.format(pause)}"
+        return kernel.run(f"get_ipython().run_cell({cell!r}, cell_id='edited');").text
+
+    run("first", 0.005)
+    assert "last run" not in run("--against first", 0.1)
+    assert "faster than this cell's last run" in run("", 0.005)

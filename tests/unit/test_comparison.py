@@ -1,6 +1,7 @@
 import difflib
 import json
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,7 +14,8 @@ from nbprof.cli import main
 from nbprof.model.markers import StepMark
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import DeviceInfo
-from tests.support.traces import Job, document, kernel, launch, profile_of
+from tests.support.made_up import small_trace
+from tests.support.traces import Job, document, kernel, launch, profile_from, profile_of
 
 
 def job_of(steps_us, name="gemm"):
@@ -49,7 +51,7 @@ def test_the_ratio_is_of_steady_steps():
     }
     assert kernels == {"gemm": (1_000_000, 0), "<b>": (0, 9_450_000)}
     assert "<b><" not in comparison._repr_html_()
-    assert "&lt;b&gt;" in comparison.plot().layout.yaxis2.ticktext
+    assert "&lt;b&gt;" in comparison.plot().layout.yaxis.ticktext
 
 
 @pytest.mark.parametrize(("after_us", "verdict"), [(150_000, "unclear"), (500_000, "slower")])
@@ -57,6 +59,23 @@ def test_single_timings_need_a_large_change(after_us, verdict):
     before, after = (profile_of(launch(1, 0), kernel("k", 1, 0, us)) for us in (100_000, after_us))
     comparison = nbprof.compare(before, after)
     assert (comparison.verdict, comparison.ratio) == (verdict, after_us / 100_000)
+
+
+def test_an_unclear_interval_names_the_direction_of_each_end():
+    before, after = (profile_of(launch(1, 0), kernel("k", 1, 0, us)) for us in (200_000, 100_000))
+    assert "from 4.20x faster to 1.05x slower" in str(nbprof.compare(before, after))
+
+
+def test_like_runs_list_no_specks_as_changes():
+    def run(extra_ns):
+        log = small_trace().line_log
+        runs = replace(log.runs, end_ns=log.runs.end_ns - extra_ns)
+        return profile_from(replace(small_trace(), line_log=replace(log, runs=runs)))
+
+    like, unlike = (nbprof.compare(run(0), run(ns)) for ns in (1, 100_000))
+    assert ("model(x)" in str(like), "model(x)" in str(unlike)) == (False, True)
+    assert "No line, kernel or kind of idle time changed" in str(like)
+    assert like.plot().data == ()
 
 
 def test_nothing_to_compare():

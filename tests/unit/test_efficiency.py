@@ -115,7 +115,9 @@ def test_slow_shapes_must_be_costly_alone_and_together(shapes, us, fires):
 
 
 def test_the_roofline_has_a_point_for_each_shape_and_the_roof_that_applies():
-    points, roof = products(1000).plot.roofline().data
+    figure = products(1000).plot.roofline()
+    points, roof = figure.data
+    assert {tick.strip("0.,") for tick in figure.layout.xaxis.ticktext} <= {"1", "2", "5"}
     assert (len(points.x), roof.name, max(roof.y)) == (1, "16-bit roof", 312)
     assert "--shapes" in loop(lambda job, _: job.run(9)).plot.roofline().layout.annotations[0].text
 

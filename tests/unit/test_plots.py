@@ -7,7 +7,7 @@ from plotly.graph_objects import Figure
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from tests.support.made_up import large_profile, small_profile, small_trace
-from tests.support.traces import kernel, launch, operator, profile_from, profile_of, samples_of
+from tests.support.traces import Job, kernel, launch, operator, profile_from, profile_of, samples_of
 
 CHARTS = ["timeline", "kernels", "devices"]
 
@@ -31,6 +31,24 @@ def test_kernels_that_share_a_short_name_keep_their_bars_and_the_rest_is_one():
     figure = profile.plot.kernels(top=2)
     assert figure.layout.yaxis.ticktext == ("k [1]", "k [2]", "2 other kernels")
     assert figure.data[0].x == (4, 3, 3)
+    assert figure.data[0].hovertext[:2] == ("void k&lt;1&gt;()", "void k&lt;2&gt;()")
+
+
+def test_each_colour_of_the_timeline_has_a_key():
+    figure = small_profile().plot.timeline()
+    keys = {shape.name: shape.fillcolor for shape in figure.layout.shapes if shape.showlegend}
+    host, gpu, _ = ([shade for _, shade in lane.colorscale] for lane in figure.data)
+    assert host == [keys["Host 0% busy"], keys["Host 100% busy"]]
+    assert gpu == [keys["GPU 0% busy"], keys["GPU 100% busy"]]
+
+
+def test_warm_up_is_named_in_the_legend_and_not_over_the_bars():
+    job = Job()
+    for step in job.steps(9):
+        job.run(1000 if step else 9000)
+    layout = job.profile().plot.steps().layout
+    assert [(shape.name, shape.showlegend) for shape in layout.shapes] == [("Warm-up", True)]
+    assert layout.annotations == ()
 
 
 def test_busy_shares_add_up_and_untraced_time_is_blank():

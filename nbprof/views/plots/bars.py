@@ -7,18 +7,23 @@ from plotly.graph_objects import Bar, Figure
 
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import OptionError
+from nbprof.paths import without_home
 from nbprof.units import counted
 from nbprof.views.palette import GPU_COLOUR, HOST_COLOUR
 from nbprof.views.plots.style import (
+    FAINT,
     NS_PER_MS,
-    as_text,
     empty_figure,
+    label_bars,
     qualified,
     styled,
     why_no_gpu_work,
+    wrapped,
 )
 
 _MOST_STEP_BARS = 300
+_FEW_STEPS = 12
+_MOST_NAME_LINES = 20
 
 
 def kernels_figure(analysis: Analysis, top: int) -> Figure:
@@ -27,28 +32,28 @@ def kernels_figure(analysis: Analysis, top: int) -> Figure:
     title = "GPU time by kernel"
     if not analysis.kernels:
         return empty_figure(title, why_no_gpu_work(analysis))
-    bars = [
-        (as_text(kernel.short_name), kernel.total_ns, kernel.count)
-        for kernel in analysis.kernels[:top]
-    ]
+    bars = [(k.short_name, k.name, k.total_ns, k.count) for k in analysis.kernels[:top]]
     if rest := analysis.kernels[top:]:
-        total_ns, count = sum(k.total_ns for k in rest), sum(k.count for k in rest)
-        bars.append((counted(len(rest), "other kernel"), total_ns, count))
-    names, totals_ns, counts = zip(*bars, strict=True)
-    positions = list(range(len(bars)))
+        label = counted(len(rest), "other kernel")
+        bars.append((label, label, sum(k.total_ns for k in rest), sum(k.count for k in rest)))
+    labels, names, totals_ns, counts = zip(*bars, strict=True)
     figure = Figure(
         Bar(
             x=[total_ns / NS_PER_MS for total_ns in totals_ns],
-            y=positions,
-            customdata=counts,
+            y=list(range(len(bars))),
+            customdata=[counted(count, "call") for count in counts],
+            hovertext=[wrapped(without_home(name), most_lines=_MOST_NAME_LINES) for name in names],
+            hovertemplate="<b>%{x:,.3f} ms in %{customdata}</b><br>%{hovertext}<extra></extra>",
+            hoverlabel={"align": "left", "bgcolor": "white"},
             orientation="h",
+            width=0.36,
+            offset=0.03,
             marker_color=GPU_COLOUR,
-            hovertemplate="%{x:,.3f} ms in %{customdata:,} calls<extra></extra>",
-        )
+        ),
+        layout={"xaxis_title": "ms", "hovermode": "y"},
     )
-    figure.update_xaxes(title="ms")
-    figure.update_yaxes(tickvals=positions, ticktext=names, autorange="reversed")
-    return styled(figure, qualified(title, analysis), 120 + 22 * len(bars))
+    label_bars(figure, labels, max(totals_ns) / NS_PER_MS)
+    return styled(figure, qualified(title, analysis), 110 + 32 * len(bars))
 
 
 def steps_figure(analysis: Analysis) -> Figure:
@@ -73,6 +78,8 @@ def steps_figure(analysis: Analysis) -> Figure:
             hovertemplate="%{y:,.3f} ms",
         )
     if warmups := sum(step.warmup for step in steps):
-        shade = {"fillcolor": "#808080", "opacity": 0.15, "line_width": 0}
-        figure.add_vrect(-0.5, warmups - 0.5, annotation_text="warm-up", **shade)
+        shade = {"fillcolor": FAINT, "line_width": 0, "layer": "below"}
+        figure.add_vrect(-0.5, warmups - 0.5, name="Warm-up", showlegend=True, **shade)
+    if len(steps) < _FEW_STEPS:  # plotly would tick halves of a step.
+        figure.update_xaxes(dtick=1)
     return styled(figure, qualified(title, analysis), 320)

@@ -52,7 +52,7 @@ def memory_figure(analysis: Analysis) -> Figure:
         figure.add_annotation(text=f"peak {size(peak_bytes)}", row=panel, col=1, **peak)
         figure.update_yaxes(title=f"{history.label}, MiB", row=panel)
     figure.update_xaxes(title="ms", row=len(histories))
-    return styled(figure, title, 140 + 240 * len(histories))
+    return styled(figure, title, 120 + 20 * len(colours) + 240 * len(histories))
 
 
 def _highest_events(history: MemoryHistory) -> Ints:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from plotly.colors import hex_to_rgb
 from plotly.graph_objects import Figure, Scatter
 from plotly.subplots import make_subplots
 
@@ -79,16 +80,34 @@ def timeline_figure(analysis: Analysis) -> Figure:
             y=[position - 0.42, position + 0.42],
             zmin=0,
             zmax=100,
-            colorscale=["#eef0f3", colour(lane.device is not None)],
+            colorscale=[_shade(lane.device is not None, percent) for percent in (0, 100)],
             showscale=False,
             hoverongaps=False,
             hovertemplate="%{z:.0f}% busy at %{x:,.3f} ms",
             **bins.axis,
         )
+    for on_gpu in sorted({lane.device is not None for lane in shown}):
+        _add_key(figure, on_gpu)
     ticks = {"tickvals": list(range(len(shown))), "ticktext": [each.name for each in figure.data]}
     figure.update_xaxes(title="ms", showgrid=False, zeroline=False)
     figure.update_yaxes(autorange="reversed", showgrid=False, zeroline=False, **ticks)
-    return styled(figure, qualified(title, analysis), 120 + 30 * len(shown))
+    return styled(figure, qualified(title, analysis), 180 + 30 * len(shown))
+
+
+def _shade(on_gpu: bool, percent_busy: int) -> str:
+    """The colour of a bin, which fades into the page as it gets idler."""
+    red, green, blue = hex_to_rgb(colour(on_gpu))
+    return f"rgba({red},{green},{blue},{0.1 + 0.9 * percent_busy / 100:.2f})"
+
+
+def _add_key(figure: Figure, on_gpu: bool) -> None:
+    """Add legend entries, through shapes of no size. Colour bars collide in a narrow figure."""
+    nowhere = {"xref": "paper", "yref": "paper", "x0": 0, "x1": 0, "y0": 0, "y1": 0}
+    for percent in (100, 0):
+        name = f"{'GPU' if on_gpu else 'Host'} {percent}% busy"
+        fill = {"fillcolor": _shade(on_gpu, percent), "line_width": 0}
+        figure.add_shape(type="rect", name=name, showlegend=True, **fill, **nowhere)
+    figure.update_layout(showlegend=True)
 
 
 def _busy_lanes(trace: Trace, prefix: str) -> list[_BusyLane]:
@@ -126,5 +145,5 @@ def devices_figure(analysis: Analysis) -> Figure:
             legend = {"name": name, "legendgroup": name, "showlegend": is_new}
             figure.add_trace(Scatter(y=values, line=line, **legend, **bins.axis), position, 1)
         figure.update_yaxes(title=axis_title, rangemode="tozero", row=position)
-    figure.update_xaxes(title="ms", row=len(panels))
-    return styled(figure, qualified(title, analysis), 120 + 140 * len(panels))
+    figure.update_xaxes(title="ms", row=len(panels)).update_layout(showlegend=True)
+    return styled(figure, qualified(title, analysis), 140 + 140 * len(panels))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 from plotly.graph_objects import Figure
 
@@ -10,7 +14,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import ShapeRow
 from nbprof.units import duration, elided
 from nbprof.views.palette import GPU_COLOUR, SERIES_COLOURS
-from nbprof.views.plots.style import as_text, empty_figure, qualified, styled
+from nbprof.views.plots.style import empty_figure, qualified, styled, wrapped
 from nbprof.views.report.outlook import efficiency_cell
 
 _MOST_POINTS = 200
@@ -44,13 +48,24 @@ def roofline_figure(analysis: Analysis) -> Figure:
         hovertemplate="%{text}<extra></extra>",
     )
     _add_roofs(figure, analysis, intensity.min() / 2, intensity.max() * 2)
-    figure.update_xaxes(type="log", title="FLOPs for each byte", automargin=True)
-    figure.update_yaxes(type="log", title="TFLOP/s", automargin=True)
-    return styled(figure, qualified(title, analysis), 420)
+    figure.update_xaxes(_log_axis(t.x for t in figure.data), title="FLOPs for each byte moved")
+    figure.update_yaxes(_log_axis(t.y for t in figure.data), title="TFLOP/s")
+    return styled(figure.update_layout(showlegend=True), qualified(title, analysis), 420)
+
+
+def _log_axis(series: Iterable[Iterable[float]]) -> dict[str, Any]:
+    """Label powers of ten, and over a short range their doubles and halves, all in full."""
+    logs = np.log10([value for values in series for value in values if value > 0] or [1])
+    steps = (1,) if np.ptp(logs) > 2.5 else (1, 2, 5)
+    powers = range(math.floor(logs.min()) - 1, math.ceil(logs.max()) + 1)
+    ticks = [step * 10.0**power for power in powers for step in steps]
+    axis = {"type": "log", "tickvals": ticks, "ticktext": [f"{tick:,g}" for tick in ticks]}
+    # Wide enough for two ticks, however close the points are.
+    return {**axis, "range": [logs.min() - 0.3, logs.max() + 0.3]}
 
 
 def _hover(row: ShapeRow) -> str:
-    name = as_text(elided(f"{row.name} {row.shapes}", 120))
+    name = wrapped(elided(f"{row.name} {row.shapes}", 120))
     return f"{name}<br>{duration(round(row.work.ns))}, {efficiency_cell(row.work)}"
 
 
