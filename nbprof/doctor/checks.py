@@ -17,6 +17,7 @@ from typing import Any, Literal
 import nbprof
 from nbprof.doctor.trial import KERNELS
 from nbprof.gpu import driver
+from nbprof.model.state import ABOUT_NVML
 
 _TRIAL_SECONDS = 180
 _OLDEST_TORCH = (2, 4)
@@ -51,9 +52,9 @@ class Examination:
             return
         yield _check_torch_version()
         yield from _check_cupti_version()
-        yield from self._check_trial(machine_has_gpu=bool(state["devices"]))
+        yield from self._check_trial(state)
 
-    def _check_trial(self, machine_has_gpu: bool) -> Iterator[Check]:
+    def _check_trial(self, state: dict[str, Any]) -> Iterator[Check]:
         try:
             trial = _run_trial()
         except ChildProcessError as error:
@@ -63,11 +64,17 @@ class Examination:
             yield Check("FAIL", "The test trace recorded no operators.", " ".join(trial["notes"]))
         elif trial["has_gpu"]:
             yield from self._check_kernels(trial)
-        elif not machine_has_gpu:
-            self.verdict = "There is no usable GPU here. Profiling works, and covers the CPU."
+        elif not state["devices"]:
+            gpus = "There is no usable GPU here."
+            if driver.is_installed() and not state["driver_version"]:
+                gpus = "PyTorch found no GPU, and the driver cannot be read (see above)."
+            self.verdict = f"{gpus} Profiling works, and covers the CPU."
             yield Check("ok", "A test trace on the CPU recorded its operators.")
         elif not (trial["cuda"] or trial["hip"]):
             yield Check("FAIL", "This PyTorch is a CPU-only build.", "Install a CUDA build.")
+        elif not trial["cuda"]:
+            finding = "This PyTorch is built for AMD GPUs, and this machine's are NVIDIA's."
+            yield Check("FAIL", finding, "Install a CUDA build.")
         else:
             advice = (
                 f"Check CUDA_VISIBLE_DEVICES, and that the driver supports CUDA {trial['cuda']}."
@@ -90,16 +97,17 @@ class Examination:
 def _check_driver(state: dict[str, Any]) -> Iterator[Check]:
     if state["devices"]:
         names = ", ".join(device["name"] or "unknown" for device in state["devices"])
-        version = f"{state['driver_version']} (CUDA up to {state['cuda_version']})"
-        yield Check("ok", f"Driver {version} and NVML work: {names}")
+        cuda = f" (for CUDA up to {state['cuda_version']})" if state["cuda_version"] else ""
+        version = state["driver_version"] or "of an unknown version"
+        yield Check("ok", f"Driver {version}{cuda} works, and the GPUs can be read: {names}")
     for device in state["devices"]:
         if reason := device["unavailable"].get("name"):
             yield Check("FAIL", f"GPU {device['nvml_index']} does not answer: {reason}.")
     for note in state["notes"]:
-        yield Check("note", note)
+        yield Check("note", note, ABOUT_NVML if "NVML" in note else "")
     if state["devices"] and not driver.is_installed():
         advice = "In a container, give it the driver's compute capability."
-        yield Check("note", "NVML is here, but the CUDA driver library was not found.", advice)
+        yield Check("note", "The GPUs can be read, but the CUDA library was not found.", advice)
 
 
 def _check_environment() -> Iterator[Check]:
@@ -135,7 +143,7 @@ def _check_cupti_version() -> Iterator[Check]:
                 "Reports say when it does; restart the kernel then. CUDA 13.1 has the fix.",
             )
         else:
-            yield Check("ok", f"CUPTI {version}")
+            yield Check("ok", f"CUPTI {version}, NVIDIA's library for tracing kernels")
 
 
 def _run_trial() -> dict[str, Any]:

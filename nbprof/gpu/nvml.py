@@ -9,6 +9,8 @@ from typing import Any
 
 import pynvml
 
+from nbprof.gpu import driver
+
 _NOT_STARTED = {
     pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "No NVIDIA driver is installed.",
     pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "The NVIDIA driver is installed but not running.",
@@ -45,6 +47,8 @@ def start() -> None:
     try:
         pynvml.nvmlInit()
     except pynvml.NVMLError as error:
+        if error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND and driver.is_installed():
+            raise NotStarted("The NVIDIA driver is installed, but NVML was not found.") from None
         raise NotStarted(_NOT_STARTED.get(error.value, f"NVML did not start: {error}.")) from None
 
 
@@ -53,10 +57,9 @@ def stop() -> None:
 
 
 def versions() -> dict[str, str | None]:
-    driver = _or_none(pynvml.nvmlSystemGetDriverVersion)
     cuda = _or_none(pynvml.nvmlSystemGetCudaDriverVersion)
     return {
-        "driver_version": driver,
+        "driver_version": _or_none(pynvml.nvmlSystemGetDriverVersion),
         "cuda_version": cuda and f"{cuda // 1000}.{cuda % 1000 // 10}",
     }
 

@@ -11,6 +11,8 @@ from nbprof.model.origin import Origin
 
 DriverState: TypeAlias = Literal["not-loaded", "loaded", "initialised"]
 
+ABOUT_NVML = "NVML is NVIDIA's library for reading GPUs, which nvidia-smi also uses."
+
 POWER_CAP = 0x4
 THROTTLE_REASONS = {
     0x2: "application clock setting",
@@ -80,7 +82,9 @@ class Device:
 
     @property
     def label(self) -> str:
-        return f"NVML {self.nvml_index}" if self.cuda_index is None else f"cuda:{self.cuda_index}"
+        if self.cuda_index is None:
+            return f"GPU {self.nvml_index} in nvidia-smi"
+        return f"cuda:{self.cuda_index}"
 
     @property
     def power_limit_is_lowered(self) -> bool:

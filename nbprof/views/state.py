@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 from nbprof.model.origin import Origin
-from nbprof.model.state import Device, GpuProcess, Snapshot
-from nbprof.units import UNKNOWN, elided, known, size
+from nbprof.model.state import ABOUT_NVML, Device, GpuProcess, Snapshot
+from nbprof.shell import current_shell
+from nbprof.units import UNKNOWN, known, size
+from nbprof.views.excerpt import gpu_excerpt
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
 
-_WAIT_POLICIES = {0: "auto", 1: "spin", 2: "yield", 4: "blocking"}
-_FLAGS = {0x08: "map host", 0x10: "keep local memory", 0x60: "core dumps", 0x80: "sync memops"}
-_ABOUT_THE_GPU = re.compile(r"cuda|gpu|device|cuInit|\.to\(", re.IGNORECASE)
-_SOURCE_LINES = 3
+ABOUT_CONTEXTS = (
+    "A context is what CUDA sets up on a GPU when a process first uses it. It keeps hundreds of "
+    "MiB until the process ends."
+)
+_ABOUT_FORKING = (
+    "A process that is forked from this one cannot use CUDA. If workers need the GPU, start them "
+    'with `multiprocessing.get_context("spawn")`.'
+)
+# A context's flags. Only those that differ from CUDA's defaults are worth a word.
+_WAITS = {1: "by spinning", 2: "by yielding the CPU", 4: "by sleeping"}
+_FLAGS = {0x10: "keeps local memory", 0x60: "writes core dumps", 0x80: "synchronises every copy"}
 _MOST_PROCESSES = 6
-_COLUMNS = ("CUDA", "NVML", "name", "context", "memory", "util", "power", "temp", "clock")
+_COLUMNS = ("device", "context", "memory", "util", "power", "temp", "clock", "name", "nvidia-smi")
 _FIELD_NAMES = {
     "memory_used_bytes": "memory",
     "utilization_percent": "utilisation",
@@ -39,6 +49,7 @@ class Change:
 @dataclass(frozen=True)
 class StateReport:
     headline: str
+    consequence: str
     warnings: list[str]
     changes: list[Change]
     columns: tuple[str, ...]
@@ -55,12 +66,12 @@ def render_state_text(snapshot: Snapshot) -> str:
     report = _report(snapshot)
     return joined(
         [
-            wrapped(report.headline, ""),
+            paragraphs([report.headline, report.consequence], ""),
             paragraphs(report.warnings, "! "),
             [
                 line
                 for change in report.changes
-                for line in (change.sentence, *(f"    {code}" for code in change.source))
+                for line in (*wrapped(change.sentence, ""), *(f"    {c}" for c in change.source))
             ],
             grid_lines(report.columns, report.rows),
             paragraphs(report.details, ""),
@@ -83,27 +94,41 @@ def by_whom(origin: Origin | None) -> str:
 
 def _report(snapshot: Snapshot) -> StateReport:
     devices = snapshot.devices
-    footnotes = [note.text for note in snapshot.notes if not note.warning]
-    headline = footnotes.pop(0) if footnotes and not devices else _headline(snapshot)
-    if any(device.cuda_index_is_guess for device in devices):
-        footnotes.append("CUDA numbers are a guess until CUDA is initialised.")
-    if snapshot.driver_version:
-        cuda = f", for CUDA up to {snapshot.cuda_version}" if snapshot.cuda_version else ""
-        footnotes.append(f"Driver {snapshot.driver_version}{cuda}. Readings are whole-device.")
+    notes = [note.text for note in snapshot.notes if not note.warning]
+    headline = notes.pop(0) if notes and not devices else _headline(snapshot)
+    warnings = [note.text for note in snapshot.notes if note.warning]
+    details = [f"{d.label}: {'; '.join(parts)}." for d in devices if (parts := _details(d))]
+    if any("NVML" in text for text in (headline, *warnings, *details, *notes)):
+        notes.append(ABOUT_NVML)
     return StateReport(
         headline=headline,
-        warnings=[note.text for note in snapshot.notes if note.warning],
+        consequence=_ABOUT_FORKING if snapshot.driver == "initialised" else "",
+        warnings=warnings,
         changes=_changes(snapshot),
         columns=_COLUMNS,
         rows=[_row(device) for device in devices],
-        details=[f"{d.label}: {'; '.join(parts)}." for d in devices if (parts := _details(d))],
-        footnotes=footnotes,
+        details=details,
+        footnotes=[*notes, *_about_the_table(snapshot)],
     )
+
+
+def _about_the_table(snapshot: Snapshot) -> Iterator[str]:
+    if snapshot.devices:
+        yield ABOUT_CONTEXTS
+    if any(d.cuda_index_is_guess for d in snapshot.devices):
+        yield "The cuda:N numbers are a guess until CUDA is initialised."
+    if snapshot.driver_version:
+        yield (
+            "Readings cover every process on the GPU, and util is the share of the last moment "
+            "in which any kernel ran."
+        )
+        cuda = f", for CUDA up to {snapshot.cuda_version}" if snapshot.cuda_version else ""
+        yield f"Driver {snapshot.driver_version}{cuda}."
 
 
 def _headline(snapshot: Snapshot) -> str:
     if snapshot.driver == "initialised":
-        return "CUDA is initialised, so a child forked now cannot use it."
+        return "CUDA is initialised in this process."
     state = "not loaded" if snapshot.driver == "not-loaded" else "loaded but not initialised"
     forking = ", so forking is still safe" if snapshot.fork_safe else ""
     return f"The CUDA driver is {state}{forking}."
@@ -112,28 +137,38 @@ def _headline(snapshot: Snapshot) -> str:
 def _changes(snapshot: Snapshot) -> list[Change]:
     if snapshot.driver != "initialised":
         return []
-    origins = [("CUDA was initialised", snapshot.initialised_by)] + [
-        (f"The context on {device.label} was created", device.context_created_by)
-        for device in snapshot.devices
-        if device.primary_context
+    events = [(snapshot.initialised_by, "CUDA was initialised", None)] + [
+        (d.context_created_by, f"The context on {d.label} was created", d.cuda_index)
+        for d in snapshot.devices
+        if d.primary_context
     ]
+    when, next_step = _unseen()
+    changes = []
     # Changes with one origin share its source, which is shown after the last of them.
-    return [
-        Change(f"{what} {by_whom(origin)}.", () if origin == following else _source_excerpt(origin))
-        for (what, origin), (_, following) in zip(origins, [*origins[1:], ("", None)], strict=True)
-    ]
+    for origin, group in groupby(events, key=lambda event: event[0]):
+        _, subjects, indices = zip(*group, strict=True)
+        by = by_whom(origin) if _was_seen(origin) else when
+        source = gpu_excerpt(origin.source, indices) if origin and not origin.in_background else ()
+        changes += [Change(f"{subject} {by}.", ()) for subject in subjects[:-1]]
+        changes.append(Change(f"{subjects[-1]} {by}.", source))
+    if not all(_was_seen(origin) for origin, _, _ in events):
+        changes.append(Change(next_step, ()))
+    return changes
 
 
-def _source_excerpt(origin: Origin | None) -> tuple[str, ...]:
-    """Quote the origin's source, cut if long to the lines that mention the GPU, or its first."""
-    if origin is None or origin.in_background:
-        return ()
-    lines = [line.strip() for line in origin.source.splitlines() if line.strip()]
-    shown = lines
-    if len(lines) > _SOURCE_LINES:
-        shown = (list(filter(_ABOUT_THE_GPU.search, lines)) or lines)[:_SOURCE_LINES]
-    excerpt = tuple(elided(line, 120) for line in shown)
-    return excerpt if shown == lines else (*excerpt, "…")
+def _was_seen(origin: Origin | None) -> bool:
+    """Whether nbprof was following cells or lines when the change happened."""
+    return origin is not None and origin != Origin(None, "")
+
+
+def _unseen() -> tuple[str, str]:
+    """Say when a change that nbprof did not see happened, and how to see it next time."""
+    if current_shell() is None:
+        return "earlier in this program", "To find the line, run the script with `nbprof run`."
+    return (
+        "before nbprof was loaded with `%load_ext`",
+        "To find the cell, restart the kernel and run `%load_ext nbprof` before anything else.",
+    )
 
 
 def _row(device: Device) -> tuple[str, ...]:
@@ -143,20 +178,20 @@ def _row(device: Device) -> tuple[str, ...]:
     clock = known(device.sm_clock_mhz, "{} MHz".format)
     return (
         f"{cuda} (guess)" if device.cuda_index_is_guess else cuda,
-        known(device.nvml_index, str),
-        device.name or UNKNOWN,
-        "none" if device.context_flags is None else f"active ({_flag_words(device.context_flags)})",
+        "active" if device.primary_context else "none",
         memory + (f" of {size(device.memory_total_bytes)}" if device.memory_total_bytes else ""),
         known(device.utilization_percent, "{}%".format),
         power + (f" of {device.power_limit_watts:.0f}" if device.power_limit_watts else ""),
         known(device.temperature_c, "{} °C".format),
         clock + (f" of {device.max_sm_clock_mhz}" if device.max_sm_clock_mhz else ""),
+        device.name or UNKNOWN,
+        known(device.nvml_index, "GPU {}".format),
     )
 
 
-def _flag_words(flags: int) -> str:
-    wait = _WAIT_POLICIES.get(flags & 0x7, "unknown")
-    return ", ".join([f"{wait} wait", *(words for bit, words in _FLAGS.items() if flags & bit)])
+def _flag_words(flags: int) -> list[str]:
+    wait = [f"waits for the GPU {_WAITS[flags & 0x7]}"] if flags & 0x7 in _WAITS else []
+    return [*wait, *(words for bit, words in _FLAGS.items() if flags & bit)]
 
 
 def _details(device: Device) -> list[str]:
@@ -165,6 +200,8 @@ def _details(device: Device) -> list[str]:
         parts.append("at its power cap, as is usual under load")
     elif device.throttle_reasons:
         parts.append(f"throttled by {', '.join(device.throttle_reasons)}")
+    if words := _flag_words(device.context_flags or 0):
+        parts.append(f"its context {' and '.join(words)}")
     if device.reserved_bytes:
         tensors = size(device.allocated_bytes or 0)
         parts.append(f"PyTorch holds {size(device.reserved_bytes)}, {tensors} of it in tensors")

@@ -1,5 +1,7 @@
 """The driver's state, and which code changed it."""
 
+import os
+
 from tests.support.fake_driver import LOAD_DRIVER, create_context
 from tests.support.kernel import by_cuda_index, notes_of
 
@@ -26,18 +28,30 @@ def test_each_change_is_traced_to_its_cell(kernel):
     report = kernel.run("%gpustate")
     assert f"CUDA was initialised by {first.cell}. cuda.cuInit(0)" in report.text
     assert f"The context on cuda:1 was created by {second.cell}." in report.text
-    assert "active (blocking wait)" in report.text
+    assert "its context waits for the GPU by sleeping" in report.text
+    assert "A context is what" in report.text
+    assert 'get_context("spawn")' in report.text
+    assert "restart the kernel" not in report.text
     assert "Fake &lt;b&gt;GPU" in report.html
 
     kernel.run("cuda.cuDevicePrimaryCtxRelease_v2(1)")
-    again = kernel.run(f"{create_context(1)}\n%gpustate")
+    others = "a = 'cuda:0'\nb = 'cuda:0'\nc = 'cuda:0'\n"
+    again = kernel.run(f"{others}{create_context(1)}  # cuda:1\n%gpustate")
     assert f"cuda:1 was created by {again.cell}" in again.text
+    assert f"… {create_context(1)}" in again.text
 
 
-def test_what_was_there_before_loading(new_kernel, fake_driver, tmp_path):
+def test_what_was_there_before_loading(new_kernel, fake_driver, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(f"{LOAD_DRIVER}; cuda.cuInit(0)")
-    kernel = new_kernel(**fake_driver.environment, PYTHONPATH=str(tmp_path))
-    assert "CUDA was initialised before nbprof was loaded" in kernel.run("%gpustate").text
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    kernel = new_kernel(**fake_driver.environment)
+    text = kernel.run("%gpustate").text
+    assert "CUDA was initialised before nbprof was loaded" in text
+    assert "restart the kernel and run `%load_ext nbprof`" in text
+
+    kernel.run(f"%unload_ext nbprof\n{LOAD_DRIVER}; {create_context(0)}; nbprof.state();")
+    text = kernel.run("%load_ext nbprof\n%gpustate").text
+    assert "cuda:0 was created before nbprof was loaded" in text
 
 
 def test_a_change_between_cells_is_not_blamed_on_the_next(kernel, tmp_path):
@@ -56,6 +70,7 @@ def test_a_profiled_cell_names_the_line(kernel):
     assert f"CUDA was initialised by {reply.cell} line 3." in reply.text
     assert f"cuda:0 was created by {earlier.cell} line 3, called from {reply.cell}." in reply.text
     assert "none → active" in reply.html
+    assert "? →" not in reply.text
     profile = kernel.profile()
     assert by_cuda_index(profile["state_before"], "primary_context") == [False, False]
     assert by_cuda_index(profile["state_after"], "primary_context") == [True, False]

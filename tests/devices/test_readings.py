@@ -85,6 +85,7 @@ def test_the_doctor_sees_a_pytorch_that_cannot_use_the_gpus(nbprof_command):
     done = nbprof_command("doctor")
     assert done.returncode == 1
     assert "Driver 999.1" in done.stdout
+    assert "None" not in done.stdout
     assert "FAIL" in done.stdout
     assert "will not work" in done.stdout
 

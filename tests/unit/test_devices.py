@@ -1,16 +1,21 @@
 import queue
 import threading
+from dataclasses import replace
 
 import numpy as np
+import pynvml
 import pytest
 
 from nbprof.analysis.tables.device_usage import usage_rows
 from nbprof.capture import process_state
-from nbprof.gpu import worker
+from nbprof.gpu import driver, worker
 from nbprof.gpu.numbering import guess_from_mask
 from nbprof.gpu.worker import thinned
-from nbprof.model.state import Snapshot
-from tests.support.traces import samples_of
+from nbprof.model.state import Device, Snapshot
+from nbprof.views.excerpt import gpu_excerpt
+from nbprof.views.report.device_changes import device_changes
+from tests.support.made_up import small_trace
+from tests.support.traces import profile_from, samples_of
 
 UUIDS = ["GPU-aa1", "MIG-cc", "GPU-aa2", "GPU-bb"]
 
@@ -76,3 +81,32 @@ def test_other_hardware_says_what_is_not_available(monkeypatch, system, has_rocm
         Snapshot(driver="not-loaded", fork_safe=True), None
     ).notes
     assert word in note.text
+
+
+@pytest.mark.parametrize(
+    "use", ["x.to('cuda:1')", "x.cuda(1)", "f(device=1)", "torch.device('cuda', 1)", "x.to(1)"]
+)
+def test_a_long_cell_is_quoted_at_the_line_that_names_the_device(use):
+    first = [f"{name} = f(device='cuda:10')" for name in "abc"]
+    cell = "\n".join(["# On cuda:1.", *first, "pass", use])
+    assert gpu_excerpt(cell, [None, 1]) == ("…", *first[:2], "…", use)
+
+
+def test_memory_that_was_not_read_at_the_start_is_not_shown_as_a_change():
+    def state(used):
+        device = Device(cuda_index=0, uuid="GPU-a", memory_used_bytes=used)
+        return Snapshot(driver="initialised", fork_safe=False, devices=(device,))
+
+    trace = replace(small_trace(), state_before=state(None), state_after=state(324 << 20))
+    changes = device_changes(profile_from(trace)._analysis.processes[0])
+    assert changes.rows == [("cuda:0", "none", "324 MiB at the end")]
+
+
+def test_a_driver_without_nvml_is_not_called_missing(monkeypatch):
+    def fail():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", fail)
+    monkeypatch.setattr(driver, "is_installed", lambda: True)
+    with pytest.raises(worker.nvml.NotStarted, match="driver is installed, but NVML"):
+        worker.nvml.start()

@@ -36,6 +36,18 @@ def test_the_doctor_knows_that_windows_needs_a_later_pytorch(monkeypatch, system
     assert checks._check_torch_version().level == level
 
 
+@pytest.mark.parametrize(
+    ("devices", "words"), [([{}], "built for AMD GPUs"), ([], "the driver cannot be read")]
+)
+def test_the_doctor_says_why_pytorch_has_no_gpu(monkeypatch, devices, words):
+    trial = {"operators": 1, "has_gpu": False, "cuda": None, "hip": "7"}
+    monkeypatch.setattr(checks, "_run_trial", lambda: trial)
+    monkeypatch.setattr(checks.driver, "is_installed", lambda: True)
+    examination = checks.Examination()
+    (check,) = examination._check_trial({"devices": devices, "driver_version": None})
+    assert words in check.finding + examination.verdict
+
+
 def test_inductors_code_is_never_the_users():
     assert not is_user_file(f"/scratch/cache/x7/cx7{'a' * 49}.py")
     assert not is_user_file(r"C:\Temp\torchinductor_ann\wrapper.py")

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.device_usage import UsageRow
 from nbprof.model.state import Device, Snapshot
 from nbprof.units import UNKNOWN, known, percent, size
-from nbprof.views.state import by_whom
+from nbprof.views.state import ABOUT_CONTEXTS, by_whom
 
-_COLUMNS = ("device", "context", "device memory", "its peak", "energy", "throttled")
+_COLUMNS: tuple[str, ...] = ("device", "context", "memory used")
+_SAMPLED_COLUMNS = ("peak memory", "energy", "throttled")
 
 
 @dataclass(frozen=True)
@@ -29,13 +29,19 @@ def device_changes(process: ProcessAnalysis) -> DeviceChanges | None:
         return None
     usage = {row.device: row for row in process.device_usage}
     visible = [device for device in after.devices if device.cuda_index is not None]
-    rows = [_row(_earlier(d, before), d, usage.get(d.cuda_index or 0)) for d in visible]
-    if not rows:
+    if not visible:
         return None
-    footnote = "Device memory, its peak, energy and throttling are whole-device readings"
+    columns, rows = _COLUMNS, [_row(_earlier(device, before), device) for device in visible]
+    footnote = f"{ABOUT_CONTEXTS} Readings cover every process on the GPU."
     if all(row.withheld for row in usage.values()):
-        footnote += "; the last three are withheld for a run this short or unsampled"
-    return DeviceChanges(_sentences(before, after), _COLUMNS, rows, footnote + ".")
+        footnote += " Peak memory, energy and throttling are withheld: there are too few readings."
+    else:
+        columns += _SAMPLED_COLUMNS
+        rows = [
+            row + _sampled(usage.get(device.cuda_index or 0), device)
+            for row, device in zip(rows, visible, strict=True)
+        ]
+    return DeviceChanges(_sentences(before, after), columns, rows, footnote)
 
 
 def _earlier(device: Device, before: Snapshot) -> Device:
@@ -55,22 +61,34 @@ def _sentences(before: Snapshot, after: Snapshot) -> list[str]:
     ]
 
 
-def _row(before: Device, after: Device, usage: UsageRow | None) -> tuple[str, ...]:
-    def change(show: Callable[[Device], str]) -> str:
-        return show(after) if show(before) == show(after) else f"{show(before)} → {show(after)}"
-
-    sampled = ("", "", "")
-    if usage and not usage.withheld:
-        sampled = (
-            known(usage.peak_memory_used_bytes, size),
-            known(usage.energy_joules, "{:,.0f} J".format),
-            _throttling(usage, after),
-        )
+def _row(before: Device, after: Device) -> tuple[str, ...]:
+    contexts = ("active" if device.primary_context else "none" for device in (before, after))
     return (
         f"{after.label} (guess)" if after.cuda_index_is_guess else after.label,
-        change(lambda device: "active" if device.primary_context else "none"),
-        change(lambda device: known(device.memory_used_bytes, size)),
-        *sampled,
+        _change(*contexts),
+        _memory(before.memory_used_bytes, after.memory_used_bytes),
+    )
+
+
+def _change(before: str, after: str) -> str:
+    return after if before == after else f"{before} → {after}"
+
+
+def _memory(before_bytes: int | None, after_bytes: int | None) -> str:
+    if after_bytes is None:
+        return "not read" if before_bytes is None else f"{size(before_bytes)} at the start"
+    if before_bytes is None:
+        return f"{size(after_bytes)} at the end"
+    return _change(size(before_bytes), size(after_bytes))
+
+
+def _sampled(usage: UsageRow | None, device: Device) -> tuple[str, ...]:
+    if usage is None or usage.withheld:
+        return (UNKNOWN,) * len(_SAMPLED_COLUMNS)
+    return (
+        known(usage.peak_memory_used_bytes, size),
+        known(usage.energy_joules, "{:,.0f} J".format),
+        _throttling(usage, device),
     )
 
 
