@@ -1,5 +1,6 @@
 """Finding IPython without importing it."""
 
+import os
 import sys
 from typing import Any
 
@@ -8,3 +9,16 @@ def current_shell() -> Any:
     """Return the running IPython shell, or None."""
     get_ipython = getattr(sys.modules.get("IPython"), "get_ipython", None)
     return get_ipython() if get_ipython else None
+
+
+def can_display() -> bool:
+    """Whether there is a shell to display in. A forked child must not use its parent's."""
+    shell = current_shell()
+    session = getattr(getattr(shell, "kernel", None), "session", None)
+    return shell is not None and getattr(session, "pid", os.getpid()) == os.getpid()
+
+
+def cell_is_running() -> bool:
+    """Whether the shell is in a cell. Any thread may ask."""
+    shell = current_shell()
+    return shell is not None and shell.displayhook.exec_result is not None

@@ -21,7 +21,7 @@ from nbprof.capture.recorder import Recorder
 from nbprof.capture.side_effects import TerminationHandler, interrupts_held
 from nbprof.errors import OptionError, RecordingError, log_fault, warn, write
 from nbprof.options import DEFAULT_LIMIT_MB, Options
-from nbprof.shell import current_shell
+from nbprof.shell import can_display
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
@@ -133,7 +133,7 @@ class Profiler:
                 folder = os.fspath(self._options.save or "")
                 warn(f"rank {trace.rank} is done; nbprof.load({folder!r}) shows the job.")
                 return
-            as_widget = self._options.widget and _can_display()
+            as_widget = self._options.widget and can_display()
             self._display(self.profile.widget() if as_widget else self.profile)
             if self._baseline:
                 self._display(compare(self._baseline, self.profile))
@@ -142,7 +142,7 @@ class Profiler:
             warn(f"could not show the report: {fault!r}. The profile is in nbprof.last().")
 
     def _display(self, result: object) -> None:
-        if not _can_display():
+        if not can_display():
             write(self._terminal or sys.stderr, f"{result}\n")
         else:
             from IPython.display import display
@@ -171,13 +171,6 @@ def _with_failure(trace: Trace, holders: Memory) -> Trace:
 def _name_of(error: BaseException | None) -> str | None:
     is_clean_exit = isinstance(error, SystemExit) and not error.code
     return None if error is None or is_clean_exit else type(error).__name__
-
-
-def _can_display() -> bool:
-    """Whether there is a shell to display in. A forked child must not use its parent's."""
-    shell = current_shell()
-    session = getattr(getattr(shell, "kernel", None), "session", None)
-    return shell is not None and getattr(session, "pid", os.getpid()) == os.getpid()
 
 
 class profile:

@@ -23,6 +23,7 @@ class Reply:
     result: str | None = None
     error: dict | None = None
     displays: list = field(default_factory=list)
+    updates: list = field(default_factory=list)
 
     @property
     def cell(self):
@@ -82,6 +83,8 @@ class Kernel:
                     self.manager.interrupt_kernel()
             elif kind == "display_data":
                 reply.displays.append(content["data"])
+            elif kind == "update_display_data":
+                reply.updates.append(content["data"])
             elif kind == "execute_result":
                 reply.result = content["data"]["text/plain"]
             elif kind == "error":

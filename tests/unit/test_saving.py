@@ -110,7 +110,7 @@ def test_save_in_a_kernel(new_kernel, tmp_path):
     assert os.listdir(tmp_path) == ["my p.nbprof"]
 
 
-def test_a_long_load_shows_progress_and_leaves_no_thread(new_kernel):
+def test_a_long_load_shows_progress_and_leaves_no_text_or_thread(new_kernel):
     reply = new_kernel().run(f"""
         import threading, nbprof.api.progress
         nbprof.api.progress._PATIENCE_SECONDS = 0
@@ -118,4 +118,15 @@ def test_a_long_load_shows_progress_and_leaves_no_thread(new_kernel):
         nbprof.load({str(SAMPLE)!r})
         threading.active_count() - threads
     """)
-    assert ("Reading the trace" in reply.stderr, reply.result) == (True, "0")
+    assert (reply.stderr, reply.result) == ("", "0")
+    assert any("Reading the trace" in update["text/plain"] for update in reply.updates)
+    assert reply.displays == reply.updates[-1:] == [{"text/plain": ""}]
+
+
+def test_a_pages_title_tells_it_from_others(tmp_path):
+    titles = []
+    for name, us in (("before.html", 2000), ("after.html", 1000)):
+        profile_of(launch(1, 0), kernel("<b>", 1, 0, us)).save(tmp_path / name)
+        titles += re.findall("<title>(.*?)</title>", (tmp_path / name).read_text())
+    assert [title.split(" · ")[0] for title in titles] == ["2.00 ms", "1.00 ms"]
+    assert "<b>" not in "".join(titles)

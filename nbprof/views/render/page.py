@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import html
+
 from nbprof.analysis.recording import Analysis
+from nbprof.paths import without_home
+from nbprof.units import duration
 from nbprof.views.render.html import render_html
 from nbprof.views.render.interactive import with_data, with_script
 from nbprof.views.report.build import build_report
@@ -15,14 +19,17 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width,initial-scale=1">
 <meta name="color-scheme" content="light dark">
 <link rel="icon" href="data:,">
-<title>nbprof</title>
 <style>
 body { margin: 16px 24px; font-family: system-ui, sans-serif; --nbprof-lanes-height: 60vh }
 </style>
-<body>
 """
 
 
 def render_page(analysis: Analysis) -> str:
-    timeline, static = build_timeline(analysis), render_html(build_report(analysis))
-    return _HEAD + (with_script(with_data(static, encode(timeline))) if timeline.lanes else static)
+    timeline, report = build_timeline(analysis), build_report(analysis)
+    static = render_html(report)
+    body = with_script(with_data(static, encode(timeline))) if timeline.lanes else static
+    # A tab shows only the start, and two runs of one program can differ only in their figures.
+    words = [duration(timeline.wall_ns)] if timeline.lanes else []
+    title = " · ".join([*words, without_home(report.headline).replace("`", ""), "nbprof"])
+    return f"{_HEAD}<title>{html.escape(title)}</title>\n<body>\n{body}"
