@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nbprof.capture.process_state import current_state
 from nbprof.gpu.history import HISTORY
-from nbprof.gpu.snapshot import read_snapshot
+from nbprof.gpu.live import live_reading
 from nbprof.model.origin import Origin
 from nbprof.model.plain import plain
 from nbprof.model.state import Device, DriverState, Snapshot
@@ -42,7 +42,7 @@ class State:
         """Make an ipywidget that shows the devices' live readings."""
         from nbprof.views.widgets.devices import DevicesWidget
 
-        return DevicesWidget(self._snapshot, read_snapshot)
+        return DevicesWidget(live_reading)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the whole state as plain data that `json.dumps` accepts."""

@@ -54,11 +54,15 @@ class DriverFacts:
 
 def read_snapshot() -> Snapshot:
     """Read the current state of the driver and the devices. A failure of NVML becomes a note."""
-    facts = DriverFacts.now()
+    return build_snapshot(DriverFacts.now(), *read_nvml())
+
+
+def read_nvml() -> tuple[dict[str, Any] | None, str | None]:
+    """Return NVML's reading, or else a sentence that says why there is none."""
     try:
-        return build_snapshot(facts, shared_monitor().read())
+        return shared_monitor().read(), None
     except MonitorError as error:
-        return build_snapshot(facts, None, str(error))
+        return None, str(error)
 
 
 def build_snapshot(

@@ -12,8 +12,7 @@ from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
 from tornado.web import authenticated
 
-from nbprof.gpu.snapshot import read_snapshot
-from nbprof.model.plain import plain
+from nbprof.gpu.live import live_reading
 
 _FRESH_SECONDS = 0.5
 _RETRY_SECONDS = 10
@@ -31,10 +30,10 @@ class SharedReading:
     async def get(self) -> dict[str, Any]:
         async with self._lock:
             if time.monotonic() >= self._stale_at:
-                snapshot = await asyncio.to_thread(read_snapshot)
-                devices, notes = plain(snapshot.devices), plain(snapshot.notes)
-                self._reply = {"host": socket.gethostname(), "devices": devices, "notes": notes}
-                self._stale_at = time.monotonic() + (_FRESH_SECONDS if devices else _RETRY_SECONDS)
+                reading = await asyncio.to_thread(live_reading)
+                self._reply = {"host": socket.gethostname(), **reading}
+                seconds = _FRESH_SECONDS if reading["devices"] else _RETRY_SECONDS
+                self._stale_at = time.monotonic() + seconds
             return self._reply
 
 

@@ -7,11 +7,12 @@ import pytest
 
 from tests.support.fake_driver import FakeDriver
 
-# Notebook 7 logs the first two as it starts, and ipywidgets the last where there is no kernel.
+# Notebook 7 logs the first two as it starts, and ipywidgets the others where a kernel is gone.
 JUPYTERS_OWN = re.compile(
     r"reading 'schema'.*\n.*/notebook_core\."
     r"|^Failed to restore the file browser"
     r"|reading 'kernel'.*\n.*/@jupyter-widgets/jupyterlab-manager/"
+    r"|^Error: widget model not found"
 )
 HAS_PLAYWRIGHT = find_spec("playwright") is not None
 collect_ignore_glob = [] if HAS_PLAYWRIGHT else ["test_*.py"]

@@ -41,6 +41,11 @@ def test_the_panel_moves_while_a_cell_runs_and_polls_only_while_shown(new_notebo
     page.wait_for_timeout(2500)
     assert polls == []
 
-    driver.set_faults("no_gpu")
     tab.click()
+    expect(panel.locator(".status")).to_contain_text("Live.")
+    driver.set_faults("crash")
+    expect(panel.get_by_text("The GPUs cannot be read.")).to_be_visible()
+    expect(panel.get_by_text("NVML crashed")).to_be_visible()
+    expect(panel.locator("section")).to_have_count(0)
+    driver.set_faults("no_gpu")
     expect(panel.get_by_text("No NVIDIA GPU was found.")).to_be_visible()

@@ -92,20 +92,42 @@ def test_full_detail_comes_over_the_link_and_zoom_needs_no_kernel(new_notebook):
     expect(notebook.timeline(2).status).to_be_empty()
 
 
-def test_charts_are_drawn_with_names_as_text(new_notebook):
+def test_charts_suit_any_theme_and_have_names_as_text(new_notebook):
     others = 'for chart in ("timeline", "steps", "devices"): display(getattr(p.plot, chart)())'
     notebook = new_notebook(SETUP, "p = profile_from(marked_trace()); p.plot.kernels()", others)
     notebook.run(0, 1, 2)
     expect(notebook.output(2).locator(".gtitle")).to_have_count(3)
     expect(notebook.output(1).locator(".ytick")).to_have_text(["gemm", HOSTILE])
+    notebook.output(1).locator(".nsewdrag").hover(position={"x": 20, "y": 50})
+    expect(notebook.output(1).locator(".hovertext")).to_contain_text(HOSTILE)
+
+    # The page shows through, and no text is left in plotly's dark grey.
+    styles = "nodes => [...new Set(nodes.map(node => getComputedStyle(node).%s))]"
+    backgrounds = notebook.page.locator(".main-svg").evaluate_all(styles % "backgroundColor")
+    labels = notebook.page.locator(".gtitle, .xtick text, .ytick text, .legendtext")
+    assert backgrounds == ["rgba(0, 0, 0, 0)"]
+    assert labels.evaluate_all(styles % "fill") == ["rgb(122, 122, 122)"]
 
 
-def test_the_device_widget_moves_while_a_cell_runs(new_notebook, driver):
-    notebook = new_notebook(SETUP, "nbprof.state().widget()", "time.sleep(600)")
+@pytest.mark.parametrize("app", ["lab", "notebook"])
+def test_live_views_move_under_run_all_and_say_when_they_stop(new_notebook, driver, app):
     driver.set_faults()
-    notebook.run(0, 1)
-    expect(notebook.output(1).locator("section").first).to_contain_text("Throttlingnone")
-    expect(notebook.output(1).locator(".chart").first.locator("i").nth(1)).to_be_attached()
-    notebook.start(2)
+    notebook = new_notebook(SETUP, "nbprof.state().widget()", "time.sleep(600)", app=app)
+    page, widget, panel = notebook.page, notebook.output(1), notebook.page.locator("#nbprof-gpus")
+    notebook.wait_for_kernel()
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    page.evaluate("jupyterapp.shell.activateById('nbprof-gpus')")
+    expect(widget.locator("section").first).to_contain_text("Throttlingnone")
     driver.set_faults("hot")
-    expect(notebook.output(1).locator("section").first).to_contain_text("too hot")
+    for view in (widget, panel):
+        expect(view.locator("section").first).to_contain_text("too hot")
+        expect(view.locator(".status")).to_contain_text("Live.")
+    expect(widget.locator(".nbprof-fallback")).to_be_hidden()
+    expect(notebook.prompt(2)).to_have_text("[*]:")
+
+    page.route("**/nbprof/devices*", lambda _: None)  # The panel's request stalls.
+    expect(panel.locator(".status")).to_contain_text("Not live. These readings are from")
+    page.unroute_all()
+    notebook.restart_kernel()
+    expect(widget.locator(".status")).to_contain_text("Not live. These readings are from")
+    expect(panel.locator(".status")).to_contain_text("Live.")

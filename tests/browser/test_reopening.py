@@ -18,9 +18,11 @@ pytestmark = pytest.mark.browser
 @pytest.fixture(scope="module")
 def saved(browser, server):
     cells = ("from tests.support.made_up import *", "small_profile()", "large_profile()")
-    server.write("saved.ipynb", *cells)
+    server.write("saved.ipynb", *cells, "small_profile().widget()")
     notebook = Notebook(new_page(browser, []), server, "saved.ipynb")
-    notebook.run(0, 1, 2)
+    notebook.run(0, 1, 2, 3)
+    expect(notebook.timeline(3).plot).to_be_visible()
+    expect(notebook.output(3).locator(".nbprof-report:visible")).to_have_count(1)
     expect(notebook.timeline(2).status).to_be_empty()
     notebook.save()
     notebook.shut_down_kernel()
@@ -42,7 +44,13 @@ def assert_interactive(small, large):
     expect(large.status).to_contain_text("Run the cell again")
     large.plot.press("w")
     assert large.shown_ns[0] > 0
-    expect(small.page.get_by_text("model not found")).to_have_count(0)
+
+
+def assert_widget_fell_back(container):
+    report = container.locator(".nbprof-report:visible")
+    expect(report).to_have_count(1)
+    expect(report).to_contain_text("y = model(x)")
+    assert container.inner_text().strip() == report.inner_text().strip()
 
 
 def assert_static(container):
@@ -53,11 +61,14 @@ def assert_static(container):
     assert len(container.inner_text()) < 3000  # Neither the script nor the data is printed.
 
 
-def test_with_a_new_kernel(saved, server, open_page):
+@pytest.mark.parametrize("app", ["lab", "notebook"])
+def test_with_a_new_kernel(saved, server, open_page, app):
     shutil.copy(saved, saved.with_name("again.ipynb"))
-    notebook = Notebook(open_page(), server, "again.ipynb")
+    notebook = Notebook(open_page(), server, "again.ipynb", app)
     notebook.wait_for_kernel()
     assert_interactive(notebook.timeline(1), notebook.timeline(2))
+    notebook.activate(3)
+    assert_widget_fell_back(notebook.output(3))
 
 
 def test_with_no_kernel(saved, server, open_page):
@@ -66,13 +77,18 @@ def test_with_no_kernel(saved, server, open_page):
     notebook.command("docmanager:open", path=saved.name, kernelPreference={"shouldStart": False})
     expect(notebook.page.get_by_text("No Kernel").first).to_be_attached()
     assert_interactive(notebook.timeline(1), notebook.timeline(2))
+    notebook.activate(3)
+    assert_widget_fell_back(notebook.output(3))
 
 
 def test_untrusted(saved, server, open_page):
     content = nbformat.read(saved, 4)
     content.cells[0].source += "  # An edit breaks the signature."
     nbformat.write(content, saved.with_name("untrusted.ipynb"))
-    assert_static(Notebook(open_page(), server, "untrusted.ipynb").output(1))
+    notebook = Notebook(open_page(), server, "untrusted.ipynb")
+    assert_static(notebook.output(1))
+    notebook.activate(3)
+    assert_widget_fell_back(notebook.output(3))
 
 
 @pytest.mark.parametrize("flags", [[], ["--execute"]], ids=["saved", "executed"])

@@ -17,9 +17,10 @@ OPEN_LINKS = """len([
 
 
 def test_the_widget_option_shows_a_widget(kernel):
-    (shown,) = kernel.run("%%gpuprofile --widget\nx @ x;").displays
+    shown, spare = kernel.run("%%gpuprofile --widget\nx @ x;").displays
     assert "application/vnd.jupyter.widget-view+json" in shown
     assert "The code ran on the CPU" in shown["text/plain"]
+    assert all("The code ran on the CPU" in each["text/html"] for each in (shown, spare))
 
 
 def test_the_selection_is_always_a_range(kernel):
@@ -27,13 +28,42 @@ def test_the_selection_is_always_a_range(kernel):
     assert kernel.value("w.selection") == [0, 1_000_000]
     kernel.run("import numpy; w.selection = [numpy.int64(5), 1e12]")
     assert kernel.value("w.selection") == [5, 1_000_000]
+    kernel.run(
+        "seen = []; w.observe(lambda c: seen.append(c.new), 'selection'); w.selection = None"
+    )
+    assert kernel.value("seen") == [[0, 1_000_000]]
     assert kernel.run("w.selection = (2, 1)", expect_error=True).error["ename"] == "OptionError"
 
 
-def test_the_device_widget_starts_with_a_reading(new_kernel, fake_driver):
+def test_the_device_widget_reads_during_cells_that_keep_its_views_messages_waiting(
+    new_kernel, fake_driver
+):
     kernel = new_kernel(**fake_driver.environment)
-    devices = kernel.value("nbprof.state().widget().reading['devices']")
-    assert [device["power_watts"] for device in devices] == [75.5, 75.5]
+    kernel.run(
+        """
+        import threading, time
+        from nbprof.views.widgets import devices
+        devices._PERIOD_SECONDS = 0.01
+
+        def wait_for_readings():
+            last = w.reading["number"] + 30
+            while w.reading["number"] < last: time.sleep(0.01)
+
+        def wait_for_the_end():
+            for thread in threading.enumerate():
+                if thread.name == "nbprof-devices": thread.join()
+
+        w = nbprof.state().widget()
+        wait_for_readings()
+        """
+    )
+    assert [device["power_watts"] for device in kernel.value("w.reading['devices']")] == [75.5] * 2
+    report = "w._handle_custom_msg({{'view': 'a', 'place': {!r}}}, [])".format
+    kernel.run(f"{report('off screen')}; wait_for_readings()")
+    kernel.run(f"{report('gone')}; wait_for_the_end()")
+    # One that is never shown gives up once the kernel is idle.
+    kernel.run("devices.cell_is_running = bool; w = nbprof.state().widget(); wait_for_the_end()")
+    assert kernel.value("w.reading['number'] == devices._PATIENCE_PERIODS")
 
 
 def test_only_reduced_outputs_have_links_and_old_links_are_released(new_kernel):

@@ -1,4 +1,4 @@
-/** The parts of nbprof/model/state.py that the device view shows. */
+/** The parts of nbprof/gpu/live.py's reading that the device view shows. */
 
 export interface Device {
   nvml_index: number | null;
@@ -19,6 +19,10 @@ export interface Device {
 }
 
 export interface Reading {
+  /** Seconds since 1970, on the clock of the GPUs' host. */
+  time: number;
+  /** Why the GPUs cannot be read. It is among the notes too. */
+  problem: string | null;
   devices: Device[];
   notes: string[];
 }

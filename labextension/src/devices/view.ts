@@ -6,33 +6,66 @@ import css from "./style.css";
 
 const HISTORY_SECONDS = 60;
 const MOST_PROCESSES = 8;
+/** Readings come every second, so this is a few missed ones. */
+const STALE_MS = 4000;
 
-/** A card for each GPU, with the last minute of its readings. */
+/** A card for each GPU, with the last minute of its readings. It says when they stop coming. */
 export class DevicesView {
   readonly node = element("div", "nbprof-devices");
+  private readonly heading = element("h2");
+  private readonly status = element("p", "status");
   private readonly content = element("div");
   private history: { second: number; devices: Device[] }[] = [];
+  private staleTimer: number | undefined;
 
   constructor(private readonly labelOf: (device: Device) => string) {
-    isolate(this.node, css, this.content);
+    isolate(this.node, css, this.heading, this.status, this.content);
   }
 
-  show({ devices, notes }: Reading, heading = ""): void {
+  /** Shows a reading that has just been taken. */
+  show(reading: Reading, heading = ""): void {
+    fill(this.heading, heading || undefined);
+    const { problem, devices, notes } = reading;
+    if (problem || !devices.length) {
+      this.showProblem(problem ? "The GPUs cannot be read." : "No NVIDIA GPU was found.", ...notes);
+      return;
+    }
     const now = performance.now() / 1000;
     this.history = this.history.filter(({ second }) => now - second < HISTORY_SECONDS);
     this.history.push({ second: now, devices });
     fill(
       this.content,
-      heading && element("h2", "", heading),
-      !devices.length && element("p", "", element("b", "", "No NVIDIA GPU was found.")),
       element("div", "cards", ...devices.map((device, index) => this.card(device, index, now))),
-      ...notes.map((note) => element("p", "dim", note)),
+      ...paragraphs(notes),
     );
+    this.setStatus(`Live. The charts show the last ${HISTORY_SECONDS} s.`, false);
+    this.staleTimer = window.setTimeout(() => this.markStale(reading), STALE_MS);
+  }
+
+  /** Shows a reading of unknown age, which does not count as live and stays out of later charts. */
+  showStored(reading: Reading): void {
+    this.show(reading);
+    this.history = [];
+    if (reading.problem || !reading.devices.length) return;
+    this.setStatus("Waiting for a new reading…", true);
+    this.staleTimer = window.setTimeout(() => this.markStale(reading), STALE_MS);
   }
 
   /** In place of readings, which would otherwise pass for current ones. */
-  showProblem(text: string): void {
-    fill(this.content, element("p", "", text));
+  showProblem(title: string, ...reasons: string[]): void {
+    this.setStatus(undefined, false);
+    fill(this.content, element("p", "", element("b", "", title)), ...paragraphs(reasons));
+  }
+
+  private markStale({ time }: Reading): void {
+    const when = new Date(time * 1000).toLocaleString();
+    this.setStatus(element("b", "warning", `Not live. These readings are from ${when}.`), true);
+  }
+
+  private setStatus(status: HTMLElement | string | undefined, isOld: boolean): void {
+    clearTimeout(this.staleTimer);
+    fill(this.status, status);
+    this.content.classList.toggle("old", isOld);
   }
 
   private card(device: Device, index: number, now: number): HTMLElement {
@@ -75,6 +108,10 @@ export class DevicesView {
     chart.style.color = colour;
     return chart;
   }
+}
+
+function paragraphs(texts: string[]): HTMLElement[] {
+  return texts.map((text) => element("p", "dim", text));
 }
 
 function figures({ title, field, limit, format, isShare }: Meter, device: Device): HTMLElement {

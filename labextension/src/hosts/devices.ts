@@ -7,19 +7,18 @@ import { DevicesView } from "../devices/view";
 export default {
   render({ model, el }) {
     const view = new DevicesView(({ cuda_index: cuda, nvml_index: nvml, primary_context }) => {
-      const label = cuda === null ? `NVML ${nvml ?? ""}` : `cuda:${cuda}`;
-      return primary_context ? `${label} (has a context)` : label;
+      if (cuda === null) return `GPU ${nvml ?? ""} (hidden from this kernel)`;
+      return primary_context ? `cuda:${cuda} (used by this kernel)` : `cuda:${cuda}`;
     });
-    const show = () => view.show(model.get("reading"));
-    show();
-    model.on("change:reading", show);
+    view.showStored(model.get("reading"));
+    model.on("change:reading", () => view.show(model.get("reading")));
     el.append(view.node);
 
-    const viewer = Math.random().toString(36);
-    const report = (visible: boolean) => model.send({ viewer, visible });
-    const leave = () => report(false);
+    const id = Math.random().toString(36);
+    const report = (place: "on screen" | "off screen" | "gone") => model.send({ view: id, place });
+    const leave = () => report("gone");
     const observer = new IntersectionObserver((seen) =>
-      report(seen[seen.length - 1].isIntersecting),
+      report(seen[seen.length - 1].isIntersecting ? "on screen" : "off screen"),
     );
     observer.observe(el);
     addEventListener("pagehide", leave);

@@ -6,6 +6,9 @@ import type { Reading } from "../devices/reading";
 import { DevicesView } from "../devices/view";
 import { chipIcon } from "./icons";
 
+/** Longer than the server's own patience with a driver that is starting. */
+const TIMEOUT_MS = 30_000;
+
 /** The side panel. It polls nbprof/server/route.py, and only while it can be seen. */
 export class GpuPanel extends Widget {
   private readonly view = new DevicesView((device) => `GPU ${device.nvml_index ?? ""}`);
@@ -46,13 +49,14 @@ export class GpuPanel extends Widget {
   private async refresh(): Promise<void> {
     try {
       const url = URLExt.join(this.server.baseUrl, "nbprof", "devices");
-      const response = await ServerConnection.makeRequest(url, {}, this.server);
-      if (response.status === 404) throw new Error("restart it to load nbprof's extension");
+      const signal = AbortSignal.timeout(TIMEOUT_MS);
+      const response = await ServerConnection.makeRequest(url, { signal }, this.server);
+      if (response.status === 404) throw new Error("Restart it to load nbprof's extension.");
       if (!response.ok) throw new Error(response.statusText);
       const reading = (await response.json()) as Reading & { host: string };
       this.view.show(reading, `GPUs on ${reading.host}`);
     } catch (error) {
-      this.view.showProblem(`No reading from the Jupyter server: ${(error as Error).message}.`);
+      this.view.showProblem("No reading from the Jupyter server.", (error as Error).message);
       throw error; // The poll backs off.
     }
   }

@@ -6,53 +6,62 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-import anywidget
 import traitlets
 
-from nbprof.model.plain import plain
-from nbprof.model.state import Snapshot
+from nbprof.shell import cell_is_running
 from nbprof.views.assets import script
+from nbprof.views.widgets.fallback import FallbackWidget
 
 _PERIOD_SECONDS = 1
+_RETRY_SECONDS = 10
+"""The wait after a failed read, since each try can hold up a recording's start."""
+_PATIENCE_PERIODS = 10
+"""How long an idle kernel waits to hear of a first view."""
+_FALLBACK = "<p>The live view of the GPUs needs a running kernel. Run the cell again to see it.</p>"
 
 
-class DevicesWidget(anywidget.AnyWidget):
-    """Shows the devices, and updates `reading` each second while a view of it is on screen.
+class DevicesWidget(FallbackWidget):
+    """Shows the devices, and updates `reading` each second while a view of it may be on screen.
 
-    A thread pushes the updates, because a request from the browser would wait for the running cell.
+    Messages from the browser can wait behind every cell that is queued. So a thread pushes the
+    updates, starts before any view is heard from, and believes "off screen" only between cells.
     """
 
     _esm = script("devices")
     reading: traitlets.Dict[str, Any] = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, first: Snapshot, read: Callable[[], Snapshot]) -> None:
+    def __init__(self, read: Callable[[], dict[str, Any]]) -> None:
         self._read = read
-        self._viewers: set[str] = set()
+        self._is_on_screen: dict[str, bool] = {}
         self._stop = threading.Event()
-        super().__init__(reading=_as_reading(first, 0))
-        self.on_msg(self._follow_viewers)
+        super().__init__(_FALLBACK, reading={**read(), "number": 0})
+        self.on_msg(self._follow_views)
+        self._start()
 
     def __repr__(self) -> str:
-        return f"<nbprof widget: {len(self.reading['devices'])} devices, live>"
+        return "<nbprof widget: live readings of the GPUs>"
 
     def close(self) -> None:
         self._stop.set()
         super().close()
 
-    def _follow_viewers(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
-        was_watched = bool(self._viewers)
-        (self._viewers.add if message["visible"] else self._viewers.discard)(message["viewer"])
-        if not self._viewers:
-            self._stop.set()
-        elif not was_watched:
-            self._stop = threading.Event()
-            threading.Thread(target=self._push, args=[self._stop], daemon=True).start()
+    def _follow_views(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
+        views = {**self._is_on_screen, message["view"]: message["place"] == "on screen"}
+        if message["place"] == "gone":
+            del views[message["view"]]
+        self._is_on_screen = views
+        self._stop.set()
+        if views:
+            self._start()
+
+    def _start(self) -> None:
+        self._stop = stop = threading.Event()
+        threading.Thread(target=self._push, args=[stop], name="nbprof-devices", daemon=True).start()
 
     def _push(self, stop: threading.Event) -> None:
-        while not stop.wait(_PERIOD_SECONDS):
-            self.reading = _as_reading(self._read(), self.reading["number"] + 1)
-
-
-def _as_reading(snapshot: Snapshot, number: int) -> dict[str, Any]:
-    """Convert a snapshot for the browser. `number` makes even an equal reading count as new."""
-    return {"number": number, "devices": plain(snapshot.devices), "notes": plain(snapshot.notes)}
+        views, idle_periods = self._is_on_screen, 0
+        while not stop.is_set() and (views or idle_periods < _PATIENCE_PERIODS):
+            idle_periods = 0 if cell_is_running() else idle_periods + 1
+            if not idle_periods or not views or any(views.values()):
+                self.reading = {**self._read(), "number": self.reading["number"] + 1}
+            stop.wait(_RETRY_SECONDS if self.reading["problem"] else _PERIOD_SECONDS)

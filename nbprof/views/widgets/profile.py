@@ -10,13 +10,15 @@ import traitlets
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import OptionError
 from nbprof.views.assets import script
+from nbprof.views.render.html import render_html
 from nbprof.views.render.interactive import fitted_content
 from nbprof.views.report.build import Report
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.widgets.detail import DetailWidget
+from nbprof.views.widgets.fallback import FallbackWidget
 
 
-class ProfileWidget(DetailWidget):
+class ProfileWidget(DetailWidget, FallbackWidget):
     """Shows the report. `selection` is the dragged (start_ns, end_ns), or the whole recording.
 
     Observe it to follow the user, or set it to select a range and bring that into view.
@@ -24,7 +26,8 @@ class ProfileWidget(DetailWidget):
 
     _esm = script("widget")
     _content = traitlets.Unicode().tag(sync=True)
-    selection = traitlets.Any().tag(sync=True)
+    # Not Any, which would let None through without validating it.
+    selection: traitlets.TraitType[Any, Any] = traitlets.TraitType().tag(sync=True)
 
     def __init__(self, analysis: Analysis, report: Report) -> None:
         timeline = build_timeline(analysis)
@@ -32,8 +35,9 @@ class ProfileWidget(DetailWidget):
         self._wall_ns, self._headline = timeline.wall_ns, report.headline
         super().__init__(
             None if is_whole else timeline,
+            fallback_html=render_html(report),
             _content=content,
-            selection=None,
+            selection=(0, self._wall_ns),
             layout={"width": "100%", "min_width": "0"},
         )
 
