@@ -47,8 +47,12 @@ class StateMagics(Magics):
         if unknown := flags - {"--cpu", "--release"}:
             raise UsageError(f"%gpumemory takes --cpu and --release, not {' '.join(unknown)}")
         look = memory_after_release if "--release" in flags else memory
-        error = getattr(self.shell.last_execution_result, "error_in_exec", None)  # type: ignore[union-attr]
-        display((not flags and memory_at_failure(error)) or look(cpu="--cpu" in flags))
+        # No local may hold the error, or a release could not free its frames.
+        display((not flags and memory_at_failure(self._last_error)) or look(cpu="--cpu" in flags))
+
+    @property
+    def _last_error(self) -> BaseException | None:
+        return getattr(self.shell.last_execution_result, "error_in_exec", None)  # type: ignore[union-attr]
 
     def close(self) -> None:
         from nbprof.gpu.monitor import shared_monitor
