@@ -23,7 +23,10 @@ _PROMPT_NS = 50_000_000
 
 
 class DeviceWatch:
-    """Starting never waits for NVML, and with no NVIDIA driver no worker is started."""
+    """Samples the devices from its creation until `stop`.
+
+    Starting never waits for NVML, and with no NVIDIA driver no worker is started.
+    """
 
     def __init__(self) -> None:
         self._start_ns = clock.now_ns()
@@ -64,7 +67,7 @@ class DeviceWatch:
         )
 
     def _if_prompt(self, reading: dict[str, Any] | None) -> dict[str, Any] | None:
-        """A worker that had to start first saw the devices only after the code had begun."""
+        """Blank the sampled fields of a first reading that came after the code had begun."""
         if reading is None or reading["time_ns"] - self._start_ns <= _PROMPT_NS:
             return reading
         late = dict.fromkeys(SAMPLED_FIELDS, "NVML was still starting")

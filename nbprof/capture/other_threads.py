@@ -33,7 +33,8 @@ class OtherThreads:
             is_users &= not thread.name.startswith(("nbprof", "IOPub"))
             if is_users and (id := thread.native_id) and id != self._owner:
                 with suppress(OSError):
-                    times_ns[id] = time.clock_gettime_ns(~id << 3 | 6)  # As pthreads makes it.
+                    # The id of the thread's CPU clock, as pthread_getcpuclockid computes it.
+                    times_ns[id] = time.clock_gettime_ns(~id << 3 | 6)
         return times_ns
 
 

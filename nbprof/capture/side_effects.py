@@ -1,4 +1,4 @@
-"""Everything that changes the user's process: signal handlers, fork handlers and patches.
+"""The signal handlers, fork handlers and patches that nbprof puts into the user's process.
 
 Each change is undone when its recording ends, except the fork handlers, which Python cannot remove.
 """

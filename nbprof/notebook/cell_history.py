@@ -11,7 +11,7 @@ _LONGEST_SOURCE = 4000
 
 
 class CellHistory:
-    """Silent, and a few calls into the driver for each cell."""
+    """Tells `HISTORY` which cell is running, and has it check the driver before and after each."""
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell

@@ -141,7 +141,7 @@ class Backend(ABC):
 
 
 def wait_in_background(wait: Callable[[], bool], interrupts: Sized, patience: int) -> bool:
-    """Return what `wait` does, or False if it is still running after `patience` interrupts."""
+    """Return the result of `wait`, or False once more than `patience` interrupts have come."""
     results: list[bool] = []
     # A wait inside the driver cannot be interrupted, and a kernel may never end.
     waiter = threading.Thread(

@@ -65,7 +65,10 @@ class Backends:
             ) from None
 
     def choose(self) -> Backend | WaitReason:
-        """Return the back end that can start now, or else what the last in line waits for."""
+        """Return the ready back end with the highest priority, or else a reason to wait.
+
+        If none is ready, --force takes the imported one with the lowest priority.
+        """
         imported = [backend for backend in self._allowed if backend.is_imported]
         imported.sort(key=lambda backend: -backend.priority)
         reason = None

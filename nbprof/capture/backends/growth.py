@@ -26,6 +26,7 @@ _FASTEST_GROWTH = 0.4
 """Of a trace, in bytes a nanosecond."""
 _CUPTI_BUFFER_BYTES = 4 << 20
 _RESTS_PER_READING = 100
+"""The pause after a reading of the heap, as a multiple of the time that the reading took."""
 
 
 class _Rise(NamedTuple):

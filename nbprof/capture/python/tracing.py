@@ -1,4 +1,7 @@
-"""The hooks for Python 3.11: `sys.settrace`, or `sys.setprofile` if a debugger has that."""
+"""The `sys.settrace` hook for Python 3.11, and the `sys.setprofile` fallback for any version.
+
+The fallback is used when other tools, such as a debugger, hold the usual hook.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +33,7 @@ _CAN_RESUME = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 
 
 class TraceHook:
-    """Its hottest callbacks are closures, which is the fastest form."""
+    """The `sys.settrace` hook. Its hottest callbacks are closures, which are faster to call."""
 
     sees_lines = True
 

@@ -47,7 +47,7 @@ class Tracker:
     """Listens to whichever hook this interpreter allows, and keeps nbprof's own logs.
 
     A boundary is a line or a watched call. At the first one that is due, it calls `checkpoint`,
-    which must not raise, and may return how long the next call can wait.
+    which may return how long the next call can wait, and raises only what a signal handler did.
     """
 
     def __init__(
@@ -118,7 +118,10 @@ class Tracker:
         self._collections.start()
 
     def stop(self, is_final: bool, keep: Collection[Watch] = ()) -> None:
-        """Unhook, or `keep` only some watches. The first call closes the logs."""
+        """Unhook, or `keep` only some watches. The first call closes the logs.
+
+        `is_final` says that the user's code has ended, so `left_user_code_ns` can be trusted.
+        """
         now_ns = clock.now_ns()
         was_stopped, hook = self._is_stopped, self.hook
         if not was_stopped:

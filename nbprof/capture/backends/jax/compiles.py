@@ -18,7 +18,7 @@ from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
 _STAGE = "/jax/core/compile/"
 _LAST_STAGE = f"{_STAGE}backend_compile_duration"
 _SAME_COMPILE_NS = 50_000_000
-"""A stage that ended longer before the next began belonged to something else."""
+"""The longest gap between two stages of one compile."""
 
 
 class CompileListener:

@@ -63,7 +63,7 @@ def forget_profiler() -> None:
 
 
 def remove_listener(jax: Any, listener: Callable[..., None]) -> None:
-    """Releases before 0.7 have no public way."""
+    """Unregister a listener, by a private function in releases before 0.7."""
     remove = getattr(jax.monitoring, "unregister_event_duration_listener", None)
     with suppress(AttributeError, AssertionError, ValueError):
         internals = sys.modules["jax._src.monitoring"]

@@ -17,7 +17,7 @@ def devices_in_use(torch: Any) -> list[int]:
 
 
 def wait_for_devices(torch: Any, devices: list[int], interrupts: Sized, patience: int) -> list[int]:
-    """Return the devices that failed, or were still busy after `patience` interrupts."""
+    """Return the devices that failed, or were still busy after more than `patience` interrupts."""
     if not devices:
         return []
     finished: list[int] = []

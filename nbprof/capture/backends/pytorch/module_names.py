@@ -30,7 +30,7 @@ class ModuleNames:
             return known[0]
         try:
             self.name_variables()
-            # The caller may own it and never be called itself, as a LightningModule is not.
+            # Its owner may never be called itself, as with a LightningModule.
             if id(module) not in self._names:
                 root = self._calling_owner(call, module)
                 root = module if root is None else root

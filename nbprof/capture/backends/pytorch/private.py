@@ -19,7 +19,8 @@ from nbprof.capture.side_effects import call_before
 TORCH_IMPORT = "/torch/__init__.py", "<module>"
 CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
-OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"  # Only nbprof.step() counts steps.
+# Without it: optimizers' updates do not count as steps.
+OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"
 # Without it: an iteration whose update is skipped for overflow joins the next.
 SCALER_STEP = "/torch/amp/grad_scaler.py", "step"
 # Without it: each optimizer that a hook steps counts as a step.
@@ -39,10 +40,12 @@ SAVES = (
 # Without them: these phases are found from the operators, less exactly.
 EVALUATIONS = ("/transformers/trainer.py", "evaluation_loop"), ("/loops/evaluation_loop.py", "run")
 GENERATE = "/transformers/generation/utils.py", "generate"
-GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"  # The limit overlooks replayed kernels.
+# Without it: --limit overlooks the kernels that a CUDA graph replays.
+GRAPH_REPLAY = "/torch/cuda/graphs.py", "replay"
 # Without it: a rank that leaves its group before the end is known only by its environment.
 JOIN_JOB = "/torch/distributed/distributed_c10d.py", "init_process_group"
-SPAWN = "/torch/multiprocessing/spawn.py", "start_processes"  # No advice on profiling ranks.
+# Without it: no warning that the work of spawned processes is missing.
+SPAWN = "/torch/multiprocessing/spawn.py", "start_processes"
 # Without them: what --shapes keeps alive under torch.func is taken for a leak of the user's.
 FUNC_TRANSFORMS = (
     ("/torch/_functorch/vmap.py", "vmap_increment_nesting"),
@@ -163,7 +166,7 @@ def experimental_config(torch: Any, **wanted: bool) -> tuple[Any, set[str]]:
 
 
 def can_trace_gpu(torch: Any) -> bool:
-    """Asking initialises the driver."""
+    """Say whether this build can trace a GPU. Asking initialises the driver."""
     return torch.autograd.ProfilerActivity.CUDA in torch.profiler.supported_activities()
 
 
@@ -242,7 +245,10 @@ def before_any_profiler_starts(torch: Any, callback: Callable[[], None]) -> Call
 
 
 def is_inside_backward(torch: Any) -> bool:
-    """The engine restores the thread's profiler state when it returns, undoing a start or stop."""
+    """Say whether autograd's engine is running on this thread.
+
+    It restores the thread's profiler state when it returns, undoing a start or stop.
+    """
     current_task = getattr(torch._C, "_current_graph_task_id", None)
     return current_task is not None and bool(current_task() != -1)
 
@@ -269,7 +275,7 @@ def hide_from_dynamo(torch: Any, functions: Iterable[Callable[..., Any]]) -> Non
 
 
 def tf32_is_allowed(torch: Any) -> bool | None:
-    """The older switch raises once the newer one has been used."""
+    """Try `fp32_precision` first: once that has been set, reading `allow_tf32` raises."""
     matmul = torch.backends.cuda.matmul
     with suppress(AttributeError, RuntimeError, AssertionError):
         if matmul.fp32_precision == "tf32":

@@ -42,7 +42,7 @@ def storages_of(torch: Any, tensors: Iterable[object]) -> list[tuple[object, str
 
 
 def _own_storages(torch: Any, base: Any, tensor: object) -> Iterator[Storage]:
-    """None for a tensor with no memory of its own: a meta, fake or wrapper tensor."""
+    """Yield a tensor's storages. A meta, fake or wrapper tensor has none of its own."""
     with suppress(RuntimeError, NotImplementedError):
         if private.is_wrapper(torch, tensor):
             return
