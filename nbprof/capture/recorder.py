@@ -38,7 +38,6 @@ class Recorder:
     """One recording, from its start to its Trace. Its controller decides which part is traced."""
 
     def __init__(self, options: Options) -> None:
-        self.options = options
         self._controller = Controller(options)
         self._tracker = self._controller.tracker
         self.signposts = self._tracker.signposts

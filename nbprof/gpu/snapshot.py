@@ -66,7 +66,7 @@ def read_nvml() -> tuple[dict[str, Any] | None, str | None]:
 
 
 def build_snapshot(
-    facts: DriverFacts, reading: dict[str, Any] | None, problem: str | None = None
+    facts: DriverFacts, reading: dict[str, Any] | None, problem: str | None
 ) -> Snapshot:
     """Combine the driver's facts with NVML's reading. `problem` says why there is no reading."""
     readings = reading["devices"] if reading else []
