@@ -47,7 +47,7 @@ class Examination:
         yield from _check_driver(state)
         yield from _check_environment()
         if util.find_spec("torch") is None:
-            self.verdict = "GPU tracing needs PyTorch; without it there are only line times."
+            self.verdict = "GPU tracing needs PyTorch or JAX, and the doctor can try only PyTorch."
             yield Check("note", "PyTorch is not installed.", "Install PyTorch 2.4 or later.")
             return
         yield _check_torch_version()
