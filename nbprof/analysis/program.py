@@ -6,7 +6,7 @@ import re
 from functools import cached_property
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import annotated, named
+from nbprof.analysis.core.names import GRAPH_LAUNCH, annotated, named
 from nbprof.analysis.core.precision import FIRST_WITH_TF32, capability_of
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
@@ -17,7 +17,6 @@ _TORCH_KERNEL = re.compile("at::native")
 _BACKWARD_KERNEL = re.compile("backward|dgrad|wgrad|_bwd", re.IGNORECASE)
 COMPILED_REGION = re.compile("^Torch-Compiled Region|^CompiledFunction")
 _COMPILED_KERNEL = re.compile("^triton_(poi|red|per|tem|for)?_")
-_GRAPH_LAUNCH = re.compile("GraphLaunch")
 
 
 class Program:
@@ -49,7 +48,7 @@ class Program:
 
     @cached_property
     def uses_graphs(self) -> bool:
-        return self._has(Kind.RUNTIME, _GRAPH_LAUNCH)
+        return self._has(Kind.RUNTIME, GRAPH_LAUNCH)
 
     @cached_property
     def capability(self) -> tuple[int, int]:

@@ -26,7 +26,6 @@ from nbprof.model.trace import DeviceInfo, Trace
 
 _HOUR_NS = 3600 * 10**9
 _DEVICE_NUMBER = re.compile(r"(?:[A-Za-z]+[ :]?)?(\d{1,9})")
-_MOST_DEVICES = 2**31
 
 
 class TraceBuilder:
@@ -50,7 +49,7 @@ class TraceBuilder:
     def stream_lane(self, device: object, stream: object, process: object = None) -> int:
         if isinstance(device, str) and (number := _DEVICE_NUMBER.fullmatch(device)):
             device = int(number[1])
-        index = device if isinstance(device, int) and 0 <= device < _MOST_DEVICES else 0
+        index = device if isinstance(device, int) and 0 <= device < limits.MOST_DEVICES else 0
         return self._lanes[str(process), str(stream), index]
 
     def add(self, events: Events) -> None:

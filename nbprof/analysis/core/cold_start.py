@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import matching, named
+from nbprof.analysis.core.names import FREE_CALL, GRAPH_LAUNCH, matching, named
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
@@ -22,8 +22,6 @@ _SET_UP = re.compile(
     "Module|Library|Func|Ctx|Init|Create|DeviceProp|Attribute|Occupancy|PriorityRange|SetDevice"
     "|IsCapturing|SymbolAddress|EntryPoint|ProcAddress"
 )
-_FREE = re.compile(r"^(cuda|hip)Free(_v\d+)?$")
-_GRAPH_LAUNCH = re.compile("GraphLaunch")
 _TIMING = re.compile("EventSynchronize")
 _TUNED_OPERATOR = re.compile("convolution")
 _NATIVE_OPERATOR = re.compile(r"^(?!autograd::)\w+::|^record_param_comms$")
@@ -43,8 +41,8 @@ def cold_start_spans(trace: Trace, links: Links) -> Intervals:
     loads = named(trace, Kind.RUNTIME, _SET_UP)
     loads[links.launch[first]] = True
     # Libraries start up with a free of nothing.
-    loads |= named(trace, Kind.RUNTIME, _FREE) & np.isin(links.operator, cold)
-    loads &= (events.duration_ns > SLOW_CALL_NS) & ~named(trace, Kind.RUNTIME, _GRAPH_LAUNCH)
+    loads |= named(trace, Kind.RUNTIME, FREE_CALL) & np.isin(links.operator, cold)
+    loads &= (events.duration_ns > SLOW_CALL_NS) & ~named(trace, Kind.RUNTIME, GRAPH_LAUNCH)
     before_any_work = events.end_ns <= events.start_ns[events.on_device].min(initial=trace.wall_ns)
     loads |= calls & before_any_work & (events.duration_ns > _SLOW_FIRST_CALL_NS)
 

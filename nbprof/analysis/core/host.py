@@ -35,7 +35,7 @@ _COMPILE = re.compile(
     rf"^({re.escape(COMPILE_SPAN_PREFIX)}|{re.escape(JAX_COMPILE_SPAN_PREFIX)})|\(dynamo_timed\)$"
 )
 _GC = re.compile(rf"^{GC_SPAN}$")
-_XLA_COMPILE = re.compile("backend_compile|PJRT_Client_Compile|^XlaCompile|^XlaCompiler::")
+_XLA_COMPILE = re.compile("backend_compile|PJRT_Client_Compile|^XlaCompile")
 _XLA_WAIT = re.compile("block_until_ready")
 _FROM_WORKERS = re.compile(r"^enumerate\(DataLoader\)#_MultiProcessing")
 _EVALUATION = re.compile(rf"^{EVALUATION_SPAN}$|transformers/trainer\.py\(\d+\): evaluation_loop$")

@@ -17,6 +17,8 @@ LAYOUT_KERNEL = re.compile(
 )
 """cuDNN's and MIOpen's conversions between memory layouts."""
 ATEN = re.compile("^aten::")
+FREE_CALL = re.compile(r"^(cuda|hip)Free(_v\d+)?$")
+GRAPH_LAUNCH = re.compile("GraphLaunch")
 _HIP_CALL = re.compile("^hip[A-Z]")
 
 

@@ -13,7 +13,7 @@ from nbprof.model.trace import Trace
 FIRST_WITH_TENSOR_CORES, FIRST_WITH_TF32 = (7, 0), (8, 0)
 _GENERATIONS = {"^volta_": (7, 0), "^turing_": (7, 5), "^ampere_": (8, 0)}
 _FP32_PRODUCT = re.compile(r"(?<!convolve_)sgemm|gemm_f32f32_f32f32")
-_FP32_CONVOLUTION = re.compile(r"scudnn|sgemm|<float\b|f32f32_f32f32|winograd|fft|cgemm|gcgemm")
+_FP32_CONVOLUTION = re.compile(r"scudnn|sgemm|<float\b|f32f32_f32f32|winograd|fft|cgemm")
 TENSOR_CORE_KERNEL = re.compile(
     r"tf32|tensorop|[sh](1688|16816|884)|nvjet|fp?16|float16|half", re.I
 )

@@ -17,7 +17,7 @@ import numpy as np
 from nbprof.model.details import Input, Shape
 
 _ELEMENT_BYTES = {
-    r"bool|char|Float8|signed char": 1,
+    r"bool|char|Float8": 1,
     r"Half|BFloat16|short": 2,
     r"^(float|int|unsigned int)$": 4,
     r"^double$|^long": 8,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import named
+from nbprof.analysis.core.names import FREE_CALL, named
 from nbprof.analysis.time.idle import LAUNCH_LATENCY_NS
 from nbprof.analysis.time.steps import backlog_end_ns
 from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup
@@ -23,7 +23,6 @@ _FULL_QUEUE = 900
 """With this much work outstanding, a launch blocks until there is room. CUDA's limit is 1,024."""
 _MOST_JOINED = 8
 _STREAM_WAIT = re.compile("StreamWaitEvent")
-_FREE = re.compile(r"^(cuda|hip)Free(_v\d+)?$")
 _NEVER = np.iinfo(np.int64).min // 4
 
 
@@ -162,7 +161,7 @@ def _waits(trace: Trace, host: HostEvents, tasks: Tasks) -> Waits:
     outstanding = np.searchsorted(tasks.launched_ns, began_ns) - np.searchsorted(ends_ns, began_ns)
     usual_ns = int(np.quantile(events.duration_ns[launches], 0.25)) if len(launches) else 0
     blocked = launches[(outstanding >= _FULL_QUEUE) & (events.duration_ns[launches] > 2 * usual_ns)]
-    calls = np.flatnonzero(host.waiting | (named(trace, Kind.RUNTIME, _FREE) & host.is_driving))
+    calls = np.flatnonzero(host.waiting | (named(trace, Kind.RUNTIME, FREE_CALL) & host.is_driving))
     rows = np.union1d(calls, blocked) if len(tasks) else calls[:0]
     rows = rows[np.argsort(events.start_ns[rows], kind="stable")]
 

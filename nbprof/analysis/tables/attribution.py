@@ -23,6 +23,7 @@ from nbprof.model.columns import NONE, Ints, lookup, sum_by
 from nbprof.model.details import Dims
 from nbprof.model.events import last_match
 from nbprof.model.intervals import Intervals
+from nbprof.model.markers import MODULE_PREFIX
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 
@@ -109,8 +110,8 @@ class ModuleRow:
 
 def class_of(module: str) -> str:
     """Take the class from "model.fc (Linear)", "Linear#2" or "nn.Module: Linear_0"."""
-    if module.startswith("nn.Module: "):
-        return module.removeprefix("nn.Module: ").rpartition("_")[0]
+    if module.startswith(MODULE_PREFIX):
+        return module.removeprefix(MODULE_PREFIX).rpartition("_")[0]
     return module.rpartition("(")[2].removesuffix(")").partition("#")[0]
 
 

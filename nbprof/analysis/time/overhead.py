@@ -9,7 +9,6 @@ import numpy as np
 
 from nbprof.analysis.core.figures import Total
 from nbprof.analysis.core.host import HostEvents
-from nbprof.model.columns import NONE
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Overhead, Trace
 
@@ -27,7 +26,7 @@ def overhead_within(trace: Trace, host: HostEvents, spans: Intervals) -> Overhea
     if whole is None:
         return None
     calls_ns = trace.events.start_ns[trace.events.is_call]
-    share_of_calls = np.count_nonzero(spans.index_at(calls_ns) != NONE) / (len(calls_ns) or 1)
+    share_of_calls = np.count_nonzero(spans.holds(calls_ns)) / (len(calls_ns) or 1)
     python = host.in_python
     share_of_python = python.covered_within(spans.start_ns, spans.end_ns).sum() / (
         python.total_ns or 1

@@ -30,7 +30,6 @@ KINDS = {
     "gpu_user_annotation": NONE,
     "source_line": NONE,
 }
-MODULE_PREFIX = "nn.Module: "
 DEVICE_KEYS = ("name", "totalGlobalMem", "computeMajor", "computeMinor", "numSms")
 
 # These stay undecoded, under names such as `launch_grid`. An absent one is None.

@@ -20,13 +20,14 @@ from nbprof.formats.builder import TraceBuilder, device_info, spans
 from nbprof.formats.io.input_file import blocks_of
 from nbprof.formats.kineto.allocations import AllocationReader, Instant
 from nbprof.formats.kineto.details import from_arguments, with_launches_from_calls
-from nbprof.formats.kineto.events import DEVICE_KEYS, KINDS, MODULE_PREFIX, NO_ARGS, Args, Event
+from nbprof.formats.kineto.events import DEVICE_KEYS, KINDS, NO_ARGS, Args, Event
 from nbprof.formats.perfetto import embedding
 from nbprof.formats.source_view import CallStacks, with_source_view
 from nbprof.formats.trace_event.reader import TraceEventReader
 from nbprof.model.columns import NONE, lookup
 from nbprof.model.details import Details, Input
 from nbprof.model.events import DEVICE_WORK, Events, Kind, Lane
+from nbprof.model.markers import MODULE_PREFIX
 from nbprof.model.recording import Recording
 from nbprof.model.trace import DeviceInfo, Trace
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nbprof.formats.io import limits
 from nbprof.formats.native.schema import SchemaError
 from nbprof.model.columns import NONE, Columns, Ints
 from nbprof.model.lines import LineLog
@@ -11,7 +12,6 @@ from nbprof.model.recording import Recording
 from nbprof.model.trace import Trace
 
 _LONGEST_NS = 2**63 - 1
-_MOST_DEVICES = 2**31
 
 
 def check_consistency(recording: Recording) -> None:
@@ -53,7 +53,7 @@ def _check_trace(trace: Trace) -> None:
 
     devices = [lane.device for lane in trace.lanes]
     _require(
-        all(0 <= (device or 0) < _MOST_DEVICES for device in devices),
+        all(0 <= (device or 0) < limits.MOST_DEVICES for device in devices),
         "a device has an impossible number",
     )
     _require(_within(events.name, 0, len(trace.strings)), "an event has a name that does not exist")
@@ -68,7 +68,7 @@ def _check_trace(trace: Trace) -> None:
     )
 
     # In any other table, these columns mean what they do in the events.
-    sizes = {"lane": len(trace.lanes), "name": len(trace.strings), "event": len(events)}
+    sizes = {"lane": len(trace.lanes), "name": len(trace.strings)}
     for name, table in vars(trace).items():
         if isinstance(table, Columns) and table is not events:
             for column in sizes.keys() & table.columns().keys():

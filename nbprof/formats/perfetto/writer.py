@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from nbprof.errors import SaveError
 from nbprof.formats.io import limits
 from nbprof.formats.kineto.details import to_arguments
-from nbprof.formats.kineto.events import DEVICE_KEYS, MODULE_PREFIX
+from nbprof.formats.kineto.events import DEVICE_KEYS
 from nbprof.formats.native.schema import to_data
 from nbprof.formats.perfetto import embedding
 from nbprof.formats.perfetto.counters import Counter, counters
@@ -25,6 +25,7 @@ from nbprof.formats.perfetto.tracks import Tracks
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.events import Kind, launch_rows
 from nbprof.model.lines import LineLog
+from nbprof.model.markers import MODULE_PREFIX
 from nbprof.model.recording import Recording
 from nbprof.model.trace import DeviceInfo, Trace
 from nbprof.paths import without_home
