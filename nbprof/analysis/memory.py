@@ -37,7 +37,7 @@ class MemoryHistory:
     node: Ints
     """The innermost operator, as a node of the links' operators."""
     operator: Ints
-    """The name of the outermost operator, as an index into the trace's strings."""
+    """The name of the operator that the user called, as an index into the trace's strings."""
 
     @property
     def label(self) -> str:

@@ -29,7 +29,7 @@ class LineTimes:
 
 @dataclass(frozen=True, eq=False)
 class RunFigures:
-    """They are small, so they can outlive their profile."""
+    """One run's figures, small enough to be kept after its profile is dropped."""
 
     total_ns: int
     """The traced time, less a file's ends."""

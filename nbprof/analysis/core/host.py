@@ -70,7 +70,7 @@ SHORTEST_STRETCH_NS = 500_000
 
 
 class HostEvents:
-    """Classifies the host's events, mostly as masks. Helper threads are left out."""
+    """Classifies the host's events, mostly as masks. Most leave out helper threads."""
 
     def __init__(self, trace: Trace, links: Links) -> None:
         self._trace, self._links, self._events = trace, links, trace.events
@@ -93,6 +93,7 @@ class HostEvents:
 
     @cached_property
     def is_driving(self) -> Mask:
+        """Mark the events of the main thread, and of threads that launch or run backward."""
         events = self._events
         # XLA hands all its work to threads of its own.
         lanes = np.full(len(self._trace.lanes) + 1, self._trace.framework == "XLA")
@@ -245,7 +246,7 @@ class HostEvents:
         return self._trace.traced.minus(self.in_calls)
 
     def in_long_stretch(self, time_ns: Ints) -> Mask:
-        """Mark the times, each between two of the host's calls, at which those are far apart."""
+        """Of these times between the host's calls, mark those that lie in a long gap."""
         calls = self.in_calls
         gap_ns = np.append(calls.start_ns, self._trace.wall_ns) - np.append(0, calls.end_ns)
         is_long: Mask = gap_ns >= SHORTEST_STRETCH_NS

@@ -23,7 +23,7 @@ _ELEMENT_BYTES = {
     r"^double$|^long": 8,
 }
 _TRITON = re.compile(r"^triton_(poi|red|per)_(?!.*(embedding|index|gather|scatter))")
-"""Those that index read only part of their arguments."""
+"""Inductor's kernels, less those that index, which read only part of their arguments."""
 
 
 class Demand(NamedTuple):

@@ -41,7 +41,7 @@ class Tasks(Spans):
     other: Ints
     """A task on another stream that held it up."""
     delays_ns: Ints
-    """How long after its launch, `previous` and `other` it can start."""
+    """Three columns: how soon it can start after its launch, after `previous` and after `other`."""
     blocker: Ints
     """The task that it waited for last, or NONE if that was its own launch."""
 

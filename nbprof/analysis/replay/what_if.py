@@ -23,7 +23,8 @@ from nbprof.model.intervals import Intervals
 
 HOST_CAUSES = frozenset(Cause) - {Cause.DATALOADER, Cause.COMMUNICATION, Cause.QUEUED}
 _UNTRACED_PACE = 1 / 1.37
-"""For another tool's file: how PyTorch's profiler slowed a host-bound step on a CPU."""
+"""The factor that takes tracing's overhead off host time, where the trace does not state it.
+PyTorch's profiler made a host-bound step on a CPU 1.37 times as long."""
 _ENOUGH_TASKS = 50_000
 """Steady steps are alike, so a long run is replayed only for as many as launch this much."""
 _LONGEST_HANDOVER_NS, _LEAST_SHARE_WAITING = 3_000_000, 0.1

@@ -28,9 +28,9 @@ _STARVED_SHARE = 0.1
 class Loader:
     workers: int | None
     batch_ns: int | None
-    """To make one."""
+    """The mean time to make a batch."""
     wait_ns: int
-    """For one."""
+    """The mean time that the loop waited for a batch."""
     workers_needed: int | None
     is_estimate: bool
     """Whether the workers were not seen, so that `batch_ns` comes from the waits."""
@@ -51,9 +51,8 @@ def loader_of(trace: Trace, host: HostEvents) -> Loader | None:
     work = np.flatnonzero(events.on_device)
     gpu_ns = sum_by(after.index_at(host.time_ns[work]), events.duration_ns[work], len(calls))
     use_ns = np.maximum(after.duration_ns, gpu_ns)[:-1][is_batch[:-1]]
-    use_ns = (
-        use_ns[use_ns <= np.quantile(use_ns, 0.9)] if len(use_ns) else use_ns
-    )  # Not evaluations.
+    # Leave out the longest tenth, which may hold evaluations.
+    use_ns = use_ns[use_ns <= np.quantile(use_ns, 0.9)] if len(use_ns) else use_ns
     pace_ns = float(use_ns.mean()) if len(use_ns) else 0
 
     workers, batch_ns, cpu_share = trace.worker_count, None, None

@@ -18,7 +18,7 @@ FEWEST_STEADY_STEPS = 3
 
 
 class LeftOut(Enum):
-    """Why some time is not in the window. The value follows a duration."""
+    """Why some time is not in the window. The value completes a phrase such as "2 ms ..."."""
 
     UNTRACED = "before tracing began"
     WARMUP = "in set-up and warm-up"
@@ -67,7 +67,7 @@ class Window:
         return {why: spans for why, spans in self.left_out.items() if why in later}
 
     def aftermath(self) -> Window | None:
-        """Make a window of what follows the warm-up and is not steady, if that is the more."""
+        """Make a window of the unsteady time after the warm-up, if it is longer than this one."""
         spans = Intervals.joined(self.later_parts.values())
         is_more = spans.total_ns > self.total_ns
         return Window(spans, name="the time outside the steady steps") if is_more else None

@@ -1,4 +1,4 @@
-"""The Python stacks of a snapshot, as a line log that has no times."""
+"""The Python stacks of a snapshot, as a line log whose runs have no duration."""
 
 from __future__ import annotations
 

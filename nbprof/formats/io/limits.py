@@ -14,6 +14,7 @@ MOST_DEVICES = 2**31
 MOST_FOLDER_ENTRIES = 50_000
 MOST_GZIP_LAYERS = 2
 DEEPEST_JSON = 200
+"""Always readable, and not checked: deeper JSON is refused only if the parser cannot follow it."""
 LARGEST_PICKLE_BYTES = 512 << 20
 MOST_PICKLE_OPCODES = 100_000_000
 DEEPEST_PICKLE = 32
