@@ -17,13 +17,13 @@ import numpy as np
 from nbprof.model.details import Input, Shape
 
 _ELEMENT_BYTES = {
-    r"bool|char|Float8|signed char": 1,
+    r"bool|char|Float8": 1,
     r"Half|BFloat16|short": 2,
     r"^(float|int|unsigned int)$": 4,
     r"^double$|^long": 8,
 }
 _TRITON = re.compile(r"^triton_(poi|red|per)_(?!.*(embedding|index|gather|scatter))")
-"""Those that index read only part of their arguments."""
+"""Inductor's kernels, less those that index, which read only part of their arguments."""
 
 
 class Demand(NamedTuple):

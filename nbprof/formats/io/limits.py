@@ -9,9 +9,12 @@ LARGEST_PROTOBUF_BYTES = 2 << 30
 LARGEST_MANIFEST_BYTES = 1 << 30
 LARGEST_COLUMNS_BYTES = 16 << 30
 MOST_EVENTS = 100_000_000
+MOST_DEVICES = 2**31
+"""A device's index must be below this, to fit in an int32 column."""
 MOST_FOLDER_ENTRIES = 50_000
 MOST_GZIP_LAYERS = 2
 DEEPEST_JSON = 200
+"""Always readable, and not checked: deeper JSON is refused only if the parser cannot follow it."""
 LARGEST_PICKLE_BYTES = 512 << 20
 MOST_PICKLE_OPCODES = 100_000_000
 DEEPEST_PICKLE = 32
