@@ -126,3 +126,10 @@ def test_merge_names_what_is_wrong():
     for profiles, cause in [([], "no profiles"), ([first, first], "both rank 0"), (second, "list")]:
         with pytest.raises(nbprof.Error, match=cause):
             nbprof.merge(profiles)
+
+
+def test_a_librarys_own_all_reduce_aligns_the_clocks():
+    nccl, vllm = "ncclDevKernel_AllReduce_Sum_f32_RING_LL", "vllm::cross_device_reduce_1stage"
+    texts = (each.decode().replace(nccl, vllm) for each in rank_documents(clock_us={1: 5000}))
+    job = nbprof.merge(load_bytes(text.encode()) for text in texts)
+    assert job.ranks.clock_offset_ns[1] == pytest.approx(5e6, abs=1e5)

@@ -15,7 +15,8 @@ from nbprof.model.trace import Trace
 
 # In these collectives, a rank can finish before another has arrived.
 _ONE_SIDED = re.compile(
-    r"broadcast|send|recv|(?<!all)(?<!all_)(?:reduce(?!_?scatter)|gather)|(?<!reduce)(?<!reduce_)scatter",
+    r"broadcast|send|recv|(?<!all)(?<!all_)(?<!cross_device_)(?:reduce(?!_?scatter)|gather)"
+    r"|(?<!reduce)(?<!reduce_)scatter",
     re.IGNORECASE,
 )
 _LEAST_SAME_NAMES = 0.9

@@ -14,7 +14,7 @@ from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.tables.attribution import class_of
 from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.model.events import Kind
-from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
+from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN, MODULE_PREFIX
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 from nbprof.paths import without_home
@@ -103,7 +103,7 @@ def _event_label(kind: Kind, recorded: str, short_names: Mapping[str, str]) -> L
     elif kind == Kind.OPERATOR:
         keys = [key_of("operator", recorded)]
     elif kind == Kind.MODULE:
-        full = name = full.removeprefix("nn.Module: ")
+        full = name = full.removeprefix(MODULE_PREFIX)
         keys = [key_of("module", recorded), key_of("class", class_of(recorded))]
     name = elided(name, _LONGEST_NAME)
     return Label(category, name, elided(full, _LONGEST_DETAIL) if full != name else "", tuple(keys))
