@@ -1,19 +1,22 @@
 """Run the tutorials and store their outputs: python -m scripts.tutorials [NOTEBOOK ...]
 
-GitHub runs no scripts, so a report keeps its static part and a chart becomes a picture.
+GitHub runs no scripts, so a report keeps its static part and a chart becomes a picture. A notebook
+whose run does not bear out its text is left as it was.
 """
 
 import base64
+import os
 import re
+import shlex
 import sys
-import tempfile
 from importlib.util import find_spec
 
 import nbformat
+from nbclient.exceptions import CellExecutionError
 from plotly.offline import get_plotlyjs
 
 from tests.support.browser import chromium, new_page
-from tests.support.tutorials import TUTORIALS, executed
+from tests.support.tutorials import TUTORIALS, executed, false_claims
 
 PLOTLY = "application/vnd.plotly.v1+json"
 LIVE_REPORT = re.compile(r"<nbprof-output-[^>]*>(.*)<div hidden data-nbprof-data=.*", re.DOTALL)
@@ -39,18 +42,37 @@ def make_static(browser, output):
         output.traceback = [LIBRARY_FOLDER.sub("", line) for line in output.traceback]
 
 
+def store(path):
+    """Run a tutorial and store its outputs, or return what was wrong with them."""
+    try:
+        notebook, _ = executed(path, again=False)
+    except CellExecutionError as error:
+        return str(error)
+    if problems := false_claims(path, notebook.cells, is_strict=True):
+        return problems
+    with chromium() as browser:
+        for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+            cell.outputs = [o for o in cell.outputs if o.get("name") != "stderr"]
+            for output in cell.outputs:
+                make_static(browser, output)
+    nbformat.write(notebook, path)
+    return None
+
+
 def main():
     if find_spec("simgpu"):
         sys.exit("A simulated GPU's timings must not be published.")
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # The text says that the output is from a CPU.
+    failed = []
     for path in sys.argv[1:] or TUTORIALS:
-        with tempfile.TemporaryDirectory() as folder:
-            notebook = executed(path, folder)
-        with chromium() as browser:
-            for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
-                cell.outputs = [o for o in cell.outputs if o.get("name") != "stderr"]
-                for output in cell.outputs:
-                    make_static(browser, output)
-        nbformat.write(notebook, path)
+        if problems := store(path):
+            failed.append(str(path))
+        print(problems or f"Stored {path}", flush=True)
+    if failed:
+        sys.exit(
+            "Nothing was stored for these, for the reasons above. If the machine was busy, run "
+            f"them again:\n    python -m scripts.tutorials {shlex.join(failed)}"
+        )
 
 
 if __name__ == "__main__":
