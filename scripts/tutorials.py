@@ -28,7 +28,7 @@ def picture(browser, figure):
     page.set_content('<div id="plot"></div>')
     page.add_script_tag(content=get_plotlyjs())
     page.evaluate("async f => void await Plotly.newPlot('plot', f.data, f.layout)", figure)
-    return base64.b64encode(page.locator("#plot").screenshot()).decode()
+    return base64.b64encode(page.locator(".svg-container").screenshot()).decode()
 
 
 def make_static(browser, output):

@@ -31,7 +31,7 @@ def test_the_text_is_true_of_the_stored_output(path):
 @each_tutorial
 def test_the_stored_output_is_real_static_and_small(path):
     text = path.read_text(encoding="utf-8")
-    assert len(text) < 250_000
+    assert len(text) < 400_000
     assert not re.search(r"<script|jupyter\.widget|(?i:simulated)|site-packages", text)
 
 

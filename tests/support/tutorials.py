@@ -47,7 +47,7 @@ _KEPT = {
         "inference": None,
         "truncated": None,
         "findings": dict.fromkeys(["rule", "source", "message"]),
-        "lines": dict.fromkeys(["source", "live_at_peak_bytes"]),
+        "lines": {"source": None},
         "steps": dict.fromkeys(["start_ns", "kind"]),
         "compiles": dict.fromkeys(["start_ns", "recompile"]),
     },
@@ -282,9 +282,7 @@ CLAIMS = {
         Claim(
             "leaking",
             "Memory rises by 2 MiB a step",
-            lambda s: (
-                max(line["live_at_peak_bytes"] or 0 for line in s.profile["lines"]) // MIB == 12 * 2
-            ),
+            lambda s: s.finds("memory-growth", message="2.00 MiB"),
         ),
         Claim(
             "leaking",
