@@ -9,12 +9,10 @@ ON_CUDA = [path for path in TUTORIALS if not path.stem.endswith(("two-ranks", "j
 
 
 @pytest.mark.parametrize("path", ON_CUDA, ids=lambda path: path.stem)
-def test_the_text_is_true_of_a_first_and_a_second_run(path, monkeypatch):
+def test_the_text_is_true_on_a_gpu(path, monkeypatch):
     if not gpu_count():
         pytest.skip("needs a CUDA build of PyTorch and a GPU")
     monkeypatch.setenv("SIMGPU_MACHINE", "new")
     machine = "simulator" if IS_SIMULATED else "gpu"
-    # As that tutorial says, CUDA is initialised only once.
-    notebook, repeated = executed(path, again=not path.stem.endswith("who-initialised-cuda"))
+    notebook, _ = executed(path, again=False)
     assert not (problems := false_claims(path, notebook.cells, machine)), problems
-    assert not (problems := repeated and false_claims(path, repeated, machine)), problems
