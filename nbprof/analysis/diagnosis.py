@@ -139,4 +139,4 @@ def _details(cost: Cost, program: Program) -> Iterator[str]:
     elif cost.ns_by_line and not cost.is_on_one_line:
         yield f"This line has {cost.percent(max(cost.ns_by_line.values()))}."
     if cost.tracing_share > _LEAST_PART_FROM_TRACING * cost.share:
-        yield f"Without tracing, it would be about {percent(cost.untraced_share, 1)}."
+        yield f"Without tracing, the share would be about {percent(cost.untraced_share, 1)}."

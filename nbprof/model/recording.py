@@ -104,7 +104,7 @@ def _cut(trace: Trace, shown: TimeRange | None, of_all: TimeRange) -> Trace:
     if trace.line_log and trace.line_log.stacks.folded_hits.any():
         text = (
             "The full profile keeps only totals for some runs of lines. They cannot be placed in a "
-            "range, so host times and hits by line are lower bounds."
+            "range, so host times and runs by line are lower bounds."
         )
         notes.append(Note(text, warning=True))
     untraced_reason = None if part.traced.total_ns else "the range holds no traced time"

@@ -104,11 +104,11 @@ def test_each_option_leads_one_level_further_into_a_library(kernel):
         kernel.run(f"%%gpuprofile {options}\nfollow_a_schedule()")
         return next(f for f in kernel.profile()["findings"] if f["rule"] == "python-bound")
 
-    assert "record with --stack" in finding("")["advice"]
+    assert "record with `--stack`" in finding("")["advice"]
     assert finding("--include sched")["file"].endswith("sched.py")
     with_stacks = finding("--stack")
     assert "run (sched.py" in with_stacks["message"]
-    assert "record with --include sched" in with_stacks["advice"]
+    assert "record with `--include sched`" in with_stacks["advice"]
     assert kernel.profile()["functions"][0]["name"] == "run"
     assert not any("sched" in line["file"] for line in kernel.profile()["lines"])
 

@@ -35,7 +35,7 @@ def test_a_job_has_the_time_bar_of_its_mean_rank_and_the_peak_of_its_fullest():
 
     text = str(as_job(rank(1024), rank(4096)))
     assert "computing 44% (400 µs), copies 11% (100 µs)" in text
-    assert re.search(r"Memory at the peak, by line, rank 1\n +4.00 KiB", text)
+    assert re.search(r"Memory at the peak, by line, rank 1\n *4.00 KiB", text)
 
 
 def test_a_figure_must_declare_how_it_combines():

@@ -22,7 +22,7 @@ from nbprof.model.origin import SourceLine
 
 _MUTED = Note(
     "Plain Python that ran very often was left to run unwatched, so that tracing would slow it "
-    "less. Its time is on its loop or its caller, and hits marked ≥ are lower bounds."
+    "less. Its time is on its loop or its caller, and runs marked ≥ are lower bounds."
 )
 _SHORTENED = Note(
     "The code had too many different call stacks to keep, so a line's time may leave out some of "

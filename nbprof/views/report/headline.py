@@ -33,8 +33,9 @@ def headline(analysis: Analysis) -> str:
         sentences += _without_records(analysis)
     else:
         missed = what_the_window_misses(analysis)
-        sentences += filter(None, [missed, side_phases(analysis)])
+        sentences += filter(None, [missed])
         sentences += _Answer(analysis, analysis.breakdown, is_of_a_part=bool(missed)).sentences()
+        sentences += filter(None, [side_phases(analysis)])
     return " ".join(f"{sentence}." for sentence in sentences)
 
 
