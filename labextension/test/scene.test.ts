@@ -64,3 +64,15 @@ test("more detail keeps the picked slice", async () => {
   scene.refine(await fixture());
   assert.equal(scene.picked?.row, named(scene.timeline, "gemm").row);
 });
+
+test("a name that no slice bears finds the work that it caused", async () => {
+  const scene = new Scene(await fixture());
+  const { labels, origins } = scene.timeline;
+  const { row, index } = named(scene.timeline, "gemm");
+  labels.push({ ...labels[row.label[index]], name: "all_gather" });
+  origins.push([labels.length - 1]);
+  row.origin[index] = origins.length - 1;
+  scene.light({ text: "all_gather" });
+  assert.equal(scene.matches?.count, 1);
+  assert.equal(scene.matches.longest()?.row, row);
+});

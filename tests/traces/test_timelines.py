@@ -61,3 +61,13 @@ def test_a_click_lights_up_what_is_counted(folder, name):
         assert times_ns["Idle"] == idle_ns, view.title
         # A kernel is lit whole, though another may overlap it.
         assert gpu_ns(times_ns) == pytest.approx(cost.ns - idle_ns, rel=0.05), view.title
+
+
+def test_the_flame_graph_of_an_old_trace_agrees_with_its_lines(folder):
+    profile = nbprof.load(folder / "kineto-2021-resnet50-v100.json.gz")
+    paths = flame_paths(build_timeline(profile._analysis), "gpu_ns")
+    lines = profile.lines[profile.lines.file.str.endswith("resnet50_profiler_api.py")]
+    assert (lines.gpu_ns > 0).sum() >= 3
+    for line in lines.itertuples():
+        drawn_ns = sum(ns for path, ns in paths.items() if path[0].endswith(f":{line.line})"))
+        assert drawn_ns == line.gpu_ns, line.line

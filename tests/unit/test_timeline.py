@@ -35,6 +35,7 @@ from tests.support.ranks import rank_documents
 from tests.support.timelines import flame_paths, lit
 from tests.support.traces import (
     Job,
+    document,
     kernel,
     launch,
     operator,
@@ -143,6 +144,33 @@ def test_the_flame_graph_goes_from_lines_to_kernels():
     )
     host = flame_paths(timeline, "host_ns")
     assert (host["y = model(x)",], host["y = model(x)", "Linear_0"]) == (350_000, 300_000)
+
+
+def with_a_step_and_a_range():
+    """The step is filed as an operator, as in old traces. Both have a called line in the middle."""
+    events = [
+        operator("ProfilerStep#1", 0, 1000),
+        operator("aten::mm", 20, 100),
+        launch(1, 50),
+        kernel("gemm", 1, 200, 300),
+        span("user_annotation", "batch", 300, 400),
+    ]
+    runs = [(0, 0, 200, 1), (1, 200, 450, 1), (2, 450, 550, 1), (1, 550, 900, 0)]
+    log = line_log(["y = f(x)", "x = load()", "sleep(1)"], [NONE, NONE, 1], runs)
+    return lanes_of(replace(read(document(events)), line_log=log))
+
+
+def test_a_step_is_no_frame_of_the_flame_graph():
+    _, timeline = with_a_step_and_a_range()
+    assert flame_paths(timeline, "gpu_ns") == {("y = f(x)", "aten::mm", "gemm"): 300_000}
+    assert flame_paths(timeline, "host_ns")["x = load()",] == 700_000
+
+
+def test_a_range_belongs_to_the_line_that_holds_all_of_it():
+    lanes, timeline = with_a_step_and_a_range()
+    for lane, lines in (("Annotations", ["x = load()"]), ("Host", ["ProfilerStep#1"])):
+        origin = timeline.origins[lanes[lane].rows[0].origin[0]]
+        assert [timeline.labels[label].name for label in origin] == lines
 
 
 def test_a_reduced_timeline_keeps_the_flame_graphs_total():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from typing import Protocol
 
 import numpy as np
 
@@ -10,6 +11,15 @@ from nbprof.analysis.core.trees import Forest
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.events import Events, Kind
 from nbprof.model.timed import TimeRange
+
+
+class ThreadSpans(Protocol):
+    @property
+    def lane(self) -> Ints: ...
+    @property
+    def start_ns(self) -> Ints: ...
+    @property
+    def end_ns(self) -> Ints: ...
 
 
 class Nesting(Forest):
@@ -65,6 +75,24 @@ def enclosing_spans(lane: Ints, end_ns: Ints) -> Ints:
         parent[pending] = parent[parent[pending]]
         pending = pending[parent[pending] != NONE]
     return parent
+
+
+def holders(tree: ThreadSpans, parent: Ints, spans: ThreadSpans, least_ns: Ints) -> Ints:
+    """Find the innermost node that is long enough, and open at each span's midpoint.
+
+    Midpoints tolerate the small difference between the profiler's clock and the line log's.
+    """
+    middle_ns, length_ns = (spans.start_ns + spans.end_ns) // 2, tree.end_ns - tree.start_ns
+    found = latest_started(tree.lane, tree.start_ns, spans.lane, middle_ns)
+    pending = np.flatnonzero(found != NONE)
+    while len(pending):
+        at = found[pending]
+        pending = pending[
+            (tree.end_ns[at] < middle_ns[pending]) | (length_ns[at] < least_ns[pending])
+        ]
+        found[pending] = parent[found[pending]]
+        pending = pending[found[pending] != NONE]
+    return found
 
 
 def latest_started(span_lane: Ints, span_start_ns: Ints, lane: Ints, time_ns: Ints) -> Ints:

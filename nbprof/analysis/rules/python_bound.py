@@ -58,7 +58,7 @@ class PythonBound(Rule):
         return None if late and late.cost.line == self.cost.line else self
 
     def remedy(self) -> Remedy:
-        return without("in Python code", Cause.PYTHON)
+        return without("in any Python code, even between operators", Cause.PYTHON)
 
     def describe(self, program: Program) -> Wording:
         state = (

@@ -21,7 +21,10 @@ COLUMNS = {
     "runs": "How often the line ran. With ≥, it was so hot that counting stopped.",
     "calls": "How often it was called",
     "count": "How many there were",
-    "of peak": "How close it came to the device's limit, and whether compute or memory sets that",
+    "of peak": (
+        "How close it came to the device's limit, and whether compute or memory sets that. Data "
+        "from a cache can take it past 100%"
+    ),
     "rate": "The arithmetic that it did in a second, or else the memory that it moved",
     "share": "Its part of the whole",
     "mean": "The average time of one",

@@ -95,7 +95,10 @@ def _parts(row: MemoryRow, process: ProcessAnalysis) -> str:
         return ""
     if rest_bytes := sum(n for n in sums.values() if n < least_bytes):
         parts.append(f"the rest {size(rest_bytes)}")
-    return f"At the peak: {', '.join(parts)}. {peak_advice(process, row.device) or ''}".rstrip()
+    advice = peak_advice(process, row.device)
+    return f"At the peak: {', '.join(parts)}." + (
+        f" If memory is short: {advice}" if advice else ""
+    )
 
 
 def _at_the_end(row: MemoryRow) -> str:

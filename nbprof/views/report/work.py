@@ -98,14 +98,13 @@ def generation_sentence(analysis: Analysis) -> str | None:
         return f"{sentence}.{_other_passes(analysis)}"
     kernels = f" and {pace.kernels_per_token:,.0f} kernels" if pace.kernels_per_token else ""
     sentence += (
-        f", and each later one {duration(pace.token_ns)}{kernels}: {pace.tokens_per_second:,.1f} "
-        "tokens a second for each sequence."
+        f", and a later one typically {duration(pace.token_ns)}{kernels}. On average, each "
+        f"sequence gained {pace.tokens_per_second:,.1f} tokens a second."
     )
     if (pace.outside_model_share or 0) > _LEAST_SAMPLER_SHARE:
         sentence += (
-            " Picking the token and other logic outside the model took "
-            f"{percent(pace.outside_model_share or 0, 1)} of that, so look at the sampler and its "
-            "settings."
+            f" Of that time, {percent(pace.outside_model_share or 0, 1)} was outside the model, in "
+            "the sampler or the rest of the loop."
         )
     elif analysis.breakdown and analysis.breakdown.bottleneck is Cause.COMPUTE:
         sentence += (

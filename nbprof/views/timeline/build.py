@@ -36,10 +36,8 @@ def build_timeline(analysis: Analysis) -> Timeline:
 def _of_process(process: ProcessAnalysis, problems: list[Problem]) -> Timeline:
     trace = process.trace
     labels = Labels(trace, process.links)
-    origins, lines = (
-        Origins(process, labels, problems),
-        LineCalls.of(trace.line_log, labels.of_line),
-    )
+    lines = LineCalls.of(trace.line_log, labels.of_line)
+    origins = Origins(process, labels, lines, problems)
     flame = Flame(process, labels, lines)
     lanes: tuple[TimelineLane, ...] = tuple(allocator_lanes(process))
     if not trace.is_memory_snapshot:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nbprof.analysis.core.nesting import Nesting, enclosing_spans, latest_started
+from nbprof.analysis.core.host import PROFILER_STEP
+from nbprof.analysis.core.names import named
+from nbprof.analysis.core.nesting import Nesting, holders
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Ints, Mask, Spans, distinct_rows, lookup, sum_by
@@ -62,7 +64,7 @@ class Flame:
         events, links = process.events, process.links
         runtime, work = events.rows(Kind.RUNTIME), np.flatnonzero(events.on_device)
         kinds = [
-            _calls(lines, enclosing_spans(lines.lane, lines.end_ns), lines.label),
+            _calls(lines, lines.parent, lines.label),
             *_modules_and_operators(process, labels),
             _leaves(process, labels, runtime),
         ]
@@ -77,10 +79,14 @@ class Flame:
         )
         caller = np.where((caller == NONE) & (operator != NONE), firsts[2] + operator, caller)
         calls = _Calls.concatenate([*kinds, _leaves(process, labels, work)])
-        calls = replace(calls, parent=np.concatenate([parent, caller]))
+        parent = np.concatenate([parent, caller])
+        # Old traces file each step as an operator, whose number would keep repeats apart.
+        steps = firsts[2] + links.operator[named(process.trace, Kind.OPERATOR, PROFILER_STEP)]
+        parent = np.where(np.isin(parent, steps), lookup(parent, parent), parent)
 
         table = FrameTable()
-        frame = _frames(calls, labels, table)
+        frame = _frames(replace(calls, parent=parent), labels, table)
+        frame[steps] = NONE
         self.of_line_call = frame[: len(lines)]
         rows = np.concatenate([links.modules.rows, links.operators.rows, runtime, work])
         of_event = np.full(len(events) + 1, NONE, np.int32)  # NONE indexes the spare slot.
@@ -139,30 +145,14 @@ def _parents(kinds: list[_Calls], firsts: Ints, index: int) -> Ints:
     for position, others in enumerate(kinds[:-1]):
         # Of two calls that last equally long, the one of the earlier kind is the outer.
         least_ns = calls.duration_ns + (position > index)
-        holder = calls.parent if position == index else _holders(others, calls, least_ns)
+        holder = calls.parent
+        if position != index:
+            holder = holders(others, others.parent, calls, least_ns)
         length_ns = lookup(others.duration_ns, holder)
         is_closer = (holder != NONE) & (length_ns <= shortest_ns)
         parent[is_closer] = firsts[position] + holder[is_closer]
         shortest_ns[is_closer] = length_ns[is_closer]
     return parent
-
-
-def _holders(others: _Calls, calls: _Calls, least_ns: Ints) -> Ints:
-    """Find the innermost of the others that is long enough and open at each call's midpoint.
-
-    Midpoints, as in `Links`, tolerate the small difference between the two clocks.
-    """
-    middle_ns, length_ns = (calls.start_ns + calls.end_ns) // 2, others.duration_ns
-    found = latest_started(others.lane, others.start_ns, calls.lane, middle_ns)
-    pending = np.flatnonzero(found != NONE)
-    while len(pending):
-        at = found[pending]
-        pending = pending[
-            (others.end_ns[at] < middle_ns[pending]) | (length_ns[at] < least_ns[pending])
-        ]
-        found[pending] = others.parent[found[pending]]
-        pending = pending[found[pending] != NONE]
-    return found
 
 
 def _frames(calls: _Calls, labels: Labels, table: FrameTable) -> Ints:

@@ -6,16 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nbprof.analysis.core.host import PROFILER_STEP
+from nbprof.analysis.core.names import annotated
+from nbprof.analysis.core.nesting import holders
 from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.replay.critical_path import recorded_path
 from nbprof.analysis.tables.collectives import KINDS
 from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
+from nbprof.model.events import Kind
 from nbprof.units import elided
 from nbprof.views.targets import CRITICAL_PATH_KEY, finding_key, key_of
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels, Path
 from nbprof.views.timeline.parts import Label
+from nbprof.views.timeline.source_lanes import LineCalls
 
 _LONGEST_INPUTS = 300
 
@@ -24,7 +29,11 @@ class Origins:
     """Lists the labels of what caused each event, and of the findings that count it."""
 
     def __init__(
-        self, process: ProcessAnalysis, labels: Labels, problems: Sequence[Problem]
+        self,
+        process: ProcessAnalysis,
+        labels: Labels,
+        lines: LineCalls,
+        problems: Sequence[Problem],
     ) -> None:
         links, self._labels = process.links, labels
         self.findings = {
@@ -33,10 +42,10 @@ class Origins:
             if problem.measured.cost.counted
         }
         """What each finding counts, by its label."""
-        forward = links.forward
+        forward, (module, stack) = links.forward, _modules_and_stacks(process, lines)
         parts = (
-            lookup(labels.path_of_module, links.module),
-            links.stack,
+            lookup(labels.path_of_module, module),
+            stack,
             lookup(labels.path_of_module, lookup(links.module_of_operator, forward)),
             lookup(links.stack_of_operator, forward),
             lookup(labels.of_event, links.launch),
@@ -66,6 +75,16 @@ class Origins:
         # As in the tables, backward work counts for every module, but only for the innermost line.
         forward = self._labels.backward_of(lines[forward_stack][:1] + modules[forward_module])
         return (*(x for x in single if x != NONE), *modules[module], *lines[stack], *forward)
+
+
+def _modules_and_stacks(process: ProcessAnalysis, lines: LineCalls) -> tuple[Ints, Ints]:
+    """Give a range to the module and line that hold all of it, not to those in its middle."""
+    events, links, modules = process.events, process.links, process.links.modules
+    is_range = events.is_a(Kind.ANNOTATION, Kind.PYTHON) | annotated(process.trace, PROFILER_STEP)
+    ranges, module, stack = events.take(is_range), links.module.copy(), links.stack.copy()
+    module[is_range] = holders(modules, modules.parent, ranges, ranges.duration_ns)
+    stack[is_range] = lookup(lines.stack, holders(lines, lines.parent, ranges, ranges.duration_ns))
+    return module, stack
 
 
 def _finding_label(problem: Problem) -> Label:

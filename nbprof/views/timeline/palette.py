@@ -1,13 +1,13 @@
 """The legend. Hues come from the report's palette, and differ in lightness as well."""
 
 from nbprof.model.events import Kind
-from nbprof.views.palette import GPU_COLOUR, HOST_COLOUR
+from nbprof.views.palette import CAUSE_COLOURS, GPU_COLOUR, HOST_COLOUR
 from nbprof.views.timeline.parts import Category
 
 LINE = Category("Line", "#8fa3bf")
 STEP = Category("Step", "#6b7280")
 SIGNPOST = Category("Signpost", "#7b5fc9")
-COLLECTIVE = Category("Collective", "#cc79a7")
+COLLECTIVE = Category("Collective", CAUSE_COLOURS["communication"])
 CRITICAL_PATH = Category(
     "Critical path",
     "#d55e00",

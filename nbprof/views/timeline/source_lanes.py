@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nbprof.analysis.core.nesting import enclosing_spans
 from nbprof.analysis.core.trees import Forest
 from nbprof.model.columns import NONE, Ints, Spans
 from nbprof.model.lines import LineLog, LineSpans
@@ -27,6 +28,10 @@ class LineCalls(Spans):
     stack: Ints
     label: Ints
     depth: Ints
+
+    @property
+    def parent(self) -> Ints:
+        return enclosing_spans(self.lane, self.end_ns)
 
     @classmethod
     def of(cls, log: LineLog | None, label_of_line: Ints) -> LineCalls:

@@ -109,11 +109,15 @@ function testFor(timeline: Timeline, query: Query): Test {
       frames[i] = +(i === query.frame || frames[parent[i]] > 0);
     return (row, i) => row.frame[i] !== NONE && frames[row.frame[i]] > 0;
   }
-  if ("text" in query) {
-    const labels = withText(timeline, query.text.toLowerCase());
+  const isText = "text" in query;
+  const labels = isText
+    ? withText(timeline, query.text.toLowerCase())
+    : timeline.labels.map(({ keys }) => keys.includes(query.key));
+  // A name that no slice bears, such as a kind of collective, stands for the work that it caused.
+  const bearsOne = ({ label }: Row) => label.some((each) => labels[each]);
+  if (isText && sliceLanes(timeline).some((lane) => lane.rows.some(bearsOne))) {
     return (row, i) => labels[row.label[i]];
   }
-  const labels = timeline.labels.map(({ keys }) => keys.includes(query.key));
   const origins = timeline.origins.map((origin) => origin.some((label) => labels[label]));
   return (row, i) => labels[row.label[i]] || (row.origin[i] !== NONE && origins[row.origin[i]]);
 }

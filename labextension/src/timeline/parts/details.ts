@@ -25,7 +25,7 @@ export function createDetails(scene: Scene, plot: HTMLElement): HTMLElement {
     else fill(node, element("div", "dim", HINT));
   };
   update();
-  scene.on(["picked", "data"], update);
+  scene.on(["picked", "data", "layout"], update);
   return node;
 }
 

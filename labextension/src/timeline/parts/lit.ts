@@ -30,7 +30,7 @@ export function createLitBar(scene: Scene, plot: HTMLElement): HTMLElement {
   });
   scene.on(["matches", "picked"], () => {
     const { matches, picked, timeline } = scene;
-    const total = `${timeline.resolutionNs ? "about " : ""}${count(matches?.count ?? 0)}`;
+    const total = `${timeline.resolutionNs ? "at least " : ""}${count(matches?.count ?? 0)}`;
     const place = picked && matches?.placeOf(picked);
     found.textContent = place ? `${count(place)} of ${total}` : `${total} found`;
   });
