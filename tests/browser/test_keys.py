@@ -60,6 +60,7 @@ def ways_to_handle(timeline, report):
 
     def zoom_the_flame_graph_and_close_it():
         click("Flame graph")
+        click("Size frames by their time on the CPU")  # The selection has no GPU time.
         timeline.frames.nth(1).click()
         keyboard.press("g")
 
