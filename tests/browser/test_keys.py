@@ -60,7 +60,6 @@ def ways_to_handle(timeline, report):
 
     def zoom_the_flame_graph_and_close_it():
         click("Flame graph")
-        click("Size frames by their time on the CPU")  # The selection has no GPU time.
         timeline.frames.nth(1).click()
         keyboard.press("g")
 
@@ -113,7 +112,7 @@ def assert_pans(notebook, timeline, press):
 def test_keys_pan_however_the_report_was_handled(notebook_showing, app, source):
     notebook = notebook_showing(source, app)
     timeline = notebook.timeline(1)
-    ways = ways_to_handle(timeline, notebook.output(1).locator(".nbprof-report"))
+    ways = ways_to_handle(timeline, notebook.output(1).locator(".nbprof-report:visible"))
     for name, handle in ways.items():
         print(f"After: {name}")  # Shown if this fails.
         notebook.select(2)

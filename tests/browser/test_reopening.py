@@ -56,7 +56,7 @@ def assert_widget_fell_back(container):
 def assert_static(container):
     expect(container.get_by_text("The GPU was idle for")).to_be_visible()
     expect(container.get_by_alt_text("GPU 0 over time: 56% busy")).to_be_visible()
-    expect(container.get_by_text(HOSTILE)).to_have_count(1)
+    expect(container.get_by_text(HOSTILE)).to_have_count(2)  # Its section's summary and its row.
     expect(container.locator(".nbprof-timeline")).to_have_count(0)
     assert len(container.inner_text()) < 3000  # Neither the script nor the data is printed.
 

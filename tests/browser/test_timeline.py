@@ -106,6 +106,13 @@ def test_a_finding_shows_its_worst_instance(show):
     assert end - start == pytest.approx(1.2 * 6e6, rel=0.01)
     expect(timeline.details.locator(".group", has_text="GPU idle")).to_contain_text("DataLoader")
 
+    row = timeline.page.locator("tr[data-nbprof-light]").first
+    row.click()
+    expect(timeline.details).not_to_contain_text("selected")
+    timeline.drag(0.1, 0.9)
+    row.click()
+    expect(timeline.details).to_contain_text("selected")
+
 
 def test_steps_and_signposts(show):
     timeline = show(profile_from(marked_trace()))

@@ -1,5 +1,5 @@
 import { decode, fromBase64 } from "../timeline/data/decode";
-import { labelOf, originOf } from "../timeline/data/types";
+import { labelOf, originOf, type Range } from "../timeline/data/types";
 import { catchFocus } from "../timeline/input/focus";
 import type { Scene } from "../timeline/scene";
 import { TimelineView } from "../timeline/view";
@@ -7,6 +7,8 @@ import { makeSortable } from "./sorting";
 
 const TARGETS = "[data-nbprof-light], [data-nbprof-zoom]";
 const MARK = "inset 0 0 0 100vmax rgba(61, 155, 217, 0.16)";
+/** The ranges that a target selected. The next target drops these, but not the user's own. */
+const targeted = new WeakSet<Range>();
 
 /** Puts the timeline in place of a static report's picture, and ties the two together. */
 export async function enliven(host: HTMLElement): Promise<TimelineView | undefined> {
@@ -45,8 +47,9 @@ function show({ scene, node }: TimelineView, target: HTMLElement): void {
   if (zoom) {
     const [startNs, endNs] = zoom.split(" ").map(Number);
     scene.select([startNs, endNs]);
+    if (scene.selection) targeted.add(scene.selection);
     scene.frame();
-  }
+  } else if (scene.selection && targeted.has(scene.selection)) scene.select(undefined);
   scene.reveal();
   node.scrollIntoView({ block: "nearest" });
 }

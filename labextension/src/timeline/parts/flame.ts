@@ -11,6 +11,10 @@ const BAR_HEIGHT = 17;
 /** As shares of the width. A narrower frame appears when its caller is zoomed to. */
 const NARROWEST = 0.004;
 const NARROWEST_NAMED = 0.025;
+const EMPTY: Record<Measure, string> = {
+  gpu: " No kernel or copy ran then.",
+  host: " No line, module or operator was traced then.",
+};
 const MEASURES: Record<Measure, [name: string, hint: string]> = {
   gpu: ["GPU time", "Size frames by the time of the kernels and copies that they launched"],
   host: ["Host time", "Size frames by their time on the CPU side, waiting included"],
@@ -104,7 +108,7 @@ export class FlameGraph {
     const { selection, timeline } = this.scene;
     const scope = selection ? "the selection" : "the whole run";
     const caveat = selection && timeline.resolutionNs ? " (approximate, at this detail)" : "";
-    const help = root ? " Click a frame to zoom." : " There is none.";
+    const help = root ? " Click a frame to zoom." : EMPTY[this.measure];
     const title = element("b", "", `${MEASURES[this.measure][0]} of ${scope}`);
     fill(this.caption, title, element("span", "dim", caveat + help));
     for (const [measure, node] of this.switches) node.ariaPressed = `${measure === this.measure}`;
