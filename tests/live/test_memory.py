@@ -110,6 +110,22 @@ def test_a_profile_that_only_frees_has_a_report(kernel):
     assert "peaked at 0 B" in kernel.run("%%gpuprofile --memory\ndel freed_later").text
 
 
+def test_a_deep_graph_can_be_freed_after_a_search(fresh):
+    fresh.run(
+        """
+        x = (torch.ones(4, requires_grad=True) + 1).sin()
+        oldest = weakref.ref(x.grad_fn._saved_self.untyped_storage())
+        for _ in range(80_000):
+            x = x + 1
+        gc.disable()
+        """
+    )
+    assert holders(fresh)["x"]["graph_bytes"]
+    assert fresh.value("oldest() is not None")
+    fresh.run("del x")
+    assert fresh.value("oldest() is None")
+
+
 def test_graphs_are_read_without_unpacking_or_keeping_anything(fresh):
     fresh.run(
         """

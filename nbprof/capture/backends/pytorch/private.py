@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from types import FrameType, GetSetDescriptorType
 from typing import Any
 
+from nbprof.capture.backends.pytorch.deferred_release import DeferredRelease
 from nbprof.capture.side_effects import call_before
 
 # Library functions whose calls are watched, as (end of path, name). Watching, unlike PyTorch's
@@ -55,6 +56,7 @@ FUNC_TRANSFORMS = (
 
 COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
 
+_NODES_PER_RELEASE = 1024
 _OPERATORS_PER_BLOCK = 512
 _BLOCK_COUNTER = (
     "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlock"
@@ -340,7 +342,8 @@ def graph_node_reader(kind: type) -> Callable[[Any], list[object]] | None:
     is_python = "__dict__" in getters
 
     def kept_by(node: Any) -> list[object]:
-        kept = [each for each, _ in earlier(node)]
+        kept = [each for each, _ in earlier(node) if each is not None]
+        _limit_recursion(node, kept)
         if leaf:
             kept.append(leaf(node))
         if is_python:
@@ -355,6 +358,17 @@ def graph_node_reader(kind: type) -> Callable[[Any], list[object]] | None:
         return kept
 
     return kept_by
+
+
+def _limit_recursion(node: Any, inputs: list[Any]) -> None:
+    """Give a `DeferredRelease` to about one node in `_NODES_PER_RELEASE` along any path."""
+    with suppress(AttributeError, RuntimeError):
+        # Nodes are numbered as they are made, but a leaf's has the highest number there is.
+        first = node._sequence_nr() // _NODES_PER_RELEASE * _NODES_PER_RELEASE
+        for each in inputs:
+            if each._sequence_nr() < first:
+                node.metadata["nbprof"] = DeferredRelease([*inputs])
+                return
 
 
 def _checkpoint_inputs(frame: Any) -> list[object]:
