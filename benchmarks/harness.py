@@ -17,7 +17,7 @@ def in_fresh_process(module, function, *arguments):
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True
     )
     if done.returncode:
-        sys.exit(done.stderr)
+        sys.exit(f"{done.stderr}{module}.{function} ended with status {done.returncode}.")
     return json.loads(done.stdout.splitlines()[-1])
 
 

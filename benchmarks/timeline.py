@@ -74,7 +74,7 @@ FLAME_FRAMES = """async (tag) => {
     scene.select([0.05 * scene.timeline.wallNs, 0.95 * scene.timeline.wallNs]);
     for (const measure of node.shadowRoot.querySelectorAll(".flame [aria-pressed]")) {
         counts.push(await timed(() => measure.click()));
-        for (const index of [1, 2, 3, 0]) zooms.push(await timed(() => frames()[index].click()));
+        for (const index of [1, 0, 2, 0]) zooms.push(await timed(() => frames()[index].click()));
     }
     scene.clear();
     return [...zooms, Math.max(...counts)];

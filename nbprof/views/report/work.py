@@ -108,8 +108,8 @@ def generation_sentence(analysis: Analysis) -> str | None:
         )
     elif analysis.breakdown and analysis.breakdown.bottleneck is Cause.COMPUTE:
         sentence += (
-            " Each token reads all the weights, so a larger batch or smaller weights would give "
-            "more tokens a second."
+            " Each token reads all the weights. If that sets the pace, smaller weights would be "
+            "faster, and a larger batch would cost little more."
         )
     return sentence + _other_passes(analysis)
 
