@@ -4,7 +4,8 @@ NBPROF_SIMGPU ?= $(CURDIR)/tests/simgpu
 PYTHON ?= python3
 GPU_PYTHON ?= $(PYTHON)
 COLAB_PYTHON ?= python3.13
-PYTEST_FLAGS ?= -q -n 2 --dist loadfile
+# In the order of the folders, so that a file with a few long tests is not left for last.
+PYTEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
 
 BIN := $(NBPROF_CACHE)/cpu/bin
 GPU := $(NBPROF_CACHE)/gpu
