@@ -43,6 +43,20 @@ def test_a_second_start_leaves_the_first_running(kernel):
     assert "aten::sin" in operators(kernel)
 
 
+def test_a_start_that_fails_halfway_leaves_the_profiler_free(kernel):
+    kernel.run(
+        "import unittest.mock\n"
+        "budget = 'nbprof.capture.backends.pytorch.session.KinetoBudget'\n"
+        "with unittest.mock.patch(budget, side_effect=OSError('no budget')):\n"
+        "    with nbprof.profile() as failed:\n"
+        "        x.sin()"
+    )
+    assert "no budget" in notes_of(kernel.value("failed.to_dict()"))
+    assert not kernel.value("torch.autograd._profiler_enabled()")
+    kernel.run("%%gpuprofile\nx.cos();")
+    assert "aten::cos" in operators(kernel)
+
+
 def test_a_nested_block_runs_inside_the_outer_profile(kernel):
     reply = kernel.run("%%gpuprofile\nwith nbprof.profile() as inner:\n    x.sin()\nx.cos();")
     assert "already running" in reply.stderr

@@ -81,14 +81,21 @@ class TorchSession(Session):
                 raise
             del older_memory
         self._profiler = profiler
-        self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
-        self.count_operators = private.operator_counter(torch)
-        self.budget = KinetoBudget(
-            self.options, self.on_gpu, self.count_operators, count_graph_replays
-        )
-        if span := private.quick_span(torch):
-            self.clock_marks = ClockMarks(span, stretches=True)
-            self.clock_marks.add()
+        try:
+            self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
+            self.count_operators = private.operator_counter(torch)
+            self.budget = KinetoBudget(
+                self.options, self.on_gpu, self.count_operators, count_graph_replays
+            )
+            if span := private.quick_span(torch):
+                self.clock_marks = ClockMarks(span, stretches=True)
+                self.clock_marks.add()
+        except Exception:
+            # The caller gets no session, so nothing else could stop the profiler.
+            self._unguard()
+            with kineto_log_captured(set()):
+                private.stop_profiler(torch, profiler)
+            raise
         self.start_ns = clock.now_ns()
 
     def stop(self, interrupts: Sized) -> None:
