@@ -40,5 +40,5 @@ def test_output_that_tells_another_story_is_noticed():
     cells = {cell.id: cell for cell in nbformat.read(path, 4).cells}
     cells["before"].outputs, cells["after"].outputs = cells["after"].outputs, []
     problems = false_claims(path, cells.values())
-    assert 'builds `rows`", but cell before does not bear that out' in problems
+    assert 'of `position_codes`", but cell before does not bear that out' in problems
     assert '"the loop is faster", but cell after lacks the figures' in problems

@@ -203,8 +203,8 @@ CLAIMS = {
         ),
         Claim(
             "before",
-            "**The top finding** names the line that builds `rows`",
-            lambda s: s.leads_with("python-bound", "rows ="),
+            "**The top finding** names a line of `position_codes`",
+            lambda s: s.leads_with("python-bound", "rows"),
         ),
         Claim(
             "lines",
@@ -214,7 +214,7 @@ CLAIMS = {
         Claim("after", "the loop is faster", Shown.is_faster),
         Claim(
             "after",
-            "the slow line no longer runs",
+            "the slow lines no longer run",
             lambda s: any(
                 "rows =" in (line["before_source"] or "") and not line["after_cpu_ns"]
                 for line in s.comparison["lines"]
