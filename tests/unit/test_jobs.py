@@ -8,6 +8,7 @@ import pytest
 import nbprof
 from tests.support.files import load_bytes, notes, reloaded
 from tests.support.ranks import rank_documents
+from tests.support.traces import Job, document
 
 
 def job_of(**settings):
@@ -133,3 +134,16 @@ def test_a_librarys_own_all_reduce_aligns_the_clocks():
     texts = (each.decode().replace(nccl, vllm) for each in rank_documents(clock_us={1: 5000}))
     job = nbprof.merge(load_bytes(text.encode()) for text in texts)
     assert job.ranks.clock_offset_ns[1] == pytest.approx(5e6, abs=1e5)
+
+
+def test_ranks_with_different_warm_ups_are_not_given_one_count_of_steps():
+    ranks = [Job(), Job()]
+    for rank, job in enumerate(ranks):
+        for step in job.steps(10):
+            job.run(30_000 if step <= rank else 10_000)
+            job.wait()
+    both = nbprof.merge(
+        load_bytes(document(job.events, distributedInfo={"rank": rank, "world_size": 2}))
+        for rank, job in enumerate(ranks)
+    )
+    assert "These figures cover 8 to 9 steady steps" in both._report.window

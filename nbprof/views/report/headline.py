@@ -14,7 +14,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.units import counted, duration, percent
 from nbprof.views.report.memory import snapshot_headline
 from nbprof.views.report.outlook import limit_sentence
-from nbprof.views.report.window import what_the_window_misses
+from nbprof.views.report.window import steady_steps, what_the_window_misses
 from nbprof.views.report.work import costliest_work, side_phases
 
 _LEAST_SECOND_LOSS = 0.1
@@ -148,7 +148,7 @@ class _Answer:
             ranks = counted(len(analysis.ranks), "rank")
             subject = f"{ranks} {ran} on average" if analysis.is_job else f"the code {ran}"
         if self._is_of_a_part:
-            part = f"{first.window.steps:,} steady steps" if first.window.steps else "traced part"
+            part = steady_steps(analysis) if first.window.steps else "traced part"
             return f"In the {part} ({duration(self._time.window_ns)}), {subject}"
         return subject[0].upper() + subject[1:]
 

@@ -19,14 +19,21 @@ from nbprof.units import duration
 _LEAST_SHARE_NAMED = 0.01
 
 
+def steady_steps(analysis: Analysis) -> str:
+    """Count the window's steps. Each rank has its own warm-up, so ranks can differ."""
+    counts = [process.window.steps for process in analysis.judged]
+    least, most = min(counts), max(counts)
+    return f"{most:,} steady steps" if least == most else f"{least:,} to {most:,} steady steps"
+
+
 def window_sentence(analysis: Analysis) -> str | None:
     if analysis.breakdown is None:
         return None
     first, window_ns = analysis.judged[0], analysis.breakdown.window_ns
     what = duration(window_ns)
-    if steps := first.window.steps:
+    if first.window.steps:
         median_ns = int(np.median(steady_paces_ns(analysis.steps)))
-        what = f"{steps:,} steady steps ({what}; the median step took {duration(median_ns)})"
+        what = f"{steady_steps(analysis)} ({what}; the median step took {duration(median_ns)})"
     elif (steps := sum(step.steady or step.warmup for step in analysis.steps)) > 1:
         what += f", which hold {steps} steps"
     left_out = [
