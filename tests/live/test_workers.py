@@ -32,6 +32,7 @@ class Pictures(torch.utils.data.Dataset):
         return 48
     def __getitem__(self, i):
         if i == self.dies_at:
+            time.sleep(0.5)  # A batch can be received only while its worker lives.
             os._exit(1)
         return Blur()(Flip()(torch.full([8], float(i + seeded))))
 seeded = 0
