@@ -5,12 +5,15 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+_LONGEST_FAULT = 200
+
+T = TypeVar("T")
 
 
 class Error(Exception):
@@ -92,6 +95,49 @@ def log_fault() -> None:
     if path := log_file("faults"):
         with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as log:
             log.write(f"Process {os.getpid()}, {time.ctime()}\n{traceback.format_exc()}\n")
+
+
+class Faults:
+    """nbprof's own failures in one recording or one report, each as a warning of one line.
+
+    A task says what was lost, as the words that follow "nbprof failed to".
+    """
+
+    def __init__(self) -> None:
+        self._by_task: dict[str, str] = {}
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(self._by_task.values())
+
+    def add(self, task: str, fault: BaseException) -> None:
+        """Note a fault and log its traceback, unless this task has failed before."""
+        if task not in self._by_task:
+            self._by_task[task] = logged(task, fault)
+
+    @contextmanager
+    def contained(self, task: str) -> Iterator[None]:
+        """Note a fault in the block, and carry on after it."""
+        try:
+            yield
+        except Exception as fault:
+            self.add(task, fault)
+
+    def attempt(self, task: str, make: Callable[[], T], otherwise: T) -> T:
+        """Return what `make` does, or note its fault and return `otherwise`."""
+        with self.contained(task):
+            return make()
+        return otherwise
+
+
+def logged(task: str, fault: BaseException) -> str:
+    """Append a fault's traceback to the log of faults, and return the warning for the user."""
+    if path := log_file("faults"):
+        with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as log:
+            log.write(f"Process {os.getpid()}, {time.ctime()}, failed to {task}\n")
+            log.writelines(traceback.format_exception(fault))
+    cause = traceback.format_exception_only(fault)[0].splitlines()[0]
+    return f"nbprof failed to {task} ({cause[:_LONGEST_FAULT]})."
 
 
 @contextmanager
