@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+from nbprof.paths import without_home
+
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _LONGEST_FAULT = 200
 
@@ -136,7 +138,7 @@ def logged(task: str, fault: BaseException) -> str:
         with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as log:
             log.write(f"Process {os.getpid()}, {time.ctime()}, failed to {task}\n")
             log.writelines(traceback.format_exception(fault))
-    cause = traceback.format_exception_only(fault)[0].splitlines()[0]
+    cause = without_home(f"{type(fault).__name__}: {fault}".splitlines()[0]).removesuffix(": ")
     return f"nbprof failed to {task} ({cause[:_LONGEST_FAULT]})."
 
 

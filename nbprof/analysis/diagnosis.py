@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from nbprof.analysis.cost import Cost
@@ -13,9 +12,7 @@ from nbprof.analysis.program import Program
 from nbprof.analysis.rules import RULES
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.rules.straggler import Straggler
-from nbprof.errors import log_fault
-from nbprof.model.notes import Note
-from nbprof.paths import without_home
+from nbprof.errors import Faults
 from nbprof.units import named_ranks, percent
 
 _LEAST_SHARE_NAMED = 0.01
@@ -51,7 +48,7 @@ class Problem:
 class Diagnosis:
     problems: list[Problem]
     """Sorted by cost, highest first."""
-    failures: list[Note]
+    failures: tuple[str, ...]
     """A warning for each rule that raised."""
 
     def of(self, rule: type[Rule]) -> Problem | None:
@@ -60,48 +57,42 @@ class Diagnosis:
 
 def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
     """Judge the window, and then the time after it if that is longer, as a long evaluation is."""
+    faults = Faults()
+    about_time = [rule for rule in RULES if rule.is_about_time]
     if any(process.trace.failed_allocation for process in processes):
         # Advice on speed, such as a larger batch, is of no use to code that does not fit.
-        return _judge(processes, is_job, [rule for rule in RULES if not rule.is_about_time])
-    diagnosis = _judge(processes, is_job, RULES)
-    aftermaths = [p.with_window(rest) for p in processes if (rest := p.window.aftermath())]
-    if len(aftermaths) == len(processes):
-        later = _judge(aftermaths, is_job, [rule for rule in RULES if rule.is_about_time])
-        said = {(each.finding.rule, each.measured.cost.line) for each in diagnosis.problems}
-        new = [p for p in later.problems if (p.finding.rule, p.measured.cost.line) not in said]
-        diagnosis.problems.extend(new)
-    diagnosis.problems.sort(key=lambda each: -each.finding.at_stake_ns)
-    return diagnosis
+        problems = _judge(processes, is_job, [r for r in RULES if r not in about_time], faults)
+        return Diagnosis(problems, faults.warnings)
+    problems = _judge(processes, is_job, RULES, faults)
+    with faults.contained("check the time after the steps"):
+        aftermaths = [p.with_window(rest) for p in processes if (rest := p.window.aftermath())]
+        if len(aftermaths) == len(processes):
+            later = _judge(aftermaths, is_job, about_time, faults)
+            said = {(each.finding.rule, each.measured.cost.line) for each in problems}
+            problems += [p for p in later if (p.finding.rule, p.measured.cost.line) not in said]
+    problems.sort(key=lambda each: -each.finding.at_stake_ns)
+    return Diagnosis(problems, faults.warnings)
 
 
 def _judge(
-    processes: Sequence[ProcessAnalysis], is_job: bool, rules: Sequence[type[Rule]]
-) -> Diagnosis:
-    """Run every rule. If one raises, it yields a warning and the others still run."""
+    processes: Sequence[ProcessAnalysis], is_job: bool, rules: Sequence[type[Rule]], faults: Faults
+) -> list[Problem]:
+    """Run every rule. If one raises, the others still run."""
     found: dict[str, Mapping[int, Rule]] = defaultdict(dict)
-    problems, failures = [], []
-
-    @contextmanager
-    def guarded(rule: type[Rule]) -> Iterator[None]:
-        try:
-            yield
-        except Exception as fault:
-            log_fault()
-            text = f"The check for {rule.name} failed ({fault!r}), so a finding may be missing."
-            failures.append(Note(without_home(text), warning=True))
+    problems = []
 
     for rule in rules:
-        with guarded(rule):
+        with faults.contained(f"check for {rule.name}"):
             found[rule.name] = rule.measure_all(processes)
     ranks = [process.trace.rank or 0 for process in processes] if is_job else None
     for rule in rules:
-        with guarded(rule):
+        with faults.contained(f"check for {rule.name}"):
             left = {
                 i: kept for i, own in found[rule.name].items() if (kept := own.beside(found, i))
             }
             if left:
                 problems.append(_problem(left, processes, ranks))
-    return Diagnosis(problems, failures)
+    return problems
 
 
 def _problem(

@@ -260,7 +260,7 @@ class Analysis:
             *of_job,
             *of_processes,
             *self._overhead_notes,
-            *self.diagnosis.failures,
+            *(Note(text, warning=True) for text in self.diagnosis.failures),
         )
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+from nbprof.api.display import Displayable
 from nbprof.api.result import Profile
 from nbprof.errors import OptionError
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from nbprof.analysis.comparison.verdict import Verdict
 
 
-class Comparison:
+class Comparison(Displayable):
     """A comparison of two profiles. Display or print it for the report."""
 
     def __init__(self, difference: Difference) -> None:
@@ -57,7 +58,7 @@ class Comparison:
 
         return comparison_chart(self._difference)
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         from nbprof.views.comparison import render_comparison_text
 
         return render_comparison_text(self._difference)
@@ -65,10 +66,7 @@ class Comparison:
     def __repr__(self) -> str:
         return f"<nbprof.Comparison: {self.verdict}>"
 
-    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
-        printer.text(str(self))
-
-    def _repr_html_(self) -> str:
+    def _html(self) -> str:
         from nbprof.views.comparison import render_comparison_html
 
         return render_comparison_html(self._difference)

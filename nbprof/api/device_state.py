@@ -4,22 +4,24 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from nbprof.api.display import Displayable
 from nbprof.capture.process_state import current_state
 from nbprof.gpu.history import HISTORY
 from nbprof.gpu.live import live_reading
 from nbprof.model.origin import Origin
 from nbprof.model.plain import plain
+from nbprof.model.scrubbing import scrubbed
 from nbprof.model.state import Device, DriverState, Snapshot
 
 if TYPE_CHECKING:
     from nbprof.views.widgets.devices import DevicesWidget
 
 
-class State:
+class State(Displayable):
     """The state of the driver and GPUs at one moment. Display or print it for the report."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self._snapshot = scrubbed(snapshot)
 
     @property
     def driver(self) -> DriverState:
@@ -49,7 +51,7 @@ class State:
         state: dict[str, Any] = plain(self._snapshot)
         return state
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         from nbprof.views.state import render_state_text
 
         return render_state_text(self._snapshot)
@@ -57,10 +59,7 @@ class State:
     def __repr__(self) -> str:
         return f"<nbprof.State: driver {self.driver}, {len(self.devices)} devices>"
 
-    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
-        printer.text(str(self))
-
-    def _repr_html_(self) -> str:
+    def _html(self) -> str:
         from nbprof.views.state import render_state_html
 
         return render_state_html(self._snapshot)

@@ -5,15 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from nbprof.api.display import Displayable
 from nbprof.model.holders import Holder, Inventory, Release
 from nbprof.model.plain import plain
+from nbprof.model.scrubbing import scrubbed
 
 
-class Memory:
+class Memory(Displayable):
     """The holders of memory at one moment. Display or print it for the report."""
 
     def __init__(self, inventory: Inventory, released: Release | None = None) -> None:
-        self._inventory, self._released = inventory, released
+        self._inventory, self._released = scrubbed(inventory), released
 
     @property
     def holders(self) -> tuple[Holder, ...]:
@@ -26,7 +28,7 @@ class Memory:
         del figures["segments"]
         return figures
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         from nbprof.views.holders import render_holders_text
 
         return render_holders_text(self._inventory, self._released)
@@ -34,10 +36,7 @@ class Memory:
     def __repr__(self) -> str:
         return f"<nbprof.Memory: {len(self.holders)} holders>"
 
-    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
-        printer.text(str(self))
-
-    def _repr_html_(self) -> str:
+    def _html(self) -> str:
         from nbprof.views.holders import render_holders_html
 
         return render_holders_html(self._inventory, self._released)

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from nbprof.api import files
+from nbprof.api.display import Displayable
 from nbprof.api.what_if import WhatIf, try_change
 from nbprof.errors import OptionError, RecordingError
 from nbprof.model.notes import Note
@@ -46,7 +47,7 @@ class _Table:
         return build_frame(profile._analysis, self._name)
 
 
-class Profile:
+class Profile(Displayable):
     """A finished recording or a loaded trace. Times are integer nanoseconds.
 
     Display or print it for the report. Each table is a new DataFrame that is yours to change.
@@ -144,7 +145,7 @@ class Profile:
         """
         files.save(self._analysis, path)
 
-    def __str__(self) -> str:
+    def _text(self) -> str:
         from nbprof.views.render.text import render_text
 
         return render_text(self._report)
@@ -154,10 +155,7 @@ class Profile:
             f"<nbprof.Profile: {self._report.headline if self._recording else 'still recording'}>"
         )
 
-    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
-        printer.text(str(self))
-
-    def _repr_html_(self) -> str:
+    def _html(self) -> str:
         from nbprof.views.render.interactive import render_output
 
         return render_output(self._analysis, self._report)

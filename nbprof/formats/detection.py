@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import is_dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from nbprof.errors import FormatError
 from nbprof.formats import unsupported
@@ -25,6 +22,7 @@ from nbprof.formats.xla.xplane import is_xplane, read_xplane
 from nbprof.model.events import DEVICE_WORK, Kind
 from nbprof.model.notes import Note
 from nbprof.model.recording import Recording
+from nbprof.model.scrubbing import scrubbed
 from nbprof.model.trace import Trace
 from nbprof.paths import without_any_home
 
@@ -117,18 +115,5 @@ def _with_any_unrecorded_gpu(trace: Trace) -> Trace:
 
 
 def _without_its_authors_home(trace: Trace) -> Trace:
-    """Scrub another tool's file. nbprof's own were scrubbed by the user who saved them."""
-    if trace.is_live:
-        return trace
-    return replace(trace, strings=_scrubbed(trace.strings), details=_scrubbed(trace.details))
-
-
-def _scrubbed(value: Any) -> Any:
-    if isinstance(value, str):
-        return without_any_home(value)
-    if isinstance(value, tuple):
-        return tuple(map(_scrubbed, value))
-    # Few records hold a slash, and encoding one is far quicker than visiting its fields.
-    if is_dataclass(value) and re.search(rb"[/\\]", msgspec.json.encode(value)):
-        return type(value)(*map(_scrubbed, vars(value).values()))  # type: ignore[misc]
-    return value
+    """Scrub another tool's file. nbprof's own were scrubbed when they were recorded."""
+    return trace if trace.is_live else scrubbed(trace, without_any_home)

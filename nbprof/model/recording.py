@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from nbprof.errors import OptionError
 from nbprof.model.notes import Note
+from nbprof.model.scrubbing import scrubbed
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Trace
 
@@ -47,13 +48,15 @@ class Recording:
 
     @classmethod
     def of(cls, trace: Trace) -> Recording:
-        return cls((Process(trace),))
+        """Every new trace passes here, live or read, so this is where paths are scrubbed."""
+        return cls((Process(scrubbed(trace)),))
 
     @classmethod
     def of_ranks(cls, processes: Iterable[Process], notes: Iterable[Note]) -> Recording:
         """Make a job whose clocks are not yet aligned. Each trace must know its rank."""
         ranks = (replace(process, role="rank", clock=None) for process in processes)
-        return cls(tuple(sorted(ranks, key=lambda each: each.trace.rank or 0)), tuple(notes))
+        in_order = sorted(ranks, key=lambda each: each.trace.rank or 0)
+        return cls(tuple(in_order), scrubbed(tuple(notes)))
 
     @property
     def is_job(self) -> bool:
@@ -89,7 +92,7 @@ class Recording:
         return replace(self, processes=tuple(processes))
 
     def with_warning(self, text: str) -> Recording:
-        note = Note(text, warning=True)
+        note = scrubbed(Note(text, warning=True))
         return self.with_each_trace(lambda trace: replace(trace, notes=(note, *trace.notes)))
 
 

@@ -12,7 +12,6 @@ from typing import Literal, TypeAlias
 from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.model.origin import SourceLine
-from nbprof.paths import without_home
 from nbprof.units import elided
 
 Subject: TypeAlias = Literal[
@@ -48,7 +47,7 @@ class Target:
     def attributes(self) -> dict[str, str | None]:
         return {
             "data-nbprof-light": self.key or None,
-            "data-nbprof-name": elided(without_home(self.name), _LONGEST_NAME) or None,
+            "data-nbprof-name": elided(self.name, _LONGEST_NAME) or None,
             "data-nbprof-zoom": " ".join(map(str, self.range_ns)) if self.range_ns else None,
         }
 

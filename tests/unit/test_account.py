@@ -53,7 +53,7 @@ def shares(profile):
 @given(profiles)
 def test_the_causes_sum_to_the_window_and_choose_the_bottleneck(profile):
     figures = profile.to_dict()
-    assert not [note for note in figures["notes"] if note.startswith("The check for")]
+    assert not [note for note in figures["notes"] if note.startswith("nbprof failed")]
     if (time := figures["breakdown"]) is None:
         assert figures["bottleneck"] is None
         return

@@ -140,7 +140,7 @@ def test_damaged_bytes_give_a_report_or_a_clear_error(load):
             at = chance.randrange(len(content))
             content[at : at + chance.choice([0, 1, 1, 1, 4])] = chance.randbytes(1)
         try:
-            outcomes.add("failed" in str(load(bytes(content))).partition("The check for")[2])
+            outcomes.add("nbprof failed" in str(load(bytes(content))))
         except FormatError:
             outcomes.add("refused")
     assert outcomes == {False, "refused"}
@@ -158,7 +158,7 @@ def test_wrong_values_give_a_report_or_a_clear_error(load):
             parent = parent[key]
         parent[key] = chance.choice(wrong)
         try:
-            outcomes.add("The check for" in load(data)._repr_html_())
+            outcomes.add("nbprof failed" in load(data)._repr_html_())
         except FormatError:
             outcomes.add("refused")
     assert outcomes == {False, "refused"}

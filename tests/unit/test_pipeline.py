@@ -70,7 +70,7 @@ def test_a_rule_that_fails_costs_only_a_warning_and_is_logged(monkeypatch, tmp_p
     monkeypatch.setenv("NBPROF_LOG", str(tmp_path))
     profile = small_profile()
     assert len(profile.to_dict()["kernels"]) == 2
-    assert "! The check for sync failed (ZeroDivisionError" in str(profile)
+    assert "! nbprof failed to check for sync (ZeroDivisionError" in str(profile)
     assert "No rule found" not in str(profile)
     assert "1 / 0" in (tmp_path / "faults-rank0.log").read_text()
 

@@ -13,7 +13,7 @@ from tests.support.traces import Job, samples_of
 
 def findings(profile):
     """A rule that crashes finds nothing too, so rule that out."""
-    assert "The check for" not in notes(profile)
+    assert "nbprof failed" not in notes(profile)
     return "\n".join(f"[{each.rule}] {each.message}" for each in profile.findings)
 
 

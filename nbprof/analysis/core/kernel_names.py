@@ -6,7 +6,6 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from nbprof.paths import without_home
 from nbprof.units import elided
 
 LONGEST = 64
@@ -35,10 +34,10 @@ def short_kernel_names(names: Iterable[str]) -> dict[str, str]:
     """Shorten each name. Those that would then be alike also get words in which they differ."""
     alike: dict[str, list[str]] = defaultdict(list)
     for name in sorted(set(names)):
-        alike[short_kernel_name(without_home(name))].append(name)
+        alike[short_kernel_name(name)].append(name)
     labels = {}
     for short, group in alike.items():
-        marks = _differences([_WORD.findall(without_home(name)) for name in group])
+        marks = _differences([_WORD.findall(name) for name in group])
         for number, (name, mark) in enumerate(zip(group, marks, strict=True), start=1):
             mark += f" #{number}" if marks.count(mark) > 1 else ""
             ending = f" [{mark.strip()}]" if group[1:] else ""

@@ -17,7 +17,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nbprof.model.columns import NONE, Columns
-from nbprof.paths import without_home
 
 Model = TypeVar("Model")
 
@@ -51,8 +50,6 @@ def to_data(value: Any, store: Callable[[NDArray[Any]], Any]) -> Any:
     def convert(value: Any) -> Any:
         if isinstance(value, Enum):
             return value.name
-        if isinstance(value, str):
-            return without_home(value)
         if isinstance(value, np.ndarray):
             return store(value)
         if dataclasses.is_dataclass(value):

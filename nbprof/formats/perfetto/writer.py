@@ -18,7 +18,6 @@ from nbprof.errors import SaveError
 from nbprof.formats.io import limits
 from nbprof.formats.kineto.details import to_arguments
 from nbprof.formats.kineto.events import DEVICE_KEYS
-from nbprof.formats.native.schema import to_data
 from nbprof.formats.perfetto import embedding
 from nbprof.formats.perfetto.counters import Counter, counters
 from nbprof.formats.perfetto.tracks import Tracks
@@ -28,7 +27,6 @@ from nbprof.model.lines import LineLog
 from nbprof.model.markers import MODULE_PREFIX
 from nbprof.model.recording import Recording
 from nbprof.model.trace import DeviceInfo, Trace
-from nbprof.paths import without_home
 
 _CATEGORIES = {
     Kind.OPERATOR: "cpu_op",
@@ -103,9 +101,8 @@ def _events(trace: Trace, tracks: Tracks, flow_ids: Iterator[int]) -> Iterator[s
 
 def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
     events = trace.events
-    texts = [_quoted(text) for text in trace.strings]
-    scrubbed = to_data(list(map(to_arguments, trace.details)), np.ndarray.tolist)
-    arguments = [json.dumps(each)[1:-1] for each in scrubbed]
+    texts = [json.dumps(text) for text in trace.strings]
+    arguments = [json.dumps(to_arguments(each))[1:-1] for each in trace.details]
     categories = {kind.value: _CATEGORIES.get(kind, kind.name.lower()) for kind in Kind}
     streams = [
         []
@@ -140,7 +137,7 @@ def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
 def _line_spans(log: LineLog, tracks: Tracks) -> Iterator[str]:
     runs = log.runs
     tid = tracks.place("lines of thread", runs.lane, runs.start_ns, runs.end_ns)
-    labels = [_quoted(f"{line.file}:{line.line} {line.source.strip()}") for line in log.lines]
+    labels = [json.dumps(f"{line.file}:{line.line} {line.source.strip()}") for line in log.lines]
     pid = tracks.pid(None)
     columns = (log.stacks.line[runs.stack], tid, runs.start_ns, runs.end_ns - runs.start_ns)
     return (
@@ -184,9 +181,5 @@ def _us(time_ns: int) -> str:
     return f"{time_ns // 1000}.{time_ns % 1000:03}" if time_ns > 0 else "0"
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(without_home(text))
-
-
 def _stream_number(id: str) -> str:
-    return str(int(id)) if id.isdecimal() and len(id) < 19 else _quoted(id)
+    return str(int(id)) if id.isdecimal() and len(id) < 19 else json.dumps(id)

@@ -7,7 +7,6 @@ from plotly.graph_objects import Bar, Figure
 
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import OptionError
-from nbprof.paths import without_home
 from nbprof.units import counted
 from nbprof.views.palette import GPU_COLOUR, HOST_COLOUR
 from nbprof.views.plots.style import (
@@ -42,7 +41,7 @@ def kernels_figure(analysis: Analysis, top: int) -> Figure:
             x=[total_ns / NS_PER_MS for total_ns in totals_ns],
             y=list(range(len(bars))),
             customdata=[counted(count, "call") for count in counts],
-            hovertext=[wrapped(without_home(name), most_lines=_MOST_NAME_LINES) for name in names],
+            hovertext=[wrapped(name, most_lines=_MOST_NAME_LINES) for name in names],
             hovertemplate="<b>%{x:,.3f} ms in %{customdata}</b><br>%{hovertext}<extra></extra>",
             hoverlabel={"align": "left", "bgcolor": "white"},
             orientation="h",

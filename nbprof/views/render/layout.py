@@ -5,8 +5,6 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 
-from nbprof.paths import without_home
-
 WIDTH = 110
 
 
@@ -31,6 +29,4 @@ def grid_lines(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> list[st
 
 
 def _printable(line: str) -> str:
-    return "".join(
-        c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in without_home(line)
-    ).rstrip()
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in line).rstrip()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import html
 
 from nbprof.analysis.recording import Analysis
-from nbprof.paths import without_home
 from nbprof.units import duration
 from nbprof.views.render.html import render_html
 from nbprof.views.render.interactive import with_data, with_script
@@ -31,5 +30,5 @@ def render_page(analysis: Analysis) -> str:
     body = with_script(with_data(static, encode(timeline))) if timeline.lanes else static
     # A tab shows only the start, and two runs of one program can differ only in their figures.
     words = [duration(timeline.wall_ns)] if timeline.lanes else []
-    title = " · ".join([*words, without_home(report.headline).replace("`", ""), "nbprof"])
+    title = " · ".join([*words, report.headline.replace("`", ""), "nbprof"])
     return f"{_HEAD}<title>{html.escape(title)}</title>\n<body>\n{body}"

@@ -10,7 +10,6 @@ from functools import cache
 import jinja2
 from markupsafe import Markup, escape
 
-from nbprof.paths import without_home
 from nbprof.views.palette import CAUSE_COLOURS, colour
 from nbprof.views.report.glossary import COLUMNS, TERM, meaning_of_term
 from nbprof.views.report.table import IDLE_COLUMN
@@ -32,7 +31,6 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nbprof.views"),
         autoescape=True,
-        finalize=lambda value: without_home(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -57,7 +55,7 @@ def _prose(text: str) -> Markup:
         explained.add(meaning)
         return _explained(found[0], meaning)
 
-    parts = _CODE.split(without_home(text))
+    parts = _CODE.split(text)
     parts[::2] = (TERM.sub(explain, str(escape(words))) for words in parts[::2])
     parts[1::2] = (f'<code style="{_CODE_STYLE}">{escape(code)}</code>' for code in parts[1::2])
     return Markup("".join(parts))

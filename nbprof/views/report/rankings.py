@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import OperatorRow, ShapeRow
 from nbprof.model.markers import BUILT_IN_SPAN
-from nbprof.paths import without_home
 from nbprof.units import byte_rate, duration, elided, size
 from nbprof.views.report.modules import module_classes, module_tree
 from nbprof.views.report.outlook import efficiency_column, rate_cell
@@ -56,7 +55,7 @@ def _kernels(analysis: Analysis) -> Table:
                 known_cell(kernel.mean_ns, duration),
             ),
             share=kernel.total_ns / whole_ns,
-            detail=elided(without_home(kernel.name), LONGEST_DETAIL),
+            detail=elided(kernel.name, LONGEST_DETAIL),
             target=Target.of("kernel", kernel.name, kernel.short_name),
         )
         for kernel in analysis.kernels
@@ -111,7 +110,7 @@ def _annotations(analysis: Analysis, on_gpu: bool) -> Table:
     whole_ns = analysis.gpu_ns if on_gpu else analysis.traced.total_ns * len(analysis.processes)
     rows = [
         named_row(
-            without_home(each.name),
+            each.name,
             (*[time_cell(each.gpu_ns)] * on_gpu, time_cell(each.cpu_ns), count_cell(each.count)),
             min(1, (each.gpu_ns if on_gpu else each.cpu_ns) / (whole_ns or 1)),
         )

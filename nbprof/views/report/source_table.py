@@ -9,7 +9,6 @@ from typing import NamedTuple
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import LineRow
 from nbprof.analysis.time.causes import CAUSES
-from nbprof.paths import without_home
 from nbprof.units import counted, elided
 from nbprof.views.report.outlook import efficiency_cell, efficiency_column
 from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
@@ -138,4 +137,4 @@ def _indent(source: str) -> int:
 
 
 def _code(source: str) -> str:
-    return elided(without_home(source).expandtabs(4).rstrip(), _LONGEST_SOURCE)
+    return elided(source.expandtabs(4).rstrip(), _LONGEST_SOURCE)

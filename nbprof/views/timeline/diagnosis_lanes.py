@@ -15,7 +15,6 @@ from nbprof.analysis.time.steps import spans_on_host
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Signpost
-from nbprof.paths import without_home
 from nbprof.units import elided
 from nbprof.views.palette import CAUSE_COLOURS
 from nbprof.views.targets import key_of
@@ -106,7 +105,7 @@ def _cause_label(cause: Cause, program: Program) -> Label:
 def _signpost_label(signpost: Signpost) -> Label:
     parameters = json.dumps(signpost.parameters, ensure_ascii=False) if signpost.parameters else ""
     name, detail = (
-        elided(without_home(text), _LONGEST_SIGNPOST)
+        elided(text, _LONGEST_SIGNPOST)
         for text in (f"{signpost.category}: {signpost.name}", parameters)
     )
     return Label(palette.SIGNPOST, name, detail)

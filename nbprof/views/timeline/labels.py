@@ -17,7 +17,6 @@ from nbprof.model.events import Kind
 from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN, MODULE_PREFIX
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
-from nbprof.paths import without_home
 from nbprof.units import elided
 from nbprof.views.targets import key_of, line_key
 from nbprof.views.timeline import palette
@@ -93,7 +92,7 @@ def _paths(tree: Forest, label: Ints) -> tuple[Ints, dict[int, Path]]:
 
 
 def _event_label(kind: Kind, recorded: str, short_names: Mapping[str, str]) -> Label:
-    category, full = palette.OF_KIND[kind], without_home(recorded)
+    category, full = palette.OF_KIND[kind], recorded
     name, keys = full, []
     if kind == Kind.KERNEL:
         name, keys = short_names[recorded], [key_of("kernel", recorded)]
@@ -110,7 +109,7 @@ def _event_label(kind: Kind, recorded: str, short_names: Mapping[str, str]) -> L
 
 
 def _line_label(line: SourceLine, is_live: bool) -> Label:
-    name = elided(without_home(line.source.strip()), _LONGEST_NAME)
+    name = elided(line.source.strip(), _LONGEST_NAME)
     if name and not is_live and " " not in name:  # A file has only the name, often "forward".
         name += f" ({line.file.rpartition('/')[2]}:{line.line})"
     return Label(palette.LINE, name or line.place, line.place, (line_key(line),))

@@ -15,7 +15,6 @@ from nbprof.capture.python.signposts import log_signpost
 from nbprof.capture.python.tracker import Tracker
 from nbprof.errors import faults_logged
 from nbprof.model.markers import COMPILE_SPAN_PREFIX, Compile
-from nbprof.paths import without_home
 
 _LONGEST_REASON = 1000
 
@@ -55,10 +54,7 @@ class CompileLog:
     def _record(self, record: logging.LogRecord) -> None:
         if signpost := private.logged_signpost(record):
             category, name, parameters = signpost
-            public = {
-                k: without_home(v) if isinstance(v, str) else v for k, v in parameters.items()
-            }
-            self._tracker.signposts.add(category, name, public)
+            self._tracker.signposts.add(category, name, parameters)
             log_signpost(category, name, parameters)
         elif metrics := private.logged_compile(record):
             self._add(metrics)
@@ -100,4 +96,4 @@ def _break_in_words(reason: object) -> str:
 
 
 def _first_line(text: object) -> str:
-    return without_home(str(text).strip().partition("\n")[0][:_LONGEST_REASON])
+    return str(text).strip().partition("\n")[0][:_LONGEST_REASON]
