@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +11,9 @@ import numpy as np
 from nbprof.model.columns import Columns, Ints, Mask, Spans
 from nbprof.model.origin import SourceLine
 from nbprof.model.timed import Timed, TimeRange
+
+WITHHELD = "…"
+"""In a saved cell, stands for a line that did not run, in a function that did."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +52,7 @@ class LineLog(Timed):
     main_lane: int
     """The recording thread. Work on a thread with no line of its own is charged to this one's."""
     cells: Mapping[str, tuple[str, ...]]
-    """The whole text of each cell in `lines`, to show the lines in their context."""
+    """The text of each cell in `lines`. A saved one has only what views show of it."""
     undercounted: tuple[int, ...] = ()
     """Indices of the lines that ran unwatched for a time, so that their hits are lower bounds."""
 
@@ -58,3 +61,15 @@ class LineLog(Timed):
         zeros = np.zeros(len(self.stacks), np.int64)
         stacks = replace(self.stacks, folded_ns=zeros, folded_hits=zeros)
         return replace(self, runs=self.runs.during(time_range), stacks=stacks)
+
+
+def enclosing_lines(cell: Sequence[str]) -> dict[int, tuple[int, ...]]:
+    """For each line's number, find those of the lines that it is indented under, nearest first."""
+    enclosing, headers = {}, list[tuple[int, int]]()
+    for number, text in enumerate(cell, 1):
+        indent = len(text) - len(text.lstrip())
+        outer = [(depth, n) for depth, n in headers if depth < indent]
+        enclosing[number] = tuple(n for _, n in reversed(outer))
+        if text.lstrip()[:1].isidentifier():
+            headers = [*outer, (indent, number)]
+    return enclosing

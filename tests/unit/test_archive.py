@@ -69,7 +69,7 @@ def test_the_stored_schema_changes_only_on_purpose():
 
 @pytest.mark.parametrize("name", ["p.nbprof", "p.json", "P.JSON.GZ"])
 def test_everything_survives_saving(tmp_path, name):
-    device = Device(power_watts=1.5, context_created_by=Origin(3, "é"), unavailable={"a": "b"})
+    device = Device(power_watts=1.5, context_created_by=Origin(3, ""), unavailable={"a": "é"})
     trace = dataclasses.replace(
         trace_of(nbprof.load(SAMPLE)),
         state_after=Snapshot(driver="loaded", fork_safe=True, devices=(device,)),

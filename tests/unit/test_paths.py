@@ -4,10 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+import nbprof
 from nbprof import paths
-from tests.support.files import reloaded
+from nbprof.model.markers import Signpost
+from nbprof.model.origin import Origin
+from nbprof.model.recording import Process, Recording
+from nbprof.model.state import Device, Snapshot
+from tests.support.files import contents, reloaded
 from tests.support.made_up import line_log, small_trace
-from tests.support.traces import profile_from
+from tests.support.traces import profile_from, trace_of
 
 
 @pytest.fixture(autouse=True)
@@ -77,3 +82,28 @@ def test_no_page_or_text_shows_the_home_folder(tmp_path):
     for output in (str(profile), (tmp_path / "p.html").read_text()):
         assert "file://~/a" in output
         assert "people/bo" not in output
+
+
+def test_a_view_that_does_not_scrub_cannot_leak():
+    trace = small_trace()
+    signpost = Signpost(5, "data", "loaded", {"files": ["/nfs/people/bo/a"], "/nfs/people/bo": 1})
+    strings = tuple(f"{text} /nfs/people/bo/a" for text in trace.strings)
+    profile = profile_from(replace(trace, strings=strings, signposts=(signpost,), options=()))
+    assert profile.to_dict()["signposts"][0]["parameters"] == {"files": ["~/a"], "~": 1}
+    assert profile.events.name.str.endswith(" ~/a").all()
+
+
+def test_an_older_file_loses_its_unshown_code_when_saved_again(tmp_path):
+    cell = ('KEY = "secret"', "y = model(x)", "z = y.relu().cpu()")
+    first = Origin(1, 'KEY = "secret"\nmodel.cuda()')
+    device = Device(context_created_by=Origin(1, cell[1], "In[1]", 2))
+    state = Snapshot(driver="initialised", fork_safe=False, initialised_by=first, devices=(device,))
+    trace = small_trace()
+    log = replace(trace.line_log, cells={"In[1]": cell})
+    as_loaded = nbprof.Profile(
+        Recording((Process(replace(trace, line_log=log, state_after=state)),))
+    )
+    again = reloaded(as_loaded, tmp_path / "again.nbprof")
+    assert "secret" not in repr(contents(again))
+    assert str(again) == str(as_loaded)
+    assert trace_of(again).state_after.devices[0].context_created_by.source == "y = model(x)"

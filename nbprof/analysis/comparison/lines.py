@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from nbprof.analysis.comparison.run_figures import LineTimes, RunFigures
+from nbprof.model.lines import WITHHELD
 
 Status: TypeAlias = Literal["kept", "new", "removed", "newly run", "did not run"]
 
@@ -39,6 +40,8 @@ def line_changes(
     before: RunFigures, after: RunFigures, counts: tuple[int, int]
 ) -> list[LineChange]:
     """Pair the lines within each function. `counts` divides each run's times."""
+    if before.lines is None or after.lines is None:
+        return []
     files = {each.line.file for each in before.lines} & {each.line.file for each in after.lines}
     old, new = (_Functions(run, files) for run in (before, after))
     changes = []
@@ -60,7 +63,7 @@ class _Functions:
         self.texts: dict[Hashable, set[str]] = {}
         """For each function of a cell, all the lines of that cell, whether or not they ran."""
         texts = {name: set(map(str.strip, text)) for name, text in run.cells.items()}
-        for each in run.lines:
+        for each in run.lines or ():
             file = each.line.file
             # A script and its edited copy have different names, and so do two runs of a cell.
             key = each.line.function, file if file in common_files and file not in texts else ""
@@ -74,7 +77,8 @@ def _text(each: LineTimes) -> str:
 
 
 def _is_absent(each: LineTimes, other_text: set[str] | None) -> bool:
-    return other_text is not None and _text(each) not in other_text
+    """Whether the other run's function certainly had no such line."""
+    return other_text is not None and other_text.isdisjoint((_text(each), WITHHELD))
 
 
 def _pairs(
