@@ -5,7 +5,8 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
@@ -13,7 +14,8 @@ from typing import Any, TextIO, TypeVar
 from nbprof.paths import without_home
 
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
-_LONGEST_FAULT = 200
+_LONGEST_CAUSE = 200
+_MOST_TASKS_NAMED = 3
 
 T = TypeVar("T")
 
@@ -106,16 +108,21 @@ class Faults:
     """
 
     def __init__(self) -> None:
-        self._by_task: dict[str, str] = {}
+        self._causes: dict[str, str] = {}
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(self._by_task.values())
+        """One for each cause, however many tasks it stopped."""
+        tasks_by_cause = defaultdict(list)
+        for task, cause in list(self._causes.items()):  # Another thread may be adding one.
+            tasks_by_cause[cause].append(task)
+        return tuple(_warning(tasks, cause) for cause, tasks in tasks_by_cause.items())
 
     def add(self, task: str, fault: BaseException) -> None:
         """Note a fault and log its traceback, unless this task has failed before."""
-        if task not in self._by_task:
-            self._by_task[task] = logged(task, fault)
+        if task not in self._causes:
+            self._causes[task] = _cause(fault)
+            _log(task, fault)
 
     @contextmanager
     def contained(self, task: str) -> Iterator[None]:
@@ -133,13 +140,36 @@ class Faults:
 
 
 def logged(task: str, fault: BaseException) -> str:
-    """Append a fault's traceback to the log of faults, and return the warning for the user."""
+    """Log a fault, and return the warning for the user."""
+    _log(task, fault)
+    return _warning([task], _cause(fault))
+
+
+@contextmanager
+def fault_warned(task: str) -> Iterator[None]:
+    """Warn at once of a fault in the block, and carry on. For where no report could tell of it."""
+    try:
+        yield
+    except Exception as fault:
+        write(sys.stderr, f"{logged(task, fault)}\n")
+
+
+def _log(task: str, fault: BaseException) -> None:
     if path := log_file("faults"):
         with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as log:
             log.write(f"Process {os.getpid()}, {time.ctime()}, failed to {task}\n")
             log.writelines(traceback.format_exception(fault))
-    cause = without_home(f"{type(fault).__name__}: {fault}".splitlines()[0]).removesuffix(": ")
-    return f"nbprof failed to {task} ({cause[:_LONGEST_FAULT]})."
+
+
+def _cause(fault: BaseException) -> str:
+    first_line = f"{type(fault).__name__}: {fault}".splitlines()[0].removesuffix(": ")
+    return without_home(first_line)[:_LONGEST_CAUSE]
+
+
+def _warning(tasks: Sequence[str], cause: str) -> str:
+    named, others = tasks[:_MOST_TASKS_NAMED], tasks[_MOST_TASKS_NAMED:]
+    more = f", and {len(others)} more" if others else ""
+    return f"nbprof failed to {', to '.join(named)}{more} ({cause})."
 
 
 @contextmanager

@@ -14,6 +14,36 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+class FaultLog:
+    """The folder in which nbprof, here and in each process that a test starts, logs its faults."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def take(self):
+        """Return the tracebacks and forget them. A test that causes a fault on purpose must."""
+        text = ""
+        for path in self.folder.glob("faults-*.log"):
+            text += path.read_text()
+            path.unlink()
+        return text
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fault_log(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NBPROF_LOG", str(folder := tmp_path_factory.mktemp("logs")))
+        yield FaultLog(folder)
+
+
+@pytest.fixture(autouse=True)
+def faults(_fault_log):
+    """Fails any test during which nbprof logged a fault of its own."""
+    yield _fault_log
+    if tracebacks := _fault_log.take():
+        pytest.fail(f"nbprof logged a fault of its own:\n{tracebacks}", pytrace=False)
+
+
 @pytest.fixture
 def new_kernel(tmp_path):
     """Starts kernels of the test's own, with nbprof loaded and nothing else imported."""

@@ -55,8 +55,9 @@ class Comparison(Displayable):
     def plot(self) -> Figure:
         """Draw a plotly figure of the lines, idle causes, kernels and steps."""
         from nbprof.views.plots.comparison import comparison_chart
+        from nbprof.views.plots.style import drawn
 
-        return comparison_chart(self._difference)
+        return drawn(lambda: comparison_chart(self._difference))
 
     def _text(self) -> str:
         from nbprof.views.comparison import render_comparison_text

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 from nbprof.errors import Error, logged
 
 
 class Displayable(ABC):
-    """A result with a report. If drawing that fails, one line of warning takes its place.
+    """A result with a report. Its text stands in for HTML that fails, and a warning for its text.
 
     IPython would otherwise put our traceback under the user's cell, as if their code had failed.
     """
@@ -23,19 +22,21 @@ class Displayable(ABC):
     def _html(self) -> str: ...
 
     def __str__(self) -> str:
-        return _drawn(self._text, str)
+        try:
+            return self._text()
+        except Error:
+            raise
+        except Exception as fault:
+            return logged("write the report", fault)
 
     def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
-        return _drawn(self._html, lambda warning: f"<p>{html.escape(warning)}</p>")
-
-
-def _drawn(draw: Callable[[], str], from_warning: Callable[[str], str]) -> str:
-    try:
-        return draw()
-    except Error:
-        raise
-    except Exception as fault:
-        return from_warning(f"{logged('draw this report', fault)} The result itself is not lost.")
+        try:
+            return self._html()
+        except Error:
+            raise
+        except Exception as fault:
+            text = f"{logged('draw the report', fault)}\n\n{self}"
+            return f"<pre>{html.escape(text)}</pre>"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeAlias
 
 from nbprof.api.progress import progress_bar
-from nbprof.errors import OptionError, SaveError, log_fault, warn
+from nbprof.errors import OptionError, SaveError, fault_warned, logged, warn
 from nbprof.formats.io.atomic import check_replaceable, replacing
 
 if TYPE_CHECKING:
@@ -99,13 +99,12 @@ def save_or_rescue(analysis: Analysis, path: Path) -> None:
     try:
         save(analysis, path)
     except Exception as error:
-        log_fault()
-        problem = str(error) if isinstance(error, SaveError) else f"cannot save {path}: {error!r}"
+        problem = f"{error}." if isinstance(error, SaveError) else logged(f"save {path}", error)
         rank = analysis.recording.processes[0].trace.rank
         name = _file_name(rank) if _names_a_folder(path) else path.name
         rescued = _rescue(analysis, name)
         outcome = f"It was saved as {rescued} instead" if rescued else "No other folder took it"
-        warn(f"{problem}. {outcome}, and the profile is still in nbprof.last().")
+        warn(f"{problem} {outcome}, and the profile is still in nbprof.last().")
 
 
 def _rescue(analysis: Analysis, name: str) -> Path | None:
@@ -115,7 +114,7 @@ def _rescue(analysis: Analysis, name: str) -> Path | None:
             folder = Path(tempfile.mkdtemp(prefix="nbprof-", dir=parent))
             # Fall back to the native format, in case the writer failed rather than the disk.
             for path in (folder / name, folder / "profile.nbprof"):
-                with suppress(Exception):
+                with fault_warned(f"save {path.name} elsewhere"), suppress(SaveError):
                     save(analysis, path)
                     return path
             folder.rmdir()

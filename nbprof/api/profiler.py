@@ -19,7 +19,7 @@ from nbprof.api.holders import Memory, memory_at_failure
 from nbprof.api.result import Profile
 from nbprof.capture.recorder import Recorder
 from nbprof.capture.side_effects import TerminationHandler, interrupts_held
-from nbprof.errors import OptionError, RecordingError, log_fault, warn, write
+from nbprof.errors import OptionError, RecordingError, fault_warned, logged, warn, write
 from nbprof.options import DEFAULT_LIMIT_MB, Options
 from nbprof.shell import can_display
 
@@ -70,8 +70,8 @@ class Profiler:
                 self.recorder = None
             raise
         except Exception as error:
-            log_fault()
-            self._refusal = str(error) if isinstance(error, RecordingError) else repr(error)
+            is_refusal = isinstance(error, RecordingError)
+            self._refusal = str(error) if is_refusal else logged("start", error).removesuffix(".")
             warn(f"not profiling this code: {self._refusal}.")
 
     def finish(self, error: BaseException | None = None, at_last_line: bool = False) -> None:
@@ -101,12 +101,14 @@ class Profiler:
                 self.recorder = holders = None
                 try:
                     trace = replace(recorder.stop(at_last_line), error=_name_of(error))
-                    holders = _holders_if_out_of_memory(error)
+                    with fault_warned("find what holds the memory"):
+                        holders = memory_at_failure(error)
                     self._fill(_with_failure(trace, holders) if holders else trace)
                 except Exception as fault:
-                    log_fault()
-                    warn(f"could not process the recording: {fault!r}")
-                    self._fill_with_wall_time(f"nbprof failed ({fault!r})")
+                    warning = logged("process the recording", fault)
+                    self._fill_with_wall_time(warning.removesuffix("."))
+                    if self._options.quiet:
+                        write(sys.stderr, f"{warning}\n")
                 _newest = self.profile
                 if self._destination:
                     save_or_rescue(self.profile._analysis, self._destination)
@@ -125,21 +127,26 @@ class Profiler:
         self._fill(Trace.untraced(time.time_ns() - wall_ns, wall_ns, reason))
 
     def _show(self, holders: Memory | None) -> None:
-        try:
-            if holders:
+        if holders:
+            with fault_warned("show what holds the memory"):
                 self._display(holders)
-            trace = self.profile._analysis.processes[0].trace
+        with fault_warned("show the report, which is in nbprof.last()"):
+            trace = self.profile._analysis.recording.processes[0].trace
             if self._saves_by_rank and (trace.world_size or 1) > 1:  # Reports would interleave.
                 folder = os.fspath(self._options.save or "")
                 warn(f"rank {trace.rank} is done; nbprof.load({folder!r}) shows the job.")
                 return
-            as_widget = self._options.widget and can_display()
-            self._display(self.profile.widget() if as_widget else self.profile)
-            if self._baseline:
+            self._display(self._widget() or self.profile)
+        if self._baseline:
+            with fault_warned("compare the runs"):
                 self._display(compare(self._baseline, self.profile))
-        except Exception as fault:
-            log_fault()
-            warn(f"could not show the report: {fault!r}. The profile is in nbprof.last().")
+
+    def _widget(self) -> object:
+        """Make the widget, if one was asked for and can be shown."""
+        if self._options.widget and can_display():
+            with fault_warned("make the widget"):
+                return self.profile.widget()
+        return None
 
     def _display(self, result: object) -> None:
         if not can_display():
@@ -148,15 +155,6 @@ class Profiler:
             from IPython.display import display
 
             display(result)
-
-
-def _holders_if_out_of_memory(error: BaseException | None) -> Memory | None:
-    try:
-        return memory_at_failure(error)
-    except Exception as fault:
-        log_fault()
-        warn(f"could not find what holds the memory: {fault!r}")
-        return None
 
 
 def _with_failure(trace: Trace, holders: Memory) -> Trace:

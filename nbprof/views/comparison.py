@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from nbprof.analysis.comparison.difference import Change, Difference
 from nbprof.analysis.comparison.lines import LineChange
 from nbprof.analysis.core.kernel_names import short_kernel_names
+from nbprof.errors import Faults
 from nbprof.units import duration, elided
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
@@ -34,6 +35,14 @@ class Grid:
     """How many of the first columns are not figures."""
 
 
+@dataclass(frozen=True)
+class _Report:
+    headline: str
+    warnings: tuple[str, ...]
+    grids: list[Grid]
+    footnote: str
+
+
 def verdict_sentence(difference: Difference, against: str = "before") -> str:
     judged, step = difference.judged, difference.step
     estimates = {each.measure: each for each in (judged, difference.total, step) if each}
@@ -56,22 +65,34 @@ def verdict_sentence(difference: Difference, against: str = "before") -> str:
 
 
 def render_comparison_text(difference: Difference) -> str:
+    report = _report(difference)
     return joined(
         [
-            wrapped(verdict_sentence(difference), ""),
-            paragraphs(difference.notes, "! "),
-            *(grid_lines(grid.columns, grid.rows) for grid in _grids(difference)),
-            wrapped(_footnote(difference), "- "),
+            wrapped(report.headline, ""),
+            paragraphs(report.warnings, "! "),
+            *(grid_lines(grid.columns, grid.rows) for grid in report.grids),
+            wrapped(report.footnote, "- "),
         ]
     )
 
 
 def render_comparison_html(difference: Difference) -> str:
-    return template("comparison.html").render(
-        headline=verdict_sentence(difference),
-        warnings=difference.notes,
-        grids=_grids(difference),
-        footnote=_footnote(difference),
+    return template("comparison.html").render(vars(_report(difference)))
+
+
+def _report(difference: Difference) -> _Report:
+    faults, grids = Faults(), []
+    headline = faults.attempt("word the verdict", lambda: verdict_sentence(difference), "")
+    for subject, make_grid in _GRIDS.items():
+        with faults.contained(f"compare the {subject}"):
+            grids.append(make_grid(difference))
+    # With a table missing, the footnote could say that nothing changed.
+    is_whole = not (difference.faults or faults.warnings)
+    footnote = (
+        faults.attempt("write the footnote", lambda: _footnote(difference), "") if is_whole else ""
+    )
+    return _Report(
+        headline, (*difference.notes, *difference.faults, *faults.warnings), grids, footnote
     )
 
 
@@ -112,9 +133,9 @@ def _is_notable(difference: Difference, before_ns: int, after_ns: int) -> bool:
     return abs(after_ns - before_ns) > min(own_ns, _NOTABLE_SHARE * whole_ns)
 
 
-def _grids(difference: Difference) -> list[Grid]:
-    on_gpu = bool(difference.kernels)
-    lines = [
+def _line_grid(difference: Difference) -> Grid:
+    on_gpu, each = bool(difference.kernels), _per_step(difference)
+    rows = [
         (
             f"{line.file or line.before_file}:{line.line or line.before_line}",
             line_label(line),
@@ -123,23 +144,35 @@ def _grids(difference: Difference) -> list[Grid]:
         )
         for line in changed_lines(difference)
     ]
-    idle = list(map(_row, changed_causes(difference)))
-    kernels = list(map(_row, changed_kernels(difference)))
-    steps = [
+    return Grid(("Line", "", f"host{each}", *[f"GPU{each}"] * on_gpu), rows, names=2)
+
+
+def _change_grid(title: str, changes: list[Change], difference: Difference) -> Grid:
+    return Grid((title, f"time{_per_step(difference)}", "change"), list(map(_row, changes)))
+
+
+def _step_grid(difference: Difference) -> Grid:
+    runs = {"before": difference.before_steps_ns, "after": difference.after_steps_ns}
+    rows = [
         (name, f"{len(steps_ns):,}", *map(duration, (steps_ns[0], min(steps_ns), max(steps_ns))))
-        for name, steps_ns in (
-            ("before", difference.before_steps_ns),
-            ("after", difference.after_steps_ns),
-        )
+        for name, steps_ns in runs.items()
         if steps_ns
     ]
-    each = " a step" if difference.basis == "step" else ""
-    return [
-        Grid(("Line", "", f"host{each}", *[f"GPU{each}"] * on_gpu), lines, names=2),
-        Grid(("GPU idle", f"time{each}", "change"), idle),
-        Grid(("Kernel", f"time{each}", "change"), kernels),
-        Grid(("Steps", "count", "first", "fastest", "slowest"), steps),
-    ]
+    return Grid(("Steps", "count", "first", "fastest", "slowest"), rows)
+
+
+_GRIDS: dict[str, Callable[[Difference], Grid]] = {
+    "lines": _line_grid,
+    "idle time": lambda difference: _change_grid(
+        "GPU idle", changed_causes(difference), difference
+    ),
+    "kernels": lambda difference: _change_grid("Kernel", changed_kernels(difference), difference),
+    "steps": _step_grid,
+}
+
+
+def _per_step(difference: Difference) -> str:
+    return " a step" if difference.basis == "step" else ""
 
 
 def _row(change: Change) -> tuple[str, ...]:

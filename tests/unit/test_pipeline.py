@@ -65,14 +65,13 @@ def test_a_table_runs_no_rule(monkeypatch):
     assert len(measured) == 1
 
 
-def test_a_rule_that_fails_costs_only_a_warning_and_is_logged(monkeypatch, tmp_path):
+def test_a_rule_that_fails_costs_only_a_warning_and_is_logged(monkeypatch, faults):
     monkeypatch.setattr(Sync, "measure", lambda process: 1 / 0)
-    monkeypatch.setenv("NBPROF_LOG", str(tmp_path))
     profile = small_profile()
     assert len(profile.to_dict()["kernels"]) == 2
     assert "! nbprof failed to check for sync (ZeroDivisionError" in str(profile)
     assert "No rule found" not in str(profile)
-    assert "1 / 0" in (tmp_path / "faults-rank0.log").read_text()
+    assert "1 / 0" in faults.take()
 
 
 def test_a_trace_shifts_all_that_it_holds():

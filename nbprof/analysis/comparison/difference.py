@@ -9,6 +9,7 @@ from typing import Any, Literal
 from nbprof.analysis.comparison.lines import LineChange, line_changes
 from nbprof.analysis.comparison.run_figures import RunFigures
 from nbprof.analysis.comparison.verdict import Estimate, Judge
+from nbprof.errors import Faults
 from nbprof.model.plain import plain
 
 _CLOCK_TOLERANCE = 0.1
@@ -37,6 +38,8 @@ class Difference:
     before_steps_ns: list[int]
     after_steps_ns: list[int]
     notes: list[str]
+    faults: tuple[str, ...]
+    """Warnings for the tables that are empty because nbprof failed to make them."""
 
     @property
     def basis(self) -> Literal["step", "traced"]:
@@ -45,7 +48,7 @@ class Difference:
 
     def to_dict(self) -> dict[str, Any]:
         judged, basis = self.judged, self.step or self.total
-        tables = ("lines", "kernels", "idle_causes", "before_steps_ns", "after_steps_ns", "notes")
+        tables = ("lines", "kernels", "idle_causes", "before_steps_ns", "after_steps_ns")
         return {
             "verdict": judged.verdict,
             "ratio": judged.ratio,
@@ -62,6 +65,7 @@ class Difference:
             "before_compile_ns": self.compiling.before_ns,
             "after_compile_ns": self.compiling.after_ns,
             **{name: plain(getattr(self, name)) for name in tables},
+            "notes": [*self.notes, *self.faults],
         }
 
 
@@ -71,7 +75,9 @@ def compare_runs(
     judge = Judge(before, after, noise_percent)
     counts = (len(before.steps), len(after.steps)) if judge.step else (1, 1)
 
-    def changes(old: Mapping[str, int], new: Mapping[str, int]) -> list[Change]:
+    def changes(old: Mapping[str, int] | None, new: Mapping[str, int] | None) -> list[Change]:
+        if old is None or new is None:
+            return []
         rows = [
             Change(name, old.get(name, 0) // counts[0], new.get(name, 0) // counts[1])
             for name in {**old, **new}
@@ -79,18 +85,23 @@ def compare_runs(
         ]
         return sorted(rows, key=lambda row: -abs(row.after_ns - row.before_ns))
 
+    faults = Faults()
+    lines: list[LineChange] = faults.attempt(
+        "pair the lines", lambda: line_changes(before, after, counts), []
+    )
     return Difference(
         *judge.decide(),
         total=judge.total,
         step=judge.step,
         compiling=Change("compiling", before.compiling.total_ns, after.compiling.total_ns),
-        lines=line_changes(before, after, counts),
+        lines=lines,
         kernels=changes(before.kernels_ns, after.kernels_ns),
         idle_causes=changes(before.idle_ns, after.idle_ns),
         cause_labels=after.labels,
         before_steps_ns=[step.elapsed_ns for step in before.steps],
         after_steps_ns=[step.elapsed_ns for step in after.steps],
         notes=list(_differences_in_conditions(before, after)),
+        faults=tuple(dict.fromkeys((*before.faults, *after.faults, *faults.warnings))),
     )
 
 

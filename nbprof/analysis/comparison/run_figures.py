@@ -14,6 +14,7 @@ from nbprof.analysis.tables.attribution import line_identity
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.steps import StepRow, spans_of, steady_paces_ns
+from nbprof.errors import Faults
 from nbprof.model.columns import Ints
 from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
@@ -43,21 +44,22 @@ class RunFigures:
     active: Intervals
     setup: Intervals
     """The lines before the loop, less their cold start. They are not warm-up."""
-    lines: Sequence[LineTimes]
+    lines: Sequence[LineTimes] | None
+    """This and the other two tables are None if nbprof failed to make them."""
+    kernels_ns: Mapping[str, int] | None
+    idle_ns: Mapping[str, int] | None
     cells: Mapping[str, tuple[str, ...]]
-    kernels_ns: Mapping[str, int]
-    idle_ns: Mapping[str, int]
     labels: Mapping[str, str]
     """For each cause."""
     devices: tuple[str, ...]
     clock_mhz: float | None
     options: tuple[str, ...] | None
+    faults: tuple[str, ...]
 
     @classmethod
     def of(cls, analysis: Analysis) -> RunFigures:
-        processes, on_gpus = analysis.processes, [p for p in analysis.judged if p.devices]
+        processes, faults = analysis.processes, Faults()
         clocks = [row.mean_sm_clock_mhz for p in processes for row in p.device_usage]
-        idle = [process.breakdown_of(process.active) for process in on_gpus]
         active = Intervals.joined(_compared_time(process) for process in processes)
         return cls(
             total_ns=active.total_ns,
@@ -69,14 +71,15 @@ class RunFigures:
             compiling=Intervals.joined(map(_first_compiles, processes)).intersection(active),
             active=active,
             setup=Intervals.joined(map(_setup, processes)).intersection(active),
-            lines=_line_times(analysis),
+            lines=faults.attempt("sum up the lines", lambda: _line_times(analysis), None),
             cells=analysis.cells,
-            kernels_ns={kernel.name: kernel.total_ns for kernel in analysis.kernels},
-            idle_ns=Breakdown.mean(idle).idle_by_cause if idle else {},
+            kernels_ns=faults.attempt("sum up the kernels", lambda: _kernel_times(analysis), None),
+            idle_ns=faults.attempt("sum up the idle time", lambda: _idle_times(analysis), None),
             labels={cause.key: processes[0].program.label(cause) for cause in Cause},
             devices=tuple(device.name or "an unnamed GPU" for device in analysis.devices),
             clock_mhz=max(filter(None, clocks), default=None),
             options=processes[0].trace.options,
+            faults=faults.warnings,
         )
 
     @property
@@ -126,6 +129,15 @@ def _first_compiles(process: ProcessAnalysis) -> Intervals:
         [each.start_ns for each in again], [each.start_ns + each.duration_ns for each in again]
     )
     return Intervals.of(process.events, process.host.compiling).minus(recompiling)
+
+
+def _kernel_times(analysis: Analysis) -> Mapping[str, int]:
+    return {kernel.name: kernel.total_ns for kernel in analysis.kernels}
+
+
+def _idle_times(analysis: Analysis) -> Mapping[str, int]:
+    idle = [p.breakdown_of(p.active) for p in analysis.judged if p.devices]
+    return Breakdown.mean(idle).idle_by_cause if idle else {}
 
 
 def _line_times(analysis: Analysis) -> list[LineTimes]:

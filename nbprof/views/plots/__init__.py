@@ -9,6 +9,7 @@ from nbprof.views.plots.bars import kernels_figure, steps_figure
 from nbprof.views.plots.memory import memory_figure
 from nbprof.views.plots.over_time import devices_figure, timeline_figure
 from nbprof.views.plots.roofline import roofline_figure
+from nbprof.views.plots.style import drawn
 
 
 class Plots:
@@ -19,24 +20,24 @@ class Plots:
 
     def timeline(self) -> Figure:
         """How busy each thread and stream was, over time."""
-        return timeline_figure(self._analysis)
+        return drawn(lambda: timeline_figure(self._analysis))
 
     def kernels(self, top: int = 15) -> Figure:
         """The total time of the longest kernels, and of all the others together."""
-        return kernels_figure(self._analysis, top)
+        return drawn(lambda: kernels_figure(self._analysis, top))
 
     def steps(self) -> Figure:
         """Each step's elapsed time and the GPU work that it launched, with warm-up set apart."""
-        return steps_figure(self._analysis)
+        return drawn(lambda: steps_figure(self._analysis))
 
     def devices(self) -> Figure:
         """Each GPU's busy share over time, with utilisation, power and memory if sampled."""
-        return devices_figure(self._analysis)
+        return drawn(lambda: devices_figure(self._analysis))
 
     def roofline(self) -> Figure:
         """Each product, convolution and attention shape against the GPU's limits."""
-        return roofline_figure(self._analysis)
+        return drawn(lambda: roofline_figure(self._analysis))
 
     def memory(self) -> Figure:
         """Allocated memory over time, stacked by the line or operator that allocated it."""
-        return memory_figure(self._analysis)
+        return drawn(lambda: memory_figure(self._analysis))

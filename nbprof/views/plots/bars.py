@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from numbers import Integral
+
 import numpy as np
 from plotly.graph_objects import Bar, Figure
 
@@ -26,8 +28,8 @@ _MOST_NAME_LINES = 20
 
 
 def kernels_figure(analysis: Analysis, top: int) -> Figure:
-    if top < 1:
-        raise OptionError(f"top must be 1 or more, not {top!r}")
+    if not isinstance(top, Integral) or top < 1:
+        raise OptionError(f"top must be a whole number of 1 or more, not {top!r}")
     title = "GPU time by kernel"
     if not analysis.kernels:
         return empty_figure(title, why_no_gpu_work(analysis))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
 from nbprof.analysis.comparison.difference import Difference
+from nbprof.errors import fault_warned
 from nbprof.views.comparison import (
     changed_causes,
     changed_kernels,
@@ -20,20 +23,25 @@ _COLOURS = {"before": "#999999", "after": GPU_COLOUR}
 _MOST_POINTS = 1000
 _ROW_PX, _STEPS_PX, _GAP_PX = 42, 160, 90
 
+_PANELS: dict[str, Callable[[Difference], list[tuple[str, int, int]]]] = {
+    "Host time by line": lambda difference: [
+        (line_label(c), c.before_cpu_ns, c.after_cpu_ns) for c in changed_lines(difference)
+    ],
+    "GPU idle time by cause": lambda difference: [
+        (c.name, c.before_ns, c.after_ns) for c in changed_causes(difference)
+    ],
+    "GPU time by kernel": lambda difference: [
+        (c.name, c.before_ns, c.after_ns) for c in changed_kernels(difference)
+    ],
+}
+
 
 def comparison_chart(difference: Difference) -> Figure:
-    bars = {
-        "Host time by line": [
-            (line_label(c), c.before_cpu_ns, c.after_cpu_ns) for c in changed_lines(difference)
-        ],
-        "GPU idle time by cause": [
-            (c.name, c.before_ns, c.after_ns) for c in changed_causes(difference)
-        ],
-        "GPU time by kernel": [
-            (c.name, c.before_ns, c.after_ns) for c in changed_kernels(difference)
-        ],
-    }
-    bars = {title: rows for title, rows in bars.items() if rows}
+    bars = {}
+    for title, rows_of in _PANELS.items():
+        with fault_warned(f"draw the panel '{title}'"):
+            if rows := rows_of(difference):
+                bars[title] = rows
     steps = {"before": difference.before_steps_ns, "after": difference.after_steps_ns}
     heights = {title: _ROW_PX * len(rows) for title, rows in bars.items()}
     if any(steps.values()):

@@ -12,6 +12,7 @@ from plotly.graph_objects import Figure, Scatter
 from plotly.subplots import make_subplots
 
 from nbprof.analysis.recording import Analysis
+from nbprof.errors import fault_warned
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 from nbprof.views.palette import SERIES_COLOURS, colour
@@ -129,10 +130,11 @@ def devices_figure(analysis: Analysis) -> Figure:
         bins, prefix = _Bins(analysis.traced), rank_prefix(process, analysis)
         for index, activity in process.devices.items():
             panels["Busy, %"][f"{prefix}GPU {index}"] = bins.percent_busy(activity.busy)
-        for lane in counter_lanes(process):
-            unit, scale = _UNITS[lane.unit]
-            panel = panels[f"{lane.title}, {unit}"]
-            panel[prefix + lane.caption] = bins.highest(lane.readings, scale)
+        with fault_warned("draw the devices' readings"):
+            for lane in counter_lanes(process):
+                unit, scale = _UNITS[lane.unit]
+                highest = bins.highest(lane.readings, scale)
+                panels[f"{lane.title}, {unit}"][prefix + lane.caption] = highest
     if not panels:
         return empty_figure(title, why_no_gpu_work(analysis))
 

@@ -12,6 +12,7 @@ from plotly.graph_objects import Figure
 from nbprof.analysis.efficiency.peaks import PRECISIONS
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import ShapeRow
+from nbprof.errors import fault_warned
 from nbprof.units import duration, elided
 from nbprof.views.palette import GPU_COLOUR, SERIES_COLOURS
 from nbprof.views.plots.style import empty_figure, qualified, styled, wrapped
@@ -47,7 +48,8 @@ def roofline_figure(analysis: Analysis) -> Figure:
         marker={"size": 6 + _LARGEST_MARKER * np.sqrt(shares), "color": GPU_COLOUR, "opacity": 0.6},
         hovertemplate="%{text}<extra></extra>",
     )
-    _add_roofs(figure, analysis, intensity.min() / 2, intensity.max() * 2)
+    with fault_warned("draw the roofs"):
+        _add_roofs(figure, analysis, intensity.min() / 2, intensity.max() * 2)
     figure.update_xaxes(_log_axis(t.x for t in figure.data), title="FLOPs for each byte moved")
     figure.update_yaxes(_log_axis(t.y for t in figure.data), title="TFLOP/s")
     return styled(figure.update_layout(showlegend=True), qualified(title, analysis), 420)

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from plotly.graph_objects import Figure
 
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
+from nbprof.errors import Error, logged
 
 NS_PER_MS = 1e6
 TEXT_COLOUR = "#7a7a7a"
@@ -102,6 +103,16 @@ def empty_figure(title: str, reason: str) -> Figure:
     middle = {"xref": "paper", "yref": "paper", "x": 0.5, "y": 0.5}
     figure.add_annotation(text=wrapped(reason), showarrow=False, **middle)
     return styled(figure, title, 180)
+
+
+def drawn(draw: Callable[[], Figure]) -> Figure:
+    """Return the figure, or after a fault of ours an empty one that says so."""
+    try:
+        return draw()
+    except Error:
+        raise
+    except Exception as fault:
+        return empty_figure("", logged("draw this chart", fault))
 
 
 def why_no_gpu_work(analysis: Analysis) -> str:

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import base64
 import zlib
+from collections.abc import Callable
 
 from nbprof.analysis.recording import Analysis
+from nbprof.errors import Faults
 from nbprof.shell import current_shell
 from nbprof.views.assets import script
 from nbprof.views.render.html import render_html
@@ -24,9 +26,19 @@ _LEAST_DATA_BYTES = 50_000
 
 def render_output(analysis: Analysis, report: Report) -> str:
     """Render a notebook output. Detail that does not fit comes over a kernel link, if possible."""
-    timeline = build_timeline(analysis)
-    if not timeline.lanes:
-        return render_html(report)
+    return with_timeline(analysis, report, lambda timeline: _fitted_output(timeline, report))
+
+
+def with_timeline(analysis: Analysis, report: Report, draw: Callable[[Timeline], str]) -> str:
+    """Return what `draw` makes of the timeline. With none, or a fault, return the static report."""
+    faults = Faults()
+    with faults.contained("draw the timeline"):
+        if (timeline := build_timeline(analysis)).lanes:
+            return draw(timeline)
+    return render_html(report.with_warnings(faults.warnings))
+
+
+def _fitted_output(timeline: Timeline, report: Report) -> str:
     content, is_whole = fitted_content(timeline, report)
     if is_whole or not _can_link():
         return with_script(content)

@@ -7,9 +7,8 @@ import html
 from nbprof.analysis.recording import Analysis
 from nbprof.units import duration
 from nbprof.views.render.html import render_html
-from nbprof.views.render.interactive import with_data, with_script
+from nbprof.views.render.interactive import with_data, with_script, with_timeline
 from nbprof.views.report.build import build_report
-from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.codec import encode
 
 _HEAD = """<!doctype html>
@@ -25,10 +24,13 @@ body { margin: 16px 24px; font-family: system-ui, sans-serif; --nbprof-lanes-hei
 
 
 def render_page(analysis: Analysis) -> str:
-    timeline, report = build_timeline(analysis), build_report(analysis)
-    static = render_html(report)
-    body = with_script(with_data(static, encode(timeline))) if timeline.lanes else static
+    report = build_report(analysis)
+    body = with_timeline(
+        analysis,
+        report,
+        lambda timeline: with_script(with_data(render_html(report), encode(timeline))),
+    )
     # A tab shows only the start, and two runs of one program can differ only in their figures.
-    words = [duration(timeline.wall_ns)] if timeline.lanes else []
+    words = [duration(analysis.wall_ns)] if analysis.wall_ns else []
     title = " · ".join([*words, report.headline.replace("`", ""), "nbprof"])
     return f"{_HEAD}<title>{html.escape(title)}</title>\n<body>\n{body}"

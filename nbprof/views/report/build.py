@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from nbprof.analysis.cost import ALL_TRACED_TIME
 from nbprof.analysis.recording import Analysis
+from nbprof.errors import Faults
 from nbprof.units import counted, percent
 from nbprof.views.report.device_changes import DeviceChanges, device_changes
 from nbprof.views.report.findings import FindingView, compiles_table, finding_views
@@ -25,6 +27,8 @@ from nbprof.views.report.work import generation_sentence, phases_sentence
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 60
 _ROWS_ABRIDGED = 5
+
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +52,9 @@ class Report:
     devices: DeviceChanges | None
     footnotes: tuple[str, ...]
 
+    def with_warnings(self, warnings: tuple[str, ...]) -> Report:
+        return replace(self, warnings=(*self.warnings, *warnings))
+
     def abridged(self) -> Report:
         """Cut the folded tables short, for an output that would be too large."""
         more = "the rest are in the profile's DataFrames"
@@ -61,41 +68,75 @@ class Report:
 
 
 def build_report(analysis: Analysis) -> Report:
-    is_job, fullest = analysis.is_job, analysis.fullest
-    title = "Your code, summed over the ranks" if is_job else "Your code"
+    """Build each part by itself. One that fails becomes a warning, and the others still show."""
+    faults = Faults()
+
+    def part(name: str, make: Callable[[Analysis], Part]) -> Part | None:
+        return faults.attempt(f"make the {name}", lambda: make(analysis), None)
+
+    first = analysis.recording.processes[0].trace
+    has_times = not first.is_memory_snapshot
+    source, more_source = part("table of lines", _source_tables) or (None, None)
+    memory = part("sentences on memory", _memory_sentences) or ()
+    is_about_memory = not has_times or part("sentences on memory", _asked_for_memory)
+    changes = part("table of devices", _device_changes)
+    window = (
+        part("sentence on the window", window_sentence),
+        part("sentence on the phases", phases_sentence),
+        part("prediction for a faster GPU", faster_gpu_sentence),
+    )
+    report = Report(
+        headline=part("headline", headline) or "This report is incomplete.",
+        warnings=part("warnings", _warnings) or (),
+        findings=part("findings", finding_views) or (),
+        without_findings=part("findings", without_findings),
+        time_bar=part("time bar", time_bar) or (),
+        ranks=part("table of ranks", rank_table) if analysis.is_job else None,
+        window=" ".join(filter(None, window)),
+        generation=part("sentence on generation", generation_sentence),
+        memory=memory if is_about_memory else (),
+        overview=part("overview", build_overview) if has_times else None,
+        source=source,
+        more_source=more_source,
+        rankings=_rankings(analysis, faults),
+        about_devices=(
+            *(changes.sentences if changes else ()),
+            *(part("sentences on devices", _device_sentences) or ()),
+            *(() if is_about_memory else memory),
+        ),
+        devices=changes,
+        footnotes=part("notes", lambda analysis: tuple(_footnotes(analysis))) or (),
+    )
+    return report.with_warnings(faults.warnings)
+
+
+def _source_tables(analysis: Analysis) -> tuple[Table | None, Table | None]:
+    """Make the table of lines, and a longer one if that leaves lines out."""
+    if analysis.processes[0].trace.is_memory_snapshot:
+        return None, None
+    title = "Your code, summed over the ranks" if analysis.is_job else "Your code"
     if not _is_all_in_window(analysis):
         title += f", in {ALL_TRACED_TIME}"
-    has_times = not fullest.trace.is_memory_snapshot
-    source = source_table(analysis, title, _LINES_ON_SCREEN) if has_times else None
+    source = source_table(analysis, title, _LINES_ON_SCREEN)
     is_cut = source is not None and source.left_out
-    of_rank = f"Rank {fullest.trace.rank}: " if is_job else ""
-    memory = tuple(of_rank + sentence for sentence in memory_sentences(fullest))
-    is_about_memory = not has_times or (fullest.trace.is_live and fullest.memory_histories)
-    changes = None if is_job else device_changes(fullest)
-    about_devices = (
-        *(changes.sentences if changes else ()),
-        *(() if is_job else map(device_sentence, analysis.devices)),
-        *(() if is_about_memory else memory),
-    )
-    window = window_sentence(analysis), phases_sentence(analysis), faster_gpu_sentence(analysis)
-    return Report(
-        headline=headline(analysis),
-        warnings=_warnings(analysis),
-        findings=finding_views(analysis),
-        without_findings=without_findings(analysis),
-        time_bar=time_bar(analysis),
-        ranks=rank_table(analysis) if is_job else None,
-        window=" ".join(filter(None, window)),
-        generation=generation_sentence(analysis),
-        memory=memory if is_about_memory else (),
-        overview=build_overview(analysis) if has_times else None,
-        source=source,
-        more_source=source_table(analysis, "More lines", _LINES_FOLDED) if is_cut else None,
-        rankings=_rankings(analysis),
-        about_devices=about_devices,
-        devices=changes,
-        footnotes=tuple(_footnotes(analysis)),
-    )
+    return source, source_table(analysis, "More lines", _LINES_FOLDED) if is_cut else None
+
+
+def _asked_for_memory(analysis: Analysis) -> bool:
+    return analysis.fullest.trace.is_live and bool(analysis.fullest.memory_histories)
+
+
+def _memory_sentences(analysis: Analysis) -> tuple[str, ...]:
+    of_rank = f"Rank {analysis.fullest.trace.rank}: " if analysis.is_job else ""
+    return tuple(of_rank + sentence for sentence in memory_sentences(analysis.fullest))
+
+
+def _device_changes(analysis: Analysis) -> DeviceChanges | None:
+    return None if analysis.is_job else device_changes(analysis.processes[0])
+
+
+def _device_sentences(analysis: Analysis) -> tuple[str, ...]:
+    return () if analysis.is_job else tuple(map(device_sentence, analysis.devices))
 
 
 def _warnings(analysis: Analysis) -> tuple[str, ...]:
@@ -106,15 +147,19 @@ def _warnings(analysis: Analysis) -> tuple[str, ...]:
     return tuple(note.text for note in analysis.notes if note.warning and note.text not in said)
 
 
-def _rankings(analysis: Analysis) -> tuple[Table, ...]:
-    compiles = compiles_table(each for p in analysis.processes for each in p.trace.compiles)
-    tables = list(filter(None, [*ranking_tables(analysis), compiles]))
-    trace, memory = analysis.fullest.trace, memory_tables(analysis.fullest)
+def _rankings(analysis: Analysis, faults: Faults) -> tuple[Table, ...]:
+    tables, memory = ranking_tables(analysis, faults), []
+    with faults.contained("make the table of compiles"):
+        if compiles := compiles_table(c for p in analysis.processes for c in p.trace.compiles):
+            tables.append(compiles)
+    with faults.contained("make the tables of memory"):
+        of_rank = f", rank {analysis.fullest.trace.rank}" if analysis.is_job else ""
+        memory = [replace(t, title=t.title + of_rank) for t in memory_tables(analysis.fullest)]
     if analysis.is_job:
         tables = [replace(table, title=f"{table.title}, all ranks") for table in tables]
-        memory = [replace(table, title=f"{table.title}, rank {trace.rank}") for table in memory]
     # Someone who asked for allocations wants them first. In a file they may be incidental.
-    return (*memory, *tables) if trace.is_live else (*tables, *memory)
+    is_live = analysis.recording.processes[0].trace.is_live
+    return (*memory, *tables) if is_live else (*tables, *memory)
 
 
 def _footnotes(analysis: Analysis) -> Iterator[str]:

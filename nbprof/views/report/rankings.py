@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import OperatorRow, ShapeRow
+from nbprof.errors import Faults
 from nbprof.model.markers import BUILT_IN_SPAN
 from nbprof.units import byte_rate, duration, elided, size
 from nbprof.views.report.modules import module_classes, module_tree
@@ -24,23 +25,35 @@ from nbprof.views.report.table import (
 from nbprof.views.targets import Target
 
 
-def ranking_tables(analysis: Analysis) -> list[Table]:
+def ranking_tables(analysis: Analysis, faults: Faults) -> list[Table]:
     """Build the tables of kernels, operators and modules, with the most useful first."""
-    on_gpu = analysis.gpu_ns > 0
-    kernels, rate = _kernels(analysis), efficiency_column(analysis)
-    modules = module_tree(analysis.modules, on_gpu, rate)
-    operators = _operators("Operators", analysis.operators, on_gpu, rate)
-    by_shape = _operators("Operators by input shape", analysis.operators_by_shape, on_gpu, rate)
+    on_gpu = faults.attempt("sum up the GPU's work", lambda: analysis.gpu_ns > 0, False)
+    rate = faults.attempt("rate the operators", lambda: efficiency_column(analysis), None)
+    of_events: dict[str, Callable[[], Table]] = {
+        "kernels": lambda: _kernels(analysis),
+        "operators": lambda: _operators("Operators", analysis.operators, on_gpu, rate),
+    }
+    of_modules: dict[str, Callable[[], Table]] = {
+        "modules": lambda: module_tree(analysis.modules, on_gpu, rate),
+        "module classes": lambda: module_classes(analysis.module_classes, on_gpu, rate),
+    }
+    others: dict[str, Callable[[], Table]] = {
+        "functions": lambda: _functions(analysis, on_gpu),
+        "annotations": lambda: _annotations(analysis, on_gpu),
+        "transforms": lambda: _transforms(analysis),
+        "shapes": lambda: _operators(
+            "Operators by input shape", analysis.operators_by_shape, on_gpu, rate
+        ),
+        "collectives": lambda: _collectives(analysis),
+    }
     # A one-line trainer.train() is explained by its modules, not by its line.
-    has_few_lines = 0 < len(analysis.lines) <= 3
-    classes = module_classes(analysis.module_classes, on_gpu, rate)
-    tables = (
-        [modules, classes, kernels, operators]
-        if has_few_lines
-        else [kernels, operators, modules, classes]
-    )
-    tables += [_functions(analysis, on_gpu), _annotations(analysis, on_gpu), _transforms(analysis)]
-    return [table for table in (*tables, by_shape, _collectives(analysis)) if table.rows]
+    line_count = faults.attempt("make the table of lines", lambda: len(analysis.lines), 0)
+    first = of_modules | of_events if 0 < line_count <= 3 else of_events | of_modules
+    tables = []
+    for subject, make_table in (first | others).items():
+        with faults.contained(f"make the table of {subject}"):
+            tables.append(make_table())
+    return [table for table in tables if table.rows]
 
 
 def _kernels(analysis: Analysis) -> Table:
