@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from nbprof.capture.controller import WHAT_A_STEP_IS, Controller
+from nbprof.capture.controller import FAULT_AS_REASON, WHAT_A_STEP_IS, Controller
 from nbprof.capture.overhead import overhead_of
 from nbprof.capture.python.clock_map import on_our_clock
 from nbprof.capture.python.line_log import build_line_log
@@ -39,11 +39,15 @@ def assemble(
     The given times and the result's origin are on nbprof's clock. Adding `unix_offset_ns` to
     them gives Unix time.
     """
-    session, tracker = controller.session, controller.tracker
-    exported = session.read() if session else None
-    recorded = Trace.untraced(0, 0, None)
-    if session and exported:
-        recorded = on_our_clock(exported, session.clock_marks, unix_offset_ns)
+    session, tracker, faults = controller.session, controller.tracker, controller.faults
+    exported, untraced_reason = None, controller.untraced_reason
+    try:
+        if session and (read := session.read()):
+            exported = on_our_clock(read, session.clock_marks, unix_offset_ns)
+    except Exception as fault:
+        faults.add("read the framework's trace", fault)
+        untraced_reason = FAULT_AS_REASON
+    recorded = exported or Trace.untraced(0, 0, None)
     events = recorded.events
     saw_the_runtime = bool((events.kind == Kind.RUNTIME).any())
     if session:
@@ -75,7 +79,8 @@ def assemble(
     line_log, line_notes = None, list[Note]()
     if tracker.logs_lines:
         line_lanes = [_lane_of(recorder.thread_id, lanes) for recorder in tracker.recorders]
-        line_log, line_notes = build_line_log(tracker, line_lanes, start_ns, end_ns)
+        with faults.contained("build the table of lines"):
+            line_log, line_notes = build_line_log(tracker, line_lanes, start_ns, end_ns)
     has_a_context = controller.backends.have_a_context()
     trace = Trace(
         events=events,
@@ -97,7 +102,7 @@ def assemble(
         compiles=tuple(tracker.compiles),
         signposts=tuple(tracker.signposts.signposts),
         truncated=recorded.truncated or controller.cut_reason is not None,
-        untraced_reason=controller.untraced_reason,
+        untraced_reason=untraced_reason,
         gpu_unobserved=controller.missed_gpu_work or (has_a_context and not saw_the_runtime),
         gpu_gap_explained=recorded.gpu_gap_explained,
         notes=(
@@ -109,14 +114,15 @@ def assemble(
         ),
     )
     if session and exported:
-        overhead = overhead_of(
-            trace, controller.hook_counts, controller.step_times, median(controller.speeds_ns)
-        )
+        with faults.contained("estimate its overhead"):
+            speed_ns = median(controller.speeds_ns)
+            overhead = overhead_of(trace, controller.hook_counts, controller.step_times, speed_ns)
+            trace = replace(trace, overhead=overhead)
         assert controller.backend
         trace = controller.backend.completed(trace, session.start_ns, min(session.stop_ns, end_ns))
         unseen = _unseen_work(trace, controller)
         notes = (*_side_notes(trace, unseen), *trace.notes)
-        trace = replace(trace, overhead=overhead, has_unseen_threads=bool(unseen), notes=notes)
+        trace = replace(trace, has_unseen_threads=bool(unseen), notes=notes)
     return replace(trace.clipped(start_ns, end_ns).shifted(-start_ns), line_log=line_log)
 
 

@@ -16,12 +16,13 @@ from nbprof.capture.python.interrupts import is_from_a_signal_handler
 from nbprof.capture.python.tracker import Tracker
 from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
 from nbprof.capture.watchdog import Watchdog
-from nbprof.errors import RecordingError, faults_logged, log_fault
+from nbprof.errors import Faults, RecordingError
 from nbprof.model.steps import Progress
 from nbprof.options import Options
 from nbprof.units import counted
 
 WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"
+FAULT_AS_REASON = "nbprof failed"
 
 _CHECK_NS_PER_MB = 20_000
 """At this spacing, the fastest code uses a few percent of the limit between two checks."""
@@ -31,6 +32,7 @@ _HANDOVER_SECONDS = 30
 _MOST_SPEEDS = 10_000
 _SHORTEST_POLL_NS = 2_000_000
 _SHOW_TRACEBACK = "/IPython/core/interactiveshell.py", "showtraceback"
+_STOP_FOLLOWING = "stop following the code"
 
 
 class _State(Enum):
@@ -52,7 +54,10 @@ class Controller:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.tracker = Tracker(options, self._checkpoint, lambda: self._watchdog.start())
+        self.faults = Faults()
+        self.tracker = Tracker(
+            options, self.faults, self._checkpoint, lambda: self._watchdog.start()
+        )
         self.backends = Backends(options, self.tracker, self)
         self.backend: Backend | None = None
         """The one that is or was traced."""
@@ -83,7 +88,7 @@ class Controller:
         self._is_deciding = False  # The wake-up signal can start a decision inside another.
         self._end_requested: str | None = None
         self._watchdog = Watchdog(
-            self._poll, self._tick, max(self._budget_check_ns, _SHORTEST_POLL_NS)
+            self._poll, self._tick, max(self._budget_check_ns, _SHORTEST_POLL_NS), self.faults
         )
         self._wakeup = WakeupSignal()
         self._profiler_is_free = threading.Event()
@@ -116,14 +121,18 @@ class Controller:
     def close(self) -> None:
         """Stop everything. Call this on the thread that opened."""
         self._is_deciding = True
-        with faults_logged():  # Whatever happens, the profiler must be stopped.
-            self._watchdog.stop()
+        self._watchdog.stop()
+        with self.faults.contained(_STOP_FOLLOWING):
             self.tracker.stop(is_final=True)
+        with self.faults.contained("stop watching the framework"):
             self.backends.close()
         if self.is_tracing:
             self._end(None)
         elif self._state is _State.WAITING:
-            self._give_up(self._last_reason_to_wait())
+            reason: str | None = FAULT_AS_REASON
+            with self.faults.contained("find why nothing was traced"):
+                reason = self._last_reason_to_wait()
+            self._give_up(reason)
 
     def abandon(self, in_forked_child: bool) -> None:
         """Stop everything and discard the trace, where the thread that opened no longer exists."""
@@ -156,11 +165,16 @@ class Controller:
 
     def _tick(self) -> None:
         """Run on the watchdog's thread."""
-        if self.other_threads and self.is_tracing:
-            self.other_threads.sample()
-        if self.is_tracing and len(self.speeds_ns) < _MOST_SPEEDS:
-            self.speeds_ns.append(clock.speed_ns(repeats=2))
+        if self.is_tracing:
+            self._sample()
         self._check_from_another_thread()
+
+    def _sample(self) -> None:
+        with self.faults.contained("sample the machine's speed and the other threads"):
+            if len(self.speeds_ns) < _MOST_SPEEDS:
+                self.speeds_ns.append(clock.speed_ns(repeats=2))
+            if self.other_threads:
+                self.other_threads.sample()
 
     def _poll(self, frame: FrameType) -> None:
         if threading.get_ident() != self._owner or self._is_deciding:
@@ -190,8 +204,10 @@ class Controller:
         except Exception as error:
             if is_from_a_signal_handler(error):
                 raise
-            log_fault()
-            (self._end if self.is_tracing else self._give_up)(_as_reason(error))
+            if self.is_tracing:
+                self._end(self._as_reason("decide when to end the trace", error))
+            else:
+                self._give_up(self._as_reason("start the trace", error))
         finally:
             self._is_deciding = False
         return self._budget_check_ns
@@ -200,7 +216,8 @@ class Controller:
         """Wake the owner if tracing must end: it may be waiting, and so pass no checkpoint."""
         if not (self.is_tracing and self.options.threads):
             return None
-        if self._reason_to_end():
+        # After a fault, the owner looks for itself.
+        if self.faults.attempt("check the limit", lambda: bool(self._reason_to_end()), True):
             self._wakeup.send()
         return self._budget_check_ns
 
@@ -277,12 +294,10 @@ class Controller:
             self._state, self.cut_reason = _State.OVER, cut_reason
             try:
                 self.hook_counts = HookCounts.of(self.tracker).since(self.hook_counts)
-                self.speeds_ns.append(clock.speed_ns())
-                if self.other_threads:
-                    self.other_threads.sample()
+                self._sample()
                 is_cut = cut_reason is not None and not self._end_requested
                 times_steps = is_cut and self.step_times.traced_steps > FEWEST_STEPS
-                with faults_logged():
+                with self.faults.contained(_STOP_FOLLOWING):
                     keep = self.backend.step_watches if times_steps else ()
                     self.tracker.stop(is_final=False, keep=keep)
                 self._wakeup.uninstall()
@@ -294,10 +309,16 @@ class Controller:
                 else:
                     self._watchdog.stop()
             except Exception as error:
-                log_fault()
-                self.untraced_reason = _as_reason(error)
+                self.untraced_reason = self._as_reason("stop the trace", error)
             finally:
                 self._profiler_is_free.set()
+
+    def _as_reason(self, task: str, error: Exception) -> str:
+        """Word an error to follow "because". Any but a RecordingError is a fault of ours."""
+        if isinstance(error, RecordingError):
+            return str(error)
+        self.faults.add(task, error)
+        return FAULT_AS_REASON
 
     def _give_up(self, reason: str | None) -> None:
         self._state, self.untraced_reason = _State.OVER, reason
@@ -322,7 +343,3 @@ class Controller:
                 if self._profiler_is_free.wait(0.09):
                     break
         return not self.is_tracing and self._profiler_is_free.wait()
-
-
-def _as_reason(error: Exception) -> str:
-    return str(error) if isinstance(error, RecordingError) else f"nbprof failed ({error!r})"

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from nbprof.model.trace import Trace
 
 _MOST_UNTRACED_ANNOTATIONS = 100_000
+_READ_DEVICES = "read the state of the GPUs"
 
 _active: Recorder | None = None
 _claim_lock = threading.Lock()
@@ -40,6 +41,7 @@ class Recorder:
     def __init__(self, options: Options) -> None:
         self._controller = Controller(options)
         self._tracker = self._controller.tracker
+        self.faults = self._controller.faults
         self.signposts = self._tracker.signposts
         self.forks = 0
         self.start_ns = 0
@@ -72,8 +74,8 @@ class Recorder:
                 raise RecordingError("another nbprof recording is already running")
             _active = self
         try:
-            HISTORY.look()
-            self._devices = DeviceWatch()
+            HISTORY.look(self.faults)
+            self._devices = self.faults.attempt(_READ_DEVICES, DeviceWatch, None)
             self._controller.open(caller)
         except BaseException:
             self.release()
@@ -138,9 +140,16 @@ class Recorder:
                 self._notes(),
                 self._unix_offset_ns,
             )
-            trace = with_rank(trace, self._controller.backends, self.forks)
-            trace = self._devices.added_to(trace) if self._devices else trace
-            return dataclasses.replace(trace, origin_ns=trace.origin_ns + self._unix_offset_ns)
+            with self.faults.contained("find this process's rank"):
+                trace = with_rank(trace, self._controller.backends, self.forks)
+            with self.faults.contained(_READ_DEVICES):
+                trace = self._devices.added_to(trace) if self._devices else trace
+            faults = (Note(text, warning=True) for text in self.faults.warnings)
+            return dataclasses.replace(
+                trace,
+                origin_ns=trace.origin_ns + self._unix_offset_ns,
+                notes=(*faults, *trace.notes),
+            )
 
     def release(self) -> None:
         global _active
@@ -152,7 +161,8 @@ class Recorder:
         finally:
             _active = None
             if self._devices:
-                self._devices.stop()
+                with self.faults.contained(_READ_DEVICES):
+                    self._devices.stop()
 
     def _notes(self) -> list[Note]:
         texts = []

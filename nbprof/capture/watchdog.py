@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from nbprof.capture.python.interrupts import starts_uninterrupted
-from nbprof.errors import faults_logged
+from nbprof.errors import Faults
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
     ("Py_AddPendingCall", ctypes.pythonapi)
@@ -41,11 +41,16 @@ class Watchdog:
     """
 
     def __init__(
-        self, poll: Callable[[FrameType], None], tick: Callable[[], None], period_ns: int
+        self,
+        poll: Callable[[FrameType], None],
+        tick: Callable[[], None],
+        period_ns: int,
+        faults: Faults,
     ) -> None:
         """`tick` runs on the watchdog's own thread, before each poll."""
         self._poll: Callable[[FrameType], None] | None = poll
         self._tick, self._period_seconds = tick, period_ns / 1e9
+        self._faults = faults
         self._running, self._may_run = threading.Lock(), threading.Lock()
         self._process = os.getpid()
         self._main_thread = _this_thread()
@@ -57,7 +62,8 @@ class Watchdog:
             try:
                 # A bare thread stays out of `threading.enumerate()`, and inherits no hook.
                 _thread.start_new_thread(self._run, ())
-            except RuntimeError:  # The process may start no more threads.
+            except RuntimeError as error:  # The process may start no more threads.
+                self._faults.add("start the thread that checks the limit in library code", error)
                 self._running.release()
 
     def stop(self) -> None:
@@ -91,10 +97,10 @@ class Watchdog:
         return False
 
     def _run(self) -> None:
-        with faults_logged():
-            while not self._may_run.acquire(timeout=self._period_seconds):
-                self._tick()
-                self.request_poll()
+        while not self._may_run.acquire(timeout=self._period_seconds):
+            for job in (self._tick, self.request_poll):  # Either alone can enforce the limit.
+                with self._faults.contained("make its periodic checks"):
+                    job()
         self._running.release()
 
 

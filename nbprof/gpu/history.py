@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from nbprof.errors import faults_logged
+from nbprof.errors import Faults, fault_warned
 from nbprof.gpu import driver
 from nbprof.model.origin import Origin
 
@@ -26,10 +26,18 @@ class History:
     devices_seen_working: set[int] = field(default_factory=set)
     _has_looked: bool = False
 
-    def look(self, refine: Callable[[Origin], Origin] = lambda origin: origin) -> None:
-        """Check the driver for changes. `refine` can narrow a change's origin to a line."""
+    def look(
+        self,
+        faults: Faults | None = None,
+        refine: Callable[[Origin], Origin] = lambda origin: origin,
+    ) -> None:
+        """Check the driver for changes. `refine` can narrow a change's origin to a line.
+
+        A fault goes on the recording's `faults`, or with no recording is printed.
+        """
         had_looked, self._has_looked = self._has_looked, True
-        with faults_logged():  # This runs inside the user's code, which must not fail for it.
+        # This runs inside the user's code, which must not fail for it.
+        with (faults.contained if faults else fault_warned)("check which code set up CUDA"):
             self._update(refine if had_looked else None)
 
     def _update(self, refine: Callable[[Origin], Origin] | None) -> None:

@@ -10,7 +10,7 @@ from IPython.display import display
 
 from nbprof.api.profiler import Profiler
 from nbprof.capture.side_effects import interrupts_held
-from nbprof.errors import log_fault, warn
+from nbprof.errors import fault_warned, warn
 from nbprof.notebook.reruns import Reruns
 from nbprof.options import Options
 
@@ -73,12 +73,8 @@ class CellRecording:
         if self._options.quiet or not result.success:
             self._reruns.forget(result.info)
             return
-        try:
+        with fault_warned("compare with the cell's last run"):
             remark = self._reruns.remark(result.info, self._profiler.profile)
-        except Exception as error:
-            log_fault()
-            warn(f"could not compare with the cell's last run: {error!r}")
-        else:
             if remark and not self._options.against:
                 display({"text/plain": remark}, raw=True)
 

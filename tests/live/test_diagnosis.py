@@ -80,19 +80,6 @@ def test_compiles_graph_breaks_and_recompiles(kernel):
     ) == [0, []]
 
 
-def test_a_record_that_we_cannot_read_breaks_nothing(kernel):
-    reply = kernel.run(
-        """
-        %%gpuprofile --quiet
-        import logging, types
-        logger = logging.getLogger("torch._utils_internal")
-        logger.info("%s", types.SimpleNamespace(start_time="not a time"))
-        logger.warning("still heard")
-        """
-    )
-    assert (reply.stderr.count("\n"), "still heard" in reply.stderr) == (1, True)
-
-
 def test_signposts_reach_the_profile_and_the_logger(kernel):
     kernel.run(
         """

@@ -43,7 +43,7 @@ def test_a_second_start_leaves_the_first_running(kernel):
     assert "aten::sin" in operators(kernel)
 
 
-def test_a_start_that_fails_halfway_leaves_the_profiler_free(kernel):
+def test_a_start_that_fails_halfway_leaves_the_profiler_free(kernel, faults):
     kernel.run(
         "import unittest.mock\n"
         "budget = 'nbprof.capture.backends.pytorch.session.KinetoBudget'\n"
@@ -52,6 +52,7 @@ def test_a_start_that_fails_halfway_leaves_the_profiler_free(kernel):
         "        x.sin()"
     )
     assert "no budget" in notes_of(kernel.value("failed.to_dict()"))
+    assert "no budget" in faults.take()
     assert not kernel.value("torch.autograd._profiler_enabled()")
     kernel.run("%%gpuprofile\nx.cos();")
     assert "aten::cos" in operators(kernel)

@@ -26,7 +26,7 @@ from nbprof.capture.python.spans import CollectionTimer, SpanRecorder
 from nbprof.capture.python.tracing import ProfileHook, TraceHook
 from nbprof.capture.python.user_code import is_our_file
 from nbprof.capture.watchdog import Watchdog
-from nbprof.errors import log_fault
+from nbprof.errors import Faults
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY
 from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
@@ -51,9 +51,14 @@ class Tracker:
     """
 
     def __init__(
-        self, options: Options, checkpoint: Callable[[], int | None], need_polls: Callable[[], None]
+        self,
+        options: Options,
+        faults: Faults,
+        checkpoint: Callable[[], int | None],
+        need_polls: Callable[[], None],
     ) -> None:
         """After a call of `need_polls`, `poll` must be called now and then."""
+        self.faults = faults
         self.main = LineRecorder(threading.get_native_id())
         self.recorders = [self.main]
         self.sources = Sources(tuple(p for name in options.include for p in package_paths(name)))
@@ -246,9 +251,7 @@ class Tracker:
         if is_from_a_signal_handler(error):
             self._postponer.postpone(error)
         else:
-            log_fault()
-            note = Note(f"nbprof failed ({error!r}), so some time may be on the wrong line.", True)
-            self.notes[:] = dict.fromkeys([*self.notes, note][:8])
+            self.faults.add("follow every line and call", error)
 
     def _review(self, recorder: LineRecorder, frame: FrameType) -> None:
         """Mute the code if it is hot, or failing that keep its log short."""
@@ -287,7 +290,7 @@ class Tracker:
         # In a forked child, a lock of the driver's may be held for good.
         can_ask = self._has_driver and os.getpid() == self._process
         if can_ask and (recorder := self._thread.recorder):
-            HISTORY.look(lambda origin: self._on_current_line(origin, recorder))
+            HISTORY.look(self.faults, lambda origin: self._on_current_line(origin, recorder))
 
     def _on_current_line(self, origin: Origin, recorder: LineRecorder) -> Origin:
         if not (recorder.is_inside_a_line and self.logs_lines):

@@ -12,7 +12,6 @@ from nbprof import clock
 from nbprof.capture.backends.jax import private
 from nbprof.capture.python import user_code
 from nbprof.capture.python.tracker import Tracker
-from nbprof.errors import faults_logged
 from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
 
 _STAGE = "/jax/core/compile/"
@@ -32,7 +31,8 @@ class CompileListener:
         self._last_inputs: dict[object, tuple[str, ...]] = {}
 
     def __call__(self, event: str, seconds: float, **details: Any) -> None:
-        with faults_logged():  # It would surface as a failure of the user's call.
+        # A fault would surface as a failure of the user's call.
+        with self._tracker.faults.contained("record a compile"):
             if event.startswith(_STAGE):
                 self._add_stage(event, seconds, str(details.get("fun_name", "a function")))
 

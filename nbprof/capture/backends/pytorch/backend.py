@@ -45,7 +45,7 @@ class TorchBackend(Backend):
         self.step_watches = tuple(self._training.step_watches.values())
         self._torch: Any = None
         self._compile_log = CompileLog(tracker)
-        self._module_names = ModuleNames()
+        self._module_names = ModuleNames(tracker.faults)
         self._sightings: SightingLog | None = None
         self._graph_replays = 0
         self._top_call: int | None = None
@@ -82,10 +82,13 @@ class TorchBackend(Backend):
         self._training.worker_logs.close()
 
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
-        logs = self._training.worker_logs
+        logs, faults = self._training.worker_logs, self.tracker.faults
         if self._sightings:
-            trace = replace(self._sightings.added_to(trace), segments=read_segments())
-        return replace(trace, workers=logs.workers(start_ns, end_ns), worker_count=logs.count)
+            with faults.contained("record what the allocator holds"):
+                trace = replace(self._sightings.added_to(trace), segments=read_segments())
+        with faults.contained("read what the DataLoader's workers did"):
+            trace = replace(trace, workers=logs.workers(start_ns, end_ns))
+        return replace(trace, worker_count=logs.count)
 
     def reason_to_wait(self) -> WaitReason | None:
         if gpu_is_initialised(self._torch) or not gpu_could_be_initialised(self._torch):
@@ -105,7 +108,7 @@ class TorchBackend(Backend):
     def start_session(self, interrupts: Sized) -> Session:
         self._graph_replays = 0
         if self.options.memory:
-            self._sightings = SightingLog(self._torch, self._module_names)
+            self._sightings = SightingLog(self._torch, self._module_names, self.tracker.faults)
         session = TorchSession(self._torch, self.options, self._sightings)
         session.start(interrupts, self._before_another_profiler, lambda: self._graph_replays)
         return session

@@ -13,7 +13,6 @@ from nbprof import clock
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.python.signposts import log_signpost
 from nbprof.capture.python.tracker import Tracker
-from nbprof.errors import faults_logged
 from nbprof.model.markers import COMPILE_SPAN_PREFIX, Compile
 
 _LONGEST_REASON = 1000
@@ -43,7 +42,8 @@ class CompileLog:
         self._lowered_from = None
 
     def filter(self, record: logging.LogRecord) -> bool:
-        with faults_logged():  # It would surface as a failure of the user's compile.
+        # A fault would surface as a failure of the user's compile.
+        with self._tracker.faults.contained("record a compile"):
             self._record(record)
         if self._lowered_from is None:
             return True

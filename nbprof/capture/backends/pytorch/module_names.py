@@ -11,13 +11,14 @@ from types import FrameType
 from typing import Any
 
 from nbprof.capture.backends.pytorch import private
-from nbprof.errors import log_fault
+from nbprof.errors import Faults
 
 
 class ModuleNames:
     """Holds no module alive and runs none of the user's code."""
 
-    def __init__(self) -> None:
+    def __init__(self, faults: Faults) -> None:
+        self._faults = faults
         self._names: dict[int, tuple[str, weakref.ref[Any]]] = {}
         self._numbers_used = Counter[str]()
         self._free_numbers: dict[str, list[int]] = defaultdict(list)
@@ -35,8 +36,8 @@ class ModuleNames:
                 root = self._calling_owner(call, module)
                 root = module if root is None else root
                 self._name_tree(root, self._path_for_unnamed(root))
-        except Exception:  # This runs inside the user's call, which must not fail for a name.
-            log_fault()
+        except Exception as fault:
+            self._faults.add("name a module", fault)
             return type(module).__name__
         return self._names[id(module)][0]
 

@@ -12,7 +12,7 @@ from nbprof import clock
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.module_names import ModuleNames, descendants
 from nbprof.capture.backends.pytorch.storages import instances_of, storages_of
-from nbprof.errors import log_fault
+from nbprof.errors import Faults
 from nbprof.model.markers import TensorRole
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ class SightingLog:
     between is seen at its first call or step.
     """
 
-    def __init__(self, torch: Any, module_names: ModuleNames) -> None:
-        self._torch, self._module_names = torch, module_names
+    def __init__(self, torch: Any, module_names: ModuleNames, faults: Faults) -> None:
+        self._torch, self._module_names, self._faults = torch, module_names, faults
         self._rows: list[tuple[int, str, int, int, TensorRole, int, str | None]] = []
         self._seen: dict[int, weakref.ref[Any]] = {}
         self._owners: dict[int, str | None] = {}
@@ -98,8 +98,8 @@ class SightingLog:
         """Give up the split on any fault. This runs inside the user's calls."""
         try:
             yield
-        except Exception:
-            log_fault()
+        except Exception as fault:
+            self._faults.add("tell weights, gradients and optimizer state apart", fault)
             self._has_failed = True
 
     def _note_modules(self, modules: Iterable[Any]) -> None:
