@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
+from nbprof.analysis.core.mangling import demangled
 from nbprof.units import elided
 
 LONGEST = 64
@@ -15,8 +16,6 @@ _RETURN_TYPE = re.compile(r"^void |^(typename )?std::(__\w+::)?enable_if<.{0,200
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _MOST_WORDS = 2
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
-_MANGLED_PREFIX = re.compile(r"_ZN?L?")
-_MANGLED_LENGTH = re.compile(r"\d{1,4}")
 # One generic kernel serves many operations. What it does is named among its template arguments.
 _GENERIC = re.compile(
     r"elementwise|^reduce_kernel|multi_tensor_apply|^Kernel2?$|^device_kernel$|^kernel$"
@@ -37,9 +36,10 @@ def short_kernel_names(names: Iterable[str]) -> dict[str, str]:
         alike[short_kernel_name(name)].append(name)
     labels = {}
     for short, group in alike.items():
-        marks = _differences([_WORD.findall(name) for name in group])
+        marks = _differences([_WORD.findall(demangled(name)) for name in group])
+        uses = Counter(marks)
         for number, (name, mark) in enumerate(zip(group, marks, strict=True), start=1):
-            mark += f" #{number}" if marks.count(mark) > 1 else ""
+            mark += f" #{number}" if uses[mark] > 1 else ""
             ending = f" [{mark.strip()}]" if group[1:] else ""
             labels[name] = elided(short, LONGEST - len(ending)) + ending
     return labels
@@ -60,9 +60,9 @@ def _differences(names: list[list[str]]) -> list[str]:
 
 def short_kernel_name(name: str) -> str:
     """Shorten a kernel's signature, as to "vectorized_elementwise_kernel<CUDAFunctor_add>"."""
-    signature = _RETURN_TYPE.sub("", _ANONYMOUS.sub("", name))
+    signature = _RETURN_TYPE.sub("", _ANONYMOUS.sub("", demangled(name)))
     qualified, *arguments = re.split(r"[<(]", signature, maxsplit=1)
-    short = _last_mangled_name(qualified) or qualified.rpartition("::")[2].strip()
+    short = qualified.rpartition("::")[2].strip()
     if not re.fullmatch(r"[\w.$]+", short):  # Not a function's name: leave it as it is.
         short = name
     elif arguments and _GENERIC.search(short):
@@ -70,15 +70,3 @@ def short_kernel_name(name: str) -> str:
         operation = next((w for w in words if _OPERATION.search(w) and not _WRAPPER.match(w)), "")
         short += f"<{operation}>" if operation else ""
     return elided(short, LONGEST)
-
-
-def _last_mangled_name(symbol: str) -> str | None:
-    """Extract the last identifier of a mangled symbol. Kineto leaves very long names mangled."""
-    prefix = _MANGLED_PREFIX.match(symbol)
-    if prefix is None:
-        return None
-    name, position = None, prefix.end()
-    while length := _MANGLED_LENGTH.match(symbol, position):
-        position = length.end() + int(length[0])
-        name = symbol[length.end() : position]
-    return name
