@@ -72,8 +72,9 @@ class _NsightReader:
 
     def read(self) -> Trace:
         database, builder = self._database, self._builder
-        database.expect(_KERNELS, _COPIES, _MEMSETS, _CALLS, _NVTX)
+        database.expect(_KERNELS, _COPIES, _MEMSETS, _GRAPHS, _CALLS, _NVTX)
         self._add_work(_KERNELS, Kind.KERNEL, ["demangledName", "shortName"])
+        self._add_work(_GRAPHS, Kind.KERNEL, ["graphId"])
         self._add_work(_COPIES, Kind.MEMCPY, ["copyKind", "srcKind", "dstKind"])
         self._add_work(_MEMSETS, Kind.MEMSET, ["memKind"])
         self._add_calls()
@@ -86,9 +87,10 @@ class _NsightReader:
                 else "it has no CUDA or NVTX events; record with: nsys profile --trace=cuda,nvtx"
             )
         if database.rows(_GRAPHS, "start", most=1):
-            builder.gpu_gap = (
-                "CUDA graphs were traced as wholes, so their kernels are missing. "
-                "Record with: nsys profile --cuda-graph-trace=node"
+            builder.warnings.append(
+                "CUDA graphs were traced as wholes, so each counts as one kernel, with any gaps, "
+                "copies and collectives in it. To see inside them, record with: "
+                "nsys profile --cuda-graph-trace=node"
             )
         epoch = database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", most=1)
         base_ns = max(0, int(integers(epoch[0])[0])) if epoch else 0
@@ -98,7 +100,9 @@ class _NsightReader:
         return builder.build(events, base_ns % _LATEST_NS, devices=devices)
 
     def _add_work(self, table: str, kind: Kind, name_columns: list[str]) -> None:
-        names = Memo[tuple[Any, ...]](lambda key: self._builder.strings[self._work_name(kind, key)])
+        names = Memo[tuple[Any, ...]](
+            lambda key: self._builder.strings[self._work_name(table, key)]
+        )
         for batch in self._database.batches(table, *_WORK_COLUMNS, *name_columns, *_LAUNCH_COLUMNS):
             start, end, device, stream, correlation, process, size, *rest = batch
             name, launch = rest[: len(name_columns)], rest[len(name_columns) :]
@@ -121,10 +125,12 @@ class _NsightReader:
         launch = Launch(grid, block, values[6], sum(shared) if shared else None)
         return NONE if launch == Launch() else self._builder.details[Details(launch=launch)]
 
-    def _work_name(self, kind: Kind, key: tuple[Any, ...]) -> str:
-        if kind == Kind.KERNEL:
+    def _work_name(self, table: str, key: tuple[Any, ...]) -> str:
+        if table == _GRAPHS:
+            return "CUDA graph" if key[0] is None else f"CUDA graph {key[0]}"
+        if table == _KERNELS:
             return self._text(key[0]) or self._text(key[1]) or "unnamed kernel"
-        if kind == Kind.MEMSET:
+        if table == _MEMSETS:
             return f"Memset ({_MEMORIES.get(key[0], 'Unknown')})"
         source, target = (_MEMORIES.get(memory, "Unknown") for memory in key[1:])
         return f"Memcpy {_DIRECTIONS.get(key[0], 'Unknown')} ({source} -> {target})"
