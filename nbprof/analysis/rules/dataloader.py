@@ -30,6 +30,7 @@ _INDEXING = re.compile("^aten::select$")
 class Dataloader(Rule):
     name = "dataloader"
 
+    omits_first_batch: bool
     loader: Loader
     restarts: int
     """How often workers were started, if that is most of the cost."""
@@ -50,13 +51,16 @@ class Dataloader(Rule):
         later = cost_to_host(process, waiting & (account.start_ns >= calls.end_ns[0]))
         if not later.reaches(_LEAST_SHARE):
             return None
-        cost = cost_to_host(process, waiting) if loader.workers == 0 else later
+        whole = cost_to_host(process, waiting)
+        # Steady steps leave out the warm-up already.
+        cost = whole if loader.workers == 0 or process.window.steps else later
         restarts = _costly_restarts(process, calls, cost)
         keeps_up = loader.workers_needed and (loader.workers or 0) >= loader.workers_needed
         if keeps_up and loader.wait_ns < _LONGEST_HANDOVER_NS and not restarts:
             return None  # Receiving a batch that is ready takes that long.
         return cls(
             cost,
+            cost.ns < whole.ns,
             loader,
             restarts,
             process.on_gpu,
@@ -72,7 +76,7 @@ class Dataloader(Rule):
         loader = self.loader
         waited = (
             f"The {'GPU' if self.on_gpu else 'loop'} waited for the DataLoader for "
-            f"{self.cost.share_in_words}"
+            f"{self.cost.share_in_words}{', not counting the first batch' * self.omits_first_batch}"
         )
         if self.restarts:
             return Wording(
