@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,11 @@ ALL_TRACED_TIME = "all the traced time"
 
 _SMALLEST_NS = 1_000_000
 _LINES_NAMED = 3
+_MOST_CREDIBLE_OVERHEAD = {"estimated": 0.8, "measured": 0.95}
+"""Beyond this share of the time, what is left for the code is less than the method's error."""
+_ASSUMED_OVERHEAD = 0.5
+"""The share of the time that is then taken to be tracing's."""
+_LEAST_PART_FROM_TRACING = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +81,8 @@ class Cost:
     """How much of the window is both this cost and tracing's own."""
     untraced_share: float = 1
     """At most what `share` would be without the time that tracing added."""
+    is_overhead_in_doubt: bool = False
+    """Whether the overhead came out too large to believe, so that those two are only assumed."""
     counted: Counted | None = None
 
     @classmethod
@@ -117,9 +125,25 @@ class Cost:
         return f"{self.percent(self.ns)} of {self.window_name}"
 
     @property
+    def tracing_in_words(self) -> str:
+        """Say in a sentence how tracing bears on the share, or nothing if it hardly does."""
+        if self.is_overhead_in_doubt:
+            return (
+                "Tracing slows such code greatly, by an amount that is not known here, so time it "
+                "without profiling too."
+            )
+        if self.tracing_share > _LEAST_PART_FROM_TRACING * self.share:
+            return f"Without tracing, the share would be about {percent(self.untraced_share, 1)}."
+        return ""
+
+    @property
+    def named_lines(self) -> list[SourceLine]:
+        return list(self.ns_by_line)[: _LINES_NAMED if self.is_spread else 1]
+
+    @property
     def place_in_words(self) -> str:
         """Say where it lies, giving each line that is named its own share."""
-        top = list(self.ns_by_line.items())[: _LINES_NAMED if self.is_spread else 1]
+        top = [(line, self.ns_by_line[line]) for line in self.named_lines]
         if not top:
             return ""
         if self.is_on_one_line:
@@ -187,15 +211,20 @@ def cost_to_host(process: ProcessAnalysis, pieces: Mask, stack: Ints | None = No
     inside = (
         process.overhead_within(window.intersection(Intervals.of(account, on_host))) or overhead
     )
+    claimed = max(overhead.added_ns / cost.window_ns, inside.added_ns / (host_ns or math.inf))
+    is_in_doubt = claimed > _MOST_CREDIBLE_OVERHEAD[overhead.method]
+    scale = _ASSUMED_OVERHEAD / claimed if is_in_doubt else 1
+    added_ns, inside_ns = scale * overhead.added_ns, scale * inside.added_ns
     # Tracing made what it added inside these pieces. It also made any other idle time that a host
     # which had kept its lead would have avoided.
     idle_ns = process.breakdown.idle_ns if process.devices else cost.window_ns
-    made_ns = min(host_ns, max(inside.added_ns, host_ns - idle_ns + overhead.added_ns))
-    untraced_ns = max(1, cost.window_ns - min(overhead.added_ns, idle_ns))
+    made_ns = min(host_ns, max(inside_ns, host_ns - idle_ns + added_ns))
+    untraced_ns = max(1, cost.window_ns - min(added_ns, idle_ns))
     return replace(
         cost,
         tracing_share=made_ns / cost.window_ns,
         untraced_share=(cost.ns - made_ns) / untraced_ns,
+        is_overhead_in_doubt=is_in_doubt,
     )
 
 

@@ -28,12 +28,13 @@ from nbprof.analysis.tables.inference import Inference, inference_of
 from nbprof.analysis.tables.loader import Loader, loader_of
 from nbprof.analysis.time.account import Account, Breakdown, busy_pieces
 from nbprof.analysis.time.activity import Activity, device_activity, process_activity
+from nbprof.analysis.time.backlog import backlog_end_ns
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.generation import Tokens, find_tokens
 from nbprof.analysis.time.idle import host_pieces, idle_pieces
-from nbprof.analysis.time.overhead import overhead_within
+from nbprof.analysis.time.overhead import overhead_within, with_stalls
 from nbprof.analysis.time.phases import Phases
-from nbprof.analysis.time.steps import StepRow, backlog_end_ns, find_steps
+from nbprof.analysis.time.steps import StepRow, find_steps
 from nbprof.analysis.time.window import Window, active_time, find_window
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking, sum_by
 from nbprof.model.events import Kind
@@ -174,6 +175,10 @@ class ProcessAnalysis:
 
     @property
     def overhead(self) -> Overhead | None:
+        return with_stalls(self._spread_overhead, self.trace, self.host)
+
+    @property
+    def _spread_overhead(self) -> Overhead | None:
         return self.trace.overhead
 
     @cached_property
@@ -345,7 +350,7 @@ class RangeAnalysis(ProcessAnalysis):
         return self._whole.overhead_within(spans.shifted(self._origin_ns))
 
     @property
-    def overhead(self) -> Overhead | None:
+    def _spread_overhead(self) -> Overhead | None:
         return self.overhead_within(self.trace.traced)
 
     def _cut(self, account: Account) -> Account:

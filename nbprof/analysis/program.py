@@ -62,11 +62,17 @@ class Program:
         return f"float16 `torch.autocast`{', with a `GradScaler`' if self.trains else ''}"
 
     def label(self, cause: Cause) -> str:
-        return "host code" if cause is Cause.PYTHON and not self.has_operators else cause.label
+        return "host code" if self._is_any_code(cause) else cause.label
 
     def phrase(self, cause: Cause) -> str:
-        is_any_code = cause is Cause.PYTHON and not self.has_operators
-        return "waiting for code on the host" if is_any_code else cause.phrase
+        return "waiting for code on the host" if self._is_any_code(cause) else cause.phrase
+
+    def phrase_on_host(self, cause: Cause) -> str:
+        return "in code on the host" if self._is_any_code(cause) else cause.phrase_on_host
+
+    def _is_any_code(self, cause: Cause) -> bool:
+        """Whether the time between calls may be any language's, since no operators are shown."""
+        return cause is Cause.PYTHON and not self.has_operators
 
     def _has(self, kind: Kind, pattern: re.Pattern[str]) -> bool:
         return bool(named(self._trace, kind, pattern).any())

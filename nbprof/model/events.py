@@ -61,7 +61,8 @@ class Events(Spans):
     details: Ints
     """Index into `Trace.details`."""
     external_id: Ints
-    """Kineto's id of an operator, which the calls and device work inside it repeat."""
+    """Kineto's id of an operator, which the calls and device work inside it repeat. For
+    XLA's work, the id that the operations of one run of a jitted function share."""
 
     @classmethod
     def of(cls, start_ns: ArrayLike, **given: ArrayLike) -> Events:

@@ -21,6 +21,7 @@ CAUSE_COLOURS = {
     "cpu_operator": "#999933",
     "host_copy": "#44aa99",
     "cold_start": "#882255",
+    "tracing": "#b3a9c9",
     "queued": "#5f7486",
     "other": "#8a8a8a",
     "unknown": "#c4c4c4",

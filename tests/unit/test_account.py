@@ -62,9 +62,8 @@ def test_the_causes_sum_to_the_window_and_choose_the_bottleneck(profile):
         sum(by_cause.values()) == time["window_ns"] == profile._analysis.judged[0].window.total_ns
     )
     assert min(by_cause.values()) >= 0
-    loss = max(
-        ns for c, ns in by_cause.items() if c not in ("compute", "queued", "other", "unknown")
-    )
+    no_loss = ("compute", "tracing", "queued", "other", "unknown")
+    loss = max(ns for cause, ns in by_cause.items() if cause not in no_loss)
     leading = loss if 5 * loss >= time["window_ns"] else max(by_cause.values())
     assert by_cause[figures["bottleneck"]] == leading
 

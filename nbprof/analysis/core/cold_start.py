@@ -1,4 +1,7 @@
-"""Finding where a first call loads kernels, creates handles or autotunes. No trace says so."""
+"""Finding where a first call loads kernels, creates handles or autotunes.
+
+Recent traces record the loading of kernels. The rest is inferred from slow first calls.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,7 @@ import numpy as np
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.names import FREE_CALL, GRAPH_LAUNCH, matching, named
 from nbprof.analysis.core.nesting import Nesting
+from nbprof.analysis.core.stalls import Stalls
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -22,36 +26,46 @@ _SET_UP = re.compile(
     "Module|Library|Func|Ctx|Init|Create|DeviceProp|Attribute|Occupancy|PriorityRange|SetDevice"
     "|IsCapturing|SymbolAddress|EntryPoint|ProcAddress"
 )
+_QUERY = re.compile("Get|Peek")
 _TIMING = re.compile("EventSynchronize")
 _TUNED_OPERATOR = re.compile("convolution")
 _NATIVE_OPERATOR = re.compile(r"^(?!autograd::)\w+::|^record_param_comms$")
 
 
-def cold_start_spans(trace: Trace, links: Links) -> Intervals:
+def cold_start_spans(trace: Trace, links: Links, stalls: Stalls) -> Intervals:
     events, operators = trace.events, links.operators
+    # No warm-up removes these, so they must not make a call or an operator seem slow.
+    recurring = Intervals.joined([stalls.tracing, stalls.full_queue])
+    own_ns = events.duration_ns - recurring.covered_within(events.start_ns, events.end_ns)
     kernels = np.flatnonzero(events.is_a(Kind.KERNEL) & (links.launch != NONE))
     kernels = kernels[np.argsort(events.start_ns[kernels], kind="stable")]
     first, last = (
         rows[np.unique(events.name[rows], return_index=True)[1]]
         for rows in (kernels, kernels[::-1])
     )
-    cold = _slow_first_operators(trace, operators, links.operator[first], links.operator[last])
+    cold = _slow_first_operators(
+        trace, operators, recurring, links.operator[first], links.operator[last]
+    )
     calls = events.is_a(Kind.RUNTIME)
 
-    loads = named(trace, Kind.RUNTIME, _SET_UP)
+    sets_up = named(trace, Kind.RUNTIME, _SET_UP)
+    loads = sets_up.copy()
     loads[links.launch[first]] = True
     # Libraries start up with a free of nothing.
     loads |= named(trace, Kind.RUNTIME, FREE_CALL) & np.isin(links.operator, cold)
-    loads &= (events.duration_ns > SLOW_CALL_NS) & ~named(trace, Kind.RUNTIME, GRAPH_LAUNCH)
+    loads &= (own_ns > SLOW_CALL_NS) & ~named(trace, Kind.RUNTIME, GRAPH_LAUNCH)
     before_any_work = events.end_ns <= events.start_ns[events.on_device].min(initial=trace.wall_ns)
-    loads |= calls & before_any_work & (events.duration_ns > _SLOW_FIRST_CALL_NS)
+    loads |= calls & before_any_work & (own_ns > _SLOW_FIRST_CALL_NS)
 
-    inner = Intervals.of(events, calls & np.isin(links.operator, cold))
+    # Set-up calls do not end a pause: cuDNN makes hundreds of short ones for each new kernel.
+    ends_a_pause = calls & ~sets_up & ~named(trace, Kind.RUNTIME, _QUERY)
+    inner = Intervals.of(events, ends_a_pause & np.isin(links.operator, cold))
     children = np.isin(operators.parent, cold)
     pauses = (
         Intervals.union(operators.start_ns[cold], operators.end_ns[cold])
         .minus(Intervals.union(operators.start_ns[children], operators.end_ns[children]))
         .minus(inner)
+        .minus(recurring)
     )
     # cuDNN's benchmark mode times each algorithm from inside the operator.
     tuned = np.unique(
@@ -60,17 +74,21 @@ def cold_start_spans(trace: Trace, links: Links) -> Intervals:
     tuned = tuned[matching(trace, operators.name[tuned], _TUNED_OPERATOR)]
     return Intervals.joined(
         [
+            stalls.loading,
             Intervals.of(events, loads),
             pauses.take(pauses.duration_ns > SLOW_CALL_NS),
             Intervals.union(operators.start_ns[tuned], operators.end_ns[tuned]),
         ]
-    )
+    ).minus(recurring)
 
 
-def _slow_first_operators(trace: Trace, operators: Nesting, first: Ints, last: Ints) -> Ints:
+def _slow_first_operators(
+    trace: Trace, operators: Nesting, recurring: Intervals, first: Ints, last: Ints
+) -> Ints:
     """Of the first operators to launch each kernel, keep those far slower than the last to."""
     first, last = first[first != NONE], last[first != NONE]
-    first_ns, last_ns = operators.duration_ns[first], lookup(operators.duration_ns, last)
+    own_ns = operators.duration_ns - recurring.covered_within(operators.start_ns, operators.end_ns)
+    first_ns, last_ns = own_ns[first], lookup(own_ns, last)
     is_slow = (first_ns > SLOW_CALL_NS) & ((first == last) | (first_ns > 2 * last_ns))
     slow: Ints = first[is_slow & matching(trace, operators.name[first], _NATIVE_OPERATOR)]
     return slow

@@ -9,18 +9,25 @@ import numpy as np
 
 from nbprof.analysis.core.cold_start import SLOW_CALL_NS, cold_start_spans
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import annotated, matching, named
+from nbprof.analysis.core.names import (
+    COMPILE,
+    GRAPH_LAUNCH,
+    UPLOAD,
+    annotated,
+    backward_nodes,
+    matching,
+    named,
+)
+from nbprof.analysis.core.stalls import Stalls
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import (
     CHECKPOINT_SPAN,
-    COMPILE_SPAN_PREFIX,
     EVALUATION_SPAN,
     GC_SPAN,
     GENERATION_SPAN,
     GLOO_SPAN,
-    JAX_COMPILE_SPAN_PREFIX,
     START_WORKERS_SPAN,
     STOP_WORKERS_SPAN,
 )
@@ -31,13 +38,10 @@ OPTIMIZER_STEP = re.compile(r"^Optimizer\.step#")
 PROFILER_STEP = re.compile(r"^ProfilerStep#\d+$")
 _OPTIMIZER = re.compile(r"^Optimizer\.")
 _ANY_RANGE = re.compile(r"^(ProfilerStep#|Optimizer\.|enumerate\(|gloo:)")
-_COMPILE = re.compile(
-    rf"^({re.escape(COMPILE_SPAN_PREFIX)}|{re.escape(JAX_COMPILE_SPAN_PREFIX)})|\(dynamo_timed\)$"
-)
 _GC = re.compile(rf"^{GC_SPAN}$")
 _XLA_COMPILE = re.compile("backend_compile|PJRT_Client_Compile|^XlaCompile")
 _XLA_WAIT = re.compile("block_until_ready")
-_FROM_WORKERS = re.compile(r"^enumerate\(DataLoader\)#_MultiProcessing")
+_FROM_WORKERS = re.compile(r"^enumerate\(DataLoader\)#\w*MultiProcessing")
 _EVALUATION = re.compile(rf"^{EVALUATION_SPAN}$|transformers/trainer\.py\(\d+\): evaluation_loop$")
 _GENERATION = re.compile(rf"^{GENERATION_SPAN}$|generation/utils\.py\(\d+\): generate$")
 _STOP_WORKERS = re.compile(f"^{STOP_WORKERS_SPAN}$")
@@ -64,6 +68,8 @@ _SHORTEST_BULK_NS = 25_000
 """A copy of unknown size counts as large if it takes this long."""
 _LONGEST_DISPATCH_NS = 100_000
 """An operator that takes longer by itself, and launches nothing, is computing on the CPU."""
+_LONGEST_LAUNCH_NS = 100_000
+"""A kernel's launch that takes longer is waiting for room in the GPU's queue."""
 _XLA_EXECUTOR = re.compile("^ThunkExecutor::")
 SHORTEST_STRETCH_NS = 500_000
 """Python code that runs for less between two calls is part of the cost of making them."""
@@ -164,7 +170,7 @@ class HostEvents:
 
     @cached_property
     def backward(self) -> Intervals:
-        return Intervals.of(self._events, self._events.forward_thread > 0)
+        return Intervals.of(self._events, backward_nodes(self._trace))
 
     @cached_property
     def optimizing(self) -> Intervals:
@@ -179,7 +185,7 @@ class HostEvents:
     @cached_property
     def compiling(self) -> Mask:
         """Mark the spans of compiles, which include waiting for Inductor's workers."""
-        spans = annotated(self._trace, _COMPILE)
+        spans = annotated(self._trace, COMPILE)
         if self._trace.framework == "XLA":
             spans |= self._spans_or_frames(_XLA_COMPILE)
         return spans & self.is_driving
@@ -195,10 +201,26 @@ class HostEvents:
     @cached_property
     def waiting(self) -> Mask:
         """Mark the calls that return only when the GPU has caught up."""
-        waits = named(self._trace, Kind.RUNTIME, _SYNCHRONIZE)
-        copies = self._links.launch[named(self._trace, Kind.MEMCPY, PAGEABLE)]
+        trace, events, launch = self._trace, self._events, self._links.launch
+        waits = named(trace, Kind.RUNTIME, _SYNCHRONIZE)
+        # The driver can set a pageable upload's data aside, and return before the copy begins.
+        is_staged = named(trace, Kind.MEMCPY, UPLOAD) & (events.end_ns[launch] < events.start_ns)
+        copies = launch[named(trace, Kind.MEMCPY, PAGEABLE) & ~is_staged]
         waits[copies[copies != NONE]] = True
         return waits & self.is_driving
+
+    @cached_property
+    def stalls(self) -> Stalls:
+        return Stalls.of(self._trace)
+
+    @cached_property
+    def held_up(self) -> Intervals:
+        """Find when calls waited for room in the GPU's queue. Older traces allow only a guess."""
+        if self.stalls.are_recorded:
+            return self.stalls.full_queue
+        events, is_graph = self._events, named(self._trace, Kind.RUNTIME, GRAPH_LAUNCH)
+        is_slow = events.duration_ns > np.where(is_graph, SLOW_CALL_NS, _LONGEST_LAUNCH_NS)
+        return Intervals.of(events, events.is_a(Kind.RUNTIME) & is_slow)
 
     @cached_property
     def waiting_for_arrays(self) -> Mask:
@@ -280,7 +302,7 @@ class HostEvents:
 
     @cached_property
     def starting_cold(self) -> Intervals:
-        return cold_start_spans(self._trace, self._links)
+        return cold_start_spans(self._trace, self._links, self.stalls)
 
     def _spans_or_frames(self, pattern: re.Pattern[str]) -> Mask:
         return annotated(self._trace, pattern) | named(self._trace, Kind.PYTHON, pattern)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nbprof.analysis.core.jit_calls import dispatching_rows
+from nbprof.analysis.core.names import backward_nodes
 from nbprof.analysis.core.nesting import Nesting, latest_started
 from nbprof.analysis.core.recomputation import with_recomputation
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking
 from nbprof.model.events import Events, Kind, last_match, launch_rows
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
-from nbprof.model.markers import JIT_CALL_PREFIX
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Trace
 
@@ -71,17 +71,18 @@ def link(trace: Trace) -> Links:
     time_ns = np.where(events.is_a(Kind.MODULE), events.start_ns, time_ns)
 
     operators = Nesting(events, Kind.OPERATOR)
-    forward, is_recomputed = with_recomputation(trace, operators, _forward_nodes(events, operators))
+    is_backward = backward_nodes(trace)
+    forward = _forward_nodes(events, operators, is_backward)
+    forward, is_recomputed = with_recomputation(trace, operators, forward, is_backward)
     # A module that is called again in a backward pass counts as backward work of its first call.
-    in_backward = Intervals.of(events, events.forward_thread > 0).holds(events.start_ns)
+    in_backward = Intervals.of(events, is_backward).holds(events.start_ns)
     modules = Nesting(events, Kind.MODULE, ~in_backward)
-    dispatched_ns = _dispatch_times(trace)
     launches_or_is_launched = (events.kind == Kind.RUNTIME) | events.on_device
     operator = _enclosing(operators, np.where(launches_or_is_launched, lane, NONE), time_ns)
     module, stack = _enclosing(modules, lane, time_ns), stacks_at(trace.line_log, lane, time_ns)
-    if trace.line_log and len(waited := np.flatnonzero(dispatched_ns != NONE)):
-        main = np.full(len(waited), trace.line_log.main_lane)
-        stack[waited] = stacks_at(trace.line_log, main, dispatched_ns[waited])
+    if trace.line_log and trace.framework == "XLA":
+        dispatch = dispatching_rows(trace, host_row)
+        stack = np.where(dispatch == NONE, stack, stack[dispatch])
     return Links(
         operators=operators,
         modules=modules,
@@ -94,23 +95,6 @@ def link(trace: Trace) -> Links:
         module=module,
         stack=stack,
     )
-
-
-def _dispatch_times(trace: Trace) -> Ints:
-    """For XLA's work, find the middle of its function's latest call. It may run much later."""
-    events, time_ns = trace.events, np.full(len(trace.events), NONE)
-    functions = [each.function for each in trace.details] if trace.framework == "XLA" else []
-    for name, text in enumerate(trace.strings if any(functions) else ()):
-        if text.startswith(JIT_CALL_PREFIX):
-            function = re.sub(r"\W", "_", text[len(JIT_CALL_PREFIX) : -1]).rstrip("_")
-            is_own = np.array([(each or "").rstrip("_") == function for each in (*functions, None)])
-            work, calls = (
-                np.flatnonzero(is_own[events.details]),
-                Intervals.of(events, events.name == name),
-            )
-            latest = np.searchsorted(calls.start_ns, events.start_ns[work], "right") - 1
-            time_ns[work] = lookup((calls.start_ns + calls.end_ns) // 2, latest)
-    return time_ns
 
 
 def _true_lanes(events: Events) -> Ints:
@@ -152,14 +136,15 @@ def stacks_at(log: LineLog | None, lane: Ints, time_ns: Ints) -> Ints:
     return stack
 
 
-def _forward_nodes(events: Events, operators: Nesting) -> Ints:
+def _forward_nodes(events: Events, operators: Nesting, is_backward: Mask) -> Ints:
     """For each operator within a backward node, find that node's forward operator."""
     sequence = events.sequence[operators.rows]
     forward_thread = events.forward_thread[operators.rows]
     is_forward = (sequence != NONE) & (forward_thread <= 0)
+    is_node = is_backward[operators.rows] & (sequence != NONE)
     forward = np.full(len(operators), NONE)
     for thread in np.unique(forward_thread[forward_thread > 0]):
-        backward = np.flatnonzero((forward_thread == thread) & (sequence != NONE))
+        backward = np.flatnonzero(is_node & (forward_thread == thread))
         # Each thread numbers its own operators, and the trace does not say which lane a
         # framework thread is: take the lane that explains the most. Several operators can share a
         # sequence number, and the last of them created the backward node.

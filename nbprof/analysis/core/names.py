@@ -9,7 +9,13 @@ import numpy as np
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.model.columns import NONE, Ints, Mask, lookup
 from nbprof.model.events import Kind
-from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
+from nbprof.model.intervals import Intervals
+from nbprof.model.markers import (
+    COLLECTIVE_KERNEL,
+    COMPILE_SPAN_PREFIX,
+    GLOO_SPAN,
+    JAX_COMPILE_SPAN_PREFIX,
+)
 from nbprof.model.trace import Trace
 
 LAYOUT_KERNEL = re.compile(
@@ -19,6 +25,10 @@ LAYOUT_KERNEL = re.compile(
 ATEN = re.compile("^aten::")
 FREE_CALL = re.compile(r"^(cuda|hip)Free(_v\d+)?$")
 GRAPH_LAUNCH = re.compile("GraphLaunch")
+UPLOAD = re.compile("HtoD")
+COMPILE = re.compile(
+    rf"^({re.escape(COMPILE_SPAN_PREFIX)}|{re.escape(JAX_COMPILE_SPAN_PREFIX)})|\(dynamo_timed\)$"
+)
 _HIP_CALL = re.compile("^hip[A-Z]")
 
 
@@ -41,6 +51,14 @@ def matching(trace: Trace, names: Ints, pattern: re.Pattern[str]) -> Mask:
 def annotated(trace: Trace, pattern: re.Pattern[str]) -> Mask:
     """Mark the annotations with this name. Traces from before 2022 file them as operators."""
     return named(trace, Kind.ANNOTATION, pattern) | named(trace, Kind.OPERATOR, pattern)
+
+
+def backward_nodes(trace: Trace) -> Mask:
+    """Mark autograd's nodes, other than those that a compile runs on fake tensors to trace them."""
+    events = trace.events
+    nodes: Mask = events.forward_thread > 0
+    nodes[nodes] = ~Intervals.of(events, annotated(trace, COMPILE)).holds(events.start_ns[nodes])
+    return nodes
 
 
 def collective_rows(trace: Trace) -> Ints:

@@ -21,10 +21,12 @@ _LEAST_AGREEMENT = 0.8
 _SHIFTS = sorted(range(-8, 9), key=abs)
 
 
-def with_recomputation(trace: Trace, operators: Nesting, forward: Ints) -> tuple[Ints, Mask]:
+def with_recomputation(
+    trace: Trace, operators: Nesting, forward: Ints, is_backward: Mask
+) -> tuple[Ints, Mask]:
     """Mark the recomputed operators, and link them and their backward nodes to the originals."""
     events, parent = trace.events, operators.parent
-    is_node = events.forward_thread[operators.rows] > 0
+    is_node = is_backward[operators.rows]
     is_child = np.append(is_node, False)[parent] & ~is_node
     has_grad = is_child & (events.sequence[operators.rows] != NONE)
     is_reentrant = matching(trace, operators.name, _REENTRANT)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import named, written_operators
+from nbprof.analysis.core.names import UPLOAD, named, written_operators
 from nbprof.analysis.cost import cost_to_host, costliest_name
 from nbprof.analysis.inside import Inside, look_inside
 from nbprof.analysis.process import ProcessAnalysis
@@ -20,7 +20,6 @@ from nbprof.model.intervals import Intervals
 _LEAST_SHARE = 0.05
 _FEWEST_WAITS = 3
 _MOST_WAITS_WRITTEN = 4
-_UPLOAD = re.compile("HtoD")
 _READS_A_VALUE = re.compile(r"^aten::(item|is_nonzero|_local_scalar_dense|to|_to_copy|copy_)$")
 _SIZED_BY_VALUES = re.compile(
     r"nonzero|index|masked_select|unique|repeat_interleave|where|bincount"
@@ -75,7 +74,7 @@ class Sync(Rule):
         wait, each_ns = account.wait[pieces], account.duration_ns[pieces]
         name = lookup(written_operators(trace, links.operators), links.operator[wait])
         name = np.where(name == NONE, trace.events.name[wait], name)
-        uploads = links.operator[named(trace, Kind.MEMCPY, _UPLOAD)]
+        uploads = links.operator[named(trace, Kind.MEMCPY, UPLOAD)]
         is_upload = np.isin(links.operator[wait], uploads[uploads != NONE])
         call, _ = costliest_name(process, name, each_ns)
         inside = look_inside(

@@ -22,6 +22,7 @@ class Cause(IntEnum):
     CPU_OPERATOR = "CPU operators", "waiting for operators that ran on the CPU"
     HOST_COPY = "blocking copies", "waiting while the host was in a blocking copy"
     COLD_START = "cold start", "waiting for first calls to load kernels and libraries"
+    TRACING = "tracing", "waiting while the profiler itself paused the host"
     QUEUED = "queued", "waiting for another stream, device or process"
     OTHER = "other", "waiting for slow calls into the driver"
     UNKNOWN = "unknown", "in work that was not recorded"
@@ -47,14 +48,15 @@ class Cause(IntEnum):
 
     @property
     def is_loss(self) -> bool:
-        """Whether the time is known to be lost, and to something that can be named."""
-        return self not in (Cause.COMPUTE, Cause.QUEUED, Cause.OTHER, Cause.UNKNOWN)
+        """Whether the code is known to lose the time, and to something that can be named."""
+        return self not in (Cause.COMPUTE, Cause.TRACING, Cause.QUEUED, Cause.OTHER, Cause.UNKNOWN)
 
 
 _ON_THE_HOST = {
     Cause.COMPILE: "compiling",
     Cause.GC: "collecting garbage",
     Cause.PYTHON: "in Python code",
+    Cause.TRACING: "paused by the profiler itself",
     Cause.UNKNOWN: "outside operators, while threads that were not traced worked",
 }
 CAUSES = {cause.key: cause for cause in Cause}

@@ -1,4 +1,4 @@
-"""Recognising text generation: a pass that begins with an embedding, and then a pick."""
+"""Recognising text generation: a pass through a language model, and then a pick."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import named
+from nbprof.analysis.core.names import GRAPH_LAUNCH, annotated, named
+from nbprof.analysis.program import COMPILED_REGION
 from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -35,12 +36,12 @@ def find_tokens(trace: Trace, host: HostEvents) -> Tokens:
     events, calls = trace.events, host.generating
     on_main = events.lane == host.main_lane
     picks = Intervals.of(events, named(trace, Kind.OPERATOR, _PICK) & on_main)
-    embedded_ns = np.sort(events.start_ns[named(trace, Kind.OPERATOR, _EMBEDDING) & on_main])
+    passes_ns = _pass_starts(trace, host)
     # The last pick before the next pass chooses the token. Others route experts, or filter.
-    passes = np.searchsorted(embedded_ns, picks.start_ns)
+    passes = np.searchsorted(passes_ns, picks.start_ns)
     is_last = (np.diff(passes, append=NONE) != 0) & (passes > 0)
-    end_ns, first_embedding = picks.end_ns[is_last], np.append(0, passes[is_last])[:-1]
-    began_ns = _model_start_ns(host, embedded_ns[first_embedding])
+    end_ns, first_pass = picks.end_ns[is_last], np.append(0, passes[is_last])[:-1]
+    began_ns = _model_start_ns(host, passes_ns[first_pass])
     if len(calls):
         call = calls.index_at(end_ns - 1)
         is_first = np.diff(call, prepend=NONE) != 0
@@ -69,10 +70,27 @@ def find_tokens(trace: Trace, host: HostEvents) -> Tokens:
     return Tokens(np.where(is_first, began_ns, before_ns), end_ns, is_first)
 
 
-def _model_start_ns(host: HostEvents, time_ns: Ints) -> Ints:
-    """Move each time back to the start of the model's call that holds it, if there is one."""
-    calls = Intervals.union(
+def _pass_starts(trace: Trace, host: HostEvents) -> Ints:
+    """Find when passes began: at an embedding, which a compiled model does not show.
+
+    Inside `generate()`, any call of a model begins one too, as a module, compiled or as a graph.
+    """
+    events, models = trace.events, _model_calls(host)
+    on_main = events.lane == host.main_lane
+    embedded_ns = events.start_ns[named(trace, Kind.OPERATOR, _EMBEDDING) & on_main]
+    is_compiled = annotated(trace, COMPILED_REGION) | named(trace, Kind.RUNTIME, GRAPH_LAUNCH)
+    called_ns = Intervals.joined([models, Intervals.of(events, is_compiled & on_main)]).start_ns
+    return np.union1d(embedded_ns, called_ns[host.generating.holds(called_ns)])
+
+
+def _model_calls(host: HostEvents) -> Intervals:
+    return Intervals.union(
         host.modules.start_ns[host.model_calls], host.modules.end_ns[host.model_calls]
     )
+
+
+def _model_start_ns(host: HostEvents, time_ns: Ints) -> Ints:
+    """Move each time back to the start of the model's call that holds it, if there is one."""
+    calls = _model_calls(host)
     call = calls.index_at(time_ns)
     return np.where(call == NONE, time_ns, lookup(calls.start_ns, call))

@@ -8,13 +8,13 @@ import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.time.account import Account
+from nbprof.analysis.time.backlog import LAUNCH_LATENCY_NS, unseen_backlog
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Ints, Mask, lookup
 from nbprof.model.events import Events
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 
-LAUNCH_LATENCY_NS = 50_000
 _LONGEST_REFILL = 64
 """Blame a sync for at most this many of the launches that follow it."""
 _INSIDE_A_SPAN_NS = 1000
@@ -32,6 +32,7 @@ def idle_pieces(trace: Trace, host: HostEvents, device: int, work: Mask, lost: M
     elsewhere = Intervals.of(events, events.on_device & ~work)
     layers = [
         *_host_layers(events, host, elsewhere),
+        (Cause.UNKNOWN, unseen_backlog(trace, host)),
         (Cause.LAUNCH, queued),
         (Cause.QUEUED, stalled),
     ]
@@ -92,6 +93,7 @@ def _host_layers(events: Events, host: HostEvents, other_devices_busy: Intervals
         (Cause.ALLOCATION, Intervals.of(events, host.allocating)),
         (Cause.COLD_START, host.starting_cold),
         *_whole_tasks(events, host),
+        (Cause.TRACING, host.stalls.tracing),
     ]
 
 

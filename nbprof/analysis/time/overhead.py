@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
@@ -18,6 +18,14 @@ class OverheadRow:
     added_ns: Total
     method: Annotated[str, min]
     """It is "measured" only if that is so in every process."""
+
+
+def with_stalls(overhead: Overhead | None, trace: Trace, host: HostEvents) -> Overhead | None:
+    """Add the profiler's own pauses, which neither the estimate nor a median step includes."""
+    if overhead is None:
+        return None
+    added_ns = overhead.added_ns + host.stalls.tracing.intersection(trace.traced).total_ns
+    return replace(overhead, added_ns=min(added_ns, trace.traced.total_ns))
 
 
 def overhead_within(trace: Trace, host: HostEvents, spans: Intervals) -> Overhead | None:

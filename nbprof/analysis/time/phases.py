@@ -11,13 +11,13 @@ import numpy as np
 from nbprof.analysis.core.figures import Name, Total
 from nbprof.analysis.core.host import SHORTEST_STRETCH_NS, HostEvents
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import ATEN, annotated, matching, named
+from nbprof.analysis.core.names import ATEN, UPLOAD, annotated, matching, named
 from nbprof.analysis.program import COMPILED_REGION
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.step_bounds import backward_passes
 from nbprof.analysis.time.steps import LAYER, StepRow, spans_on_host
-from nbprof.model.columns import NONE, Ints, lookup, sum_by
+from nbprof.model.columns import NONE, Ints, distinct_rows, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
@@ -36,7 +36,7 @@ PHASES = (
     "other",
 )
 """Where two overlap, the earlier has the time."""
-_UPLOAD = re.compile("HtoD")
+_COPY = re.compile("^aten::(copy_|to|_to_copy|_foreach_copy_)$")
 
 
 @dataclass(frozen=True)
@@ -131,10 +131,14 @@ class Phases:
         return Intervals.joined([modules, self._joined(np.flatnonzero(is_forward))])
 
     def _uploads(self) -> Intervals:
-        """Find the operators that copied to a GPU, outside any module."""
+        """Find the operators that copied to a GPU, outside any module.
+
+        Others upload for their own needs, as cuDNN does inside a convolution.
+        """
         links = self._links
-        nodes = links.operator[named(self._trace, Kind.MEMCPY, _UPLOAD) & (links.module == NONE)]
+        nodes = links.operator[named(self._trace, Kind.MEMCPY, UPLOAD) & (links.module == NONE)]
         nodes = nodes[nodes != NONE]
+        nodes = nodes[matching(self._trace, links.operators.name[nodes], _COPY)]
         return Intervals.union(links.operators.start_ns[nodes], links.operators.end_ns[nodes])
 
     def _evaluations(self, steps: Sequence[StepRow]) -> Intervals:
@@ -142,21 +146,23 @@ class Phases:
         trace, links, host = self._trace, self._links, self._host
         if not len(host.backward):
             return Intervals.union([], [])
-        modules, calls = links.modules, host.model_calls
-        units = Intervals.joined(
-            [
-                Intervals.union(modules.start_ns[calls], modules.end_ns[calls]),
-                Intervals.of(trace.events, named(trace, Kind.OPERATOR, LAYER)).minus(host.backward),
-            ]
-        )
+        events = trace.events
+        is_unit = named(trace, Kind.OPERATOR, LAYER) & ~host.backward.holds(events.start_ns)
+        is_unit[links.modules.rows[host.model_calls]] = True
+        units = Intervals.of(events, is_unit)
         trained = links.forward_of_operator[links.forward_of_operator != NONE]
         is_trained = sum_by(units.index_at(links.operators.start_ns[trained]), 1, len(units)) > 0
         # A step that is like the others may well run a frozen model, such as a teacher.
         usual = spans_on_host(
             [s for s in steps if s.kind == "train" and s.extra_work != "evaluation"], trace.traced
         )
-        is_evaluated = ~is_trained & ~usual.holds(units.start_ns) & (len(usual) > 0)
+        is_usual = usual.holds(units.start_ns)
+        is_evaluated = ~is_trained & ~is_usual & (len(usual) > 0)
         passes = np.searchsorted(host.backward.start_ns, units.start_ns)
+        # The same calls are no evaluation elsewhere, as when an agent acts before it learns.
+        site = self._call_sites(np.flatnonzero(is_unit), units)
+        is_routine = np.isin(site, site[is_usual & ~is_trained & (site != NONE)])
+        is_evaluated &= np.isin(passes, passes[is_evaluated & ~is_routine])
         continues = np.append(False, is_evaluated[:-1]) & (np.diff(passes, prepend=NONE) == 0)
         batches_ns = np.sort(trace.events.start_ns[host.fetching])
         batch_ns = lookup(batches_ns, np.searchsorted(batches_ns, units.start_ns) - 1)
@@ -165,3 +171,11 @@ class Phases:
             continues, before_ns, np.where(batch_ns >= before_ns, batch_ns, units.start_ns)
         )
         return Intervals.union(start_ns[is_evaluated], units.end_ns[is_evaluated])
+
+    def _call_sites(self, rows: Ints, units: Intervals) -> Ints:
+        """Number the units by the name and call stack of the row that begins each, or NONE."""
+        events = self._trace.events
+        rows = rows[np.lexsort((-events.end_ns[rows], events.start_ns[rows]))]
+        rows = rows[np.searchsorted(events.start_ns[rows], units.start_ns)]
+        stack = self._links.stack[rows]
+        return np.where(stack == NONE, NONE, distinct_rows(events.name[rows], stack)[0])

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import named
+from nbprof.analysis.core.names import backward_nodes, named
+from nbprof.analysis.time.backlog import backlog_end_ns
 from nbprof.analysis.time.generation import Tokens
-from nbprof.analysis.time.idle import LAUNCH_LATENCY_NS
 from nbprof.analysis.time.step_bounds import step_bounds
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.events import Events, Kind
@@ -138,28 +138,13 @@ def outlier_steps(steps: Sequence[StepRow]) -> list[StepRow]:
     return slow if len(slow) >= _FEWEST_OUTLIERS else []
 
 
-def backlog_end_ns(trace: Trace, host: HostEvents) -> int:
-    """Find when the GPU finished what had been queued before the trace began."""
-    events = trace.events
-    launched = np.flatnonzero(events.on_device & (host.launch != NONE))
-    if not len(launched):
-        return 0
-    first = launched[events.start_ns[launched].argmin()]
-    earlier = events.on_device & (events.start_ns < events.start_ns[first])
-    # A file may lack the backlog itself, and show only that its first work had to wait.
-    waited_ns = events.start_ns[first] - events.end_ns[host.launch[first]]
-    if not trace.is_live and waited_ns > LAUNCH_LATENCY_NS:
-        return int(events.start_ns[first])
-    return int(events.end_ns[earlier].max(initial=0))
-
-
 def _kinds(trace: Trace, host: HostEvents, tokens: Tokens, steps: Intervals) -> list[str | None]:
     """Tell what each step did. Other loops have no kind unless the user gives one."""
     events = trace.events
     if np.array_equal(steps.end_ns, tokens.end_ns):
         return ["prefill" if is_first else "decode" for is_first in tokens.is_first.tolist()]
     if np.isin(steps.start_ns, events.start_ns[host.fetching]).all() and not host.updating.any():
-        trains = count_in(steps, events, events.forward_thread > 0) > 0
+        trains = count_in(steps, events, backward_nodes(trace)) > 0
         other = "evaluation" if trace.framework == "PyTorch" else None
         return ["train" if each else other for each in trains.tolist()]
     is_training = len(host.backward) or host.updating.any() or trace.update_marks

@@ -9,7 +9,8 @@ from enum import Enum
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.time.steps import StepRow, backlog_end_ns, spans_of
+from nbprof.analysis.time.backlog import backlog_end_ns
+from nbprof.analysis.time.steps import StepRow, spans_of
 from nbprof.model.columns import NONE
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace

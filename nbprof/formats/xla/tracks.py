@@ -48,6 +48,7 @@ class Args(Struct, gc=False):
     kernel_details: Any = None
     step_num: Any = None
     hlo_module: Any = None
+    run_id: Any = NONE
 
 
 NO_ARGS = Args()
@@ -58,6 +59,7 @@ def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]
     return {
         "kind": integers([_kind(a) for a in args]),
         "correlation": integers([a.correlation_id for a in args]),
+        "external_id": _run_ids(args),
         "size_bytes": integers(
             [_transfer_size(a.memcpy_details or a.memset_details) for a in args]
         ),
@@ -65,6 +67,12 @@ def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]
             [builder.details[each] if each else NONE for each in map(_details, args)]
         ),
     }
+
+
+def _run_ids(args: Sequence[Args]) -> Ints:
+    """Read the ids of the operations' runs. XLA's are random, so half of them are negative."""
+    ids = integers([a.run_id if a.hlo_module else NONE for a in args])
+    return np.where(ids == NONE, NONE, ids % 2**32)
 
 
 def _details(args: Args) -> Details | None:

@@ -58,6 +58,7 @@ _CAUSES = {
     Cause.CPU_OPERATOR: "The framework was computing on the CPU",
     Cause.HOST_COPY: "The CPU was blocked in a copy to or from the GPU",
     Cause.COLD_START: "A first call was loading or tuning kernels, which a process does once",
+    Cause.TRACING: "The profiler had paused the code, to get memory for its own records",
     Cause.QUEUED: "Work had been launched, but waited for another stream, device or process",
     Cause.OTHER: "Idle time that has none of the other causes, such as a slow call into the driver",
     Cause.UNKNOWN: "The profiler has no record of this time, so it may not have been idle",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -180,18 +181,35 @@ class _Answer:
         idle = f"{self._subject} was idle for {self._share(time.idle_ns)}"
         if 2 * self._phrase_and_cost(cause)[1].ns > time.idle_ns:
             return f"{idle}, mostly {self._named(cause)}"
+        if larger := self._larger_than(cause):
+            cost = larger.measured.cost
+            causes = (each for each, _ in Counter(cost.ns_by_cause).most_common(2))
+            phrase = larger.wording.brief or " or ".join(map(self._program.phrase, causes))
+            return f"{idle}, partly {_with_figures(phrase, cost)}, and partly {self._named(cause)}"
         return f"{idle}. The largest part of that was spent {self._named(cause)}"
 
+    def _larger_than(self, cause: Cause) -> Problem | None:
+        """Find a finding whose idle time, from several other causes, exceeds this one's."""
+
+        def idle_ns(problem: Problem) -> int:
+            cost = problem.measured.cost
+            others = (ns for c, ns in cost.ns_by_cause.items() if c is not cause and not c.is_busy)
+            return sum(others) if cost.window_name == self._window else 0
+
+        largest = max(self._analysis.diagnosis.problems, key=idle_ns, default=None)
+        if largest is None or cause.is_busy or self._analysis.is_job:
+            return None
+        return largest if idle_ns(largest) > self._phrase_and_cost(cause)[1].ns else None
+
     def _named(self, cause: Cause) -> str:
-        phrase, cost = self._phrase_and_cost(cause)
-        return f"{phrase} ({', '.join(filter(None, [cost.percent(cost.ns), cost.place_in_words]))})"
+        return _with_figures(*self._phrase_and_cost(cause))
 
     def _phrase_and_cost(self, cause: Cause) -> tuple[str, Cost]:
         """Describe the cause, or else a finding that says more about most of it."""
         problem = self._problem_for(cause)
         if problem and problem.wording.brief and not self._analysis.is_job:
             return problem.wording.brief, problem.measured.cost
-        phrase = self._program.phrase(cause) if self._gpus else cause.phrase_on_host
+        phrase = self._program.phrase(cause) if self._gpus else self._program.phrase_on_host(cause)
         return phrase, replace(
             self._analysis.cost_of(cause),
             ns=self._time.ns_by_cause[cause],
@@ -213,7 +231,8 @@ class _Answer:
         return max(problems, key=lambda each: (bool(each.wording.brief), part(each)), default=None)
 
     def _hint(self, cause: Cause) -> Iterator[str]:
-        problem = self._problem_for(cause)
+        is_first = cause is self._time.bottleneck
+        problem = (is_first and self._larger_than(cause)) or self._problem_for(cause)
         if self._straggler:  # It distorts every other rank's figures.
             return
         if problem and problem.wording.hint:
@@ -226,12 +245,18 @@ class _Answer:
             return
         first = self._analysis.judged[0]
         cost = cost_to_host(first, first.account.has(cause))
-        if 2 * cost.tracing_share > cost.share:
+        if cost.is_overhead_in_doubt:
+            yield "Much of that may be the cost of tracing itself"
+        elif 2 * cost.tracing_share > cost.share:
             yield "Most of that is the cost of tracing itself"
         elif (
             first.trace.is_live and cost.ns_by_line and 2 * sum(cost.ns_by_line.values()) < cost.ns
         ):
             yield "Most of that was outside the code's own lines, as in starting the cell"
+
+
+def _with_figures(phrase: str, cost: Cost) -> str:
+    return f"{phrase} ({', '.join(filter(None, [cost.percent(cost.ns), cost.place_in_words]))})"
 
 
 def _in_brackets(text: str) -> str:

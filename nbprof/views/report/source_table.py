@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from itertools import groupby
 from typing import NamedTuple
 
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.tables.attribution import LineRow
-from nbprof.analysis.time.causes import CAUSES
+from nbprof.analysis.tables.attribution import LineRow, line_identity
+from nbprof.analysis.time.causes import CAUSES, Cause
 from nbprof.units import counted, elided
 from nbprof.views.report.outlook import efficiency_cell, efficiency_column
 from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
@@ -29,9 +29,12 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     longest_ns = max(map(sum, costs)) or 1
     cpu_ns = sum(line.self_cpu_ns for line in lines) or 1
 
-    def weight(index: int) -> float:
+    named = _named_above(analysis)
+
+    def weight(index: int) -> tuple[int, float]:
         line = lines[index]
-        return (sum(costs[index]) + line.backward_gpu_ns) / whole_ns + line.cpu_ns / cpu_ns
+        share = (sum(costs[index]) + line.backward_gpu_ns) / whole_ns + line.cpu_ns / cpu_ns
+        return -named.get(line_identity(line), len(named)), share
 
     heaviest = sorted(sorted(range(len(lines)), key=weight, reverse=True)[:most_rows])
     shown = [lines[index] for index in heaviest]
@@ -83,6 +86,16 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     left_out = f"{counted(hidden, 'quicker line')} in .lines" if hidden else ""
     reserve = None if hidden else ()
     return Table(title, columns, tuple(rows), on_gpu, left_out, reserve=reserve, bar="cost")
+
+
+def _named_above(analysis: Analysis) -> dict[Hashable, int]:
+    """Rank the lines that the headline and the findings can name. The table must show them."""
+    costs = [problem.measured.cost for problem in analysis.diagnosis.problems]
+    if time := analysis.breakdown:
+        causes = dict.fromkeys([time.bottleneck, time.largest_loss, Cause.COMPUTE])
+        costs[:0] = map(analysis.cost_of, causes)
+    lines = dict.fromkeys(line_identity(line) for cost in costs for line in cost.named_lines)
+    return {line: rank for rank, line in enumerate(lines)}
 
 
 class _Cost(NamedTuple):

@@ -74,7 +74,7 @@ def what_the_window_misses(analysis: Analysis) -> str | None:
     if cost.line:
         own = "" if cost.is_on_one_line else f"including {duration(cost.ns_by_line[cost.line])} "
         figures += f", {own}at {cost.line.place}"
-    phrase = cause.phrase_on_host if is_on_host else cause.phrase
+    phrase = part.program.phrase_on_host(cause) if is_on_host else part.program.phrase(cause)
     return f"{amount} was spent {why.value}, {how} {phrase} ({figures})"
 
 

@@ -6,12 +6,13 @@ from collections import Counter
 
 import numpy as np
 
-from nbprof.analysis.core.names import ATEN, matching
+from nbprof.analysis.core.figures import sum_by_key
+from nbprof.analysis.core.names import ATEN
 from nbprof.analysis.cost import ALL_TRACED_TIME
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import lookup, sum_by
+from nbprof.model.columns import NONE, lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.units import duration, percent
 
@@ -23,31 +24,56 @@ _LEAST_SAMPLER_SHARE = 0.3
 
 def costliest_work(analysis: Analysis) -> str | None:
     """Name the line and the operator or kernel that have the most of the window's computing."""
-    cost, by_name = analysis.cost_of(Cause.COMPUTE), Counter[str]()
-    for process in analysis.judged:
-        by_name.update(_computing_by_name(process))
-    parts = []
+    cost, parts, scope = analysis.cost_of(Cause.COMPUTE), [], ""
     # In a file the rows are whole functions, and a cell of one line has nowhere else to be.
     if analysis.judged[0].trace.is_live and len(analysis.lines) > 1:
         parts += [("line", line.place, ns) for line, ns in Counter(cost.ns_by_line).most_common(1)]
-    for name, ns in by_name.most_common(1):
-        what = "operator" if "::" in name else "call", name
-        what = next((("kernel", k.short_name) for k in analysis.kernels if k.name == name), what)
-        parts.append((*what, ns // len(analysis.judged)))
+    if work := _costliest_operator_or_kernel(analysis):
+        what, name, ns, leads_its_table = work
+        scope = "" if leads_its_table else _how_the_tables_differ(analysis)
+        if leads_its_table or scope:
+            parts.append((what, name, ns))
     clauses = (f"costliest {what} was {name} ({cost.percent(ns)})" for what, name, ns in parts)
-    return f"The {', and the '.join(clauses)}" if parts else None
+    opening = f"{scope}, the" if scope else "The"
+    return f"{opening} {', and the '.join(clauses)}" if parts else None
 
 
-def _computing_by_name(process: ProcessAnalysis) -> dict[str, int]:
-    """Sum by operator. A kernel keeps its own name unless an aten operator launched it."""
+def _costliest_operator_or_kernel(analysis: Analysis) -> tuple[str, str, int, bool] | None:
+    """Give its kind, its name, its time, and whether its table has it first.
+
+    On a GPU only an aten operator is named. Others, such as a compiled graph, say too little.
+    """
+    on_gpu = bool(analysis.judged[0].devices)
+    for name, ns in _costliest(analysis, by_kernel=False):
+        if not on_gpu or ATEN.match(name):
+            is_first = [each.name for each in analysis.operators[:1]] == [name]
+            return "operator" if "::" in name else "call", name, ns, is_first
+    for name, ns in _costliest(analysis, by_kernel=True) if on_gpu else ():
+        kernel = next(each for each in analysis.kernels if each.name == name)
+        return "kernel", kernel.short_name, ns, kernel is analysis.kernels[0]
+    return None
+
+
+def _how_the_tables_differ(analysis: Analysis) -> str:
+    """Say what the headline leaves out and the tables do not."""
+    if analysis.judged[0].window.steps:
+        return f"In the steady steps{', collectives aside' * bool(analysis.collectives)}"
+    return "Collectives aside" if analysis.collectives else ""
+
+
+def _costliest(analysis: Analysis, by_kernel: bool) -> list[tuple[str, int]]:
+    """List the one name with the most computing, and its mean time over the ranks, if any."""
+    sums = Counter(sum_by_key(_computing_by_name(each, by_kernel) for each in analysis.judged))
+    return [(name, ns // len(analysis.judged)) for name, ns in sums.most_common(1)]
+
+
+def _computing_by_name(process: ProcessAnalysis, by_kernel: bool) -> dict[str, int]:
+    """Sum by kernel, or by operator. A kernel that no operator launched keeps its own name."""
     trace, account, operators = process.trace, process.account, process.links.operators
     if process.devices:
         pieces = account.take(account.has(Cause.COMPUTE))
         names = lookup(operators.name, process.links.operator[pieces.work])
-        is_aten = np.append(matching(trace, operators.name, ATEN), False)[
-            process.links.operator[pieces.work]
-        ]
-        names = np.where(is_aten, names, trace.events.name[pieces.work])
+        names = np.where(by_kernel | (names == NONE), trace.events.name[pieces.work], names)
         each_ns = process.window.spans.covered_within(pieces.start_ns, pieces.end_ns)
     else:
         computing = Intervals.of(account, account.has(Cause.COMPUTE))

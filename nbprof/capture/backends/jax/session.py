@@ -27,9 +27,8 @@ if TYPE_CHECKING:
 
 _MOST_SPANS_PER_BOUNDARY = 10_000
 _ASYNCHRONOUS = (
-    "JAX dispatches asynchronously. Work that its own threads run or launch is charged to the "
-    "line that the code had reached by then, which may be a later one, and a line that reads a "
-    "result also waits for what came before."
+    "JAX dispatches asynchronously. A jitted function's work is charged to the line that called "
+    "it, whenever it ran, and a line that reads a result also waits for what came before."
 )
 
 
