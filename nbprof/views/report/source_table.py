@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.causes import CAUSES, Cause
+from nbprof.model.lines import enclosing_lines
 from nbprof.units import counted, elided
 from nbprof.views.report.outlook import efficiency_cell, efficiency_column
 from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
@@ -132,21 +133,12 @@ def _context(
 ) -> dict[str, dict[int, str]]:
     """Find, for each cell, the lines not yet shown that a shown line is indented under."""
     context: dict[str, dict[int, str]] = {}
-    ran = {(line.file, line.line) for line in shown}
-    for line in shown:
-        text = cells.get(line.file, ())
-        depth = _indent(line.source)
-        for number in range(min(line.line - 1, len(text)), 0, -1):
-            above = text[number - 1]
-            if above.strip()[:1].isidentifier() and _indent(above) < depth:
-                depth = _indent(above)
-                if (line.file, number) not in ran:
-                    context.setdefault(line.file, {})[number] = above
+    for file in {line.file for line in shown} & cells.keys():
+        enclosing = enclosing_lines(cells[file])
+        ran = {line.line for line in shown if line.file == file}
+        headers = {header for number in ran for header in enclosing.get(number, ())}
+        context[file] = {number: cells[file][number - 1] for number in headers - ran}
     return context
-
-
-def _indent(source: str) -> int:
-    return len(source) - len(source.lstrip())
 
 
 def _code(source: str) -> str:
