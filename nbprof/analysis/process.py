@@ -50,6 +50,11 @@ class ProcessAnalysis:
     def __init__(self, trace: Trace) -> None:
         self.trace, self.events = trace, trace.events
 
+    @property
+    def whole(self) -> ProcessAnalysis:
+        """The analysis of the whole trace, of which this may be a range."""
+        return self
+
     @cached_property
     def links(self) -> Links:
         return link(self.trace)
@@ -303,6 +308,10 @@ class RangeAnalysis(ProcessAnalysis):
         self._whole, self._shown = whole, shown
         self._origin_ns = part.origin_ns - whole.trace.origin_ns
         self._kept = shown.overlaps(whole.events.start_ns, whole.events.end_ns)
+
+    @property
+    def whole(self) -> ProcessAnalysis:
+        return self._whole
 
     @cached_property
     def links(self) -> Links:

@@ -6,7 +6,7 @@ from typing import Self
 from nbprof.analysis.cost import cost_of
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Remedy, Rule, Wording, without
+from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.time.causes import Cause
 
 _LEAST_SHARE = 0.10
@@ -22,9 +22,6 @@ class ColdStart(Rule):
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         cost = cost_of(process, process.account.has(Cause.COLD_START))
         return cls(cost, process.window.steps > 0) if cost.reaches(_LEAST_SHARE) else None
-
-    def remedy(self) -> Remedy:
-        return without("in first calls", Cause.COLD_START)
 
     def describe(self, program: Program) -> Wording:
         message = (

@@ -12,7 +12,7 @@ from nbprof.analysis.core.names import named
 from nbprof.analysis.cost import Cost, cost_of, cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Remedy, Rule, Wording, without
+from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.tables.loader import Loader, transform_rows, worker_lines
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
@@ -68,9 +68,6 @@ class Dataloader(Rule):
             process.trace.cpu_count,
             _slowest_part(process.trace.workers),
         )
-
-    def remedy(self) -> Remedy:
-        return without("in the DataLoader", Cause.DATALOADER)
 
     def describe(self, program: Program) -> Wording:
         loader = self.loader
