@@ -8,7 +8,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -62,11 +62,13 @@ class Claim(NamedTuple):
 @dataclass(frozen=True)
 class Census:
     claims: list[Claim]
-    was_cut_short: bool
+    was_cut_short: bool = False
+    met_backward: bool = False
+    met_deep_graph: bool = False
 
     def on(self, is_wanted: Callable[[str], bool]) -> Census:
         """Keep the storages on some devices."""
-        return Census([c for c in self.claims if is_wanted(c.storage.device)], self.was_cut_short)
+        return replace(self, claims=[c for c in self.claims if is_wanted(c.storage.device)])
 
     def holders(self) -> list[Holder]:
         groups: dict[tuple[str, HolderKind, str], list[HeldStorage]] = defaultdict(list)
@@ -107,7 +109,8 @@ def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> C
             claims = _claims(torch, walk, [*names.values()], direct, walk.reachers(bits), paths)
         for storage in unreached:
             claims.setdefault(storage[:2], Claim(storage, unnamed, unnamed.name, (unnamed,)))
-        census = Census(list(claims.values()), walk.was_cut_short)
+        gaps = walk.was_cut_short, walk.graphs.met_backward, walk.graphs.met_deep_graph
+        census = Census(list(claims.values()), *gaps)
         del walk, paths, claims  # Before the collector resumes, and would scan them.
     return census
 

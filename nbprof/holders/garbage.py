@@ -11,6 +11,8 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import NDArray
 
+from nbprof.capture.backends.pytorch.storages import objects_of_types, subclasses
+
 
 def find_garbage(deadline: float) -> list[object] | None:
     """List the objects that only cycles keep alive, or return None if time runs out.
@@ -19,11 +21,21 @@ def find_garbage(deadline: float) -> list[object] | None:
     is held from outside the heap, and what none of those leads to is garbage.
     """
     # Modules count as outside. On Python 3.12, listing what `_asyncio` refers to corrupts it.
-    objects = [each for each in gc.get_objects() if not issubclass(type(each), ModuleType)]
-    try:
-        return _unreachable(objects, deadline)
-    finally:
-        objects.clear()  # It can hold itself.
+    kinds = {id(kind) for kind in subclasses(object)} - {*map(id, subclasses(ModuleType))}
+    objects = objects_of_types((kinds - {id(tuple)}).__contains__)
+    objects += _tuples_in(objects)
+    return _unreachable(objects, deadline)
+
+
+def _tuples_in(holders: list[object]) -> list[object]:
+    """List the tuples that objects lead to. Another thread may still be building any other."""
+    found: dict[int, object] = {}
+    while holders:
+        tracked = filter(gc.is_tracked, gc.get_referents(*holders))
+        new = {id(each): each for each in tracked if type(each) is tuple and id(each) not in found}
+        found |= new
+        holders = [*new.values()]
+    return [*found.values()]
 
 
 def _unreachable(objects: list[object], deadline: float) -> list[object] | None:

@@ -73,7 +73,7 @@ def _inventory(
     is_wanted: Callable[[str], bool], failure: FailedAllocation | None, error: BaseException | None
 ) -> Inventory:
     torch, shell = imported_torch(), current_shell()
-    whole = Census([], False) if torch is None else take_census(torch, shell, error)
+    whole = Census([]) if torch is None else take_census(torch, shell, error)
     census = whole.on(is_wanted)
     holders, notes = census.holders(), _notes(torch, whole, is_wanted("cpu") or bool(failure))
     unsorted_bytes = sum(holder.bytes for holder in holders if holder.name == UNSORTED)
@@ -102,12 +102,12 @@ def _inventory(
     inventory = Inventory(
         tuple(holders),
         accounts,
-        census.was_cut_short,
+        census.was_cut_short or census.met_backward or census.met_deep_graph,
         tuple(notes),
         failure=failure,
         segments=named,
     )
-    if census.was_cut_short:  # What was not searched may hold the same tensors.
+    if inventory.truncated:  # What was not searched may hold the same tensors.
         return inventory
     planner = Planner(
         census, graph_keepers(holders), named or segments, in_notebook=shell is not None
@@ -124,6 +124,19 @@ def _notes(torch: Any, census: Census, is_host_settled: bool) -> list[Note]:
     notes = []
     if census.was_cut_short:
         text = "The search ran out of time, so some holders hold more than is shown."
+        notes.append(Note(text, warning=True))
+    if census.met_backward:
+        text = (
+            "A backward pass was running, so autograd graphs and gradients could not be read "
+            "safely and were skipped. Some holders hold more than is shown."
+        )
+        notes.append(Note(text, warning=True))
+    if census.met_deep_graph:
+        text = (
+            "An autograd graph was too deep to read safely, and its older part was skipped, so "
+            "some holders hold more than is shown. A running sum such as `total += loss` makes "
+            "such a graph; add `loss.item()` instead."
+        )
         notes.append(Note(text, warning=True))
     if not private.can_read_graphs(torch):
         text = "This PyTorch is too old to show what autograd graphs keep, so that is unnamed."

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from inspect import CO_OPTIMIZED
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
@@ -105,10 +106,20 @@ def _captured_name(function: FunctionType, cell: object) -> str:
 
 
 def _frame_locals(frame: FrameType) -> list[tuple[str, object]]:
+    """Name the locals of a frame that has ended, and leave it as it was.
+
+    Before Python 3.13, reading `f_locals` copies them into the dict that `locals()` returns there.
+    """
+    referents = gc.get_referents(frame)
+    if not any(each is frame.f_code for each in referents):  # It is still running.
+        return []
+    header = takewhile(lambda each: each is not frame.f_code, referents)
+    before = next((dict(each) for each in header if type(each) is dict), {})
     variables = frame.f_locals
     named = list(variables.items())
-    if type(variables) is dict:  # Before 3.13 this is a copy, which would outlive a `del`.
+    if type(variables) is dict:
         variables.clear()
+        variables.update(before)
     return named
 
 

@@ -9,12 +9,14 @@ import gc
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import compress
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, TypeAlias
 
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.storages import Storage, storages_of
+from nbprof.holders.graphs import Graphs
 from nbprof.holders.roots import Root
 
 Expander: TypeAlias = Callable[[Any], list[object]]
@@ -42,15 +44,17 @@ class Walk:
         """A tensor, the suffix that leads from it to a storage, and that storage."""
         self.was_cut_short = False
         self._torch, self._deadline = torch, deadline
+        self.graphs = Graphs(torch, deadline)
         self._tensor_base = private.tensor_base(torch)
         self._positions = dict.fromkeys(map(id, boundaries), -1)
         self._other_edges: list[tuple[int, int]] = []
         self._expanders: dict[int, Expander] = {}
-        self._node_readers: set[Expander] = set()
+        self._node_readers = (self.graphs.kept_by, private.checkpoint_inputs)
+        self._opened_tensors: set[int] = set()
         self._graph_entries: dict[int, list[int]] = defaultdict(list)
 
     def search_objects(self, roots: Iterable[Root]) -> None:
-        """Search as far as the first nodes of autograd graphs."""
+        """Search everything but autograd graphs."""
         searches = []
         for root in roots:
             position = len(self.objects)
@@ -61,11 +65,18 @@ class Walk:
         self._take_turns(searches)
 
     def search_graphs(self) -> None:
-        self._take_turns(self._search(nodes, None) for nodes in self._graph_entries.values())
+        self._take_turns(self._search(each, None) for each in self._graph_entries.values())
+        self.was_cut_short |= self.graphs.ran_out_of_time
         self._graph_entries.clear()
 
     def has_reached(self, value: object) -> bool:
         return id(value) in self._positions
+
+    def has_graph(self, tensor: object) -> bool:
+        # A view whose base was since changed in a forbidden way raises.
+        with private.overrides_disabled(self._torch), suppress(RuntimeError):
+            return not self._tensor_base.is_leaf.__get__(tensor)
+        return False
 
     def is_graph_node(self, position: int) -> bool:
         return self._expanders.get(id(type(self.objects[position]))) in self._node_readers
@@ -108,7 +119,7 @@ class Walk:
     def _search(self, starts: list[int], put_off: list[int] | None) -> Iterator[bool]:
         """Search breadth first, for the shortest paths, and yield True after each turn.
 
-        If there is a list `put_off`, the nodes of graphs go there and are not opened.
+        If there is a list `put_off`, the ways into graphs go there and are not followed.
         """
         objects, parents, positions = self.objects, self.parents, self._positions
         expanders, is_tracked = self._expanders, gc.is_tracked
@@ -117,10 +128,14 @@ class Walk:
             parent = queue.popleft()
             value = objects[parent]
             expand = expanders.get(id(type(value))) or self._choose_expander(type(value))
-            if put_off is not None and expand in self._node_readers:
+            has_graph = expand == self._open_tensor and self.has_graph(value)
+            if put_off is not None and (has_graph or expand in self._node_readers):
                 put_off.append(parent)
-                continue
+                if not has_graph:
+                    continue
             children: Iterable[object] = expand(value)
+            if has_graph and put_off is None:
+                children = [*self.graphs.maker_of(value), *children]
             if len(children) >= _BATCH:  # type: ignore[arg-type]
                 children = self._without_plain_data(list(filter(is_tracked, children)))
             # An untracked object, such as a number or a tuple of strings, can hold no tensor.
@@ -168,20 +183,19 @@ class Walk:
             expand = self._open_tensor
         elif issubclass(kind, _OPAQUE):
             expand = _nothing
-        elif read_node := private.graph_node_reader(kind):
-            self._node_readers.add(expand := read_node)
+        elif private.is_checkpoint(kind):
+            expand = private.checkpoint_inputs
+        elif self.graphs.is_node_type(kind):
+            expand = self.graphs.kept_by
         self._expanders[id(kind)] = expand
         return expand
 
     def _open_tensor(self, tensor: object) -> list[object]:
-        position, base = self._positions[id(tensor)], self._tensor_base
+        if (position := self._positions[id(tensor)]) in self._opened_tensors:
+            return []
+        self._opened_tensors.add(position)
         self.storages += [(position, *each[1:]) for each in storages_of(self._torch, [tensor])]
-        with private.overrides_disabled(self._torch):
-            try:
-                node = base.grad_fn.__get__(tensor)
-            except RuntimeError:  # A view whose base was since changed in a forbidden way.
-                node = None
-        return [node, *(each for each in gc.get_referents(tensor) if each is not node)]
+        return gc.get_referents(tensor)
 
 
 def _nothing(_value: object) -> list[object]:

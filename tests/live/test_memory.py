@@ -110,20 +110,124 @@ def test_a_profile_that_only_frees_has_a_report(kernel):
     assert "peaked at 0 B" in kernel.run("%%gpuprofile --memory\ndel freed_later").text
 
 
-def test_a_deep_graph_can_be_freed_after_a_search(fresh):
+def test_the_search_leaves_the_dict_of_locals_as_it_was(fresh):
     fresh.run(
         """
-        x = (torch.ones(4, requires_grad=True) + 1).sin()
-        oldest = weakref.ref(x.grad_fn._saved_self.untyped_storage())
-        for _ in range(80_000):
-            x = x + 1
-        gc.disable()
+        runs = []
+        def train(rate):
+            runs.append(locals())
+            rate, later = 0, torch.ones(256)
+            raise ValueError
+        try: train(0.1)
+        except ValueError as error: kept = error
         """
     )
-    assert holders(fresh)["x"]["graph_bytes"]
-    assert fresh.value("oldest() is not None")
+    assert holders(fresh)["kept"]["storages"][0]["path"] == "kept, in train(): later"
+    assert fresh.value("runs") == [{"rate": 0.1}]
+
+
+def test_the_search_does_not_break_a_thread_that_is_building_a_tuple(fresh):
+    fresh.run(
+        """
+        import threading
+        from nbprof.holders import garbage
+        begun, resume, built = threading.Event(), threading.Event(), []
+        def items():
+            begun.set(); resume.wait()
+            yield from range(100)
+        thread = threading.Thread(target=lambda: built.append(tuple(items())))
+        thread.start(); begun.wait()
+        def midway(objects, deadline, original=garbage._unreachable):
+            resume.set(); thread.join()
+            return original(objects, deadline)
+        garbage._unreachable = midway
+        torch.held_by_a_library = torch.ones(256)
+        """
+    )
+    holders(fresh)
+    assert fresh.value("built") == [list(range(100))]
+
+
+def test_graphs_are_skipped_only_while_a_thread_is_in_a_backward_pass(fresh):
+    fresh.run(
+        """
+        import threading
+        start, inside, leave = (threading.Event() for _ in range(3))
+        weight = torch.ones(1 << 18, requires_grad=True)
+        kept, loss = (weight + 1).sin().sum(), weight.sum()
+        loss.register_hook(lambda _: (inside.set(), leave.wait(), None)[-1])
+        thread = threading.Thread(target=lambda: (start.wait(), loss.backward()))
+        thread.start()
+        """
+    )
+    assert holders(fresh)["kept"]["graph_bytes"] == MIB
+    fresh.run("start.set(); inside.wait();")
+    memory = fresh.value("nbprof.memory(cpu=True).to_dict()")
+    assert by_name(memory["holders"])["kept"]["graph_bytes"] == 0
+    assert (memory["truncated"], memory["cleanup"]) == (True, None)
+    assert "A backward pass was running" in fresh.run("%gpumemory --cpu").text
+    fresh.run("leave.set(); thread.join()")
+    assert holders(fresh)["kept"]["graph_bytes"] == MIB
+
+
+def test_a_backward_pass_that_starts_between_the_check_and_the_read_is_seen(fresh):
+    fresh.run(
+        """
+        import threading
+        from nbprof.capture.backends.pytorch import backward_guard as guard
+        inside, leave, reads = threading.Event(), threading.Event(), []
+        loss = torch.ones(1, requires_grad=True).sum()
+        loss.register_hook(lambda _: (inside.set(), leave.wait(), None)[-1])
+        def late(frame, original=guard._is_in_backward):
+            if not inside.is_set():
+                threading.Thread(target=loss.backward).start(); inside.wait()
+            return original(frame)
+        guard._is_in_backward = late
+        """
+    )
+    reply = fresh.run("guard.read_safely(torch, map(reads.append, [1]))", expect_error=True)
+    assert reply.error["ename"] == "BackwardIsRunning"
+    assert fresh.value("[reads, leave.set()]") == [[], None]
+
+
+def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(fresh):
+    fresh.run(
+        """
+        def chain(x, length): return [x := x + 1 for _ in range(length)]
+        weight = torch.ones(256, requires_grad=True)
+        x = (weight + 1).sin()
+        oldest = weakref.ref(x.grad_fn._saved_self.untyped_storage())
+        def seen():
+            kinds = [type(x.grad_fn)]
+            return [each for each in gc.get_objects() if type(each) in kinds]
+        """
+    )
+    for _ in range(4):  # Each search meets a new stretch of the same graph.
+        fresh.run("x = chain(x, 20_000)[-1]\nshallow = (weight + 2).sin().sum()")
+        assert holders(fresh)["shallow"]["graph_bytes"] == 1024
+    assert fresh.value("len(seen())") <= 24_000
+    assert fresh.value("[each.metadata for each in seen() if each.metadata]") == []
+    if fresh.value("torch.__version__ >= (2, 12)"):
+        assert "too deep to read safely" in fresh.run("%gpumemory --cpu").text
     fresh.run("del x")
     assert fresh.value("oldest() is None")
+
+    fresh.run("x = chain((weight + 1).sin(), 5000)[-1]")
+    assert holders(fresh)["x"]["graph_bytes"] == 1024
+
+
+@pytest.mark.parametrize("keep", ["states", "torch.stack(states, -1)"])
+def test_a_deep_graph_with_a_way_into_each_node_can_be_freed(fresh, keep):
+    fresh.run(
+        f"""
+        x = torch.ones(1, requires_grad=True)
+        states = [x := x + 1 for _ in range(70_000)]
+        kept = {keep}
+        del states
+        """
+    )
+    holders(fresh)
+    fresh.run("del kept\ndel x")
 
 
 def test_graphs_are_read_without_unpacking_or_keeping_anything(fresh):

@@ -9,9 +9,8 @@ import sys
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from types import FrameType, GetSetDescriptorType
-from typing import Any
+from typing import Any, NamedTuple
 
-from nbprof.capture.backends.pytorch.deferred_release import DeferredRelease
 from nbprof.capture.side_effects import call_before
 
 # Library functions whose calls are watched, as (end of path, name). Watching, unlike PyTorch's
@@ -56,7 +55,6 @@ FUNC_TRANSFORMS = (
 
 COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
 
-_NODES_PER_RELEASE = 1024
 _OPERATORS_PER_BLOCK = 512
 _BLOCK_COUNTER = (
     "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlock"
@@ -322,13 +320,21 @@ def can_read_graphs(torch: Any) -> bool:
     return hasattr(getattr(torch._C._autograd, "SavedTensor", None), "data")
 
 
-def graph_node_reader(kind: type) -> Callable[[Any], list[object]] | None:
-    """For a type of autograd node, make a function that lists what one keeps alive.
+ENGINE_RUN = "_engine_run_backward"
+"""The function that waits for a backward pass. Without it, reading a graph can race with one."""
 
-    That is the nodes before it and what it saved: tensors, or the objects that a hook packed.
-    """
-    if type.__dict__["__name__"].__get__(kind) == "_CheckpointFrame":
-        return _checkpoint_inputs
+
+class NodeGetters(NamedTuple):
+    """C functions that read one type of autograd node."""
+
+    inputs: Callable[[Any], Any]
+    leaf: Callable[[Any], Any] | None
+    saved: list[Callable[..., Any]]
+    is_python: bool
+
+
+def node_getters(kind: type) -> NodeGetters | None:
+    """Return None for a type that is no autograd node."""
     getters = {
         name: member.__get__
         for base in type.__dict__["__mro__"].__get__(kind)
@@ -337,41 +343,33 @@ def graph_node_reader(kind: type) -> Callable[[Any], list[object]] | None:
     }
     if "next_functions" not in getters:
         return None
-    earlier, leaf = getters["next_functions"], getters.get("variable")
     saved = [get for name, get in getters.items() if name.startswith("_raw_saved_")]
     is_python = "__dict__" in getters
-
-    def kept_by(node: Any) -> list[object]:
-        kept = [each for each, _ in earlier(node) if each is not None]
-        _limit_recursion(node, kept)
-        if leaf:
-            kept.append(leaf(node))
-        if is_python:
-            kept += gc.get_referents(node)
-        for get in saved:
-            try:
-                found = get(node)
-                for each in found if type(found) is tuple else (found,):
-                    kept += (each.data, each.unpack_hook)
-            except (RuntimeError, AttributeError):  # A backward pass has freed it.
-                continue
-        return kept
-
-    return kept_by
+    return NodeGetters(getters["next_functions"], getters.get("variable"), saved, is_python)
 
 
-def _limit_recursion(node: Any, inputs: list[Any]) -> None:
-    """Give a `DeferredRelease` to about one node in `_NODES_PER_RELEASE` along any path."""
-    with suppress(AttributeError, RuntimeError):
-        # Nodes are numbered as they are made, but a leaf's has the highest number there is.
-        first = node._sequence_nr() // _NODES_PER_RELEASE * _NODES_PER_RELEASE
-        for each in inputs:
-            if each._sequence_nr() < first:
-                node.metadata["nbprof"] = DeferredRelease([*inputs])
-                return
+def nodes_keep_their_objects(torch: Any) -> bool:
+    """Whether a node's Python object lives as long as the node. In 2.11 it does not."""
+    return bool(torch.__version__ >= (2, 12))
 
 
-def _checkpoint_inputs(frame: Any) -> list[object]:
+def sequence_number(node: Any) -> int:
+    """Nodes are numbered as they are made, but a leaf's has the highest number there is."""
+    return int(node._sequence_nr())
+
+
+def stacked(node: Any) -> int:
+    """Count the inputs of a `torch.stack` without looking at them. Any other node gives 0."""
+    if type(node).__name__ != "StackBackward0":
+        return 0
+    return int(node._input_metadata[0].shape[ctypes.c_int64(node._saved_dim).value])
+
+
+def is_checkpoint(kind: type) -> bool:
+    return bool(type.__dict__["__name__"].__get__(kind) == "_CheckpointFrame")
+
+
+def checkpoint_inputs(frame: Any) -> list[object]:
     """Newer releases save a checkpoint's inputs here, and not in a node of the graph."""
     saved = (each for each in vars(frame).get("saved_args", ()) if _is_saved_tensor(each))
     stored = (part for each in saved for part in (each.data, each.unpack_hook))

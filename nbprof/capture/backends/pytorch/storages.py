@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.backward_guard import BackwardIsRunning, read_safely
 
 
 class Storage(NamedTuple):
@@ -20,25 +22,54 @@ class Storage(NamedTuple):
 
 def instances_of(*kinds: type) -> list[object]:
     """Search the heap by type, which unlike `isinstance` asks no object for its `__class__`."""
-    every = list(kinds)
-    for kind in every:
-        every += type.__subclasses__(kind)
-    is_wanted, objects = set(map(id, every)).__contains__, gc.get_objects()
-    return list(compress(objects, map(is_wanted, map(id, map(type, objects)))))
+    return objects_of_types(set(map(id, subclasses(*kinds))).__contains__)
+
+
+def subclasses(*kinds: type) -> list[type]:
+    """List the types and all that derive from them."""
+    found, waiting = {}, list(kinds)
+    while waiting:
+        if id(kind := waiting.pop()) not in found:
+            found[id(kind)] = kind
+            waiting += type.__subclasses__(kind)
+    return [*found.values()]
+
+
+def objects_of_types(is_wanted: Callable[[int], bool]) -> list[object]:
+    """List the heap's objects whose type's id passes a test, which must be a C function.
+
+    A thread that is building a tuple fails if anything else holds that tuple. So the whole heap is
+    listed, sifted and let go in one call into C, during which no other thread gets the GIL.
+    """
+    heap: list[object] = []
+    fill: Iterator[object] = filter(None, map(heap.extend, map(operator.call, [gc.get_objects])))
+    choose = compress(heap, map(is_wanted, map(id, map(type, heap))))
+    empty: Iterator[object] = filter(None, map(list.clear, [heap]))
+    found = list(chain(fill, choose, empty))
+    found[:] = [each for each in found if each is not found]
+    return found
 
 
 def storages_of(torch: Any, tensors: Iterable[object]) -> list[tuple[object, str, Storage]]:
-    """Each tensor's storages, and its gradient's, with the suffix that leads to them."""
+    """Each tensor's storages, and its gradient's, with the suffix that leads to them.
+
+    Gradients are left out while any thread is in a backward pass.
+    """
     base = private.tensor_base(torch)
     found = []
     with private.overrides_disabled(torch):
         for tensor in tensors:
             found += [(tensor, "", storage) for storage in _own_storages(torch, base, tensor)]
-            with suppress(RuntimeError):
-                keeps_gradient = base.is_leaf.__get__(tensor) or base.retains_grad.__get__(tensor)
-                if keeps_gradient and (gradient := base.grad.__get__(tensor)) is not None:
-                    found += [(tensor, ".grad", s) for s in _own_storages(torch, base, gradient)]
+            if (gradient := _gradient(torch, base, tensor)) is not None:
+                found += [(tensor, ".grad", s) for s in _own_storages(torch, base, gradient)]
     return found
+
+
+def _gradient(torch: Any, base: Any, tensor: object) -> object:
+    with suppress(RuntimeError, BackwardIsRunning):
+        if base.is_leaf.__get__(tensor) or base.retains_grad.__get__(tensor):
+            return read_safely(torch, map(base.grad.__get__, [tensor]))[0]
+    return None
 
 
 def _own_storages(torch: Any, base: Any, tensor: object) -> Iterator[Storage]:
