@@ -15,7 +15,7 @@ from nbprof.capture.python.clock_map import on_our_clock
 from nbprof.capture.python.line_log import build_line_log
 from nbprof.capture.python.spans import SpanRecorder
 from nbprof.capture.python.tracker import Tracker
-from nbprof.model.columns import NONE
+from nbprof.model.columns import NONE, Mask
 from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
@@ -51,8 +51,9 @@ def assemble(
     events = recorded.events
     saw_the_runtime = bool((events.kind == Kind.RUNTIME).any())
     if session:
-        is_ours = (events.end_ns < session.start_ns) | (events.start_ns >= session.stop_ns)
-        events = events.take(events.on_device | ~is_ours)
+        # These are nbprof's own calls, and those of threads that ran on while tracing stopped.
+        is_outside = (events.end_ns < session.start_ns) | (events.start_ns >= session.stop_ns)
+        events = _without_calls(events, is_outside)
     events = _without_displays(events, tracker, recorded.lanes)
     is_work = events.on_device | (events.kind == Kind.OPERATOR)
     end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, end_ns)))
@@ -127,14 +128,19 @@ def assemble(
 
 
 def _without_displays(events: Events, tracker: Tracker, lanes: Sequence[Lane]) -> Events:
-    """Drop what IPython did to show a cell's value, and the GPU work that this launched."""
+    """Drop what IPython did to show a cell's value."""
     if not tracker.displays.spans_ns:
         return events
     displays = Intervals.union(*zip(*tracker.displays.spans_ns, strict=True))
     is_main = np.array([lane.id == str(tracker.main.thread_id) for lane in lanes], bool)
-    shows = is_main[events.lane] & ~events.on_device & (displays.index_at(events.start_ns) != NONE)
-    launch = launch_rows(events)
-    return events.take(~(shows | (shows[launch] & (launch != NONE))))
+    shows = is_main[events.lane] & (displays.index_at(events.start_ns) != NONE)
+    return _without_calls(events, shows)
+
+
+def _without_calls(events: Events, is_unwanted: Mask) -> Events:
+    """Drop the host's events among these, and the GPU work that they launched."""
+    is_call, launch = is_unwanted & ~events.on_device, launch_rows(events)
+    return events.take(~(is_call | (is_call[launch] & (launch != NONE))))
 
 
 def _usable_cores() -> int | None:

@@ -84,7 +84,9 @@ class Controller:
         self.skipped = Progress()
         """The steps that came before tracing."""
         self._had_a_context = True
-        self._waits_for_a_backend = False
+        self._waits_for_a_backend = self._others_add_to_trace = False
+        self._owner_has_checked = False
+        """Since the watchdog's last tick."""
         self._is_deciding = False  # The wake-up signal can start a decision inside another.
         self._end_requested: str | None = None
         self._watchdog = Watchdog(
@@ -167,7 +169,9 @@ class Controller:
         """Run on the watchdog's thread."""
         if self.is_tracing:
             self._sample()
-        self._check_from_another_thread()
+        if not self._owner_has_checked:
+            self._check_from_another_thread()
+        self._owner_has_checked = False
 
     def _sample(self) -> None:
         with self.faults.contained("sample the machine's speed and the other threads"):
@@ -191,7 +195,7 @@ class Controller:
             return self._check_from_another_thread()
         if self._is_deciding:
             return None
-        self._is_deciding = True
+        self._is_deciding = self._owner_has_checked = True
         try:
             if self._state is _State.WAITING:
                 return self._begin_if_ready()
@@ -214,7 +218,7 @@ class Controller:
 
     def _check_from_another_thread(self) -> int | None:
         """Wake the owner if tracing must end: it may be waiting, and so pass no checkpoint."""
-        if not (self.is_tracing and self.options.threads):
+        if not (self.is_tracing and self._others_add_to_trace):
             return None
         # After a fault, the owner looks for itself.
         if self.faults.attempt("check the limit", lambda: bool(self._reason_to_end()), True):
@@ -262,10 +266,12 @@ class Controller:
             self.tracker.begin_tracing(self.session.count_operators, self.session.on_gpu)
             self.step_times.next_phase()
             self.hook_counts = HookCounts.of(self.tracker)
-            if self.options.threads:
-                self._wakeup.install(self._checkpoint)
-            elif backend.traces_one_thread:
+            if backend.traces_one_thread and not self.options.threads:
                 self.other_threads = OtherThreads()
+            # CUPTI records the launches of every thread, traced or not.
+            self._others_add_to_trace = self.session.on_gpu or not self.other_threads
+            if self._others_add_to_trace:
+                self._wakeup.install(self._watchdog.poll_if_safe)
             self._watchdog.start()
 
     def _end_if_due(self, session: Session, backend: Backend) -> None:
@@ -336,8 +342,8 @@ class Controller:
             self._checkpoint()
         else:
             self.tracker.check_at_next_boundary()
-            self._wakeup.send()
             for _ in range(_HANDOVER_SECONDS * 10):
+                self._wakeup.send()
                 self._watchdog.request_poll()
                 break_blocking_call()
                 if self._profiler_is_free.wait(0.09):

@@ -7,6 +7,8 @@ import threading
 import time
 from contextlib import suppress
 
+from nbprof import clock
+
 _LONGEST_WAIT_SECONDS = 5
 _NOT_THE_USERS = ("ipykernel", "IPython", "zmq", "debugpy", "pydevd", "tqdm", "google.colab")
 
@@ -36,6 +38,27 @@ class OtherThreads:
                     # The id of the thread's CPU clock, as pthread_getcpuclockid computes it.
                     times_ns[id] = time.clock_gettime_ns(~id << 3 | 6)
         return times_ns
+
+
+class OtherThreadsTime:
+    """Bounds the time in which threads other than the one that made this could launch GPU work."""
+
+    def __init__(self) -> None:
+        self._owner = threading.get_ident()
+        self._python_threads = OtherThreads()
+        self._start_ns, self._process_start_ns = clock.now_ns(), time.process_time_ns()
+        self._owner_start_ns, self._owner_ns = time.thread_time_ns(), 0
+
+    def read_ns(self) -> int:
+        """Call this often, on any thread."""
+        if threading.get_ident() == self._owner:
+            self._owner_ns = time.thread_time_ns() - self._owner_start_ns
+        self._python_threads.sample()
+        # Sampling misses brief and native threads. They count only as far as the owner has waited,
+        # which leaves out those that work beside it on a CPU operator.
+        process_ns = time.process_time_ns() - self._process_start_ns
+        while_waiting_ns = min(process_ns, clock.now_ns() - self._start_ns) - self._owner_ns
+        return max(self._python_threads.cpu_ns, while_waiting_ns)
 
 
 def wait_for_other_threads() -> None:

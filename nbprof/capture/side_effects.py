@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 _STDERR = 2
@@ -77,10 +77,13 @@ class WakeupSignal:
     def __init__(self) -> None:
         self._give_back: Callable[[], None] | None = None
 
-    def install(self, callback: Callable[[], object]) -> None:
-        """Take the signal, unless this is not the main thread or the signal is in use."""
+    def install(self, callback: Callable[[FrameType], None]) -> None:
+        """Take the signal, unless this is not the main thread or the signal is in use.
+
+        `callback` is given the frame that the signal interrupted.
+        """
         if _WAKEUP_SIGNAL and _is_main_thread() and _is_free(_WAKEUP_SIGNAL):
-            self._handler = lambda _number, _frame: callback()
+            self._handler = lambda _number, frame: callback(frame)
             self._give_back = _take(_WAKEUP_SIGNAL, self._handler)
 
     def send(self) -> None:

@@ -26,7 +26,7 @@ _suspend_tracing, _resume_tracing = (
 )
 _HOLD_LOCKS = ("threading", "tempfile", "logging", "importlib._bootstrap")
 """Stopping a profiler may need their locks."""
-_ONLY_WAIT = ("Thread.join", "Thread._wait_for_tstate_lock", "Condition.wait")
+_ONLY_WAIT = ("Thread.join", "Thread._wait_for_tstate_lock", "Condition.wait", "_shutdown")
 """These hold none of those locks, and the main thread may stay in them for good."""
 
 _pending: list[Watchdog] = []
@@ -79,6 +79,11 @@ class Watchdog:
             if _add_pending_call(_IS_TRUE, self):  # The queue is full.
                 _pending.clear()
 
+    def poll_if_safe(self, frame: FrameType) -> None:
+        """Poll now, on the main thread, unless the frame that it was running may hold a lock."""
+        if self._poll and not _may_hold_a_lock(frame):
+            self._poll(frame)
+
     @starts_uninterrupted
     def __bool__(self) -> bool:
         # With tracing on, Python 3.11 spins for ever if another pending call arrives during this.
@@ -87,9 +92,8 @@ class Watchdog:
             if self._poll and os.getpid() == self._process:
                 try:
                     _suspend_tracing(self._main_thread)
-                    caller = sys._getframe().f_back
-                    if caller and not _may_hold_a_lock(caller):
-                        self._poll(caller)
+                    if caller := sys._getframe().f_back:
+                        self.poll_if_safe(caller)
                 finally:
                     _resume_tracing(self._main_thread)
         finally:

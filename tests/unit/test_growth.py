@@ -29,3 +29,25 @@ def test_tensors_that_come_and_go_leave_only_what_stayed(monkeypatch):
 
 def test_one_large_tensor_counts_for_no_more_than_its_size(monkeypatch):
     assert estimate(monkeypatch, [(3000, 1, 300 * MB)]) * growth.EVENT_BYTES == 300 * MB
+
+
+def buffers_in(sizes_mib):
+    """Count the buffers in a heap that has these sizes, 20 ms apart, and then stays as it is."""
+    buffers = growth.BufferCount(0, 0)
+    for tick, size in enumerate([*sizes_mib, *sizes_mib[-1:] * 5], start=1):
+        buffers.add_reading(tick * 20 * MB, int(size * 2**20))
+    return buffers.count
+
+
+def test_buffers_are_counted_among_tensors_that_come_and_go():
+    assert buffers_in([4 * (tick // 5) + 10 * (tick % 2) for tick in range(101)]) == 20
+
+
+def test_tensors_are_not_taken_for_buffers():
+    assert buffers_in([*[4] * 10, *[0] * 10] * 20) == 0
+    assert buffers_in([400]) == 0
+    assert buffers_in([tick / 2 for tick in range(100)]) == 0
+
+
+def test_freeing_a_large_tensor_forgets_no_buffer():
+    assert buffers_in([*[4] * 5, *[8] * 5, -400]) == 2

@@ -7,6 +7,8 @@ that has lasted, as far as the time and the lines that ran meanwhile could have 
 from __future__ import annotations
 
 import ctypes
+import math
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -25,6 +27,8 @@ _LARGEST_GRADUAL_BYTES = 256 << 10
 _FASTEST_GROWTH = 0.4
 """Of a trace, in bytes a nanosecond."""
 _CUPTI_BUFFER_BYTES = 4 << 20
+_FASTEST_BUFFER_NS = 30_000_000
+_LASTING_NS = 50_000_000
 _RESTS_PER_READING = 100
 """The pause after a reading of the heap, as a multiple of the time that the reading took."""
 
@@ -81,17 +85,41 @@ class EventsByGrowth:
                 self._add(rise._replace(size_bytes=-fall_bytes))
 
 
+class BufferCount:
+    """Counts the buffers that CUPTI has taken for its records, as steps of their size in the heap.
+
+    It follows the lowest recent reading, so that short-lived tensors hide no step.
+    """
+
+    def __init__(self, now_ns: int, heap_bytes: int) -> None:
+        self.count = 0
+        self._recent = deque([(now_ns, heap_bytes)])
+        self._floor_bytes = heap_bytes
+
+    def add_reading(self, now_ns: int, heap_bytes: int) -> None:
+        recent = self._recent
+        most = 1 + (now_ns - recent[-1][0]) // _FASTEST_BUFFER_NS
+        recent.append((now_ns, heap_bytes))
+        while now_ns - recent[0][0] > _LASTING_NS:
+            recent.popleft()
+        floor_bytes = min(each for _, each in recent)
+        change, self._floor_bytes = floor_bytes - self._floor_bytes, floor_bytes
+        buffers = round(size := abs(change) / _CUPTI_BUFFER_BYTES)
+        # Other allocations may add to a step. A fall undoes a rise that was a tensor after all.
+        if size > buffers - 0.1 and buffers <= most:
+            self.count = max(0, self.count + int(math.copysign(buffers, change)))
+
+
 class HeapGrowth:
     """Tells the heap's gradual growth, which may be a trace's, from the steps that tensors make."""
 
     def __init__(self) -> None:
         self.gradual_bytes = 0
-        self.buffers = 0
-        """How often it grew by about one of CUPTI's buffers."""
         self._sudden_bytes = 0
         self._read_bytes = _heap_gauge() or _memory_gauge()[0]
         self._due_ns = self._read_ns = clock.now_ns()
         self._boundaries, self._bytes = 0, self._read_bytes()
+        self.buffers = BufferCount(self._read_ns, self._bytes)
 
     def read(self, boundaries: int) -> None:
         """Look again, unless that would take too much of the time."""
@@ -102,7 +130,7 @@ class HeapGrowth:
         self._due_ns = start_ns + _RESTS_PER_READING * (clock.now_ns() - start_ns)
         change, steps = now_bytes - self._bytes, boundaries - self._boundaries + 1
         self._bytes, self._boundaries = now_bytes, boundaries
-        self.buffers += _CUPTI_BUFFER_BYTES * 0.9 < change < _CUPTI_BUFFER_BYTES * 1.5
+        self.buffers.add_reading(start_ns, now_bytes)
         if (
             0
             < change

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from nbprof.capture.backends.budget import LAUNCH_BYTES, Budget
 from nbprof.capture.backends.growth import EVENT_BYTES, EventsByGrowth, HeapGrowth
+from nbprof.capture.other_threads import OtherThreadsTime
 from nbprof.capture.python.tracker import Tracker
 from nbprof.options import Options
 
@@ -17,6 +18,7 @@ _FRAME_BYTES, _FRAME_RUNNING_BYTES = 1700, 27
 _TENSOR_LIST_EXPANSION = 3
 _LAUNCHES_PER_OPERATOR = 0.4
 _LAUNCHES_PER_BUFFER = 16_000
+_FASTEST_LAUNCH_NS = 2500
 _KERNELS_PER_GRAPH = 300
 _MOST_OPERATORS_PER_BOUNDARY = 1000
 _LARGEST_SMALL_TENSOR_BYTES = 16 << 10
@@ -33,7 +35,8 @@ class KinetoBudget(Budget):
         count_graph_replays: Callable[[], int],
     ) -> None:
         super().__init__(options.limit)
-        self._options, self._on_gpu = options, on_gpu
+        self._options = options
+        self._other_threads = OtherThreadsTime() if on_gpu else None
         self._count_operators, self._count_graph_replays = count_operators, count_graph_replays
         self._operators_before = count_operators() if count_operators else 0
         self._uncounted = None if count_operators else EventsByGrowth(_MOST_OPERATORS_PER_BOUNDARY)
@@ -80,11 +83,15 @@ class KinetoBudget(Budget):
             unexplained_bytes = max(0, unexplained_bytes - frames * _FRAME_RUNNING_BYTES)
         if options.shapes:  # Operators that take many tensors, such as cat, record them all.
             needed += unexplained_bytes * _TENSOR_LIST_EXPANSION
-        if self._on_gpu:
-            # Other libraries launch with no operator. That shows only as CUPTI takes more buffers.
-            bare = min(max(0, entries - operators), growth.buffers * _LAUNCHES_PER_BUFFER)
+        if self._other_threads:
             in_graphs = self._count_graph_replays() * _KERNELS_PER_GRAPH
-            needed += (operators * _LAUNCHES_PER_OPERATOR + bare + in_graphs) * LAUNCH_BYTES
+            counted = operators * _LAUNCHES_PER_OPERATOR + in_graphs
+            # Other libraries and threads launch with no operator that we see. That shows only as
+            # CUPTI takes more buffers. Tensors can look alike, so ask what could have launched.
+            possible = max(0, entries - operators)
+            possible += self._other_threads.read_ns() // _FASTEST_LAUNCH_NS
+            in_buffers = growth.buffers.count * _LAUNCHES_PER_BUFFER
+            needed += max(counted, min(in_buffers, counted + possible)) * LAUNCH_BYTES
         return needed
 
     def _calls_into_c(self, growth: HeapGrowth, operators: int) -> int:

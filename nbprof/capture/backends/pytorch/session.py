@@ -21,6 +21,7 @@ from nbprof.capture.backends.pytorch.sightings import SightingLog
 from nbprof.capture.other_threads import wait_for_other_threads
 from nbprof.capture.python.clock_marks import ClockMarks
 from nbprof.errors import RecordingError, warnings_ignored
+from nbprof.gpu import driver
 from nbprof.options import Options
 
 if TYPE_CHECKING:
@@ -83,6 +84,10 @@ class TorchSession(Session):
         self._profiler = profiler
         try:
             self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
+            if self.on_gpu:
+                # CUPTI stalls a thread for milliseconds at its first record, to get a buffer.
+                # Make that record now, with a call that changes nothing.
+                driver.is_initialised()
             self.count_operators = private.operator_counter(torch)
             self.budget = KinetoBudget(
                 self.options, self.on_gpu, self.count_operators, count_graph_replays
