@@ -32,7 +32,7 @@ _HANDOVER_SECONDS = 30
 _MOST_SPEEDS = 10_000
 _SHORTEST_POLL_NS = 2_000_000
 _SHOW_TRACEBACK = "/IPython/core/interactiveshell.py", "showtraceback"
-_STOP_FOLLOWING = "stop following the code"
+_STOP_FOLLOWING, _STOP_WATCHING = "stop following the code", "stop watching the framework"
 
 
 class _State(Enum):
@@ -126,7 +126,7 @@ class Controller:
         self._watchdog.stop()
         with self.faults.contained(_STOP_FOLLOWING):
             self.tracker.stop(is_final=True)
-        with self.faults.contained("stop watching the framework"):
+        with self.faults.contained(_STOP_WATCHING):
             self.backends.close()
         if self.is_tracing:
             self._end(None)
@@ -318,6 +318,8 @@ class Controller:
                 self.untraced_reason = self._as_reason("stop the trace", error)
             finally:
                 self._profiler_is_free.set()
+            with self.faults.contained(_STOP_WATCHING):
+                self.backends.after_tracing()
 
     def _as_reason(self, task: str, error: Exception) -> str:
         """Word an error to follow "because". Any but a RecordingError is a fault of ours."""

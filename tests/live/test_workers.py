@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kernel import by_name
+from tests.support.kernel import by_name, notes_of
 
 PICTURES = """\
 import os, time, torch
@@ -111,3 +111,104 @@ def test_a_worker_that_dies_keeps_the_batches_that_it_finished(kernel):
     kernel.run("%%gpuprofile\ntry: train(loader(1, data))\nexcept RuntimeError: pass")
     blur_ns = by_name(kernel.profile()["transforms"])["Blur"]["total_ns"]
     assert blur_ns == pytest.approx(12 * 20e6, rel=0.3)
+
+
+def worker_seconds(profile, source):
+    return sum(row["worker_ns"] or 0 for row in profile["lines"] if source in row["source"]) / 1e9
+
+
+def test_late_batches_are_timed_like_early_ones(kernel):
+    kernel.run(
+        """
+        class Cached(torch.utils.data.Dataset):
+            def __len__(self):
+                return 2110
+            def __getitem__(self, i):
+                if i >= 2100:
+                    time.sleep(0.03)
+                return "a name"
+        """
+    )
+    kernel.run("%%gpuprofile --quiet\nfor _ in loader(1, Cached(), size=None): pass")
+    assert worker_seconds(kernel.profile(), "time.sleep(0.03)") > 0.25
+
+
+def test_workers_that_start_before_tracing_log_only_the_traced_batches(kernel):
+    kernel.run(
+        """
+        import glob, tempfile
+        def switch_intervals(batch):
+            time.sleep(0.01)
+            return sys.getswitchinterval()
+        folder = tempfile.tempdir = tempfile.mkdtemp()
+        """
+    )
+    kernel.run(
+        """
+        %%gpuprofile --skip 10 --steps 10 --quiet
+        seen = []
+        for interval in loader(1, range(60), size=1, collate_fn=switch_intervals):
+            seen.append([interval, len(glob.glob(f"{folder}/nbprof-*/*/*"))]); x @ x
+        """
+    )
+    kernel.run("tempfile.tempdir = None")
+    seen, usual = kernel.value("seen"), kernel.value("sys.getswitchinterval()")
+    assert (seen[5][1], seen[18][1], seen[-1][1]) == (0, 1, 0)
+    assert seen[18][0] < seen[-1][0] == usual
+    assert worker_seconds(kernel.profile(), "time.sleep(0.01)") > 0
+
+
+def test_the_probe_calls_nothing_that_a_script_has_replaced(kernel):
+    kernel.run(
+        """
+        import builtins
+        def silence(worker):
+            builtins.print = builtins.open = sys.stdout = sys.stderr = None
+        batches = torch.utils.data.DataLoader(
+            pictures.Pictures(), 12, num_workers=1, worker_init_fn=silence
+        )
+        """
+    )
+    assert kernel.run("%%gpuprofile --quiet\nlen(train(batches))").result == "4"
+    assert worker_seconds(kernel.profile(), "time.sleep(0.02)") > 0.8 * 48 * 0.02
+
+
+@pytest.mark.parametrize("part", ["_BatchLog._write", "_BatchLog._stack", "private.batch_fetchers"])
+def test_a_fault_in_the_probe_is_a_warning_and_the_batches_come(kernel, faults, part):
+    kernel.run(
+        f"""
+        from unittest import mock
+        part = "nbprof.capture.backends.pytorch.worker_probe.{part}"
+        with mock.patch(part, side_effect=ValueError("planted")), nbprof.profile(quiet=True):
+            seen = train(loader(2, torch.utils.data.Subset(pictures.Pictures(), range(8))), 0)
+        """
+    )
+    assert kernel.value("len(seen)") == 4
+    assert notes_of(kernel.profile()).count("nbprof failed to time every batch") == 1
+    assert "planted" in faults.take()
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "is_probed"),
+    [
+        ("_StatefulMultiProcessingDataLoaderIter", "stateful_dataloader/stateful_dataloader", True),
+        ("PoolIterator", "unknown", False),
+    ],
+)
+def test_a_loader_with_an_iterator_of_its_own_has_workers(kernel, name, path, is_probed):
+    """torchdata's iterator is a fork of PyTorch's under another name, and so is this."""
+    kernel.run(
+        f"""
+        import inspect
+        from torch.utils.data import dataloader
+        original, scope = dataloader._MultiProcessingDataLoaderIter, dict(vars(dataloader))
+        fork = inspect.getsource(original).replace(original.__name__, "{name}")
+        exec(compile(fork, "/site-packages/torchdata/{path}.py", "exec"), scope)
+        batches = loader(2, torch.utils.data.Subset(pictures.Pictures(), range(16)))
+        batches._get_iterator = lambda: scope["{name}"](batches)
+        """
+    )
+    kernel.run("%%gpuprofile --quiet\ntrain(batches, 0);")
+    profile = kernel.profile()
+    assert profile["loader"]["workers"] == 2
+    assert ("Blur" in by_name(profile["transforms"])) == is_probed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 
 from nbprof.analysis.core.figures import Name, Total, combined_by, sum_by_key
 from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.names import annotated
 from nbprof.analysis.efficiency.work import Work
 from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.step_bounds import gave_a_batch
@@ -22,6 +24,7 @@ from nbprof.model.workers import Worker
 _MARGIN = 1.15
 """Batches vary, so workers that only just keep up on average still make the loop wait."""
 _STARVED_SHARE = 0.1
+_IN_PROCESS = re.compile(r"^enumerate\(DataLoader\)#\w*SingleProcess")
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ def loader_of(trace: Trace, host: HostEvents) -> Loader | None:
         cpu_share = sum(w.cpu_share * w.batches.total_ns for w in trace.workers) / (
             made.total_ns or 1
         )
-    elif not host.fetching_from_workers.any():
+    elif not _has_workers(trace, host):
         workers, batch_ns = 0, wait_ns
     elif workers and wait_ns > _STARVED_SHARE * pace_ns:  # Then the workers never rested.
         batch_ns = workers * (wait_ns + pace_ns)
@@ -75,6 +78,12 @@ def loader_of(trace: Trace, host: HostEvents) -> Loader | None:
         is_estimate=bool(workers and batch_ns and not trace.workers),
         cores_needed=cpu_share * batch_ns / pace_ns if cpu_share and batch_ns and pace_ns else None,
     )
+
+
+def _has_workers(trace: Trace, host: HostEvents) -> bool:
+    """Trust the count that was read, unless it was of a loader outside the traced time."""
+    may_have_some = host.fetching & ~annotated(trace, _IN_PROCESS)
+    return bool(host.fetching_from_workers.any() or (trace.worker_count and may_have_some.any()))
 
 
 @dataclass(frozen=True)

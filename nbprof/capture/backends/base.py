@@ -129,6 +129,9 @@ class Backend(ABC):
     def open(self) -> None:  # noqa: B027
         """Start whatever must last for the whole recording. The tracker is already running."""
 
+    def after_tracing(self) -> None:  # noqa: B027
+        """Stop whatever serves only the trace, which has ended, whichever back end took it."""
+
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
         """Add what the back end saw by itself while tracing, between these times."""
         return trace

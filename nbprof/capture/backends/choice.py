@@ -42,6 +42,10 @@ class Backends:
         for backend in self:
             backend.open()
 
+    def after_tracing(self) -> None:
+        for backend in self:
+            backend.after_tracing()
+
     def close(self) -> None:
         for backend in self:
             backend.close()

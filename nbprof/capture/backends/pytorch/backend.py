@@ -77,6 +77,9 @@ class TorchBackend(Backend):
         if self.is_imported:
             private.hide_from_dynamo(self._torch, self.tracker.callbacks)
 
+    def after_tracing(self) -> None:
+        self._training.worker_logs.close()
+
     def close(self) -> None:
         self._compile_log.stop()
         self._training.worker_logs.close()
@@ -111,6 +114,7 @@ class TorchBackend(Backend):
             self._sightings = SightingLog(self._torch, self._module_names, self.tracker.faults)
         session = TorchSession(self._torch, self.options, self._sightings)
         session.start(interrupts, self._before_another_profiler, lambda: self._graph_replays)
+        self._training.worker_logs.begin_tracing()
         return session
 
     def place_in_job(self) -> tuple[int, int] | None:

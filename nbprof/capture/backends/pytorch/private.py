@@ -27,9 +27,10 @@ SCALER_STEP = "/torch/amp/grad_scaler.py", "step"
 BACKWARD = "/torch/autograd/__init__.py", "backward"
 # Without it: --skip and --steps do not count batches.
 NEXT_BATCH = "/torch/utils/data/dataloader.py", "__next__"
-# Without them: starting and stopping a DataLoader's workers counts as Python code.
-START_WORKERS = NEXT_BATCH[0], "__init__"
-STOP_WORKERS = NEXT_BATCH[0], "_shutdown_workers"
+# Without them: workers get no probe, and starting and stopping them counts as Python code.
+_LOADERS = NEXT_BATCH[0], "/torchdata/stateful_dataloader/stateful_dataloader.py"
+START_WORKERS = tuple((path, "__init__") for path in _LOADERS)
+STOP_WORKERS = tuple((path, "_shutdown_workers") for path in _LOADERS)
 # Without them: a step that saves a checkpoint counts as steady.
 SAVES = (
     ("/torch/serialization.py", "save"),
@@ -77,8 +78,8 @@ def stepped_optimizer(frame: FrameType) -> Any:
 
 
 def is_start_of_workers(frame: FrameType) -> bool:
-    """Tell `START_WORKERS` from the other functions of that name in its file."""
-    return frame.f_code.co_qualname.startswith("_MultiProcessingDataLoaderIter.")
+    """Tell `START_WORKERS` from the other functions of that name in their files."""
+    return "MultiProcessing" in frame.f_code.co_qualname
 
 
 def started_loader(frame: FrameType) -> Any:

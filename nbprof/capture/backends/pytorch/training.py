@@ -42,7 +42,7 @@ class TrainingWatch:
             private.BACKWARD: Watch(self._enter_backward, self._leave_backward),
             private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
         }
-        self.worker_logs = WorkerLogs(tracker.sources)
+        self.worker_logs = WorkerLogs(tracker.sources, tracker.notes)
         self._tracker, self._control, self._after_update = tracker, control, after_update
         self._called_modules: set[int] = set()
         self._model: int | None = None
@@ -56,12 +56,14 @@ class TrainingWatch:
     def watches(self) -> Watches:
         return {
             **self.step_watches,
-            private.START_WORKERS: Watch(self._enter_start, self._leave_start),
+            **dict.fromkeys(private.START_WORKERS, Watch(self._enter_start, self._leave_start)),
             private.GENERATE: Watch(partial(self._open, GENERATION_SPAN), self._close),
             **dict.fromkeys(
                 private.EVALUATIONS, Watch(partial(self._open, EVALUATION_SPAN), self._close)
             ),
-            private.STOP_WORKERS: Watch(partial(self._open, STOP_WORKERS_SPAN), self._close),
+            **dict.fromkeys(
+                private.STOP_WORKERS, Watch(partial(self._open, STOP_WORKERS_SPAN), self._close)
+            ),
             **dict.fromkeys(
                 private.SAVES, Watch(partial(self._open, CHECKPOINT_SPAN), self._close)
             ),

@@ -11,73 +11,97 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nbprof.capture.backends.pytorch.worker_probe import WorkerProbe
+from nbprof.capture.backends.pytorch.worker_probe import (
+    BATCHES_FOLDER,
+    FAULT_SUFFIX,
+    LoggedBatch,
+    SampledStack,
+    WorkerProbe,
+)
 from nbprof.capture.python.sources import Sources
+from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 
 if TYPE_CHECKING:
     from nbprof.model.workers import Worker
 
-_MOST_WORKERS = 256
-
 
 class WorkerLogs:
-    def __init__(self, sources: Sources) -> None:
+    """Batches are logged only while tracing, so the limit on the trace bounds the logs too."""
+
+    def __init__(self, sources: Sources, notes: list[Note]) -> None:
+        """`notes` gains a warning for any fault of the probe."""
         self.count: int | None = None
         """The most workers that a loader has had."""
-        self._sources, self._process = sources, os.getpid()
-        self._folder: str | None = None
-        self._probed = 0
+        self._sources, self._notes, self._process = sources, notes, os.getpid()
+        self._folder: Path | None = None
+        self._is_tracing = False
         self._loader: Any = None
         self._logs: dict[str, list[str]] = {}
 
     def before_start(self, loader: Any) -> None:
         """Lend the loader a probe, which it hands to its workers whether it forks or spawns."""
-        if self._probed >= _MOST_WORKERS or self._loader is not None:
+        if self._loader is not None:
             return
-        with suppress(OSError):
-            self._folder = self._folder or tempfile.mkdtemp(prefix="nbprof-")
+        with suppress(OSError):  # With no temporary folder there is no trace, and a note says so.
+            self._folder = self._folder or Path(tempfile.mkdtemp(prefix="nbprof-"))
             paths = self._sources.included_paths
-            loader.worker_init_fn = WorkerProbe(self._folder, paths, loader.worker_init_fn)
-            self._loader, self._probed = loader, self._probed + loader.num_workers
+            loader.worker_init_fn = WorkerProbe(str(self._folder), paths, loader.worker_init_fn)
+            self._loader = loader
+        self._let_workers_log()
 
     def after_start(self) -> None:
         loader, self._loader = self._loader, None
         if loader is not None:
             loader.worker_init_fn = loader.worker_init_fn.users_function
 
+    def begin_tracing(self) -> None:
+        self._is_tracing = True
+        self._let_workers_log()
+
     def close(self) -> None:
+        """Read the logs and remove their folder, after which each probe removes itself."""
         if os.getpid() != self._process:  # A forked worker is about to use the probe.
             return
         self.after_start()
         folder, self._folder = self._folder, None
         if folder:
             with suppress(OSError):
-                self._logs = {p.name: p.read_text().splitlines() for p in Path(folder).iterdir()}
+                self._logs = {p.name: _lines_of(p) for p in folder.glob(f"{BATCHES_FOLDER}/*")}
+                faults = {line for p in folder.glob(f"*{FAULT_SUFFIX}") for line in _lines_of(p)}
+                self._notes += [Note(text, warning=True) for text in sorted(faults)]
             shutil.rmtree(folder, ignore_errors=True)
 
     def workers(self, start_ns: int, end_ns: int) -> tuple[Worker, ...]:
         """Build the workers from the batches that they finished between these times."""
         workers = []
         for name, log in sorted(self._logs.items()):
-            batches = [b for b in map(_parsed, log) if b and start_ns <= b[1] <= end_ns]
-            if batches:
-                workers.append(self._worker(int(name.partition("-")[0]), batches))
+            logged = list(filter(None, map(_parsed, log)))
+            stacks = [stack for batch in logged for stack in batch.new_stacks]
+            if batches := [batch for batch in logged if start_ns <= batch.end_ns <= end_ns]:
+                workers.append(self._worker(int(name.partition("-")[0]), batches, stacks))
         return tuple(workers)
 
-    def _worker(self, number: int, batches: list[Any]) -> Worker:
+    def _let_workers_log(self) -> None:
+        if self._folder and self._is_tracing:
+            with suppress(OSError):
+                (self._folder / BATCHES_FOLDER).mkdir(exist_ok=True)
+
+    def _worker(
+        self, number: int, batches: list[LoggedBatch], stacks: list[SampledStack]
+    ) -> Worker:
         import numpy as np
 
         from nbprof.model.intervals import Intervals
         from nbprof.model.workers import Worker, WorkerLine
 
         start_ns, end_ns, cpu_ns = np.array([batch[:3] for batch in batches], np.int64).T
-        samples, transforms_ns = Counter[str](), Counter[str]()
+        samples, transforms_ns = Counter[int](), Counter[str]()
         total_ns, self_ns = Counter[SourceLine](), Counter[SourceLine]()
         for batch in batches:
-            samples.update(batch[3])
+            samples.update(dict(batch.samples))
         for stack, time_ns in samples.items():
-            transform, places = json.loads(stack)
+            transform, places = stacks[stack]
             lines = [self._sources.line_in_file(*place) for place in places]
             total_ns.update(dict.fromkeys(lines, time_ns))
             self_ns.update(dict.fromkeys(lines[:1], time_ns))
@@ -91,6 +115,11 @@ class WorkerLogs:
         )
 
 
-def _parsed(line: str) -> Any:
+def _lines_of(path: Path) -> list[str]:
+    return path.read_text("utf-8", errors="replace").splitlines()
+
+
+def _parsed(line: str) -> LoggedBatch | None:
     with suppress(ValueError):  # A worker may have died while it wrote.
-        return json.loads(line)
+        return LoggedBatch(*json.loads(line))
+    return None
