@@ -19,6 +19,8 @@ const SIZE_UNITS: Units = [
 export const duration = (ns: number): string => scaled(ns, TIME_UNITS);
 export const size = (bytes: number): string => scaled(bytes, SIZE_UNITS);
 export const count = (value: number): string => value.toLocaleString("en-US");
+/** The sign before a figure that is only a lower bound. */
+export const atLeast = (isLowerBound: boolean): string => (isLowerBound ? "≥ " : "");
 
 /** A time with just enough digits to tell it from one that is `stepNs` away. */
 export function instant(ns: number, stepNs: number): string {

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from nbprof.views.render.page import render_page
 from tests.support.fake_driver import FakeDriver
 
 # Notebook 7 logs the first two as it starts, and ipywidgets the others where a kernel is gone.
@@ -18,7 +19,7 @@ HAS_PLAYWRIGHT = find_spec("playwright") is not None
 collect_ignore_glob = [] if HAS_PLAYWRIGHT else ["test_*.py"]
 
 if HAS_PLAYWRIGHT:
-    from tests.support.browser import chromium, find_chromium, new_page
+    from tests.support.browser import Timeline, chromium, find_chromium, new_page
     from tests.support.lab import Notebook, Server
 
 
@@ -54,6 +55,18 @@ def open_page(browser):
     for page in pages:
         page.context.close()
     assert seen == []
+
+
+@pytest.fixture
+def show(open_page, tmp_path):
+    def open_profile(profile, **settings):
+        path = tmp_path / "profile.html"
+        path.write_text(render_page(profile._analysis), encoding="utf-8")
+        page = open_page(**settings)
+        page.goto(path.as_uri())
+        return Timeline(page)
+
+    return open_profile
 
 
 @pytest.fixture

@@ -7,25 +7,11 @@ from playwright.sync_api import expect
 
 import nbprof
 from nbprof.model.intervals import Intervals
-from nbprof.views.render.page import render_page
-from tests.support.browser import Timeline
 from tests.support.made_up import HOSTILE, large_profile, marked_trace, small_profile, small_trace
 from tests.support.ranks import rank_documents
 from tests.support.traces import Job, kernel, profile_from, profile_of, read
 
 pytestmark = pytest.mark.browser
-
-
-@pytest.fixture
-def show(open_page, tmp_path):
-    def open_profile(profile, **settings):
-        path = tmp_path / "profile.html"
-        path.write_text(render_page(profile._analysis), encoding="utf-8")
-        page = open_page(**settings)
-        page.goto(path.as_uri())
-        return Timeline(page)
-
-    return open_profile
 
 
 def test_a_kernel_shows_its_causes(show):

@@ -80,6 +80,14 @@ class Timeline:
         self.wait_for_paint()
         return self.node.locator(".window").bounding_box()["x"]
 
+    @property
+    def selection(self):
+        return self.ask("({ scene }) => scene.selection")
+
+    def select(self, start_ns, end_ns):
+        """As `drag`, but to the nanosecond."""
+        self.ask("({ scene }, range) => scene.select(range)", [int(start_ns), int(end_ns)])
+
     def wait_for_paint(self):
         self.plot.evaluate("() => new Promise(requestAnimationFrame)")
 

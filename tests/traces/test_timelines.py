@@ -3,11 +3,12 @@ import re
 import pytest
 
 import nbprof
+from nbprof.model.columns import sum_by
 from nbprof.model.events import Kind
 from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
 from nbprof.views.timeline.build import build_timeline
-from nbprof.views.timeline.parts import SliceLane
-from tests.support.timelines import flame_paths, gpu_ns, lit
+from nbprof.views.timeline.parts import SliceLane, Slices
+from tests.support.timelines import flame_paths, gpu_ns, lit, rows_of
 from tests.support.traces import trace_of
 from tests.traces.conftest import recordings
 
@@ -61,6 +62,19 @@ def test_a_click_lights_up_what_is_counted(folder, name):
         assert times_ns["Idle"] == idle_ns, view.title
         # A kernel is lit whole, though another may overlap it.
         assert gpu_ns(times_ns) == pytest.approx(cost.ns - idle_ns, rel=0.05), view.title
+
+
+def test_a_checkpointed_module_is_one_frame_and_a_lagging_step_keeps_its_kernels(folder):
+    analysis = nbprof.load(folder / "mi300x-resnet-rccl.json.gz")._analysis
+    timeline = build_timeline(analysis)
+    paths = flame_paths(timeline, "gpu_ns")
+    assert len({path[: path.index("ResNet_0")] for path in paths if "ResNet_0" in path}) == 1
+    (module,) = [row for row in analysis.modules if row.name.endswith("ResNet_0")]
+    drawn_ns = sum(ns for path, ns in paths.items() if "ResNet_0" in path)
+    assert drawn_ns == module.gpu_ns + module.backward_gpu_ns
+    work = Slices.concatenate([row for lane, row in rows_of(timeline) if lane.on_gpu])
+    by_step = sum_by(work.step, work.end_ns - work.start_ns, len(analysis.steps))
+    assert by_step.tolist() == [step.gpu_ns for step in analysis.steps]
 
 
 def test_the_flame_graph_of_an_old_trace_agrees_with_its_lines(folder):

@@ -32,7 +32,7 @@ from nbprof.views.timeline.parts import (
 from nbprof.views.timeline.rows import stacked
 from tests.support.made_up import large_profile, line_log, small_profile, small_trace
 from tests.support.ranks import rank_documents
-from tests.support.timelines import flame_paths, lit
+from tests.support.timelines import flame_paths, lit, rows_of
 from tests.support.traces import (
     Job,
     document,
@@ -73,7 +73,9 @@ def test_the_encoder_writes_what_the_decoder_is_tested_on():
     lanes = tuple(lane for lane in timeline.lanes if lane.group in ("Your code", "Host", "GPU 0"))
     label = len(timeline.labels)
     merged = Slices.of([0], [1000], [label], merged=np.array([3]), gaps_ns=np.array([250]))
-    readings = Readings(np.array([0, 2**40]), np.array([10, 2**40 + 1]), np.array([5, 2**45]))
+    readings = Readings(
+        np.array([0, 2**40]), np.array([10, 2**40 + 1]), np.array([5, 2**45]), np.array([3, 2**45])
+    )
     lanes += (
         SliceLane("Merged", (merged,)),
         CounterLane("Memory", readings, "bytes", "#000000", 2**45, mark=Mark(2**40, 2**45, "peak")),
@@ -112,11 +114,45 @@ def test_coarsening_keeps_counts_and_busy_time(spans, most):
         assert max(spans[i][1] for i in after.label) == max(spans[i][1] for i in before.label)
 
 
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=1, max_size=40))
+def test_merged_work_goes_to_the_deepest_frame_that_holds_all_of_it(calls):
+    job = Job()
+    for operator_number, kernel_number in calls:
+        job.run(10, f"aten::op{operator_number}", f"kernel{kernel_number}")
+    whole = build_timeline(job.profile()._analysis)
+    fine, coarse = (
+        next(row for lane, row in rows_of(each) if lane.on_gpu)
+        for each in (whole, coarsened(whole, 16))
+    )
+
+    def path(frame):
+        return set() if frame == NONE else {frame, *path(whole.frames.parent[frame])}
+
+    groups = np.split(fine.frame, np.cumsum(coarse.merged)[:-1])
+    assert coarse.frame.tolist() == [max(set.intersection(*map(path, g))) for g in groups]
+
+
 def test_a_line_lasts_through_its_calls_and_each_hit_is_a_slice():
     runs = [(0, 0, 10, 1), (1, 10, 20, 1), (1, 20, 30, 1), (0, 30, 40, 0), (0, 40, 50, 1)]
     lanes, _ = lanes_of(replace(small_trace(), line_log=line_log(["f()", "g"], [NONE, 0], runs)))
     ends = [(row.end_ns // 1000).tolist() for row in lanes["Your code"].rows]
     assert ends == [[40, 50], [20, 30]]
+
+
+def test_deep_recursion_takes_few_rows_and_keeps_each_hit_and_the_lines_that_it_calls():
+    depth = 100
+    runs = [(stack, stack, stack + 1, 1) for stack in range(depth + 1)]
+    log = line_log(["f(n - 1)"] * depth + ["leaf()"], range(NONE, depth), runs)
+    line = np.array([0] * depth + [depth])
+    trace = replace(small_trace(), line_log=replace(log, stacks=replace(log.stacks, line=line)))
+    rows = lanes_of(trace)[0]["Your code"].rows
+    assert len(rows) == 13
+    slices = Slices.concatenate(rows)
+    totals = [
+        (own.counted.sum(), (own.timed * (own.end_ns - own.start_ns)).sum())
+        for own in (slices.take(slices.label == label) for label in np.unique(slices.label))
+    ]
+    assert totals == [(row.hits, row.cpu_ns) for row in profile_from(trace)._analysis.lines]
 
 
 def test_counters_have_gaps_where_samples_failed_or_came_late():
@@ -171,6 +207,24 @@ def test_a_range_belongs_to_the_line_that_holds_all_of_it():
     for lane, lines in (("Annotations", ["x = load()"]), ("Host", ["ProfilerStep#1"])):
         origin = timeline.origins[lanes[lane].rows[0].origin[0]]
         assert [timeline.labels[label].name for label in origin] == lines
+
+
+def test_a_call_that_runs_lines_on_another_thread_lies_above_them():
+    """As a backward node does, when checkpointing repeats a forward pass."""
+    events = [
+        operator("aten::ones", 0, 10),
+        operator("ReluBackward0", 100, 800, tid=2),
+        operator("aten::mm", 450, 100, tid=2),
+        launch(1, 500, tid=2),
+        kernel("gemm", 1, 600, 300),
+    ]
+    trace = read(document(events))
+    lanes = [[lane.id for lane in trace.lanes].index(thread) for thread in "12"]
+    log = line_log(["g = grad(y)", "x @ w"], [NONE, NONE], [(0, 0, 1000, 1), (1, 400, 600, 1)])
+    log = replace(log, runs=replace(log.runs, lane=np.array(lanes)), main_lane=lanes[0])
+    _, timeline = lanes_of(replace(trace, line_log=log))
+    path = "g = grad(y)", "ReluBackward0", "x @ w", "aten::mm", "gemm"
+    assert flame_paths(timeline, "gpu_ns") == {path: 300_000}
 
 
 def test_a_reduced_timeline_keeps_the_flame_graphs_total():

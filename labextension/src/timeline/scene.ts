@@ -1,5 +1,7 @@
 import { Matches, type Query } from "./data/matches";
 import { findRelatives, type Relatives } from "./data/relatives";
+import { asStep, elapsedIn, type Scope, type Step } from "./data/scope";
+import { totalsWithin, type GroupTotals } from "./data/totals";
 import { hasSlices, labelOf, rangeOf, sliceLanes } from "./data/types";
 import type { Range, Slice, SliceLane, Timeline } from "./data/types";
 import { bandAt, collapsedAtFirst, layOut, type LaneBox } from "./layout";
@@ -22,6 +24,8 @@ export class Scene {
   sought: Slice | undefined;
   showsFlame = false;
   selection: Range | undefined;
+  /** The step that was clicked or selected, until the next selection. */
+  private chosenStep: Step | undefined;
   /** The range being dragged, which becomes the selection on release. */
   draft: Range | undefined;
   private readonly listeners: [changes: Change[], listener: () => void][] = [];
@@ -83,6 +87,8 @@ export class Scene {
       const { keys, name } = labelOf(this.timeline, slice);
       this.light({ key: keys[0], name });
     }
+    const step = slice && asStep(this.timeline, slice);
+    if (step) this.narrowTo(step);
     if (slice) this.pick(slice);
     else this.clear();
   }
@@ -99,10 +105,17 @@ export class Scene {
 
   select(range: Range | undefined): void {
     const inside = (ns: number) => Math.round(Math.max(0, Math.min(ns, this.timeline.wallNs)));
-    this.draft = undefined;
+    this.draft = this.chosenStep = undefined;
     this.selection = range && [inside(range[0]), inside(range[1])];
     this.pick(undefined);
     this.emit("selection");
+  }
+
+  /** Selects a slice's time. For a step, that is when its work ran, which can be much later. */
+  selectSlice(slice: Slice): void {
+    const step = asStep(this.timeline, slice);
+    this.select(this.timeOf(slice));
+    if (step) this.narrowTo(step);
   }
 
   clear(): void {
@@ -141,7 +154,9 @@ export class Scene {
     const { picked } = this;
     const host = picked && this.timeline.lanes.indexOf((picked.launch ?? picked).lane);
     if (host !== undefined && this.collapsed.has(host)) this.toggle(host);
-    const times = picked ? [picked, picked.launch ?? picked].flatMap(rangeOf) : this.selection;
+    const times = picked
+      ? [...this.timeOf(picked), ...rangeOf(picked.launch ?? picked)]
+      : this.selection;
     if (times) this.move((view) => view.show([Math.min(...times), Math.max(...times)], 0.1));
   }
 
@@ -165,12 +180,32 @@ export class Scene {
     return this.matches && "key" in this.matches.query ? this.matches.query.key : undefined;
   }
 
+  /** What the flame graph is of, if not the whole run. */
+  get scope(): Scope | undefined {
+    return this.chosenStep ?? this.selection;
+  }
+
+  get totals(): GroupTotals[] {
+    return this.selection ? totalsWithin(this.timeline, this.shownLanes, this.selection) : [];
+  }
+
   /** The lanes that have a row on show, be it in a folded heading. */
-  get shownLanes(): SliceLane[] {
+  private get shownLanes(): SliceLane[] {
     const lanes = this.boxes.flatMap(({ lane, rows, height }) =>
       height && hasSlices(lane) ? [lane] : rows.map((band) => band.lane),
     );
     return [...new Set(lanes)];
+  }
+
+  private timeOf(slice: Slice): Range {
+    const step = asStep(this.timeline, slice);
+    return step ? elapsedIn(this.timeline, step) : rangeOf(slice);
+  }
+
+  private narrowTo(step: Step): void {
+    this.chosenStep = step;
+    this.light(step);
+    this.emit("flame");
   }
 
   private seek(slice: Slice): void {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
+from nbprof.model.intervals import Intervals
 from nbprof.views.timeline.counter_lanes import allocator_lanes, counter_lanes
 from nbprof.views.timeline.diagnosis_lanes import (
     idle_lanes,
@@ -27,13 +28,13 @@ _THREADS_ON_TOP = 2
 def build_timeline(analysis: Analysis) -> Timeline:
     problems = analysis.diagnosis.problems
     timelines = (
-        _of_process(process, [each for each in problems if each.process == index])
+        _of_process(process, [each for each in problems if each.process == index], analysis.traced)
         for index, process in enumerate(analysis.processes)
     )
     return join_ranks(analysis, timelines) if analysis.is_job else next(timelines)
 
 
-def _of_process(process: ProcessAnalysis, problems: list[Problem]) -> Timeline:
+def _of_process(process: ProcessAnalysis, problems: list[Problem], traced: Intervals) -> Timeline:
     trace = process.trace
     labels = Labels(trace, process.links)
     lines = LineCalls.of(trace.line_log, labels.of_line)
@@ -51,7 +52,7 @@ def _of_process(process: ProcessAnalysis, problems: list[Problem]) -> Timeline:
             *sorted(threads[:_THREADS_ON_TOP], key=lambda lane: int(lane.rows[0].start_ns[0])),
             *events.collectives(),
             *events.streams(),
-            *idle_lanes(process, labels, origins),
+            *idle_lanes(process, labels, origins, traced),
             *worker_lanes(process, labels),
             *lanes,
             *counter_lanes(process),

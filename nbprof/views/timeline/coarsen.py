@@ -7,8 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbprof.model.columns import NONE, Ints
-from nbprof.views.timeline.parts import CounterLane, Heading, Readings, SliceLane, Slices, Timeline
+from nbprof.model.columns import NONE, Ints, distinct_rows
+from nbprof.views.timeline.parts import (
+    CounterLane,
+    Frames,
+    Heading,
+    Readings,
+    SliceLane,
+    Slices,
+    Timeline,
+)
 
 
 def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
@@ -19,7 +27,7 @@ def coarsened(timeline: Timeline, most_slices: int) -> Timeline:
         share = max(left, 0) // (len(lanes) - position)
         if len(lane := lanes[index]) > share and not isinstance(lane, Heading):
             resolution_ns = _finest_resolution(lane, share, timeline.wall_ns)
-            lanes[index] = _merged_lane(lane, resolution_ns)
+            lanes[index] = _merged_lane(lane, resolution_ns, timeline.frames)
             coarsest_ns = max(coarsest_ns, resolution_ns)
         left -= len(lanes[index])
     return replace(timeline, lanes=tuple(lanes), resolution_ns=coarsest_ns)
@@ -34,10 +42,13 @@ def _finest_resolution(lane: SliceLane | CounterLane, most_slices: int, wall_ns:
     return 1 << bisect_left(range(wall_ns.bit_length()), True, key=fits)
 
 
-def _merged_lane(lane: SliceLane | CounterLane, resolution_ns: int) -> SliceLane | CounterLane:
+def _merged_lane(
+    lane: SliceLane | CounterLane, resolution_ns: int, frames: Frames
+) -> SliceLane | CounterLane:
     if isinstance(lane, CounterLane):
         return replace(lane, readings=_merged_readings(lane.readings, resolution_ns))
-    return replace(lane, rows=tuple(_merged_slices(row, resolution_ns) for row in lane.rows))
+    rows = (_merged_slices(row, resolution_ns, frames, lane.on_gpu) for row in lane.rows)
+    return replace(lane, rows=tuple(rows))
 
 
 def _group_starts(row: Slices | Readings, resolution_ns: int) -> Ints:
@@ -49,7 +60,7 @@ def _group_starts(row: Slices | Readings, resolution_ns: int) -> Ints:
     return np.flatnonzero(opens)
 
 
-def _merged_slices(row: Slices, resolution_ns: int) -> Slices:
+def _merged_slices(row: Slices, resolution_ns: int, frames: Frames, on_gpu: bool) -> Slices:
     first = _group_starts(row, resolution_ns)
     members = np.diff(first, append=len(row))
     merged = np.add.reduceat(row.merged, first)
@@ -61,14 +72,39 @@ def _merged_slices(row: Slices, resolution_ns: int) -> Slices:
         longest,
         start_ns=start_ns,
         end_ns=end_ns,
+        # The GPU's time adds up into its callers. On the host, a caller has slices of its own.
+        frame=_common_caller(row.frame, first, frames) if on_gpu else _shared(row.frame, first),
+        step=_shared(row.step, first),
         size_bytes=np.where(merged == 1, longest.size_bytes, NONE),
         merged=merged,
         gaps_ns=end_ns - start_ns - np.add.reduceat(duration_ns - row.gaps_ns, first),
     )
 
 
+def _shared(values: Ints, first: Ints) -> Ints:
+    """Find the value that all the members of each group have, or NONE if they differ."""
+    lowest = np.minimum.reduceat(values, first)
+    return np.where(lowest == np.maximum.reduceat(values, first), lowest, NONE)
+
+
+def _common_caller(frame: Ints, first: Ints, frames: Frames) -> Ints:
+    """Find the deepest frame that holds the frames of all the members of each group."""
+    previous = np.roll(frame, 1)
+    previous[first] = frame[first]
+    pair, examples = distinct_rows(frame, previous)
+    ends = np.stack([frame[examples], previous[examples]])
+    # Callers are numbered before what they call, so the higher of two can never hold the other.
+    while len(apart := np.flatnonzero(ends[0] != ends[1])):
+        higher = ends[:, apart].argmax(axis=0)
+        ends[higher, apart] = frames.parent[ends[higher, apart]]
+    common: Ints = np.minimum.reduceat(ends[0][pair], first)
+    return common
+
+
 def _merged_readings(readings: Readings, resolution_ns: int) -> Readings:
-    """Merge each group of readings into its highest, so that no peak is lost."""
+    """Merge each group of readings into its extremes, so that no peak or dip is lost."""
     first = _group_starts(readings, resolution_ns)
     end_ns, value = (np.maximum.reduceat(c, first) for c in (readings.end_ns, readings.value))
-    return Readings(readings.start_ns[first], end_ns, value)
+    return Readings(
+        readings.start_ns[first], end_ns, value, np.minimum.reduceat(readings.lowest, first)
+    )

@@ -91,7 +91,13 @@ class _Writer:
                 for c in categories
             ],
             "labels": [
-                (categories.index(label.category), label.name, label.detail, label.keys)
+                (
+                    categories.index(label.category),
+                    label.name,
+                    label.detail,
+                    label.keys,
+                    int(label.undercounted),
+                )
                 for label in self._labels
             ],
             "origins": [[new_label[label] for label in origin] for origin in self._origins],
@@ -107,21 +113,29 @@ class _Writer:
     def _lane(self, lane: TimelineLane) -> dict[str, Any]:
         named = {"title": lane.title, "caption": lane.caption}
         if isinstance(lane, Heading):
-            return named | {"kind": "heading", "key": lane.key, "isFolded": lane.is_folded}
+            return named | {
+                "kind": "heading",
+                "key": lane.key,
+                "isFolded": lane.is_folded,
+                "lacksLanes": lane.lacks_lanes,
+            }
         named["hint"] = lane.hint
         if isinstance(lane, CounterLane):
-            mark = lane.mark
+            mark, readings = lane.mark, lane.readings
             return named | {
                 "kind": "counter",
                 "unit": lane.unit,
                 "colour": lane.colour,
                 "top": lane.top,
                 "mark": mark and {"timeNs": mark.time_ns, "value": mark.value, "text": mark.text},
-                "readings": self._spans(lane.readings, value=lane.readings.value),
+                "readings": self._spans(
+                    readings, value=readings.value, spread=readings.value - readings.lowest
+                ),
             }
         return named | {
             "kind": "markers" if lane.markers else "slices",
             "group": lane.group,
+            "counts": lane.counts,
             "incomplete": lane.incomplete,
             "onGpu": lane.on_gpu,
             "inOverview": lane.in_overview,
@@ -139,6 +153,9 @@ class _Writer:
             flowOut=row.flow_out,
             flowIn=row.flow_in,
             sizeBytes=row.size_bytes,
+            step=row.step,
+            counted=row.counted,
+            timed=row.timed,
             merged=row.merged,
             gapsNs=row.gaps_ns,
         )

@@ -25,7 +25,7 @@ def allocator_lanes(process: ProcessAnalysis) -> Iterator[CounterLane]:
         end_ns = np.append(time_ns[1:], max(traced_until_ns, time_ns[-1]))
         peak_bytes = int(total[history.peak])
         peak = Mark(int(time_ns[history.peak]), peak_bytes, f"peak {size(peak_bytes)}")
-        readings, top = Readings(time_ns, end_ns, total.clip(0)), max(peak_bytes, 1)
+        readings, top = Readings.of(time_ns, end_ns, total.clip(0)), max(peak_bytes, 1)
         yield CounterLane("Allocated", readings, "bytes", palette.MEMORY, top, history.label, peak)
 
 
@@ -48,7 +48,9 @@ def _lanes_of(samples: Samples, device: Device, name: str, wall_ns: int) -> Iter
 
     def known(values: Floats) -> Readings:
         kept = ~np.isnan(values)
-        return Readings(samples.time_ns[kept], end_ns[kept], values[kept].round().astype(np.int64))
+        return Readings.of(
+            samples.time_ns[kept], end_ns[kept], values[kept].round().astype(np.int64)
+        )
 
     if len(use := known(samples.utilization_percent)):
         yield CounterLane("Utilisation", use, "percent", palette.UTILISATION, 100, name)

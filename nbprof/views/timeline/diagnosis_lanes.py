@@ -36,26 +36,39 @@ def step_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
         Label(palette.STEP, f"Step {step.index}{' (warm-up)' if step.warmup else ''}")
         for step in steps
     )
-    rows = stacked(Slices.of(spans.start_ns, spans.end_ns, label))
+    rows = stacked(Slices.of(spans.start_ns, spans.end_ns, label, step=np.arange(len(steps))))
     return [SliceLane("Steps", rows, hint="Each turn of the loop, as the host went through it")]
 
 
-def idle_lanes(process: ProcessAnalysis, labels: Labels, origins: Origins) -> list[SliceLane]:
-    """Show why each device was idle, or with no GPU work why no operator ran."""
+def idle_lanes(
+    process: ProcessAnalysis, labels: Labels, origins: Origins, traced: Intervals
+) -> list[SliceLane]:
+    """Show why each device was idle, or with no GPU work why no operator ran.
+
+    In a job, `traced` includes the time in which only other ranks were. Its cause is unknown.
+    """
     if not (process.devices or (process.is_captured and process.trace.traced.total_ns)):
         return []
     cause_labels = labels.add(_cause_label(cause, process.program) for cause in IDLE_CAUSES)
+    unseen = traced.minus(process.trace.traced)
+    unknown = cause_labels[IDLE_CAUSES.index(Cause.UNKNOWN)].repeat(len(unseen))
     lanes = []
     for device in process.judged_devices or [NONE]:
         account = process.accounts[device]
-        if len(idle := account.take(account.is_idle)):
+        if len(idle := account.take(account.is_idle)) or len(unseen):
             counted = {label: c.idle_time(process, device) for label, c in origins.findings.items()}
             title = f"GPU {device} idle" if len(process.devices) > 1 else "GPU idle"
             hint = "What the GPU was waiting for, whenever it had no work"
             if device == NONE:
                 title, hint = "Outside operators", "What the code was doing while no operator ran"
-            row = _idle_slices(idle, counted, cause_labels, origins)
-            lanes.append(SliceLane(title, (row,), "", hint, group=title))
+            row = Slices.concatenate(
+                [
+                    _idle_slices(idle, counted, cause_labels, origins),
+                    Slices.of(unseen.start_ns, unseen.end_ns, unknown),
+                ]
+            )
+            row = row.take(np.argsort(row.start_ns, kind="stable"))
+            lanes.append(SliceLane(title, (row,), "", hint, group=title, counts="none"))
     return lanes
 
 

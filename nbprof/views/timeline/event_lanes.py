@@ -7,6 +7,7 @@ import numpy as np
 from nbprof.analysis.core.host import PROFILER_STEP
 from nbprof.analysis.core.names import named
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.time.steps import spans_on_host
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -36,6 +37,8 @@ class EventLanes:
             flow_out=flow_out[:-1],
             flow_in=flow_out[launch],
             size_bytes=self._events.size_bytes,
+            step=_launching_steps(process),
+            **_tallies(process),
         )
 
     def annotations(self) -> list[SliceLane]:
@@ -111,6 +114,24 @@ class EventLanes:
             for index in np.argsort(-counts, kind="stable")
             if counts[index]
         ]
+
+
+def _launching_steps(process: ProcessAnalysis) -> Ints:
+    work, step = process.events.on_device, np.full(len(process.events), NONE, np.int32)
+    steps = spans_on_host(process.steps, process.trace.traced)
+    step[work] = steps.index_at(process.host.time_ns[work])
+    return step
+
+
+def _tallies(process: ProcessAnalysis) -> dict[str, Ints]:
+    """Mark the events that the tables count, and those whose time they add."""
+    # The tables leave out a module's calls in a backward pass, which are in no nesting.
+    counted = np.append(~process.events.is_a(Kind.MODULE), False).astype(np.int8)
+    timed = counted.copy()
+    for calls in (process.links.modules, process.links.operators):
+        counted[calls.rows] = 1  # NONE indexes the spare slot.
+        timed[calls.rows] = calls.outermost(calls.name)
+    return {"counted": counted[:-1], "timed": timed[:-1]}
 
 
 def _covered(rows: tuple[Slices, ...]) -> Intervals:

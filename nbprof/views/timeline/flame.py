@@ -65,7 +65,10 @@ class Flame:
         runtime, work = events.rows(Kind.RUNTIME), np.flatnonzero(events.on_device)
         kinds = [
             _calls(lines, lines.parent, lines.label),
-            *_modules_and_operators(process, labels),
+            *(
+                _with_outer_lines(process, c, lines)
+                for c in _modules_and_operators(process, labels)
+            ),
             _leaves(process, labels, runtime),
         ]
         firsts = np.cumsum([0, *map(len, kinds)])
@@ -127,6 +130,21 @@ def _modules_and_operators(process: ProcessAnalysis, labels: Labels) -> list[_Ca
             forward=path,
         ),
     ]
+
+
+def _with_outer_lines(process: ProcessAnalysis, calls: _Calls, lines: LineCalls) -> _Calls:
+    """Give a call that itself runs lines the main thread's line, rather than one of those.
+
+    A backward node does so when checkpointing repeats a forward pass, or in a hook.
+    """
+    log = process.trace.line_log
+    if log is None:
+        return calls
+    in_middle = holders(lines, lines.parent, calls, np.zeros(len(calls), np.int64))
+    runs_lines = (in_middle != NONE) & (lookup(lines.duration_ns, in_middle) < calls.duration_ns)
+    on_main = replace(calls, lane=np.full(len(calls), log.main_lane))
+    outer = lookup(lines.stack, holders(lines, lines.parent, on_main, calls.duration_ns))
+    return replace(calls, stack=np.where(runs_lines, outer, calls.stack))
 
 
 def _leaves(process: ProcessAnalysis, labels: Labels, rows: Ints) -> _Calls:

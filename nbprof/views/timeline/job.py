@@ -33,11 +33,12 @@ def join_ranks(job: Analysis, timelines: Iterator[Timeline]) -> Timeline:
     is_folded = len(job.ranks) > _MOST_RANKS_UNFOLDED
     for index, (row, timeline) in enumerate(zip(job.ranks, timelines, strict=True)):
         caption = "straggler" if index == straggler else ""
-        if index >= _RANKS_WITH_EVERY_LANE and index != straggler:
+        if lacks_lanes := index >= _RANKS_WITH_EVERY_LANE and index != straggler:
             timeline, caption = replace(timeline, lanes=_main_lanes(timeline)), "main lanes only"
         timeline = coarsened(timeline, _MOST_SLICES // len(job.ranks))
         resolution_ns = max(resolution_ns, timeline.resolution_ns)
-        heading = Heading(f"Rank {row.rank}", caption, key_of("rank", str(row.rank)), is_folded)
+        key = key_of("rank", str(row.rank))
+        heading = Heading(f"Rank {row.rank}", caption, key, is_folded, lacks_lanes)
         joiner.add(timeline, heading, is_on_gpu=bool(job.processes[index].devices))
     return replace(joiner.timeline(job), resolution_ns=resolution_ns)
 

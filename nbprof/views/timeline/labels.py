@@ -14,6 +14,7 @@ from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.tables.attribution import class_of
 from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.model.events import Kind
+from nbprof.model.lines import LineLog
 from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN, MODULE_PREFIX
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
@@ -51,9 +52,7 @@ class Labels:
         )
         self.of_event, self.of_operator, self.of_module = (label[each] for each in codes)
         log = trace.line_log
-        self.of_line = self.add(
-            _line_label(line, trace.is_live) for line in (log.lines if log else ())
-        )
+        self.of_line = self.add(_line_labels(log, trace.is_live) if log else ())
         self._backward: dict[int, int] = {}
         self.line_paths: dict[int, Path] = {NONE: ()}
         """The lines of each call stack."""
@@ -108,8 +107,13 @@ def _event_label(kind: Kind, recorded: str, short_names: Mapping[str, str]) -> L
     return Label(category, name, elided(full, _LONGEST_DETAIL) if full != name else "", tuple(keys))
 
 
-def _line_label(line: SourceLine, is_live: bool) -> Label:
+def _line_labels(log: LineLog, is_live: bool) -> list[Label]:
+    undercounted = {*log.undercounted, *log.stacks.line[log.stacks.folded_hits > 0].tolist()}
+    return [_line_label(line, is_live, i in undercounted) for i, line in enumerate(log.lines)]
+
+
+def _line_label(line: SourceLine, is_live: bool, undercounted: bool) -> Label:
     name = elided(line.source.strip(), _LONGEST_NAME)
     if name and not is_live and " " not in name:  # A file has only the name, often "forward".
         name += f" ({line.file.rpartition('/')[2]}:{line.line})"
-    return Label(palette.LINE, name or line.place, line.place, (line_key(line),))
+    return Label(palette.LINE, name or line.place, line.place, (line_key(line),), undercounted)

@@ -32,6 +32,8 @@ class Label:
     """A longer form of the name, for a click or a search."""
     keys: tuple[str, ...] = ()
     """See `Target.key`. The first is its own, and any others are those of its kind."""
+    undercounted: bool = False
+    """Whether some of its runs have no slice, so that their count is a lower bound."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,16 +50,23 @@ class Slices(Columns):
     """An arrow leads from here to each slice whose `flow_in` is the same number."""
     flow_in: Ints
     size_bytes: Ints
+    step: Ints
+    """The step that this slice is, or for the GPU's work the step that launched it."""
+    counted: Ints
+    """1 if the totals count it as a run, and 0 if it resumes or repeats one."""
+    timed: Ints
+    """1 if the totals add its time, and 0 if another slice with its label has that time."""
     merged: Ints
-    """How many slices this one stands for. The other columns describe the longest of them."""
+    """How many slices this one stands for. It has the label and origin of the longest of them."""
     gaps_ns: Ints
     """The time between the slices that were merged."""
 
     @classmethod
     def of(cls, start_ns: ArrayLike, end_ns: ArrayLike, label: ArrayLike, **more: Ints) -> Slices:
         starts, ends = np.asarray(start_ns, np.int64), np.asarray(end_ns, np.int64)
-        defaults = dict.fromkeys(("origin", "frame", "flow_out", "flow_in", "size_bytes"), NONE)
-        defaults |= {"merged": 1, "gaps_ns": 0}
+        optional = "origin", "frame", "flow_out", "flow_in", "size_bytes", "step"
+        defaults = dict.fromkeys(optional, NONE)
+        defaults |= {"counted": 1, "timed": 1, "merged": 1, "gaps_ns": 0}
         filled = {name: np.broadcast_to(np.int32(v), len(starts)) for name, v in defaults.items()}
         return cls(starts, ends, np.asarray(label, np.int32), **filled | more)
 
@@ -72,6 +81,8 @@ class SliceLane:
     """What the lane shows, for someone who points at its title."""
     group: str = ""
     """The lanes of a group are added up in the totals of a range. Other lanes are left out."""
+    counts: Literal["overlapping", "beginning", "none"] = "overlapping"
+    """Which runs a range counts: those that overlap it, or only those that begin in it."""
     markers: bool = False
     """Whether the slices are instants."""
     incomplete: bool = False
@@ -95,6 +106,12 @@ class Readings(Columns):
     start_ns: Ints
     end_ns: Ints
     value: Ints
+    """Of readings that were merged, the highest."""
+    lowest: Ints
+
+    @classmethod
+    def of(cls, start_ns: Ints, end_ns: Ints, value: Ints) -> Readings:
+        return cls(start_ns, end_ns, value, lowest=value)
 
 
 @dataclass(frozen=True)
@@ -129,6 +146,8 @@ class Heading:
     key: str
     """See `Target.key`."""
     is_folded: bool
+    lacks_lanes: bool = False
+    """Whether only the main lanes follow, to keep a large job small."""
 
     def __len__(self) -> int:
         return 0

@@ -19,11 +19,13 @@ type StoredRow = Timed<Exclude<keyof Row, "spans"> | "gapsNs">;
 type StoredLane =
   | Heading
   | (Omit<SliceLane, "rows" | "heading"> & { rows: StoredRow[] })
-  | (Omit<CounterLane, "spans" | "value" | "heading"> & { readings: Timed<"value"> });
+  | (Omit<CounterLane, "spans" | "value" | "dips" | "lowest" | "heading"> & {
+      readings: Timed<"value" | "spread">;
+    });
 
 interface Header extends Omit<Timeline, "labels" | "frames" | "lanes"> {
   categories: Category[];
-  labels: [category: number, name: string, detail: string, keys: string[]][];
+  labels: [category: number, name: string, detail: string, keys: string[], undercounted: 0 | 1][];
   frames: Table<keyof Frames>;
   lanes: StoredLane[];
 }
@@ -48,11 +50,12 @@ export async function decode(compressed: ArrayBufferView): Promise<Timeline> {
   const body = new Uint8Array(buffer, 4 + headerBytes);
   return {
     ...rest,
-    labels: labels.map(([i, name, detail, keys]) => ({
+    labels: labels.map(([i, name, detail, keys, undercounted]) => ({
       category: categories[i],
       name,
       detail,
       keys,
+      undercounted: undercounted === 1,
     })),
     frames: readFrames(body, frames),
     lanes: readLanes(body, lanes),
@@ -78,7 +81,11 @@ function readLanes(body: Uint8Array, lanes: StoredLane[]): Lane[] {
     }
     const { readings, ...rest } = lane;
     const value = readColumn(body, readings.value, readings.length);
-    return { ...rest, heading, value, spans: new Spans(...readTimes(body, readings), value) };
+    const lowest = readColumn(body, readings.spread, readings.length).map((by, i) => value[i] - by);
+    const times = readTimes(body, readings);
+    const depth = lowest.map((each) => -each);
+    const [spans, dips] = [new Spans(...times, value), new Spans(...times, depth)];
+    return { ...rest, heading, value, lowest, spans, dips };
   });
 }
 
@@ -96,6 +103,9 @@ function readRow(body: Uint8Array, row: StoredRow): Row {
     flowOut: indices(row.flowOut),
     flowIn: indices(row.flowIn),
     sizeBytes: numbers(row.sizeBytes),
+    step: indices(row.step),
+    counted: indices(row.counted),
+    timed: indices(row.timed),
     merged: indices(row.merged),
   };
 }

@@ -1,7 +1,8 @@
 /** The flame graph's figures. nbprof/views/timeline/flame.py builds its tree of frames. */
 
+import { rowsOf, visitWithin, type Scope } from "./scope";
 import { NONE, sliceLanes } from "./types";
-import type { Range, Timeline } from "./types";
+import type { SliceLane, Timeline } from "./types";
 
 /** The first frame, which holds all the others. */
 export const WHOLE = 0;
@@ -16,8 +17,10 @@ export interface Bar {
   width: number;
 }
 
-/** One measure of the frames, for the whole run or for a range. */
+/** One measure of the frames, for the whole run a range or a step. */
 export class Flame {
+  /** Whether slices in the scope were merged or left out, so that the times are lower bounds. */
+  readonly isPartial: boolean;
   private readonly totalNs: Float64Array;
   /** The frames with any time, by parent. */
   private readonly children = new Map<number, number[]>();
@@ -25,11 +28,13 @@ export class Flame {
   constructor(
     private readonly timeline: Timeline,
     measure: Measure,
-    range: Range | undefined,
+    scope: Scope | undefined,
   ) {
     const { parent, gpuNs, hostNs } = timeline.frames;
     const stored = measure === "gpu" ? gpuNs : hostNs;
-    const totalNs = (this.totalNs = range ? timeWithin(timeline, measure, range) : stored.slice());
+    const within = scope && timeWithin(timeline, measure, scope);
+    const totalNs = (this.totalNs = within?.timesNs ?? stored.slice());
+    this.isPartial = within?.isPartial ?? false;
     const belowNs = new Float64Array(parent.length);
     for (let frame = parent.length - 1; frame >= 0; frame--) {
       // A host slice already includes its calls, unless they ran on other threads.
@@ -47,6 +52,21 @@ export class Flame {
 
   timeNs(frame: number): number {
     return this.totalNs[frame];
+  }
+
+  /** The time of a frame's label wherever it occurs, as a module does forward and backward. */
+  everywhere(frame: number): { places: number; timeNs: number } {
+    const { label } = this.timeline.frames;
+    const found = { places: 0, timeNs: 0 };
+    // The list grows as it is read. It stops at the label, so that recursion counts once.
+    const pending = [WHOLE];
+    for (const at of pending) {
+      if (label[at] === label[frame]) {
+        found.places++;
+        found.timeNs += this.totalNs[at];
+      } else for (const child of this.children.get(at) ?? []) pending.push(child);
+    }
+    return found;
   }
 
   /** The root and its callers at full width, then what it called, longest first. */
@@ -71,16 +91,19 @@ export class Flame {
   }
 }
 
-function timeWithin(timeline: Timeline, measure: Measure, range: Range): Float64Array {
-  const sumsNs = new Float64Array(timeline.frames.parent.length);
+function timeWithin(timeline: Timeline, measure: Measure, scope: Scope) {
+  const timesNs = new Float64Array(timeline.frames.parent.length);
   const lanes = sliceLanes(timeline).filter(({ onGpu }) => onGpu === (measure === "gpu"));
-  for (const { spans, frame } of lanes.flatMap((lane) => lane.rows)) {
-    const [first, stop] = spans.touching(...range);
-    for (let i = first; i < stop; i++) {
-      if (frame[i] === NONE) continue;
-      const isInside = i > first && i < stop - 1;
-      sumsNs[frame[i]] += isInside ? spans.busyNs[i] : spans.busyWithin(...range, i, i + 1);
-    }
-  }
-  return sumsNs;
+  // Lanes that are in no group, such as the steps, have no frames. Nor has idle time.
+  const hasFrames = ({ group, counts }: SliceLane) => group && counts !== "none";
+  const merged = rowsOf(lanes.filter(hasFrames)).map((each) => {
+    const { frame } = each.row;
+    return visitWithin(timeline, scope, each, (i, timeNs) => {
+      if (frame[i] !== NONE) timesNs[frame[i]] += timeNs;
+    });
+  });
+  // A rank that lacks lanes still has its streams, but has no steps to choose from.
+  const isOfAllHosts = measure === "host" && !("step" in scope);
+  const lacksLanes = isOfAllHosts && sliceLanes(timeline).some((lane) => lane.heading?.lacksLanes);
+  return { timesNs, isPartial: lacksLanes || merged.includes(true) };
 }

@@ -1,3 +1,4 @@
+import { visitWithin, type Step } from "./scope";
 import type { Spans } from "./spans";
 import { NONE, rangeOf, sliceLanes } from "./types";
 import type { Category, Range, Row, Slice, SliceLane, Timeline } from "./types";
@@ -8,7 +9,8 @@ export type Query =
   /** The key of a heading, or of a label whose slices and whose work are wanted. */
   | { key: string; name: string }
   /** A frame of the flame graph, with all that it called. */
-  | { frame: number; name: string };
+  | { frame: number; name: string }
+  | Step;
 
 export interface RowMatches {
   lane: SliceLane;
@@ -18,6 +20,7 @@ export interface RowMatches {
 }
 
 type Test = (row: Row, index: number) => boolean;
+type Finder = (lane: SliceLane, row: Row) => Int32Array;
 
 /** The slices that answer a query, with an index of their own so that none is lost from afar. */
 export class Matches {
@@ -28,11 +31,10 @@ export class Matches {
     private readonly timeline: Timeline,
     readonly query: Query,
   ) {
-    const test = testFor(timeline, query);
+    const find = finderFor(timeline, query);
     for (const lane of sliceLanes(timeline)) {
-      const isWhole = "key" in query && lane.heading?.key === query.key;
       for (const row of lane.rows) {
-        const indices = matching(row, isWhole ? () => true : test);
+        const indices = find(lane, row);
         if (indices.length) this.rows.set(row, { lane, indices, spans: row.spans.subset(indices) });
         this.count += indices.length;
       }
@@ -101,7 +103,20 @@ export class Matches {
   }
 }
 
-function testFor(timeline: Timeline, query: Query): Test {
+function finderFor(timeline: Timeline, query: Query): Finder {
+  if ("step" in query) {
+    return (lane, row) => {
+      const indices: number[] = [];
+      visitWithin(timeline, query, { lane, row }, (index) => indices.push(index));
+      return new Int32Array(indices);
+    };
+  }
+  const test = testFor(timeline, query);
+  const isWhole = ({ heading }: SliceLane) => "key" in query && heading?.key === query.key;
+  return (lane, row) => matching(row, isWhole(lane) ? () => true : test);
+}
+
+function testFor(timeline: Timeline, query: Exclude<Query, Step>): Test {
   if ("frame" in query) {
     const { parent } = timeline.frames;
     const frames = new Uint8Array(parent.length);

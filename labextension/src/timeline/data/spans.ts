@@ -64,6 +64,13 @@ export class Spans {
     return this.busyBefore[stop] - this.busyBefore[first] - before - after;
   }
 
+  /** The busy time of one span that must lie within a range. With no gaps, that is all there is. */
+  leastWithin(startNs: number, endNs: number, index: number): number {
+    const before = Math.max(0, startNs - this.startNs[index]);
+    const after = Math.max(0, this.endNs[index] - endNs);
+    return Math.max(0, this.busyNs[index] - before - after);
+  }
+
   /** The share of a span that is busy. */
   density(index: number): number {
     const lengthNs = this.endNs[index] - this.startNs[index];

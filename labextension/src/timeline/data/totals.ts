@@ -1,8 +1,13 @@
-import type { Label, Range, Row, SliceLane, Timeline } from "./types";
+/** The totals of a range. They equal those of `Profile.between`, or are withheld. */
+
+import { rowsOf, visitWithin } from "./scope";
+import { sliceLanes } from "./types";
+import type { Label, Range, SliceLane, Timeline } from "./types";
 
 export interface LabelTotal {
   label: Label;
-  count: number;
+  /** Undefined where slices are not runs of anything, as in idle time. */
+  count: number | undefined;
   totalNs: number;
 }
 
@@ -10,9 +15,10 @@ export interface GroupTotals {
   group: string;
   /** The time with at least one slice under way. */
   busyNs: number;
-  incomplete: boolean;
-  /** Longest first. */
-  labels: LabelTotal[];
+  /** Whether records are missing or slices merged, so that the times are lower bounds. */
+  isPartial: boolean;
+  /** Longest first. Undefined if the range has merged slices, whose names are not known. */
+  labels: LabelTotal[] | undefined;
 }
 
 export function tracedWithin(timeline: Timeline, [startNs, endNs]: Range): number {
@@ -20,36 +26,47 @@ export function tracedWithin(timeline: Timeline, [startNs, endNs]: Range): numbe
   return timeline.traced.reduce((sum, range) => sum + overlap(range), 0);
 }
 
-/** What each group of lanes did within a range. Slices that cross its edges are cut there. */
+/** What each group did within a range, in all its lanes, if any of them is shown. */
 export function totalsWithin(timeline: Timeline, shown: SliceLane[], range: Range): GroupTotals[] {
-  const lanes = shown.filter((lane) => lane.group);
-  return [...new Set(lanes.map((lane) => lane.group))].map((group) => {
-    const members = lanes.filter((lane) => lane.group === group);
-    const rows = members.flatMap((lane) => lane.rows);
-    const incomplete = members.some((lane) => lane.incomplete);
-    return { group, incomplete, ...addUp(timeline, rows, range) };
+  const groups = new Set(shown.map((lane) => lane.group).filter(Boolean));
+  return [...groups].map((group) => {
+    const lanes = sliceLanes(timeline).filter((lane) => lane.group === group);
+    return { group, ...addUp(timeline, lanes, range) };
   });
 }
 
-function addUp(timeline: Timeline, rows: Row[], [startNs, endNs]: Range) {
+function addUp(timeline: Timeline, lanes: SliceLane[], range: Range): Omit<GroupTotals, "group"> {
   const totals = timeline.labels.map((label) => ({ label, count: 0, totalNs: 0 }));
   const starts: number[] = [];
   const ends: number[] = [];
-  for (const { spans, label, merged } of rows) {
-    const [first, stop] = spans.touching(startNs, endNs);
-    for (let i = first; i < stop; i++) {
-      if (spans.endNs[i] === startNs && spans.startNs[i] < startNs) continue;
-      const busyNs = spans.busyWithin(startNs, endNs, i, i + 1);
-      const fromNs = Math.max(startNs, spans.startNs[i]);
-      totals[label[i]].count += merged[i];
-      totals[label[i]].totalNs += busyNs;
+  let [isMerged, busiestRowNs] = [false, 0];
+  for (const { lane, row } of rowsOf(lanes)) {
+    let rowNs = 0;
+    const hasMerged = visitWithin(timeline, range, { lane, row }, (i, timeNs) => {
+      rowNs += timeNs;
+      if (row.merged[i] > 1) return;
+      const fromNs = Math.max(range[0], row.spans.startNs[i]);
+      const total = totals[row.label[i]];
+      if (lane.counts !== "beginning" || row.spans.startNs[i] >= range[0]) {
+        total.count += row.counted[i];
+      }
+      total.totalNs += row.timed[i] * timeNs;
       starts.push(fromNs);
-      ends.push(fromNs + busyNs);
-    }
+      ends.push(fromNs + timeNs);
+    });
+    isMerged ||= hasMerged;
+    busiestRowNs = Math.max(busiestRowNs, rowNs);
   }
+  // Where the time within a merged slice lies is not known, so it is added up only along its row.
+  const coveredNs = unionNs(new Float64Array(starts).sort(), new Float64Array(ends).sort());
+  const labels = totals
+    .filter(({ count, totalNs }) => count || totalNs)
+    .sort((a, b) => b.totalNs - a.totalNs)
+    .map((total) => (lanes[0].counts === "none" ? { ...total, count: undefined } : total));
   return {
-    busyNs: unionNs(new Float64Array(starts).sort(), new Float64Array(ends).sort()),
-    labels: totals.filter(({ count }) => count).sort((a, b) => b.totalNs - a.totalNs),
+    busyNs: Math.max(coveredNs, busiestRowNs),
+    isPartial: isMerged || lanes.some((lane) => lane.incomplete),
+    labels: isMerged ? undefined : labels,
   };
 }
 

@@ -19,6 +19,7 @@ export interface Label {
   name: string;
   detail: string;
   keys: string[];
+  undercounted: boolean;
 }
 
 export interface Row {
@@ -29,6 +30,9 @@ export interface Row {
   flowOut: Int32Array;
   flowIn: Int32Array;
   sizeBytes: Float64Array;
+  step: Int32Array;
+  counted: Int32Array;
+  timed: Int32Array;
   merged: Int32Array;
 }
 
@@ -41,6 +45,7 @@ export interface Heading extends Titled {
   kind: "heading";
   key: string;
   isFolded: boolean;
+  lacksLanes: boolean;
 }
 
 interface Member extends Titled {
@@ -51,6 +56,7 @@ interface Member extends Titled {
 export interface SliceLane extends Member {
   kind: "slices" | "markers";
   group: string;
+  counts: "overlapping" | "beginning" | "none";
   incomplete: boolean;
   onGpu: boolean;
   inOverview: boolean;
@@ -68,6 +74,9 @@ export interface CounterLane extends Member {
   /** Ranked by `value`. */
   spans: Spans;
   value: Float64Array;
+  /** The same spans, ranked from the least of `lowest`. */
+  dips: Spans;
+  lowest: Float64Array;
 }
 
 export type Lane = SliceLane | CounterLane | Heading;

@@ -35,7 +35,8 @@ export function walkAcross(scene: Scene, direction: 1 | -1): void {
 /** Selects the picked slice's time, or else all that is in view. */
 export function selectHere(scene: Scene): void {
   const { picked, viewport } = scene;
-  scene.select(picked ? rangeOf(picked) : [viewport.startNs, viewport.endNs]);
+  if (picked) scene.selectSlice(picked);
+  else scene.select([viewport.startNs, viewport.endNs]);
 }
 
 /** Moves the selection's end. With none, one begins at the left of the view. */

@@ -5,8 +5,14 @@ import { forEachColumn, type Scale } from "./columns";
 import { Surface } from "./surface";
 import { TextFitter } from "./text";
 
-/** A pixel with any work in it is at least this opaque, so that a lone short kernel shows. */
-const FAINTEST = 0.3;
+/**
+ * A pixel with anything in it is at least this opaque. A short slice that stands alone gets more, so
+ * that it shows. In a crowd that would paint a solid band over time that is nearly empty.
+ */
+const FAINTEST = 0.05;
+const FAINTEST_ALONE = 0.4;
+/** How many empty pixels before a slice make it stand alone. */
+const ALONE = 12;
 const DIMMED = 0.16;
 const NARROWEST_DIVIDED = 4;
 const NARROWEST_NAMED = 28;
@@ -63,9 +69,13 @@ export class SlicePainter {
     const { matches } = this.scene;
     const { ratio } = this.surface;
     const captions = new Map<number, Caption>();
+    let paintedUntil = -Infinity;
     const put = (x: number, stop: number, index: number, busy: number, strength: number) => {
       const label = row.label[index];
-      const alpha = 255 * strength * (FAINTEST + (1 - FAINTEST) * Math.min(busy, 1));
+      const alone = stop - x > 1 ? 0 : Math.min(1, Math.max(0, x - paintedUntil) / ratio / ALONE);
+      const least = FAINTEST + (FAINTEST_ALONE - FAINTEST) * alone;
+      const alpha = 255 * strength * (least + (1 - least) * Math.min(busy, 1));
+      paintedUntil = stop;
       const colour = this.paints.pixel[label];
       line[x] = colour | ((stop - x >= NARROWEST_DIVIDED * ratio && x ? alpha / 3 : alpha) << 24);
       if (stop - x === 1) return;

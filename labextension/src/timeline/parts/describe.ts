@@ -22,7 +22,16 @@ export function sliceFigures(timeline: Timeline, slice: Slice): string {
   return `${kind} · ${duration(endNs - startNs)} ${at}${bytes}`;
 }
 
-export function reading({ unit }: CounterLane, value: number): string {
+/** The lowest and the highest of the readings [first, stop). */
+export function readings(lane: CounterLane, first: number, stop: number): string {
+  const extremes = [
+    lane.lowest[lane.dips.top(first, stop)],
+    lane.value[lane.spans.top(first, stop)],
+  ];
+  return [...new Set(extremes.map((value) => reading(lane, value)))].join(" to ");
+}
+
+function reading({ unit }: CounterLane, value: number): string {
   if (unit === "bytes") return size(value);
   return unit === "percent" ? `${value}%` : `${(value / 1000).toFixed(0)} W`;
 }

@@ -1,11 +1,12 @@
 /** The panel under the lanes: the picked slice, or else the totals of the selection. */
 
 import { button, element, fill, swatch } from "../../dom";
-import { count, duration, instant, percent } from "../../units";
+import { atLeast, count, duration, instant, percent } from "../../units";
 import type { Relatives } from "../data/relatives";
-import { totalsWithin, tracedWithin, type GroupTotals } from "../data/totals";
+import { asStep, launchedBy, type Step } from "../data/scope";
+import { tracedWithin, type GroupTotals, type LabelTotal } from "../data/totals";
 import { labelOf, originOf, rangeOf } from "../data/types";
-import type { Label, Range, Slice } from "../data/types";
+import type { Label, Range, Slice, Timeline } from "../data/types";
 import { handOverFocus } from "../input/focus";
 import type { Scene } from "../scene";
 import { sliceFigures, sliceTitle } from "./describe";
@@ -14,6 +15,7 @@ const HINT =
   "Ctrl+scroll to zoom · Shift+drag to pan · drag for totals · click for the cause. " +
   "Then W and S zoom, A and D pan, ↑ and ↓ pick, and M selects.";
 const TOP_LABELS = 4;
+const MERGED = "No totals by name: slices here are merged.";
 
 export function createDetails(scene: Scene, plot: HTMLElement): HTMLElement {
   const node = element("div", "details");
@@ -45,8 +47,18 @@ function aboutSlice(scene: Scene, slice: Slice & Relatives): HTMLElement[] {
       element("dd", category.nests ? "nested" : "", ...names, isLaunch && delay(slice)),
     );
   }
+  const step = asStep(timeline, slice);
+  if (step) facts.append(...aboutLaunches(timeline, step));
   const title = heading(scene, sliceTitle(timeline, slice), sliceFigures(timeline, slice));
   return [title, facts, element("div", "full dim", own.detail)];
+}
+
+function aboutLaunches(timeline: Timeline, step: Step): HTMLElement[] {
+  const { totalNs, startNs, endNs, isMerged } = launchedBy(timeline, step);
+  if (!totalNs) return [];
+  const [from, to] = [startNs, endNs].map((ns) => instant(ns, (endNs - startNs) / 100));
+  const work = `${atLeast(isMerged)}${duration(totalNs)} of GPU work, which ran from ${from} to ${to}`;
+  return [element("dt", "dim", "Launched"), element("dd", "", work)];
 }
 
 function cause(scene: Scene, label: Label): HTMLElement {
@@ -68,11 +80,8 @@ function aboutRange(scene: Scene, range: Range): HTMLElement[] {
   const notes = [
     range.map((ns) => instant(ns, spanNs / 100)).join(" to "),
     tracedNs < spanNs && `${duration(tracedNs)} traced`,
-    timeline.resolutionNs && "approximate: merged slices count under their longest's name",
   ];
-  const groups = totalsWithin(timeline, scene.shownLanes, range).map((totals) =>
-    group(scene, totals, tracedNs),
-  );
+  const groups = scene.totals.map((totals) => group(scene, totals, tracedNs));
   return [
     heading(
       scene,
@@ -84,18 +93,18 @@ function aboutRange(scene: Scene, range: Range): HTMLElement[] {
 }
 
 function group(scene: Scene, totals: GroupTotals, tracedNs: number): HTMLElement {
-  const { busyNs, incomplete, labels } = totals;
+  const { busyNs, isPartial, labels } = totals;
   // Lines are recorded even while operators are not, and then have no share of the traced time.
   const share = tracedNs && busyNs <= tracedNs ? ` (${percent(busyNs, tracedNs)})` : "";
   const busy =
-    busyNs || tracedNs ? `${incomplete ? "≥ " : ""}${duration(busyNs)}${share}` : "not traced";
+    busyNs || tracedNs ? `${atLeast(isPartial)}${duration(busyNs)}${share}` : "not traced";
   const cells = labels
-    .slice(0, TOP_LABELS)
+    ?.slice(0, TOP_LABELS)
     .flatMap((total) => [
       element("span", "name", swatch(total.label.category.colour), name(scene, total.label)),
-      element("span", "dim", `${count(total.count)}×`),
-      element("span", "", duration(total.totalNs)),
-    ]);
+      element("span", "dim", runs(total)),
+      element("span", "", atLeast(isPartial) + duration(total.totalNs)),
+    ]) ?? [element("span", "withheld dim", MERGED)];
   return element(
     "div",
     "group",
@@ -103,6 +112,11 @@ function group(scene: Scene, totals: GroupTotals, tracedNs: number): HTMLElement
     element("b", "busy", busy),
     ...cells,
   );
+}
+
+function runs(total: LabelTotal): string {
+  if (total.count === undefined || (total.label.undercounted && !total.count)) return "";
+  return `${atLeast(total.label.undercounted)}${count(total.count)}×`;
 }
 
 function heading(scene: Scene, title: HTMLElement, figures: string): HTMLElement {

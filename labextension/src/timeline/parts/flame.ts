@@ -1,7 +1,7 @@
-/** The flame graph, under the lanes. It is of the selection, or else of the whole run. */
+/** The flame graph, under the lanes. It is of a step, the selection or the whole run. */
 
 import { button, element, fill } from "../../dom";
-import { duration, percent } from "../../units";
+import { atLeast, duration, percent } from "../../units";
 import { Flame, WHOLE, type Bar, type Measure } from "../data/flame";
 import { handOverFocus } from "../input/focus";
 import { cssColours } from "../paint/colours";
@@ -12,9 +12,10 @@ const BAR_HEIGHT = 17;
 const NARROWEST = 0.004;
 const NARROWEST_NAMED = 0.025;
 const EMPTY: Record<Measure, string> = {
-  gpu: " No kernel or copy ran then.",
+  gpu: " It has no kernel or copy.",
   host: " No line, module or operator was traced then.",
 };
+const PARTIAL = " Slices here are merged or left out, so frames lack some of their time.";
 const MEASURES: Record<Measure, [name: string, hint: string]> = {
   gpu: ["GPU time", "Size frames by the time of the kernels and copies that they launched"],
   host: ["Host time", "Size frames by their time on the CPU side, waiting included"],
@@ -76,11 +77,11 @@ export class FlameGraph {
   }
 
   private recount(): void {
-    const { timeline, selection, showsFlame } = this.scene;
+    const { timeline, scope, showsFlame } = this.scene;
     if (!showsFlame) handOverFocus(this.node, this.plot);
     this.node.hidden = !showsFlame;
     if (!showsFlame) return;
-    this.flame = new Flame(timeline, this.measure, selection);
+    this.flame = new Flame(timeline, this.measure, scope);
     if (!this.flame.timeNs(this.root)) this.root = WHOLE;
     this.draw(this.flame);
   }
@@ -105,15 +106,22 @@ export class FlameGraph {
     if (hadFocus && root) this.focus(root);
     else if (hadFocus) this.plot.focus({ preventScroll: true });
 
-    const { selection, timeline } = this.scene;
-    const scope = selection ? "the selection" : "the whole run";
-    const caveat = selection && timeline.resolutionNs ? " (approximate, at this detail)" : "";
-    const help = root ? " Click a frame to zoom." : EMPTY[this.measure];
-    const title = element("b", "", `${MEASURES[this.measure][0]} of ${scope}`);
-    fill(this.caption, title, element("span", "dim", caveat + help));
+    const { scope } = this.scene;
+    const subject = !scope ? "the whole run" : "step" in scope ? scope.name : "the selection";
+    const title = element("b", "", `${MEASURES[this.measure][0]} of ${subject}`);
+    fill(this.caption, title, element("span", "dim", this.explain(flame)));
     for (const [measure, node] of this.switches) node.ariaPressed = `${measure === this.measure}`;
     if (this.root === WHOLE) handOverFocus(this.lighter, this.plot);
     this.lighter.hidden = this.root === WHOLE;
+  }
+
+  private explain(flame: Flame): string {
+    const { places, timeNs } = flame.everywhere(this.root);
+    const total = atLeast(flame.isPartial) + duration(timeNs);
+    const caveat = flame.isPartial ? PARTIAL : "";
+    if (!this.bars.length) return caveat || EMPTY[this.measure];
+    if (places < 2) return `${caveat} Click a frame to zoom.`;
+    return `${caveat} ${this.nameOf(this.root)} has ${total} in all, in ${places} places.`;
   }
 
   private drawBar(flame: Flame, bar: Bar, root: Bar | undefined): HTMLElement {
@@ -122,7 +130,8 @@ export class FlameGraph {
     const label = labels[frames.label[frame]];
     const timeNs = flame.timeNs(frame);
     const name = this.nameOf(frame);
-    const figures = `${duration(timeNs)} (${percent(timeNs, flame.timeNs(WHOLE))})`;
+    const share = flame.isPartial ? "" : ` (${percent(timeNs, flame.timeNs(WHOLE))})`;
+    const figures = atLeast(flame.isPartial) + duration(timeNs) + share;
     const node = document.createElement("button");
     if (width >= NARROWEST_NAMED) node.textContent = `${name} · ${figures}`;
     node.title = `${name}\n${label.category.name} · ${figures}`;

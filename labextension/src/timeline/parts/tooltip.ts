@@ -3,7 +3,7 @@ import { tracedWithin } from "../data/totals";
 import { labelOf, originOf } from "../data/types";
 import { bandAt } from "../layout";
 import type { Scene } from "../scene";
-import { reading, sliceFigures, sliceTitle } from "./describe";
+import { readings, sliceFigures, sliceTitle } from "./describe";
 
 const OFFSET = 14;
 
@@ -51,8 +51,7 @@ export class Tooltip {
     const lane = bandAt(boxes, y)?.lane;
     if (lane?.kind !== "counter") return tracedWithin(timeline, range) ? [] : ["Not traced"];
     const [first, stop] = lane.spans.touching(...range);
-    const value =
-      first < stop ? reading(lane, lane.value[lane.spans.top(first, stop)]) : "no reading";
+    const value = first < stop ? readings(lane, first, stop) : "no reading";
     return [element("b", "", lane.title), ` ${value}`];
   }
 
