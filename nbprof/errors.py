@@ -94,13 +94,6 @@ def log_file(subject: str) -> Path | None:
     return path
 
 
-def log_fault() -> None:
-    """Append the traceback of the exception that is being handled to the log of faults."""
-    if path := log_file("faults"):
-        with suppress(OSError), path.open("a", encoding="utf-8", errors="replace") as log:
-            log.write(f"Process {os.getpid()}, {time.ctime()}\n{traceback.format_exc()}\n")
-
-
 class Faults:
     """nbprof's own failures in one recording or one report, each as a warning of one line.
 
@@ -170,12 +163,3 @@ def _warning(tasks: Sequence[str], cause: str) -> str:
     named, others = tasks[:_MOST_TASKS_NAMED], tasks[_MOST_TASKS_NAMED:]
     more = f", and {len(others)} more" if others else ""
     return f"nbprof failed to {', to '.join(named)}{more} ({cause})."
-
-
-@contextmanager
-def faults_logged() -> Iterator[None]:
-    """Log a fault and carry on, for code of ours that runs inside the user's."""
-    try:
-        yield
-    except Exception:
-        log_fault()

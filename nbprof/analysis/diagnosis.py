@@ -13,10 +13,9 @@ from nbprof.analysis.rules import RULES
 from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.rules.straggler import Straggler
 from nbprof.errors import Faults
-from nbprof.units import named_ranks, percent
+from nbprof.units import named_ranks
 
 _LEAST_SHARE_NAMED = 0.01
-_LEAST_PART_FROM_TRACING = 0.2
 
 
 @dataclass(frozen=True)
@@ -129,5 +128,4 @@ def _details(cost: Cost, program: Program) -> Iterator[str]:
         yield f"It is {cost.place_in_words}."
     elif cost.ns_by_line and not cost.is_on_one_line:
         yield f"This line has {cost.percent(max(cost.ns_by_line.values()))}."
-    if cost.tracing_share > _LEAST_PART_FROM_TRACING * cost.share:
-        yield f"Without tracing, the share would be about {percent(cost.untraced_share, 1)}."
+    yield from filter(None, [cost.tracing_in_words])

@@ -15,6 +15,10 @@ class Displayable(ABC):
     IPython would otherwise put our traceback under the user's cell, as if their code had failed.
     """
 
+    def __init_subclass__(cls) -> None:
+        # IPython prefers a class's own `__repr__` to a `_repr_pretty_` that it inherits.
+        cls._repr_pretty_ = Displayable._repr_pretty_  # type: ignore[method-assign]
+
     @abstractmethod
     def _text(self) -> str: ...
 

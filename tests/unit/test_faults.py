@@ -4,6 +4,7 @@ import html
 from dataclasses import fields, replace
 
 import pytest
+from IPython.lib.pretty import pretty
 
 import nbprof
 from nbprof.analysis.recording import Analysis
@@ -143,3 +144,9 @@ def test_a_chart_that_fails_says_so_and_a_bad_argument_still_raises(monkeypatch,
     assert faults.take()
     with pytest.raises(nbprof.Error, match="whole number"):
         small_profile().plot.kernels(top=2.5)
+
+
+def test_ipython_takes_the_whole_report_as_a_results_text():
+    profile = small_profile()
+    for result in (profile, nbprof.compare(profile, profile)):
+        assert pretty(result) == str(result)
