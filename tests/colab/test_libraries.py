@@ -81,6 +81,32 @@ def test_generate(kernel):
     assert any(line["file"].endswith("modeling_gpt2.py") for line in profile["lines"])
 
 
+def test_generate_with_a_static_cache_and_compiled_decoding(kernel):
+    kernel.run(
+        """
+        from transformers import CompileConfig, LlamaConfig, LlamaForCausalLM
+        sizes = dict(hidden_size=32, intermediate_size=32, num_attention_heads=2, vocab_size=64)
+        llama = LlamaForCausalLM(LlamaConfig(num_hidden_layers=1, **sizes)).eval()
+        def look_up(ids, weight, *_): return weight[ids]
+        def opaque(graph, inputs):  # Like Inductor's code, it shows no aten::embedding.
+            for node in graph.graph.nodes:
+                if node.target is torch.nn.functional.embedding:
+                    node.target = look_up
+            graph.recompile()
+            return graph
+        config = CompileConfig(backend=opaque, mode=None)
+        config._compile_all_devices = True
+        static = dict(min_new_tokens=40, max_new_tokens=40, pad_token_id=0)
+        static |= dict(cache_implementation="static", compile_config=config)
+        llama.generate(torch.arange(1, 9)[None], **static);
+        """
+    )
+    kernel.run("%%gpuprofile\nllama.generate(torch.arange(1, 9)[None], **static);")
+    profile = kernel.profile()
+    assert by_name(profile["operators"])["aten::embedding"]["count"] == 1
+    assert [step["kind"] for step in profile["steps"]] == ["prefill"] + ["decode"] * 39
+
+
 def test_lightning(kernel):
     kernel.run(
         """

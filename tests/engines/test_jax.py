@@ -172,3 +172,11 @@ def test_a_line_that_only_waits_is_not_called_the_slow_one(kernel):
     headline = reply.text.partition("\n\n")[0].replace("\n", " ")
     assert "line 3" in headline
     assert "line 4" not in headline
+
+
+def test_two_calls_in_one_queue_each_keep_their_work(kernel):
+    kernel.run("w = x = jnp.ones((700, 700)); train(w, x).block_until_ready();")
+    kernel.run("%%gpuprofile p\na = train(w, x)\nb = train(w, x)\njax.block_until_ready((a, b));")
+    kernel.run("products = p.events[p.events.name.str.match('dot|ynn_fusion')]")
+    counts = kernel.value("[int((products.line == line).sum()) for line in (2, 3, 4)]")
+    assert counts[0] == counts[1] > counts[2] == 0

@@ -29,3 +29,10 @@ def test_jax():
     figures = nbprof.load(FOLDER / "jax-training.xplane.pb.gz").to_dict()
     assert (figures["gpu_trace"]["status"], figures["notes"]) == ("complete", [])
     assert {row["count"] % 10 for row in figures["kernels"]} == {0}  # It took ten steps.
+
+
+def test_warmed_up_code_has_no_cold_start_though_the_profiler_paused_it():
+    figures = nbprof.load(FOLDER / "compiled-with-graphs.json.gz").to_dict()
+    idle = figures["devices"][0]["idle_by_cause"]
+    assert (idle["cold_start"], idle["tracing"]) == (0, 2_562_273 + 2_687_642)
+    assert [row["rule"] for row in figures["findings"]] == ["launch-bound"]

@@ -52,6 +52,33 @@ def test_nsight(tmp_path):
     assert load_bytes(gzip.compress(nsight_export())).to_dict() == figures
 
 
+def test_a_graph_that_nsight_traced_whole_is_one_kernel():
+    table = "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"
+    columns = "start, end, deviceId, streamId, correlationId, globalPid, graphId"
+    profile = load_bytes(
+        nsight_export(
+            f"CREATE TABLE {table} ({columns})",
+            f"INSERT INTO {table} VALUES (60, 1000, 0, 7, 1, {SECOND}, 3)",
+        )
+    )
+    figures = profile.to_dict()
+    assert (figures["devices"][0]["busy_ns"], figures["gpu_trace"]["status"]) == (950, "complete")
+    assert figures["kernels"][0]["name"] == "CUDA graph 3"
+    assert "--cuda-graph-trace=node" in notes(profile)
+
+
+def test_nsight_cannot_show_that_the_host_ran_python():
+    profile = load_bytes(
+        nsight_export(
+            "DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL",
+            "UPDATE StringIds SET value = 'cuMemGetInfo' WHERE id IN (2, 3)",
+            "UPDATE CUPTI_ACTIVITY_KIND_RUNTIME SET start = 9000, end = 9010 WHERE start = 30",
+        )
+    )
+    assert profile.to_dict()["bottleneck"] == "python"
+    assert "Python" not in str(profile)
+
+
 def test_a_cut_nsight_export_keeps_what_is_readable():
     double = "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL SELECT * FROM CUPTI_ACTIVITY_KIND_KERNEL"
     profile = load_bytes(nsight_export(*[double] * 10)[:-4096])

@@ -1,0 +1,89 @@
+"""What counts as data, evaluation, backward work and a token."""
+
+import pytest
+
+from nbprof.model.markers import COMPILE_SPAN_PREFIX, GENERATION_SPAN
+from tests.support.files import load_bytes
+from tests.support.traces import Job, document, operator
+
+
+def phases_us(profile):
+    return {row["name"]: row["wall_ns"] // 1000 for row in profile.to_dict()["phases"]}
+
+
+def forward(job, function, sequence=None):
+    numbered = {} if sequence is None else {"Sequence number": sequence, "Fwd thread id": 0}
+    with job.inside(f"a.py(1): {function}", "python_function"):
+        job.run(5, "aten::addmm", **numbered)
+
+
+def backward(job, sequence):
+    job.events.append(operator("AddmmBackward0", job.now, 30, sequence=sequence, backward=True))
+    job.events.append(operator("aten::mm", job.now + 5, 20))
+    job.python(31)
+
+
+def with_lines(job):
+    return load_bytes(document(job.events))
+
+
+@pytest.mark.parametrize(("name", "is_data"), [("copy_", True), ("cudnn_convolution", False)])
+def test_an_operator_that_uploads_for_itself_is_not_data(name, is_data):
+    job = Job()
+    with job.inside(f"aten::{name}"):
+        job.queue("Memcpy HtoD (Pageable -> Device)", 2, "cudaMemcpyAsync", cat="gpu_memcpy")
+    assert ("data" in phases_us(job.profile())) == is_data
+
+
+@pytest.mark.parametrize(("first", "evaluates"), [("act", False), ("validate", True)])
+def test_calls_that_every_step_makes_are_no_evaluation_before_the_first(first, evaluates):
+    job = Job()
+    for _ in range(20):
+        forward(job, first)
+    for step in range(6):
+        forward(job, "act")
+        forward(job, "learn", step)
+        backward(job, step)
+        with job.range("Optimizer.step#SGD.step"):
+            job.run(5)
+    assert ("evaluation" in phases_us(with_lines(job))) == evaluates
+
+
+def test_the_backward_pass_that_a_compile_traces_is_no_lines():
+    job = Job()
+    with job.range(f"{COMPILE_SPAN_PREFIX}f"):
+        forward(job, "traced", 1)
+        backward(job, 1)
+    forward(job, "run", 2)
+    backward(job, 2)
+    lines = with_lines(job).to_dict()["lines"]
+    assert {row["source"]: row["backward_cpu_ns"] for row in lines} == {"traced": 0, "run": 30_000}
+
+
+def as_a_module(job):
+    with job.inside("nn.Module: Model_0", "python_function"):
+        for _ in range(2):  # A graph break, at which a router picks its experts.
+            as_a_region(job)
+            job.run(5, "aten::topk")
+
+
+def as_a_region(job):
+    job.run(5, "Torch-Compiled Region: 0/0")
+
+
+def as_a_graph(job):
+    job.queue("gemm", 5, "cudaGraphLaunch")
+
+
+@pytest.mark.parametrize("decode", [as_a_module, as_a_region, as_a_graph])
+def test_a_compiled_model_shows_its_tokens_inside_generate(decode):
+    job = Job()
+    with job.range(GENERATION_SPAN):
+        job.run(5, "aten::embedding")
+        job.run(5, "aten::argmax")
+        for _ in range(39):
+            decode(job)
+            job.run(5, "aten::argmax")
+    figures = job.profile().to_dict()
+    assert figures["inference"]["tokens"] == 40
+    assert [step["kind"] for step in figures["steps"]] == ["prefill"] + ["decode"] * 39
