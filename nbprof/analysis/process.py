@@ -34,7 +34,7 @@ from nbprof.analysis.time.generation import Tokens, find_tokens
 from nbprof.analysis.time.idle import host_pieces, idle_pieces
 from nbprof.analysis.time.overhead import overhead_within, with_stalls
 from nbprof.analysis.time.phases import Phases
-from nbprof.analysis.time.steps import StepRow, find_steps
+from nbprof.analysis.time.steps import StepRow, find_steps, spans_on_host
 from nbprof.analysis.time.window import Window, active_time, find_window
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking, sum_by
 from nbprof.model.events import Kind
@@ -188,7 +188,12 @@ class ProcessAnalysis:
 
     @cached_property
     def steps(self) -> list[StepRow]:
-        return find_steps(self.trace, self.host, self.tokens, self.launches.lost)
+        return find_steps(self.trace, self.host, self.tokens, self.launches.lost, self._cut_steps)
+
+    @property
+    def _cut_steps(self) -> Intervals:
+        """Find when the host was in steps that lie partly outside a range."""
+        return Intervals.union([], [])
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -338,6 +343,16 @@ class RangeAnalysis(ProcessAnalysis):
     @cached_property
     def program(self) -> Program:
         return self._whole.program
+
+    @property
+    def _cut_steps(self) -> Intervals:
+        whole, shown = self._whole, self._shown
+        cut = [s for s in whole.steps if s.start_ns < shown.start_ns or s.done_ns > shown.end_ns]
+        return spans_on_host(cut, whole.trace.traced).shifted(-self._origin_ns)
+
+    @cached_property
+    def phases(self) -> Phases:
+        return self._whole.phases.cut(self.trace, self._kept)
 
     @cached_property
     def modelled(self) -> ModelledWork:

@@ -33,8 +33,7 @@ def test_no_cause_is_called_the_largest_above_a_larger_finding():
     for _ in range(60):
         job.run(150)
         job.call("cudaMemcpyFromSymbol", 350)
-        with job.inside("aten::add"):
-            job.python(430)
+        job.call("cudaSetDevice", 400)
         job.python(60)
     profile = job.profile()
     report = profile._report

@@ -71,8 +71,9 @@ def test_nsight_cannot_show_that_the_host_ran_python():
     profile = load_bytes(
         nsight_export(
             "DELETE FROM CUPTI_ACTIVITY_KIND_KERNEL",
+            "DELETE FROM NVTX_EVENTS",
             "UPDATE StringIds SET value = 'cuMemGetInfo' WHERE id IN (2, 3)",
-            "UPDATE CUPTI_ACTIVITY_KIND_RUNTIME SET start = 9000, end = 9010 WHERE start = 30",
+            f"INSERT INTO CUPTI_ACTIVITY_KIND_RUNTIME VALUES (9000, 9010, {FIRST + 5}, 2, 2)",
         )
     )
     assert profile.to_dict()["bottleneck"] == "python"

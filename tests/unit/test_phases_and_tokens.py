@@ -87,3 +87,27 @@ def test_a_compiled_model_shows_its_tokens_inside_generate(decode):
     figures = job.profile().to_dict()
     assert figures["inference"]["tokens"] == 40
     assert [step["kind"] for step in figures["steps"]] == ["prefill"] + ["decode"] * 39
+
+
+def lagging_steps():
+    """The host launches six steps of 10 ms at once."""
+    job = Job()
+    for step in job.steps(6):
+        with job.inside("MmBackward0", **{"Sequence number": step, "Fwd thread id": 1}):
+            job.queue("gemm", 10_000)
+    job.wait()
+    return job.profile()
+
+
+def test_work_in_a_range_keeps_the_phase_that_launched_it_earlier():
+    figures = lagging_steps().between(20_000_000, 40_000_000).to_dict()
+    assert figures["bottleneck"] == "compute"
+    assert {row["name"]: row["gpu_ns"] for row in figures["phases"]} == {
+        "backward": 20_000_000,
+        "other": 0,
+    }
+
+
+def test_steps_that_a_range_cuts_are_not_steady():
+    steps = lagging_steps().between(0, 45_000_000).to_dict()["steps"]
+    assert [step["steady"] for step in steps] == [True] * 4 + [False] * 2

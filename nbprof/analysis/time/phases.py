@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.step_bounds import backward_passes
 from nbprof.analysis.time.steps import LAYER, StepRow, spans_on_host
-from nbprof.model.columns import NONE, Ints, distinct_rows, lookup, sum_by
+from nbprof.model.columns import NONE, Ints, Mask, distinct_rows, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
@@ -93,12 +95,23 @@ class Phases:
                 phase[spans.holds(time_ns)] = index
         return phase
 
+    @cached_property
+    def _of_event(self) -> Ints:
+        return self.at(self._host.time_ns).astype(np.int8)
+
+    def cut(self, part: Trace, kept: Mask) -> Phases:
+        """Keep a range's part. Its work keeps the phase that launched it, even from outside."""
+        phases, offset_ns = copy.copy(self), self._trace.origin_ns - part.origin_ns
+        phases._trace, phases._of_event = part, self._of_event[kept]
+        phases.spans = [each.shifted(offset_ns).intersection(part.traced) for each in self.spans]
+        return phases
+
     def rows(self, account: Account, devices: int) -> list[PhaseRow]:
-        events, launched_ns = self._trace.events, self._host.time_ns
+        events = self._trace.events
         work, size = events.on_device, len(PHASES)
-        gpu_ns = sum_by(self.at(launched_ns[work]), events.duration_ns[work], size)
+        gpu_ns = sum_by(self._of_event[work], events.duration_ns[work], size)
         busy, idle = account.take(account.work != NONE), account.take(account.work == NONE)
-        busy_ns = sum_by(self.at(launched_ns[busy.work]), busy.duration_ns, size)
+        busy_ns = sum_by(self._of_event[busy.work], busy.duration_ns, size)
         rows = []
         for index, (name, spans) in enumerate(zip(PHASES, self.spans, strict=True)):
             idle_ns = spans.covered_within(idle.start_ns, idle.end_ns).sum() if len(spans) else 0

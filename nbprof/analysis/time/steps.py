@@ -76,8 +76,9 @@ def time_steps(trace: Trace, host: HostEvents, bounds: Intervals) -> StepTimes:
 
 
 def find_steps(
-    trace: Trace, host: HostEvents, tokens: Tokens, lost_launches: Mask
+    trace: Trace, host: HostEvents, tokens: Tokens, lost_launches: Mask, cut: Intervals
 ) -> list[StepRow]:
+    """Find the steps. Those that begin in `cut` lack a part, and so are not steady."""
     bounds = Intervals(*step_bounds(trace, host, tokens))
     if not len(bounds):
         return []
@@ -91,7 +92,7 @@ def find_steps(
     )
     extra_work = _extra_work(trace, host, bounds)
     is_alike = np.array([k == main_kind and not x for k, x in zip(kinds, extra_work, strict=True)])
-    is_alike &= _is_whole(trace, host, bounds, lost_launches)
+    is_alike &= _is_whole(trace, host, bounds, lost_launches) & ~cut.holds(bounds.start_ns)
 
     alike, is_warmup = np.flatnonzero(is_alike), np.zeros(len(bounds), bool)
     warmups = _warmup_steps(elapsed_ns[alike])
