@@ -18,7 +18,7 @@ from nbprof.views.report.outlook import limit_sentence
 from nbprof.views.report.window import steady_steps, what_the_window_misses
 from nbprof.views.report.work import costliest_work, side_phases
 
-_LEAST_SECOND_LOSS = 0.1
+LEAST_SECOND_LOSS = 0.1
 _LEAST_LEADING_SHARE = 0.2
 _HINTS_WITH_NO_RULE = {
     Cause.COMPILE: "Run it again to time the compiled code",
@@ -109,7 +109,7 @@ class _Answer:
         if cause is Cause.COMPUTE:
             yield from self._about_compute()
             yield from filter(None, [limit_sentence(self._analysis)])
-            if time.share(loss := time.largest_loss) >= _LEAST_SECOND_LOSS:
+            if time.share(loss := time.largest_loss) >= LEAST_SECOND_LOSS:
                 yield f"It also spent time {self._named(loss)}"
                 yield from self._hint(loss)
         else:

@@ -11,6 +11,7 @@ from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.causes import CAUSES, Cause
 from nbprof.model.lines import enclosing_lines
 from nbprof.units import counted, elided
+from nbprof.views.report.headline import LEAST_SECOND_LOSS
 from nbprof.views.report.outlook import efficiency_cell, efficiency_column
 from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
 from nbprof.views.targets import Target, line_key
@@ -93,8 +94,8 @@ def _named_above(analysis: Analysis) -> dict[Hashable, int]:
     """Rank the lines that the headline and the findings can name. The table must show them."""
     costs = [problem.measured.cost for problem in analysis.diagnosis.problems]
     if time := analysis.breakdown:
-        causes = dict.fromkeys([time.bottleneck, time.largest_loss, Cause.COMPUTE])
-        costs[:0] = map(analysis.cost_of, causes)
+        losses = [time.largest_loss] if time.share(time.largest_loss) >= LEAST_SECOND_LOSS else []
+        costs[:0] = map(analysis.cost_of, dict.fromkeys([time.bottleneck, *losses, Cause.COMPUTE]))
     lines = dict.fromkeys(line_identity(line) for cost in costs for line in cost.named_lines)
     return {line: rank for rank, line in enumerate(lines)}
 
