@@ -43,7 +43,8 @@ def seconds(path):
     for name in ("by_operator", "by_module", "by_line"):
         time_calls(WorkByRow, name)
     time_calls(LowEfficiency, "measure")
-    time_calls(outlook, "predict")
+    for name in ("_predicted", "prediction_in_words"):
+        time_calls(outlook, name)
     time_calls(origins, "recorded_path")
     started = time.process_time()
     nbprof.load(path)._repr_html_()

@@ -19,8 +19,8 @@ class WhatIf:
 
     def __init__(self, prediction: Prediction, sentence: str) -> None:
         self.before_ns, self.after_ns = prediction.before_ns, prediction.after_ns
-        self.range_ns = prediction.range_ns
-        """From `after_ns` without the time that tracing added, to `after_ns` itself."""
+        self.range_ns = prediction.untraced_ns[1], prediction.after_ns
+        """From the result without the time that tracing added, to `after_ns` itself."""
         self.next_limit = prediction.next_limit.key
         """The cause that would then have the most of the critical path."""
         self._sentence = sentence
@@ -47,8 +47,8 @@ class WhatIf:
 def try_change(
     analysis: Analysis, dataloader: float, host: float, gpu: float, kernels: Mapping[str, float]
 ) -> WhatIf:
-    from nbprof.analysis.replay.what_if import HOST_CAUSES, Factors, predict
-    from nbprof.analysis.time.causes import Cause
+    from nbprof.analysis.replay.replay import Factors
+    from nbprof.analysis.replay.what_if import Prediction
     from nbprof.views.report.outlook import prediction_in_words
 
     if not isinstance(kernels, Mapping):
@@ -64,8 +64,5 @@ def try_change(
             isinstance(part, str) and any(part.lower() in k.name.lower() for k in analysis.kernels)
         ):
             raise OptionError(f"no kernel has {part!r} in its name; .kernels lists them")
-    if not analysis.judged:
-        raise OptionError("this profile has no record of its work, so there is nothing to replay")
-    by_cause = dict.fromkeys(HOST_CAUSES, host) | {Cause.DATALOADER: dataloader}
-    prediction = predict(analysis.judged, Factors(by_cause, gpu, kernels=kernels))
+    prediction = Prediction(analysis.judged, Factors(dataloader, host, gpu, kernels))
     return WhatIf(prediction, prediction_in_words(analysis, "With that change", prediction))

@@ -1,10 +1,12 @@
 """FLOPs against an independent count, and replays against what was recorded."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
 import nbprof
-from nbprof.analysis.replay.replay import HostClock, replay
+from nbprof.analysis.replay.replay import Factors, Replay
 from tests.traces.conftest import recordings
 
 pytestmark = pytest.mark.traces
@@ -39,12 +41,8 @@ def test_float32_products_are_judged_against_the_float32_roof(folder):
 @pytest.mark.parametrize(("path", "_reference"), recordings("kineto"))
 def test_a_replay_with_no_change_keeps_every_kernel_in_place(path, _reference):
     (process,) = nbprof.load(path)._analysis.processes
-    graph = process.dependencies
-    clock = HostClock(process.trace, process.host_account, graph.waits, {})
-    run = replay(graph, clock, graph.tasks.duration_ns.astype(float))
-    assert (
-        np.abs(run.start_ns - graph.tasks.start_ns).max(initial=0) <= process.trace.wall_ns / 1000
-    )
+    run = Replay(process, Factors(), 0, process.trace.wall_ns)
+    assert np.array_equal(run.end_ns, run.traced_ns(process.dependencies.nodes.end_ns))
 
 
 def test_the_step_with_no_loader_is_near_the_one_measured_with_workers(folder):
@@ -63,6 +61,19 @@ def test_the_step_with_no_loader_is_near_the_one_measured_with_workers(folder):
 def test_what_a_gpu_twice_as_fast_saves(folder, name, least, most):
     result = nbprof.load(folder / f"{name}.json.gz").what_if(gpu=0.5)
     assert least <= 1 - result.after_ns / result.before_ns <= most
+
+
+@pytest.mark.parametrize(
+    "name", ["rtx3060-compile-triton", "rtx3060-compile-cuda-graphs", "v100-epoch-ns-timestamps"]
+)
+def test_any_range_of_a_busy_gpu_gains_from_a_faster_one(folder, name):
+    profile = nbprof.load(folder / f"{name}.json.gz")
+    window = profile._analysis.judged[0].window.spans
+    edges_ns = np.linspace(window.start_ns[0], window.end_ns[-1], 8)
+    for start_ns, end_ns in pairwise(edges_ns):
+        result = profile.between(start_ns, end_ns).what_if(gpu=0.5)
+        assert 0.5 <= result.after_ns / result.before_ns < 0.6
+        assert result.next_limit == "compute"
 
 
 @pytest.mark.parametrize(

@@ -1,181 +1,164 @@
-"""What each piece of GPU work waited for, and where the host waited for the GPU.
-
-The threads that drive the GPU take turns, so they are treated as one host.
-"""
+"""The graph of what waited for what: the GPU's tasks, and the hosts' waits for them."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import FREE_CALL, named
-from nbprof.analysis.time.idle import LAUNCH_LATENCY_NS
-from nbprof.analysis.time.steps import backlog_end_ns
-from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup
-from nbprof.model.events import Events, Kind
+from nbprof.analysis.core.nesting import latest_started
+from nbprof.analysis.replay.hosts import Hosts, find_hosts
+from nbprof.analysis.replay.tasks import Tasks, Ties
+from nbprof.analysis.replay.waits import find_waits
+from nbprof.analysis.time.backlog import LAUNCH_LATENCY_NS
+from nbprof.model.columns import NONE, Columns, Ints, Mask, Spans, lookup
 from nbprof.model.trace import Trace
 
-_FULL_QUEUE = 900
-"""With this much work outstanding, a launch blocks until there is room. CUDA's limit is 1,024."""
-_MOST_JOINED = 8
-_STREAM_WAIT = re.compile("StreamWaitEvent")
-_NEVER = np.iinfo(np.int64).min // 4
+ORIGIN = 0
+"""The node at time 0, from which every host starts."""
+_SLOWEST_STAGING = 10
+"""The driver first moves a pageable copy's data on the host, in up to this many times as long."""
 
 
 @dataclass(frozen=True, eq=False)
-class Tasks(Spans):
-    """The device's work in the order of its launches, which puts every task after what it needs."""
+class Nodes(Spans):
+    """The tasks, and the instants at which waits ended, in order. Each needs only earlier ones."""
 
     start_ns: Ints
     end_ns: Ints
     row: Ints
-    launched_ns: Ints
-    is_pinned: Mask
-    """Whether it was held up by work from before the recording, and so stays where it ran."""
-    previous: Ints
-    """The task before it on its stream."""
-    other: Ints
-    """A task on another stream that held it up."""
-    delays_ns: Ints
-    """Three columns: how soon it can start after its launch, after `previous` and after `other`."""
-    blocker: Ints
-    """The task that it waited for last, or NONE if that was its own launch."""
+    """The task's event, or the call that waited."""
+    is_task: Mask
+    host: Ints
+    called_ns: Ints
+    """When its host began the call."""
+    ready_ns: Ints
+    """When its host had launched it, or began to wait."""
 
 
 @dataclass(frozen=True, eq=False)
-class Waits(Spans):
-    """The part of each blocking call that was spent waiting, in order. It can be empty."""
+class Edges(Columns):
+    """Each says that a target starts no sooner than some time after its source has ended."""
 
-    start_ns: Ints
-    end_ns: Ints
-    task: Ints
-    """The task that ended the wait."""
-    is_for_all: Mask
-    """Whether everything launched so far had ended."""
-    launched: Ints
-    """How many tasks had been launched."""
+    target: Ints
+    source: Ints
+    is_on_host: Mask
+    """Whether the target's host first has to get from the source, a wait, to `ready_ns`."""
+    delay_ns: Ints
+    """It is negative where the two overlapped."""
 
 
 @dataclass(frozen=True, eq=False)
 class Dependencies:
-    tasks: Tasks
-    waits: Waits
-    joins: Mapping[int, Sequence[int]]
-    """For some tasks, those on other streams that they were told to wait for."""
+    hosts: Hosts
+    nodes: Nodes
+    edges: Edges
+    """In the order of their targets."""
+    stall_ns: Ints
+    """For each node, how long it was held up by something that is not in the trace."""
+    last_edge: Ints
+    """For each node, the edge that was the last to let it start."""
+
+    def last_wait(self, host: Ints, time_ns: Ints) -> Ints:
+        """Find the last wait that each host had ended by each time, or ORIGIN."""
+        return _last_wait(self.nodes, host, self.nodes.end_ns, time_ns)
 
 
 def find_dependencies(trace: Trace, host: HostEvents) -> Dependencies:
-    tasks = _tasks(trace, host)
-    return Dependencies(tasks, _waits(trace, host, tasks), _joins(trace, tasks))
-
-
-def _tasks(trace: Trace, host: HostEvents) -> Tasks:
-    events = trace.events
-    rows = np.flatnonzero(events.on_device)
-    rows = rows[np.lexsort((events.start_ns[rows], events.lane[rows]))]
-    # Work with no recorded launch was launched no later than the next on its stream.
-    launched_ns = _launched_ns(events, host, rows)
-    for stream in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(events.lane[rows])) + 1):
-        launched_ns[stream] = np.minimum.accumulate(launched_ns[stream][::-1])[::-1]
-    before = np.where(np.diff(events.lane[rows], prepend=NONE) == 0, np.arange(len(rows)) - 1, NONE)
-    order = np.lexsort((events.start_ns[rows], launched_ns))
-    rows, launched_ns, previous = (
-        rows[order],
-        launched_ns[order],
-        lookup(np.argsort(order), before[order]),
+    hosts = find_hosts(trace, host)
+    tasks = Tasks(trace, host, hosts)
+    waits, awaited = find_waits(trace, host, hosts, tasks)
+    nodes = Nodes(
+        start_ns=np.r_[0, tasks.start_ns, waits.end_ns],
+        end_ns=np.r_[0, tasks.end_ns, waits.end_ns],
+        row=np.r_[NONE, tasks.row, waits.row],
+        is_task=np.repeat([False, True, False], [1, len(tasks), len(waits)]),
+        host=np.r_[NONE, tasks.host, waits.host],
+        called_ns=np.r_[0, tasks.called_ns, waits.start_ns],
+        ready_ns=np.r_[0, tasks.launched_ns, waits.start_ns],
     )
-    start_ns, end_ns = events.start_ns[rows], events.end_ns[rows]
+    order = np.lexsort((nodes.end_ns, nodes.start_ns))
+    nodes, number = nodes.take(order), np.empty_like(order)
+    number[order] = np.arange(len(order))
+    of_task, of_wait = np.split(number[1:], [len(tasks)])
 
-    def ended_ns(task: Ints) -> Ints:
-        return np.where(task == NONE, _NEVER, lookup(end_ns, task))
+    def edges(waiters: Ints, ties: Ties) -> Edges:
+        return _measured(nodes, waiters[ties.waiter], of_task[ties.task])
 
-    is_late = start_ns - np.maximum(launched_ns, ended_ns(previous)) > LAUNCH_LATENCY_NS
-    other = np.where(is_late, _last_to_end(end_ns, start_ns + 1), NONE)
-    other[(other >= np.arange(len(rows))) | (start_ns - ended_ns(other) > LAUNCH_LATENCY_NS)] = NONE
-
-    # The last to come keeps its measured delay. The others get the usual one, if that fits.
-    slack_ns = start_ns[:, None] - np.column_stack(
-        [launched_ns, ended_ns(previous), ended_ns(other)]
-    )
-    binding = slack_ns.argmin(axis=1)
-    is_binding = binding[:, None] == np.arange(3)
-    usual_ns = [
-        np.median(slack_ns[is_binding[:, k], k]) if is_binding[:, k].any() else 0 for k in range(3)
+    kinds = [
+        _from_hosts(nodes, of_task),
+        _from_hosts(nodes, of_wait),
+        _between_waits(nodes),
+        edges(of_task, Ties.of_each(tasks.previous)),
+        edges(of_task, tasks.joins()),
+        edges(of_wait, awaited),
     ]
-    delays_ns = np.where(
-        is_binding,
-        slack_ns,
-        np.minimum(slack_ns, np.clip(usual_ns, 0, LAUNCH_LATENCY_NS).astype(np.int64)),
-    )
-    blocker = np.choose(binding, [NONE, previous, other])
-    backlog_ns = backlog_end_ns(trace, host)
-    is_pinned = (start_ns <= backlog_ns) & (backlog_ns > 0)
-    return Tasks(
-        start_ns, end_ns, rows, launched_ns, is_pinned, previous, other, delays_ns, blocker
-    )
+    # Work that started late for no other reason waited for whatever ended just before.
+    late = np.flatnonzero(_least_delays_ns(nodes, kinds)[of_task] > LAUNCH_LATENCY_NS)
+    inferred = Ties(late, tasks.last_ended(tasks.start_ns[late]))
+    guesses = edges(of_task, inferred.take(inferred.task != NONE))
+    kinds.append(guesses.take(guesses.delay_ns <= LAUNCH_LATENCY_NS))
+
+    least_ns = _least_delays_ns(nodes, kinds)
+    allowed_ns = np.zeros(len(nodes), np.int64)
+    staging_ns = _SLOWEST_STAGING * nodes.duration_ns[of_task] * tasks.is_blocking
+    allowed_ns[of_task] = LAUNCH_LATENCY_NS + staging_ns
+    stall_ns = (least_ns - allowed_ns).clip(0)
+    joined = Edges.concatenate([_tightened(each, least_ns, stall_ns) for each in kinds])
+    was_last = np.concatenate([each.delay_ns == least_ns[each.target] for each in kinds])
+    order = np.argsort(joined.target, kind="stable")
+    joined, last_edge = joined.take(order), np.full(len(nodes), NONE)
+    lasts = np.flatnonzero(was_last[order])[::-1]
+    last_edge[joined.target[lasts]] = lasts
+    return Dependencies(hosts, nodes, joined, stall_ns, last_edge)
 
 
-def _launched_ns(events: Events, host: HostEvents, rows: Ints) -> Ints:
-    """Find when the host had done its part of each launch. The rest of a blocking call waits."""
-    launch, start_ns = host.launch[rows], events.start_ns[rows]
-    called_ns, returned_ns = events.start_ns[launch], events.end_ns[launch]
-    blocks = host.waiting[launch] & (launch != NONE)
-    if blocks.any():
-        lead_ns = min(int(np.median((start_ns - called_ns)[blocks])), LAUNCH_LATENCY_NS)
-        returned_ns = np.where(blocks, called_ns + max(lead_ns, 0), returned_ns)
-    return np.where(launch == NONE, start_ns, returned_ns.clip(max=start_ns).clip(min=called_ns))
+def _last_wait(nodes: Nodes, host: Ints, key: Ints, at_most: Ints) -> Ints:
+    """Find each host's last wait whose `key`, which rises from wait to wait, is within a bound."""
+    waits = np.flatnonzero(~nodes.is_task)[1:]
+    waits = waits[np.argsort(nodes.host[waits], kind="stable")]
+    found = lookup(waits, latest_started(nodes.host[waits], key[waits], host, at_most))
+    return np.where(found == NONE, ORIGIN, found)
 
 
-def _last_to_end(end_ns: Ints, before_ns: Ints) -> Ints:
-    order = np.argsort(end_ns, kind="stable")
-    return lookup(order, np.searchsorted(end_ns[order], before_ns) - 1)
+def _wait_before(nodes: Nodes, targets: Ints) -> Ints:
+    return _last_wait(nodes, nodes.host[targets], np.arange(len(nodes)), targets - 1)
 
 
-def _joins(trace: Trace, tasks: Tasks) -> dict[int, list[int]]:
-    """Tie the first task after n StreamWaitEvents to the latest on n other streams.
-
-    Traces seldom say which streams such a call joined. A tie holds only if the times agree.
-    """
-    calls_ns = trace.events.start_ns[named(trace, Kind.RUNTIME, _STREAM_WAIT)]
-    waiters, counts = np.unique(np.searchsorted(tasks.launched_ns, calls_ns), return_counts=True)
-    waiters, counts = waiters[waiters < len(tasks)], counts[waiters < len(tasks)]
-    lane, latest = trace.events.lane[tasks.row], np.full((len(waiters), _MOST_JOINED), NONE)
-    for stream in np.unique(lane) if len(waiters) else ():
-        own = np.flatnonzero(lane == stream)
-        task = lookup(own, np.searchsorted(own, waiters) - 1)
-        task[lane[waiters] == stream] = NONE
-        latest = -np.sort(-np.column_stack([latest, task]))[:, :_MOST_JOINED]
-    latest[tasks.end_ns[latest] > tasks.start_ns[waiters, None]] = NONE
-    rows = zip(waiters.tolist(), counts.tolist(), latest.tolist(), strict=True)
-    return {waiter: [t for t in joined[:count] if t != NONE] for waiter, count, joined in rows}
+def _from_hosts(nodes: Nodes, targets: Ints) -> Edges:
+    """Tie each node to the last wait that its host ended on the way to it."""
+    ready_ns = nodes.ready_ns[targets]
+    ended = _last_wait(nodes, nodes.host[targets], nodes.end_ns, ready_ns)
+    ties = np.flatnonzero(ended >= targets)
+    ended[ties] = _wait_before(nodes, targets[ties])
+    return Edges(targets, ended, np.ones(len(targets), bool), nodes.start_ns[targets] - ready_ns)
 
 
-def _waits(trace: Trace, host: HostEvents, tasks: Tasks) -> Waits:
-    events = trace.events
-    launches = np.unique(host.launch[tasks.row][host.launch[tasks.row] != NONE])
-    began_ns, ends_ns = events.start_ns[launches], np.sort(tasks.end_ns)
-    outstanding = np.searchsorted(tasks.launched_ns, began_ns) - np.searchsorted(ends_ns, began_ns)
-    usual_ns = int(np.quantile(events.duration_ns[launches], 0.25)) if len(launches) else 0
-    blocked = launches[(outstanding >= _FULL_QUEUE) & (events.duration_ns[launches] > 2 * usual_ns)]
-    calls = np.flatnonzero(host.waiting | (named(trace, Kind.RUNTIME, FREE_CALL) & host.is_driving))
-    rows = np.union1d(calls, blocked) if len(tasks) else calls[:0]
-    rows = rows[np.argsort(events.start_ns[rows], kind="stable")]
+def _between_waits(nodes: Nodes) -> Edges:
+    """Keep the order of waits that overlap, which are those of a host's several threads."""
+    waits = np.flatnonzero(~nodes.is_task)[1:]
+    before = _wait_before(nodes, waits)
+    overlaps = nodes.end_ns[before] > nodes.ready_ns[waits]
+    return _measured(nodes, waits[overlaps], before[overlaps])
 
-    ready_ns, copies = (
-        events.start_ns.copy(),
-        host.copying[host.launch[tasks.row]] & (host.launch[tasks.row] != NONE),
-    )
-    ready_ns[host.launch[tasks.row[copies]]] = tasks.launched_ns[copies]
-    start_ns, returned_ns = ready_ns[rows], events.end_ns[rows]
-    launched = np.searchsorted(tasks.launched_ns, start_ns, "right")
-    task = _last_to_end(tasks.end_ns, returned_ns + 1)
-    is_for_all = lookup(np.maximum.accumulate(tasks.end_ns), launched - 1) <= returned_ns
-    end_ns = np.maximum(start_ns, lookup(tasks.end_ns, task))
-    # A runtime call and the driver call inside it are one wait.
-    is_first = start_ns >= np.append(0, np.maximum.accumulate(returned_ns))[:-1]
-    waits = Waits(start_ns, end_ns, task, is_for_all, launched)
-    return waits.take(is_first & (task != NONE) & (task < launched))
+
+def _measured(nodes: Nodes, target: Ints, source: Ints) -> Edges:
+    delay_ns = nodes.start_ns[target] - nodes.end_ns[source]
+    return Edges(target, source, np.zeros(len(target), bool), delay_ns).take(source < target)
+
+
+def _least_delays_ns(nodes: Nodes, kinds: list[Edges]) -> Ints:
+    least_ns = nodes.start_ns.copy()
+    for edges in kinds:
+        np.minimum.at(least_ns, edges.target, edges.delay_ns)
+    return least_ns
+
+
+def _tightened(edges: Edges, least_ns: Ints, stall_ns: Ints) -> Edges:
+    """Keep the delay of each edge that came last. Give the rest their kind's usual, if it fits."""
+    was_last = edges.delay_ns == least_ns[edges.target]
+    delay_ns = edges.delay_ns - stall_ns[edges.target]
+    usual_ns = np.clip(np.median(delay_ns[was_last]), 0, LAUNCH_LATENCY_NS) if was_last.any() else 0
+    delay_ns = np.where(was_last, delay_ns, delay_ns.clip(max=int(usual_ns)))
+    return Edges(edges.target, edges.source, edges.is_on_host, delay_ns)

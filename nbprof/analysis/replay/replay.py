@@ -1,122 +1,160 @@
-"""Running the recorded dependencies again, with some durations changed."""
+"""Running the recorded dependencies again, with some durations changed.
+
+A replay's times leave out the pauses in which nothing was traced.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from nbprof.analysis.replay.dependencies import Dependencies, Waits
-from nbprof.analysis.time.account import Account
+from nbprof.analysis.core.names import matching
+from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Floats, Ints
+from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
-from nbprof.model.trace import Trace
+
+_WITHIN_THE_GPU = re.compile("DtoD|D2D|Device -> Device|Memset", re.IGNORECASE)
+_WAITS_FOR_PEERS = (Cause.COMMUNICATION, Cause.QUEUED)
 
 
-class HostClock:
-    """Says how much work the host has done by each recorded time, once its causes are scaled."""
+@dataclass(frozen=True)
+class Factors:
+    """Factors on time."""
 
-    def __init__(
-        self, trace: Trace, pieces: Account, waits: Waits, factors: Mapping[Cause, float]
-    ) -> None:
-        working = trace.traced.minus(Intervals.union(waits.start_ns, waits.end_ns))
-        self._start_ns, self._end_ns = working.cut_at(pieces.start_ns)
-        self._cause = pieces.cause[np.searchsorted(pieces.start_ns, self._start_ns, "right") - 1]
-        self._factor = np.array([factors.get(cause, 1) for cause in Cause], float)[self._cause]
-        done_ns = np.cumsum((self._end_ns - self._start_ns) * self._factor)
-        first_ns = trace.traced.start_ns[0]
-        self._edges_ns = np.append(first_ns, np.column_stack([self._start_ns, self._end_ns]))
-        self._done_ns = first_ns + np.repeat(np.append(0, done_ns), 2)[:-1]
+    dataloader: float = 1
+    host: float = 1
+    """For all the host's other work. Its waits for other ranks stay as they were."""
+    gpu: float = 1
+    """For computing, and for copies within a GPU. A faster GPU does not speed up its links."""
+    kernels: Mapping[str, float] = field(default_factory=dict)
+    """By any part of a kernel's name, in either case."""
+    stalls: float = 1
+    """For the delays that nothing in the trace explains."""
 
-    def at(self, time_ns: Ints) -> Floats:
-        done_ns: Floats = np.interp(time_ns, self._edges_ns, self._done_ns)
-        return done_ns
-
-    def by_cause(self, spans: Intervals) -> Floats:
-        each_ns = spans.covered_within(self._start_ns, self._end_ns) * self._factor
-        return np.bincount(self._cause, each_ns, len(Cause)).astype(float)
+    def on(self, cause: Cause) -> float:
+        """Give the factor on the host's time that has this cause."""
+        if cause is Cause.DATALOADER:
+            return self.dataloader
+        return 1 if cause in _WAITS_FOR_PEERS else self.host
 
 
-@dataclass(frozen=True, eq=False)
 class Replay:
-    graph: Dependencies
-    clock: HostClock
-    start_ns: Floats
-    end_ns: Floats
-    blocker: Ints
-    waited_ns: Floats
-    """How long the host has waited in all, after each wait."""
-    awaited: Ints
-    """The task that held up each wait, or NONE."""
+    """Times the nodes that began by `until_ns`. What happened before `since_ns` stays as it was."""
 
-    def host_at(self, time_ns: Ints) -> Floats:
-        """Find when the host reaches what it was doing at these recorded times."""
-        passed = np.searchsorted(self.graph.waits.start_ns, time_ns)
-        reached_ns: Floats = self.clock.at(time_ns) + np.append(0, self.waited_ns)[passed]
+    def __init__(self, process: ProcessAnalysis, change: Factors, since_ns: int, until_ns: int):
+        self.process, self.graph, self.change = process, process.dependencies, change
+        self.since_ns = since_ns
+        nodes = self.graph.nodes
+        # A node that stalled until later had begun.
+        (begun,) = np.nonzero(nodes.start_ns - self.graph.stall_ns <= until_ns)
+        self.nodes = nodes.take(np.arange(begun[-1] + 1))
+
+    @property
+    def end_ns(self) -> Floats:
+        return self._timed[0]
+
+    @property
+    def last_edge(self) -> Ints:
+        """For each node, the edge that is the last to let it start, or NONE."""
+        return self._timed[1]
+
+    def traced_ns(self, time_ns: Ints) -> Ints:
+        """Put recorded times on a replay's scale."""
+        return self.process.trace.traced.covered_before(time_ns)
+
+    def host_at(self, host: Ints, time_ns: Ints) -> Floats:
+        """Find when each host reaches what it was doing at each recorded time."""
+        wait = self.graph.last_wait(host, time_ns)
+        reached_ns: Floats = self.end_ns[wait] + self.work_ns(
+            host, self.nodes.end_ns[wait], time_ns
+        )
         return reached_ns
 
-    def done_at(self, time_ns: Ints) -> Floats:
-        """Find when the host has reached these recorded times, and what it launched has run."""
-        launched = np.searchsorted(self.graph.tasks.launched_ns, time_ns, "right")
-        finished_ns = np.maximum.accumulate(np.append(0, self.end_ns))[launched]
-        return np.maximum(self.host_at(time_ns), finished_ns)
+    def work_ns(self, host: Ints, start_ns: Ints, end_ns: Ints) -> Floats:
+        """Find how long each host takes for what it did between two recorded times."""
+        process, change = self.process, self.change
+        work_ns = process.trace.traced.covered_within(start_ns, end_ns).astype(float)
+        if change.host == change.dataloader == 1:
+            return work_ns
+        start_ns, end_ns = start_ns.clip(min=self.since_ns), end_ns.clip(min=self.since_ns)
+        events, hosts = process.events, self.graph.hosts
+        work_ns += (change.host - 1) * self._own_time.covered_within(start_ns, end_ns)
+        loads = np.flatnonzero(process.host.loading)
+        loader = hosts.of_lane[events.lane[loads]]
+        for each in np.unique(loader):
+            loading = Intervals.of(events, loads[loader == each]).intersection(self._own_time)
+            own = host == each
+            loading_ns = loading.covered_within(start_ns[own], end_ns[own])
+            work_ns[own] += (change.dataloader - change.host) * loading_ns
+        return work_ns
 
+    @cached_property
+    def _own_time(self) -> Intervals:
+        """Find the traced time, less that in which the host waited for other ranks."""
+        traced = self.process.trace.traced
+        if not self.process.host.communicating.any():
+            return traced
+        account = self.process.host_account
+        return traced.minus(Intervals.of(account, np.isin(account.cause, _WAITS_FOR_PEERS)))
 
-def replay(graph: Dependencies, clock: HostClock, duration_ns: Floats) -> Replay:
-    """Time the first `len(duration_ns)` tasks, in one pass."""
-    count = len(duration_ns)
-    tasks, waits = (
-        graph.tasks.take(np.arange(count)),
-        graph.waits.take(graph.waits.launched <= count),
-    )
-    launch_delay_ns, stream_delay_ns, other_delay_ns = tasks.delays_ns.T
-    columns = (
-        clock.at(tasks.launched_ns) + launch_delay_ns,
-        np.where(tasks.is_pinned, tasks.start_ns, NONE),
-        *(tasks.previous, stream_delay_ns, tasks.other, other_delay_ns, duration_ns),
-    )
-    rows = zip(*(column.tolist() for column in columns), strict=True)
-    ends_ns: list[float] = []
-    blocker, waited_ns, awaited = [], [], []
-    waited, latest, latest_ns = 0.0, NONE, 0.0
+    def rest_ns(self, node: Ints, from_ns: Ints) -> Floats:
+        """Find how long each node takes from a recorded time to its end, with any stall."""
+        start_ns, end_ns = self.nodes.start_ns[node], self.nodes.end_ns[node]
+        stalled_ns = start_ns - self.graph.stall_ns[node]
+        from_ns = from_ns.clip(stalled_ns, end_ns)
+        changed_ns = from_ns.clip(min=self.since_ns)
+        rest_ns: Floats = (
+            end_ns
+            - from_ns
+            + (self.change.stalls - 1) * (start_ns - changed_ns).clip(0)
+            + (self.factor[node] - 1) * (end_ns - np.maximum(start_ns, changed_ns)).clip(0)
+        )
+        return rest_ns
 
-    def run_until(launched: int) -> None:
-        nonlocal latest, latest_ns
-        for ready, pinned, previous, gap, other, other_gap, length in islice(
-            rows, launched - len(ends_ns)
-        ):
-            start, cause = ready + waited, NONE
-            if previous != NONE and ends_ns[previous] + gap > start:
-                start, cause = ends_ns[previous] + gap, previous
-            if other != NONE and ends_ns[other] + other_gap > start:
-                start, cause = ends_ns[other] + other_gap, other
-            for joined in graph.joins.get(len(ends_ns), ()):
-                if ends_ns[joined] > start:
-                    start, cause = ends_ns[joined], joined
-            end = start + length if pinned == NONE else pinned + length
-            if end > latest_ns:
-                latest, latest_ns = len(ends_ns), end
-            ends_ns.append(end)
-            blocker.append(cause)
+    @cached_property
+    def factor(self) -> Floats:
+        """For each node, the factor on its duration."""
+        trace, change = self.process.trace, self.change
+        rows = self.nodes.row[self.nodes.is_task]
+        names, is_kernel = trace.events.name[rows], trace.events.kind[rows] == Kind.KERNEL
+        of_task = np.where(is_kernel | matching(trace, names, _WITHIN_THE_GPU), change.gpu, 1.0)
+        of_task[np.isin(rows, self.process.collectives)] = 1
+        for part, own in change.kernels.items():
+            of_task[is_kernel & matching(trace, names, re.compile(re.escape(part), re.I))] *= own
+        factor = np.ones(len(self.nodes))
+        factor[self.nodes.is_task] = of_task
+        return factor
 
-    each_wait = (clock.at(waits.start_ns), waits.task, waits.is_for_all, waits.launched)
-    for began, task, is_for_all, launched in zip(*(c.tolist() for c in each_wait), strict=True):
-        run_until(launched)
-        task = latest if is_for_all and latest != NONE else task
-        awaited.append(task if ends_ns[task] > began + waited else NONE)
-        waited = max(waited, ends_ns[task] - began)
-        waited_ns.append(waited)
-    run_until(count)
-    end_ns = np.array(ends_ns, float)
-    return Replay(
-        Dependencies(tasks, waits, graph.joins),
-        clock,
-        end_ns - duration_ns,
-        end_ns,
-        np.array(blocker, np.int64),
-        np.array(waited_ns, float),
-        np.array(awaited, np.int64),
-    )
+    @cached_property
+    def _timed(self) -> tuple[Floats, Ints]:
+        nodes, edges = self.nodes, self.graph.edges
+        is_open, each = nodes.end_ns > self.since_ns, np.arange(len(nodes))
+        since_ns = np.array([self.since_ns])
+        end_ns = np.where(
+            is_open,
+            self.traced_ns(since_ns) + self.rest_ns(each, since_ns),
+            self.traced_ns(nodes.end_ns),
+        )
+        (chosen,) = is_open[edges.target[: np.searchsorted(edges.target, len(nodes))]].nonzero()
+        edges = edges.take(chosen)
+        target, source = edges.target, edges.source
+        # From the source's end to the target's. An overlap shrinks or grows with its source.
+        step_ns = self.rest_ns(each, np.array([0]))[target] + edges.delay_ns.clip(0)
+        early, host = edges.delay_ns < 0, edges.is_on_host
+        step_ns[early] -= self.rest_ns(source[early], nodes.start_ns[target[early]])
+        step_ns[host] += self.work_ns(
+            nodes.host[target[host]], nodes.end_ns[source[host]], nodes.ready_ns[target[host]]
+        )
+
+        ends_ns, last_edge = end_ns.tolist(), [NONE] * len(nodes)
+        columns = (column.tolist() for column in (chosen, target, source, step_ns))
+        for edge, node, before, step in zip(*columns, strict=True):
+            if (end := ends_ns[before] + step) > ends_ns[node]:
+                ends_ns[node], last_edge[node] = end, edge
+        return np.array(ends_ns), np.array(last_edge)

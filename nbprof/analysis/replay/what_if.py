@@ -1,201 +1,218 @@
-"""Predicting a step's time after one change, and what would limit it then."""
+"""Predicting a step's time after a change. A prediction is checked, or is refused."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from math import isclose, prod
+from typing import NamedTuple
 
 import numpy as np
 
-from nbprof.analysis.core.names import matching
 from nbprof.analysis.process import ProcessAnalysis
-from nbprof.analysis.replay.critical_path import host_end_ns, walk_back
-from nbprof.analysis.replay.dependencies import Dependencies
-from nbprof.analysis.replay.replay import HostClock, Replay, replay
+from nbprof.analysis.replay.hosts import MAIN_HOST
+from nbprof.analysis.replay.replay import Factors, Replay
+from nbprof.analysis.replay.subjects import subject_of
 from nbprof.analysis.time.causes import Cause
-from nbprof.analysis.time.steps import spans_on_host
-from nbprof.analysis.time.window import FEWEST_STEADY_STEPS
-from nbprof.model.columns import NONE, Floats, Mask
+from nbprof.errors import RecordingError
+from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.units import duration, percent
 
-HOST_CAUSES = frozenset(Cause) - {Cause.DATALOADER, Cause.COMMUNICATION, Cause.QUEUED}
-_UNTRACED_PACE = 1 / 1.37
-"""The factor that takes tracing's overhead off host time, where the trace does not state it.
-PyTorch's profiler made a host-bound step on a CPU 1.37 times as long."""
-_ENOUGH_TASKS = 50_000
-"""Steady steps are alike, so a long run is replayed only for as many as launch this much."""
+_MOST_ERROR = 0.03
+"""How far a replay with no change may be from the recording."""
+_PRECISION = 0.01
+"""Times that differ by less are taken to be the same."""
 _LONGEST_HANDOVER_NS, _LEAST_SHARE_WAITING = 3_000_000, 0.1
 """A batch that takes longer to come from a worker was not ready."""
-_WITHIN_THE_GPU = re.compile("DtoD|Device -> Device|Memset", re.IGNORECASE)
+_CALL_NS, _SHAPES_NS, _FRAME_NS = 1200, 700, 700
+"""What PyTorch's profiler adds for a call, for its shapes and for a Python frame. These are the
+costs in capture/overhead.py, on the CPU on which they were fitted."""
 
 
-@dataclass(frozen=True, eq=False)
-class Factors:
-    """Factors on time."""
+class NoPrediction(RecordingError):
+    """The replay cannot be trusted with this recording."""
 
-    host: Mapping[Cause, float] = field(default_factory=dict)
-    gpu: float = 1
-    """For computing, and for copies within a GPU. A faster GPU does not speed up its links."""
-    communication: float = 1
-    kernels: Mapping[str, float] = field(default_factory=dict)
-    """By any part of a kernel's name, in either case."""
-    work: tuple[Mask, float] | None = None
-    """For chosen events of one process."""
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"there is no prediction, because {reason}")
 
 
-@dataclass(frozen=True)
 class Prediction:
-    before_ns: int
-    after_ns: int
-    range_ns: tuple[int, int]
-    next_limit: Cause
-    is_of_a_step: bool
+    """Replays each rank alone, with its collectives as recorded, and takes the slowest."""
+
+    def __init__(self, processes: Sequence[ProcessAnalysis], change: Factors) -> None:
+        """Raise NoPrediction if a replay fails its checks."""
+        if not processes:
+            raise NoPrediction("this profile has no record of its work")
+        self._change, self._ranks = change, [_Experiment(process) for process in processes]
+        outcomes = [(rank.checked(change), rank) for rank in self._ranks]
+        self._outcome, self._slowest = max(outcomes, key=lambda pair: pair[0].ns)
+        self.before_ns = max(rank.before_ns for rank in self._ranks)
+        self.after_ns = round(self._outcome.ns)
+        self.is_of_a_step = bool(self._slowest.process.window.steps)
+
+    @cached_property
+    def next_limit(self) -> Cause:
+        """Find the cause that would have the most of the critical path."""
+        return self._slowest.limit(self._outcome)
+
+    @cached_property
+    def untraced_ns(self) -> tuple[int, int]:
+        """Estimate the times before and after the change, both without tracing's overhead."""
+        before_ns, after_ns = (
+            round(max(rank.untraced_ns(change) for rank in self._ranks))
+            for change in (Factors(), self._change)
+        )
+        return min(before_ns, self.before_ns), min(after_ns, self.after_ns)
 
 
-def predict(
-    processes: Sequence[ProcessAnalysis], change: Factors, with_range: bool = True
-) -> Prediction:
-    """Replay each rank alone, with its collectives as recorded, and take the slowest."""
-    each = [_Experiment(process, change).predict(with_range) for process in processes]
-    slowest = max(each, key=lambda prediction: prediction.after_ns)
-    return replace(slowest, before_ns=max(prediction.before_ns for prediction in each))
+class _Outcome(NamedTuple):
+    ns: float
+    run: Replay
+    paced_by_host: bool
+    paced_by_workers: bool
 
 
 class _Experiment:
-    def __init__(self, process: ProcessAnalysis, change: Factors) -> None:
-        self._process, self._change, self._graph = process, change, process.dependencies
-        steady = [step for step in process.steps if step.steady] if process.window.steps else []
-        ends_ns = spans_on_host(steady, process.trace.traced).end_ns
-        launched = np.searchsorted(self._graph.tasks.launched_ns, ends_ns, "right")
-        count = max(FEWEST_STEADY_STEPS, int((launched - launched[:1] <= _ENOUGH_TASKS).sum()))
-        self._steps = steady[:count]
-        self._tasks = int(launched[:count][-1]) if steady else len(self._graph.tasks)
+    def __init__(self, process: ProcessAnalysis) -> None:
+        self.process, self._whole, self._subject = process, process.whole, subject_of(process)
+        self.before_ns = self._subject.before_ns
 
-    def predict(self, with_range: bool) -> Prediction:
-        run = self._replay(1)
-        after_ns, limit = self._after_ns(run), self._limit(run)
-        untraced_ns = self._after_ns(self._replay(self._untraced_pace)) if with_range else after_ns
-        if after_ns == self._workers_pace_ns > 0:
-            limit = Cause.DATALOADER
-        elif after_ns == round(self._host_floor_ns(run)) < self._before_ns:
-            limit = list(Cause)[run.clock.by_cause(Intervals.joined([self._host_spans])).argmax()]
-        low_ns, high_ns = sorted((after_ns, untraced_ns))
-        return Prediction(self._before_ns, after_ns, (low_ns, high_ns), limit, bool(self._steps))
+    def checked(self, change: Factors) -> _Outcome:
+        subject = self._subject
+        if not (self.process.knows_idle_time and subject.recorded_ns):
+            raise NoPrediction("most of the GPU's work in this time was not recorded")
+        # With each stall at its recorded length, the replay would be exact and prove nothing.
+        explained_ns = subject.length_ns(self._replay(Factors(stalls=0), subject.start_ns))
+        if (error := abs(explained_ns / subject.recorded_ns - 1)) > _MOST_ERROR:
+            raise NoPrediction(
+                f"a replay with no change is {percent(error, 1)} off the recording: the GPU or "
+                "the host waited for something that the trace does not show, such as work whose "
+                "records were lost or another process"
+            )
+        outcome = self._outcome(change)
+        if not self._is_possible(outcome, change):
+            raise NoPrediction(
+                f"the replay turns {duration(self.before_ns)} into {duration(round(outcome.ns))}, "
+                "which this change cannot do"
+            )
+        return outcome._replace(ns=self._nearest_possible_ns(outcome, change))
+
+    def untraced_ns(self, change: Factors) -> float:
+        return self._outcome(replace(change, host=change.host * self._untraced_pace)).ns
+
+    def limit(self, outcome: _Outcome) -> Cause:
+        if outcome.paced_by_workers:
+            return Cause.DATALOADER
+        whole, run, subject = self._whole, outcome.run, self._subject
+        by_cause = np.zeros(len(Cause))
+        if outcome.paced_by_host:
+            on_host = self._working
+        else:
+            path = subject.critical_path(run)
+            on_host = path.host.within(subject.start_ns, subject.end_ns)
+            tasks = run.nodes.take(path.tasks).clipped(subject.start_ns, subject.end_ns)
+            cause = np.where(whole.events.kind[tasks.row] == Kind.KERNEL, Cause.COMPUTE, Cause.COPY)
+            cause[np.isin(tasks.row, whole.collectives)] = Cause.COMMUNICATION
+            by_cause += np.bincount(cause, tasks.duration_ns * run.factor[path.tasks], len(Cause))
+        account = whole.host_account
+        each_ns = on_host.covered_within(account.start_ns, account.end_ns)
+        factors = [run.change.on(cause) for cause in Cause]
+        by_cause += np.bincount(account.cause, each_ns, len(Cause)) * factors
+        return list(Cause)[by_cause.argmax()]
+
+    def _outcome(self, change: Factors) -> _Outcome:
+        """Let the change begin a step early, so that the steps start as they then would.
+
+        If that step is unlike the rest, it can move time into them or out of them. They then start
+        as they were recorded.
+        """
+        subject = self._subject
+        outcome = self._outcome_since(change, subject.run_in_ns)
+        if subject.run_in_ns == subject.start_ns or self._is_possible(outcome, change):
+            return outcome
+        return self._outcome_since(change, subject.start_ns)
+
+    def _outcome_since(self, change: Factors, since_ns: int) -> _Outcome:
+        subject, workers_ns = self._subject, 0.0
+        if self._has_slow_workers:
+            workers_ns = subject.recorded_ns * change.dataloader
+            change = replace(change, dataloader=0)
+        run = self._replay(change, since_ns)
+        replayed_ns, host_ns = subject.length_ns(run), self._host_floor_ns(change)
+        longest_ns = max(replayed_ns, host_ns, workers_ns)
+        return _Outcome(
+            longest_ns * self.before_ns / subject.recorded_ns,
+            run,
+            paced_by_host=host_ns > replayed_ns * (1 + _PRECISION),
+            paced_by_workers=workers_ns == longest_ns > 0,
+        )
+
+    def _replay(self, change: Factors, since_ns: int) -> Replay:
+        return Replay(self._whole, change, since_ns, self._subject.end_ns)
+
+    def _nearest_possible_ns(self, outcome: _Outcome, change: Factors) -> float:
+        """A time can change only in the direction of a factor, and no further than it."""
+        bounds = []
+        for pick in (min, max):
+            on_kernels = change.gpu * prod(pick(1, each) for each in change.kernels.values())
+            bounds.append(self.before_ns * pick(1, change.dataloader, change.host, on_kernels))
+        return min(max(outcome.ns, bounds[0]), bounds[1])
+
+    def _is_possible(self, outcome: _Outcome, change: Factors) -> bool:
+        return isclose(
+            outcome.ns, self._nearest_possible_ns(outcome, change), rel_tol=_PRECISION, abs_tol=1
+        )
+
+    def _host_floor_ns(self, change: Factors) -> float:
+        """Find the host's own work. Any lead that it had over the GPU would not last."""
+        working, subject = self._working, self._subject
+        if not working.total_ns:
+            return 0
+        main = np.full(len(working), MAIN_HOST)
+        changed_ns = self._replay(change, 0).work_ns(main, working.start_ns, working.end_ns).sum()
+        # Where the host was using up its lead, it had more to do than fitted in the time.
+        fits = min(1 / len(subject.host_spans), subject.recorded_ns / working.total_ns)
+        return float(changed_ns * fits)
 
     @cached_property
-    def _before_ns(self) -> int:
-        paces_ns = [step.elapsed_ns for step in self._steps] or [self._process.window.total_ns]
-        return round(sum(paces_ns) / len(paces_ns))
-
-    def _after_ns(self, run: Replay) -> int:
-        # Whatever the replay does not model is the same with and without the change.
-        after_ns = self._before_ns + self._length_ns(run) - self._length_ns(self._recorded)
-        return round(max(after_ns, self._host_floor_ns(run), self._workers_pace_ns))
-
-    def _host_floor_ns(self, run: Replay) -> float:
-        """Find the host's own work in a step. Any lead that it had at the start would not last."""
-        spans = self._host_spans
-        working_ns = float((run.clock.at(spans.end_ns) - run.clock.at(spans.start_ns)).mean())
-        return min(working_ns, self._before_ns) if self._steps else 0
+    def _working(self) -> Intervals:
+        """Find the main host's part in the subject, less its waits for the GPU."""
+        nodes = self._whole.dependencies.nodes
+        waits = ~nodes.is_task & (nodes.host == MAIN_HOST)
+        spans = Intervals.joined([self._subject.host_spans]).intersection(self._whole.trace.traced)
+        return spans.minus(Intervals.union(nodes.ready_ns[waits], nodes.end_ns[waits]))
 
     @cached_property
     def _has_slow_workers(self) -> bool:
         """Whether the host waited for workers, which then set the pace whatever else changes."""
-        process = self._process
+        process = self.process
         calls = Intervals.of(process.events, process.host.fetching_from_workers)
         waits = calls.take(calls.duration_ns > _LONGEST_HANDOVER_NS).intersection(
             process.window.spans
         )
-        return waits.total_ns > _LEAST_SHARE_WAITING * process.window.total_ns
-
-    @property
-    def _workers_pace_ns(self) -> int:
-        factor = self._change.host.get(Cause.DATALOADER, 1)
-        return round(self._before_ns * factor) if self._has_slow_workers else 0
+        if waits.total_ns <= _LEAST_SHARE_WAITING * process.window.total_ns:
+            return False
+        # A host that is far ahead of the GPU can wait at no cost.
+        subject = self._subject
+        unhindered_ns = subject.length_ns(self._replay(Factors(dataloader=0), subject.start_ns))
+        return unhindered_ns < (1 - _MOST_ERROR) * subject.recorded_ns
 
     @cached_property
-    def _recorded(self) -> Replay:
-        """Make the replay with no change from the recording itself, which costs nothing."""
-        tasks = self._graph.tasks.take(np.arange(self._tasks))
-        waits = self._graph.waits.take(np.zeros(0, np.int64))
-        clock = HostClock(self._process.trace, self._process.host_account, waits, {})
-        start_ns, end_ns = clock.at(tasks.start_ns), clock.at(tasks.end_ns)
-        return Replay(
-            Dependencies(tasks, waits, {}),
-            clock,
-            start_ns,
-            end_ns,
-            tasks.blocker,
-            np.zeros(0),
-            waits.task,
-        )
-
-    @property
     def _untraced_pace(self) -> float:
-        process = self._process
-        if process.overhead is None:
-            return _UNTRACED_PACE
-        working_ns = process.trace.traced.total_ns - int(self._graph.waits.duration_ns.sum())
-        return max(0, 1 - process.overhead.added_ns / max(working_ns, 1))
-
-    def _replay(self, host_pace: float) -> Replay:
-        process = self._process
-        factors = {
-            c: self._change.host.get(c, 1) * (host_pace if c in HOST_CAUSES else 1) for c in Cause
-        }
-        if self._has_slow_workers:
-            factors[Cause.DATALOADER] = 0
-        clock = HostClock(process.trace, process.host_account, self._graph.waits, factors)
-        return replay(self._graph, clock, self._durations_ns)
-
-    @cached_property
-    def _durations_ns(self) -> Floats:
-        process, change = self._process, self._change
-        trace, tasks = process.trace, self._graph.tasks.take(np.arange(self._tasks))
-        names, is_kernel = trace.events.name[tasks.row], trace.events.is_a(Kind.KERNEL)[tasks.row]
-        factor = np.where(is_kernel | matching(trace, names, _WITHIN_THE_GPU), change.gpu, 1.0)
-        factor[np.isin(tasks.row, process.collectives)] = change.communication
-        for part, own in change.kernels.items():
-            factor[is_kernel & matching(trace, names, re.compile(re.escape(part), re.I))] *= own
-        if change.work:
-            factor[change.work[0][tasks.row]] *= change.work[1]
-        durations_ns: Floats = factor * tasks.duration_ns.astype(float)
-        return durations_ns
-
-    @cached_property
-    def _host_spans(self) -> Intervals:
-        """Find the host's part of each step, or of the window."""
-        process = self._process
-        if self._steps:
-            return spans_on_host(self._steps, process.trace.traced)
-        window = process.window.spans
-        end_ns = min(host_end_ns(process.trace, process.host, self._graph), int(window.end_ns[-1]))
-        return Intervals(window.start_ns[:1].clip(max=end_ns), np.array([end_ns]))
-
-    def _length_ns(self, run: Replay) -> float:
-        spans, tasks = self._host_spans, run.graph.tasks
-        # A step sets the pace from when the one before is done. So does the first, after a backlog.
-        began_ns = run.done_at(spans.start_ns - 1) if self._steps else run.host_at(spans.start_ns)
-        if tasks.is_pinned.any():
-            began_ns = began_ns.clip(min=run.start_ns[tasks.is_pinned].max())
-        return float((run.done_at(spans.end_ns) - began_ns).mean())
-
-    def _limit(self, run: Replay) -> Cause:
-        """Find the cause that has the most of the replay's critical path."""
-        process, spans, tasks = self._process, self._host_spans, run.graph.tasks
-        start_ns, end_ns = int(spans.start_ns[0]), int(spans.end_ns[-1])
-        is_on_gpu = run.end_ns.max(initial=0) > run.host_at(spans.end_ns)[-1]
-        last = int(run.end_ns.argmax()) if is_on_gpu else NONE
-        path = walk_back(run.graph, run.blocker, run.awaited, last, end_ns)
-        by_cause = run.clock.by_cause(path.host.intersection(Intervals.joined([spans])))
-        chosen = (
-            path.tasks[tasks.launched_ns[path.tasks] >= start_ns] if self._steps else path.tasks
-        )
-        rows = tasks.row[chosen]
-        cause = np.where(process.events.is_a(Kind.KERNEL)[rows], Cause.COMPUTE, Cause.COPY)
-        cause[np.isin(rows, process.collectives)] = Cause.COMMUNICATION
-        by_cause += np.bincount(cause, self._durations_ns[chosen], len(Cause))
-        return list(Cause)[by_cause.argmax()]
+        """Find the factor that takes tracing's overhead off the host's work."""
+        whole, events = self._whole, self._whole.events
+        spans = self._working.minus(Intervals.of(events, whole.host.loading))
+        if overhead := whole.overhead_within(spans):
+            added_ns = overhead.added_ns
+        else:
+            each_ns = events.is_call * (_CALL_NS + _SHAPES_NS * (events.shapes != NONE))
+            each_ns += _FRAME_NS * events.is_a(Kind.PYTHON)
+            is_main = whole.dependencies.hosts.of_lane[events.lane] == MAIN_HOST
+            added_ns = int(
+                each_ns[is_main & whole.host.is_driving & spans.holds(events.start_ns)].sum()
+            )
+        added_ns += whole.host.stalls.tracing.intersection(spans).total_ns
+        return max(0, 1 - added_ns / max(spans.total_ns, 1))

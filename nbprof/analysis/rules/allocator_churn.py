@@ -10,7 +10,7 @@ from nbprof.analysis.core.names import named
 from nbprof.analysis.cost import cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Remedy, Rule, Wording, without
+from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -46,9 +46,6 @@ class AllocatorChurn(Rule):
         if not cost.reaches(_LEAST_SHARE):
             return None
         return cls(cost, int(releases.sum()), int((calls & ~releases).sum()))
-
-    def remedy(self) -> Remedy:
-        return without("in the driver's allocator", Cause.ALLOCATION)
 
     def describe(self, program: Program) -> Wording:
         return Wording(

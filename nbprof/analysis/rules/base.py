@@ -9,18 +9,13 @@ from typing import ClassVar, NamedTuple, Self, TypeAlias
 from nbprof.analysis.cost import Cost, cost_of_work
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.replay.what_if import Factors
-from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import Mask
-from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.units import duration
 
 _LEAST_BUSY_SHARE = 0.5
 """Below this the host sets the pace, and faster kernels would save nothing."""
 _GPU_BOUND_SHARE = 0.85
-_FULL_QUEUE_NS = 100_000
-"""A launch that takes longer is waiting for room in the GPU's queue."""
 
 Found: TypeAlias = Mapping[str, Mapping[int, "Rule"]]
 """For each rule's name, its measurements for each process in which it found its problem."""
@@ -34,18 +29,6 @@ class Wording(NamedTuple):
     """For the headline: the advice in a few words."""
     brief: str = ""
     """For the headline, if it says more than the cause does: "in float32 matrix products"."""
-
-
-class Remedy(NamedTuple):
-    """A change whose effect a replay can predict."""
-
-    condition: str
-    """It begins a sentence: "With no time in the DataLoader"."""
-    change: Factors
-
-
-def without(what: str, *causes: Cause) -> Remedy:
-    return Remedy(f"With no time {what}", Factors(host=dict.fromkeys(causes, 0)))
 
 
 @dataclass(frozen=True)
@@ -85,10 +68,6 @@ class Rule:
     def describe(self, program: Program) -> Wording:
         raise NotImplementedError
 
-    def remedy(self) -> Remedy | None:
-        """Say how to replay the fix. Those of copies and syncs have none: they came out far off."""
-        return None
-
     @property
     def repeated_notes(self) -> tuple[str, ...]:
         """List the profile's notes that the message already includes."""
@@ -124,9 +103,6 @@ class KernelRule(Rule):
             return cls(cost, count, kernels, is_host_bound=False)
         return cls(replace(cost, total_ns=waited_ns), count, kernels, is_host_bound=True)
 
-    def remedy(self) -> Remedy:
-        return Remedy("If those kernels were twice as fast", Factors(work=(self.work, 0.5)))
-
     def wording(self, message: str, advice: str, hint: str, brief: str) -> Wording:
         if self.is_host_bound:
             message += (
@@ -139,9 +115,8 @@ class KernelRule(Rule):
 def _host_waited_ns(process: ProcessAnalysis) -> int:
     """Sum the window's time in which the host was blocked on the GPU, or had finished."""
     events, host = process.events, process.host
-    is_held_up = events.is_a(Kind.RUNTIME) & (events.duration_ns > _FULL_QUEUE_NS)
     finished = Intervals.union(
         [events.end_ns[host.dispatching].max(initial=0)], [process.trace.wall_ns]
     )
-    waits = Intervals.joined([Intervals.of(events, host.waiting | is_held_up), finished])
+    waits = Intervals.joined([Intervals.of(events, host.waiting), host.held_up, finished])
     return waits.intersection(process.window.spans).intersection(process.activity.busy).total_ns

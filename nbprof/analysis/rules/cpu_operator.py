@@ -10,7 +10,7 @@ from nbprof.analysis.core.names import written_operators
 from nbprof.analysis.cost import cost_to_host, costliest_name
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Remedy, Rule, Wording, without
+from nbprof.analysis.rules.base import Rule, Wording
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import lookup
 from nbprof.model.intervals import Intervals
@@ -39,9 +39,6 @@ class CpuOperator(Rule):
         names = lookup(written_operators(process.trace, links.operators), links.operator[rows])
         each_ns = idle.covered_within(events.start_ns[rows], events.end_ns[rows])
         return cls(cost, costliest_name(process, names, each_ns)[0])
-
-    def remedy(self) -> Remedy:
-        return without("in CPU operators", Cause.CPU_OPERATOR)
 
     def describe(self, program: Program) -> Wording:
         advice = "Move the tensors to the GPU before this work, so that it runs there."

@@ -8,8 +8,7 @@ import numpy as np
 from nbprof.analysis.cost import cost_of
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.replay.what_if import Factors
-from nbprof.analysis.rules.base import Found, Remedy, Rule, Wording
+from nbprof.analysis.rules.base import Found, Rule, Wording
 from nbprof.analysis.tables.collectives import KINDS
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import sum_by
@@ -50,10 +49,6 @@ class ExposedCommunication(Rule):
     def beside(self, found: Found, index: int) -> Self | None:
         waiting = sum(late.cost.share for i, late in found["straggler"].items() if i != index)
         return self if self.cost.share - waiting >= _LEAST_SHARE else None
-
-    def remedy(self) -> Remedy:
-        on_host = dict.fromkeys((Cause.COMMUNICATION, Cause.QUEUED), 0)
-        return Remedy("With no communication at all", Factors(on_host, communication=0))
 
     def describe(self, program: Program) -> Wording:
         mostly = f", mostly {self.kind}" if self.kind else ""

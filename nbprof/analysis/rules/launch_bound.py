@@ -9,7 +9,7 @@ from nbprof.analysis.core.names import is_on_amd
 from nbprof.analysis.cost import Cost, cost_to_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Found, Remedy, Rule, Wording, without
+from nbprof.analysis.rules.base import Found, Rule, Wording
 from nbprof.analysis.rules.tensor_loop import TensorLoop
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
@@ -57,9 +57,6 @@ class LaunchBound(Rule):
         if isinstance(loop, TensorLoop) and loop.has_backward and 2 * loop.cost.ns > cost.ns:
             return None
         return replace(self, cost=cost) if cost.reaches(_LEAST_SHARE) else None
-
-    def remedy(self) -> Remedy:
-        return without("in launches or the code between them", Cause.LAUNCH, Cause.PYTHON)
 
     def describe(self, program: Program) -> Wording:
         may_lack_graphs = program.framework == "JAX" and not (self.is_on_amd or program.uses_graphs)

@@ -8,7 +8,7 @@ from nbprof.analysis.cost import cost_of, cost_to_host
 from nbprof.analysis.inside import Inside, look_inside
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.program import Program
-from nbprof.analysis.rules.base import Found, Remedy, Rule, Wording, without
+from nbprof.analysis.rules.base import Found, Rule, Wording
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.steps import outlier_steps, spans_of
 from nbprof.model.columns import NONE
@@ -56,9 +56,6 @@ class PythonBound(Rule):
     def beside(self, found: Found, index: int) -> Self | None:
         late = found["straggler"].get(index)
         return None if late and late.cost.line == self.cost.line else self
-
-    def remedy(self) -> Remedy:
-        return without("in any Python code, even between operators", Cause.PYTHON)
 
     def describe(self, program: Program) -> Wording:
         state = (

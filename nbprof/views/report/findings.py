@@ -10,7 +10,7 @@ from nbprof.analysis.guards import in_words
 from nbprof.analysis.recording import Analysis
 from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
-from nbprof.views.report.outlook import remedy_sentence
+from nbprof.views.report.outlook import loader_sentence
 from nbprof.views.report.table import Table, TableRow
 from nbprof.views.targets import Target, finding_key, line_key
 
@@ -30,7 +30,7 @@ def finding_views(analysis: Analysis) -> tuple[FindingView, ...]:
     problems = analysis.diagnosis.problems
     views = list(map(_view, problems))
     if views:
-        views[0] = replace(views[0], prediction=remedy_sentence(analysis, problems[0]))
+        views[0] = replace(views[0], prediction=loader_sentence(analysis, problems[0]))
     return tuple(views)
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.efficiency.work import Work
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.replay.what_if import Factors, Prediction, predict
+from nbprof.analysis.replay.replay import Factors
+from nbprof.analysis.replay.what_if import NoPrediction, Prediction
+from nbprof.analysis.rules.dataloader import Dataloader
 from nbprof.units import duration, percent
 from nbprof.views.report.table import Figure
 
@@ -52,35 +54,65 @@ def efficiency_column(analysis: Analysis) -> str | None:
 
 
 def prediction_in_words(analysis: Analysis, condition: str, prediction: Prediction) -> str:
-    what, (low_ns, high_ns) = "a step" if prediction.is_of_a_step else "this", prediction.range_ns
-    first = analysis.judged[0]
-    limit = first.program.label(prediction.next_limit)
-    untraced = ""
-    if low_ns < (1 - _ALMOST_NOTHING) * high_ns:
-        untraced = f" (as little as {duration(low_ns)} without tracing)"
+    what = "a step" if prediction.is_of_a_step else "this"
+    limit = analysis.judged[0].program.label(prediction.next_limit)
+    sentence = (
+        f"{condition}, {what} would {_takes(prediction.before_ns, prediction.after_ns)}, and its "
+        f"largest cost would be {limit}."
+    )
+    before_ns, after_ns = prediction.untraced_ns
+    if 0 < after_ns < (1 - _ALMOST_NOTHING) * prediction.after_ns and before_ns:
+        sentence += f" Without tracing, it would {_takes(before_ns, after_ns)}."
+    return sentence
+
+
+def _takes(before_ns: int, after_ns: int) -> str:
+    before, after = duration(before_ns), duration(after_ns)
+    if after == before:
+        return f"still take about {before}"
     return (
-        f"{condition}, {what} would take about {duration(prediction.after_ns)}{untraced} instead "
-        f"of {duration(prediction.before_ns)}, and its largest cost would be {limit}."
+        f"take about {after} instead of {before}"
+        if after_ns
+        else f"take no time instead of {before}"
     )
 
 
-def remedy_sentence(analysis: Analysis, problem: Problem) -> str:
-    """Predict the effect of mending a finding about the window, if a replay can."""
-    process, remedy = analysis.processes[problem.process], problem.measured.remedy()
-    if remedy is None or problem.measured.cost.window_name != process.window.name:
+def loader_sentence(analysis: Analysis, problem: Problem) -> str:
+    """For a finding about the DataLoader, predict the time without it.
+
+    No other fix is predicted, since nothing says by what factor it would change any time.
+    """
+    window = analysis.processes[problem.process].window
+    if (
+        not isinstance(problem.measured, Dataloader)
+        or problem.measured.cost.window_name != window.name
+    ):
         return ""
-    processes = [process] if remedy.change.work else analysis.judged
-    return prediction_in_words(analysis, remedy.condition, predict(processes, remedy.change))
+    prediction = _predicted(analysis, Factors(dataloader=0))
+    if prediction is None or _saves_little(prediction) or not prediction.after_ns:
+        return ""
+    return prediction_in_words(analysis, "With no time in the DataLoader", prediction)
 
 
 def faster_gpu_sentence(analysis: Analysis) -> str | None:
-    if not (analysis.judged and all(p.devices and p.knows_idle_time for p in analysis.judged)):
+    has_gpus = all(process.devices for process in analysis.judged)
+    if not (has_gpus and (prediction := _predicted(analysis, Factors(gpu=0.5)))):
         return None
-    prediction = predict(analysis.judged, Factors(gpu=0.5), with_range=False)
-    before_ns, after_ns = prediction.before_ns, prediction.after_ns
-    if before_ns - after_ns < _ALMOST_NOTHING * before_ns:
+    if _saves_little(prediction):
         return "A GPU twice as fast would save almost nothing."
+    before_ns, after_ns = prediction.before_ns, prediction.after_ns
     return (
         f"A GPU twice as fast would save about {percent(before_ns - after_ns, before_ns)} of "
         f"{analysis.judged[0].window.name} ({duration(before_ns)} to {duration(after_ns)})."
     )
+
+
+def _predicted(analysis: Analysis, change: Factors) -> Prediction | None:
+    try:
+        return Prediction(analysis.judged, change)
+    except NoPrediction:
+        return None
+
+
+def _saves_little(prediction: Prediction) -> bool:
+    return prediction.after_ns >= (1 - _ALMOST_NOTHING) * prediction.before_ns
