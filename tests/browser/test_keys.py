@@ -163,7 +163,7 @@ def test_full_detail_arrives_without_costing_the_focus(notebook_showing, server)
     other, handled = (notebook.timeline(1, nth) for nth in (0, 1))
     for timeline in (other, handled):
         timeline.drag(0.1, 0.3)
-        timeline.details.get_by_role("button", name="Light up").first.click()
+        timeline.details.get_by_role("button", name="Zoom").focus()  # The new detail replaces it.
     (server.folder / "refine").touch()
     for timeline in (other, handled):
         expect(timeline.status).to_be_empty()
