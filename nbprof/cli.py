@@ -10,8 +10,9 @@ import os
 import runpy
 import sys
 import textwrap
-import traceback
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from typing import TextIO
 
 import nbprof
 from nbprof.api.files import check_destination
@@ -21,14 +22,17 @@ from nbprof.options import Options, Parser, add_options
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
+_NEVER_RAISE = ("replace", "ignore", "backslashreplace", "namereplace", "xmlcharrefreplace")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="replace")  # Reports draw bars, and terminals may be ASCII.
     try:
         arguments = _parser().parse_args(argv)
-        status: int = arguments.command(arguments)
+        command: Callable[[argparse.Namespace], int] = arguments.command
+        if command is _run:  # The streams are the script's, to use and to replace.
+            return command(arguments)
+        _accept_any_character(sys.stdout)
+        status = command(arguments)
         sys.stdout.flush()
     except Error as error:
         warn(" ".join(str(error).splitlines()))
@@ -39,6 +43,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     return status
+
+
+def _accept_any_character(stream: TextIO) -> None:
+    """Reports draw bars, which most encodings lack."""
+    if isinstance(stream, io.TextIOWrapper) and stream.errors not in _NEVER_RAISE:
+        with contextlib.suppress(OSError, ValueError):  # A script may have closed it.
+            stream.reconfigure(errors="replace")
 
 
 def _parser() -> Parser:
@@ -152,7 +163,8 @@ def _run(arguments: argparse.Namespace) -> int:
     if not os.path.isfile(script):
         raise OptionError(f"cannot run {script}: there is no such file")
     arguments.against = arguments.against and nbprof.load(arguments.against)
-    profiler = Profiler(Options.from_arguments(arguments), terminal=sys.stdout)
+    terminal = sys.stdout
+    profiler = Profiler(Options.from_arguments(arguments), terminal)
     sys.argv = [script, *arguments.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     failure: BaseException | None = None
@@ -165,11 +177,22 @@ def _run(arguments: argparse.Namespace) -> int:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != script:
             frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     except BaseException as error:
         failure = error
         raise
     finally:
-        profiler.finish(failure, at_last_line=True)
+        has_threads = sum(not thread.daemon for thread in threading.enumerate()) > 1
+        try:
+            if has_threads and not isinstance(failure, KeyboardInterrupt):
+                _wait_for_threads()
+        finally:
+            _accept_any_character(terminal)
+            profiler.finish(failure, at_last_line=not has_threads)
     return 0
+
+
+def _wait_for_threads() -> None:
+    """Wait as Python does at exit. A plain `join` would never end for a pool's idle thread."""
+    threading._shutdown()  # type: ignore[attr-defined]

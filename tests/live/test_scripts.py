@@ -1,9 +1,11 @@
 """The API and `nbprof run`, with no IPython."""
 
 import json
+import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -68,3 +70,46 @@ def test_run_reports_and_then_fails_as_the_script_did(python):
     assert done.returncode == 1
     assert done.stderr.splitlines()[1] == '  File "script.py", line 2, in <module>'
     assert "value = 1" in done.stdout
+
+
+def test_run_waits_for_the_scripts_threads_as_python_does(python, tmp_path):
+    source = """
+        import threading, torch
+        from concurrent.futures import ThreadPoolExecutor
+        def work():
+            threading.main_thread().join()
+            torch.ones(2).sin()
+        threading.Thread(target=work).start()
+        idle = ThreadPoolExecutor(1)
+        idle.submit(int)
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+        """
+    done = python(source, "-m", "nbprof", "run", "--threads", "--save", "out.html", "script.py")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "aten::sin" in done.stdout
+    assert (tmp_path / "out.html").exists()
+
+
+def test_run_leaves_the_streams_and_print_to_the_script(python, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii:surrogateescape")
+    source = """
+        import builtins, sys
+        print(sys.stdout.errors)
+        builtins.print = sys.stdout = None
+        raise KeyError("mine")
+        """
+    done = python(source, "-m", "nbprof", "run", "script.py")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "KeyError: 'mine'")
+    assert done.stdout.startswith("surrogateescape\n")
+    assert "print(sys.stdout.errors)" in done.stdout
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252:surrogateescape", "latin-1:surrogatepass"])
+def test_a_summary_is_printed_in_any_encoding(encoding):
+    trace = Path(__file__).parents[1] / "data/h200/compiled-with-graphs.json.gz"
+    done = subprocess.run(
+        [sys.executable, "-m", "nbprof", "summary", trace],
+        env={**os.environ, "PYTHONIOENCODING": encoding},
+        capture_output=True,
+    )
+    assert (done.returncode, done.stderr, b"GPU busy" in done.stdout) == (0, b"", True)
