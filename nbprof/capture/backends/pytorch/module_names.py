@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import heapq
 import sys
 import weakref
@@ -11,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from nbprof.capture.backends.pytorch import private
+from nbprof.capture.python.frames import variable_of
 from nbprof.errors import Faults
 
 
@@ -23,7 +23,6 @@ class ModuleNames:
         self._numbers_used = Counter[str]()
         self._free_numbers: dict[str, list[int]] = defaultdict(list)
         self._unnamed_roots: list[weakref.ref[Any]] = []
-        self._searched_classes = weakref.WeakSet[type]()
 
     def of(self, call: FrameType) -> str:
         module = private.called_module(call)
@@ -59,24 +58,14 @@ class ModuleNames:
             self._name_tree(module, name)
 
     def _calling_owner(self, call: FrameType, module: Any) -> Any:
-        """Find the module whose method makes this call, if that owns the called one.
-
-        It is found by its class. Reading the caller's variables would keep them alive.
-        """
+        """Find the module whose method makes this call, if it is unnamed and owns the other."""
         caller = call.f_back
         if caller is None or caller.f_code.co_varnames[:1] != ("self",):
             return None
-        kind: Any = caller.f_globals.get(caller.f_code.co_qualname.partition(".")[0])
-        is_module = issubclass(type(kind), type) and sys.modules["torch"].nn.Module in kind.__mro__
-        if not is_module or kind in self._searched_classes:
+        owner = variable_of(caller, "self")
+        if id(owner) in self._names or not issubclass(type(owner), sys.modules["torch"].nn.Module):
             return None
-        self._searched_classes.add(kind)
-        kinds = [kind]
-        for each in kinds:
-            kinds += type.__subclasses__(each)
-        instances = (each for each in gc.get_referrers(*kinds) if issubclass(type(each), kind))
-        unnamed = (each for each in instances if id(each) not in self._names)
-        return next((each for each in unnamed if id(module) in descendants(each, "")), None)
+        return owner if id(module) in descendants(owner, "") else None
 
     def _path_for_unnamed(self, module: Any) -> str:
         """Name it by its class, numbered if need be. A dead module's number is used again."""
