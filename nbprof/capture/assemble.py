@@ -13,8 +13,8 @@ from nbprof.capture.controller import FAULT_AS_REASON, WHAT_A_STEP_IS, Controlle
 from nbprof.capture.overhead import overhead_of
 from nbprof.capture.python.clock_map import on_our_clock
 from nbprof.capture.python.line_log import build_line_log
+from nbprof.capture.python.own_magics import erase_own_magics
 from nbprof.capture.python.spans import SpanRecorder
-from nbprof.capture.python.tracker import Tracker
 from nbprof.model.columns import NONE, Mask
 from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.model.intervals import Intervals
@@ -54,7 +54,11 @@ def assemble(
         # These are nbprof's own calls, and those of threads that ran on while tracing stopped.
         is_outside = (events.end_ns < session.start_ns) | (events.start_ns >= session.stop_ns)
         events = _without_calls(events, is_outside)
-    events = _without_displays(events, tracker, recorded.lanes)
+    left_out = [*tracker.displays.spans_ns]
+    if tracker.logs_lines:
+        with faults.contained("leave out its own magics"):
+            left_out += erase_own_magics(tracker.main, tracker.sources)
+    events = _without_spans(events, left_out, tracker.main.thread_id, recorded.lanes)
     is_work = events.on_device | (events.kind == Kind.OPERATOR)
     end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, end_ns)))
 
@@ -65,9 +69,7 @@ def assemble(
         is_outside = (events.end_ns <= first_ns) | (events.start_ns >= end_ns)
         events = events.take(~(is_outside & (events.kind == Kind.PYTHON)))
         events = events.clipped(first_ns, end_ns)
-        traced = _traced_time(
-            events, [first_ns, last_ns], sorted([*pauses, *tracker.displays.spans_ns])
-        )
+        traced = _traced_time(events, [first_ns, last_ns], sorted([*pauses, *left_out]))
 
     strings = list(recorded.strings)
     lanes = [replace(lane, process=os.getpid()) for lane in recorded.lanes]
@@ -127,14 +129,17 @@ def assemble(
     return replace(trace.clipped(start_ns, end_ns).shifted(-start_ns), line_log=line_log)
 
 
-def _without_displays(events: Events, tracker: Tracker, lanes: Sequence[Lane]) -> Events:
-    """Drop what IPython did to show a cell's value."""
-    if not tracker.displays.spans_ns:
+def _without_spans(
+    events: Events, spans_ns: Sequence[tuple[int, int]], thread_id: int, lanes: Sequence[Lane]
+) -> Events:
+    """Drop what a thread did in these spans, as to show a cell's value or to run our magics."""
+    if not spans_ns:
         return events
-    displays = Intervals.union(*zip(*tracker.displays.spans_ns, strict=True))
-    is_main = np.array([lane.id == str(tracker.main.thread_id) for lane in lanes], bool)
-    shows = is_main[events.lane] & (displays.index_at(events.start_ns) != NONE)
-    return _without_calls(events, shows)
+    spans = Intervals.union(*zip(*spans_ns, strict=True))
+    is_thread = np.array([lane.id == str(thread_id) for lane in lanes], bool)
+    return _without_calls(
+        events, is_thread[events.lane] & (spans.index_at(events.start_ns) != NONE)
+    )
 
 
 def _without_calls(events: Events, is_unwanted: Mask) -> Events:

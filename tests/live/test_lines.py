@@ -3,6 +3,8 @@
 import re
 import sys
 
+import pytest
+
 from tests.support.kernel import by_name, lines_of, notes_of
 
 
@@ -259,3 +261,110 @@ def test_a_loop_inside_a_library_is_explained_by_phase_and_module(kernel):
     reply = kernel.run("%%gpuprofile\nlibrary['fit']()")
     assert list(by_name(kernel.profile()["modules"])) == ["Task.encoder (Linear)"]
     assert re.search(r"was (forward \d+%, backward|backward \d+%, forward) \d+%", reply.text)
+
+
+def test_statements_that_share_a_line_run_it_once(kernel):
+    reply = kernel.run("%%gpuprofile\na = 1; b = 2; (a + b)\nc = max(1,\n2); d = 3")
+    assert [line["hits"] for line in lines_of(kernel.profile(), reply.cell).values()] == [1, 1, 1]
+    for cell in ("%gputrace start", "a = 1; b = 2", "a = 1; b = 2", "%gputrace stop"):
+        kernel.run(cell)
+    assert sum(line["hits"] for line in kernel.profile()["lines"]) == 2
+
+
+def test_our_own_magics_are_not_the_users_lines_or_time(kernel):
+    kernel.run("%gputrace start\nx.sin();")
+    kernel.run("a = 1\n%gpumemory --cpu\nb = 2")
+    kernel.run("%gputrace status\nx.cos()\n%gputrace stop")
+    profile = kernel.profile()
+    sources = [line["source"] for line in profile["lines"]]
+    assert (len(sources), "%" in "".join(sources)) == (4, False)
+    # Three cells, the last two split by a magic. After the stop there may be a sliver more.
+    assert kernel.value("len(nbprof.last()._analysis.traced)") >= 5
+
+
+GENERATOR = """
+import importlib.util, tempfile
+def load(name, path):
+    spec = importlib.util.spec_from_file_location(name, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+def written(file):
+    with file:
+        file.write("def work(x):\\n    return x.sin()\\n")
+    return file.name
+scratch = lambda: written(tempfile.NamedTemporaryFile("w", suffix=".py", delete=False))
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "module", "is_users"),
+    [
+        ("scratch()", "'Conv_propagate'", False),
+        ("written(open('in_a_cache.py', 'w'))", "'torch.generated'", False),
+        ("scratch()", "'__main__'", True),
+        ("scratch()", "os.path.basename(path)[:-3]", True),
+        ("written(open(f'{tempfile.gettempdir()}/my_model_{os.getpid()}.py', 'w'))", "'m'", True),
+    ],
+)
+def test_a_file_that_a_library_made_is_not_the_users(kernel, path, module, is_users):
+    kernel.run(f"{GENERATOR}\npath = {path}\nmade = load({module}, path)")
+    reply = kernel.run("%%gpuprofile\nmade.work(x);")
+    kernel.run("os.remove(path)")
+    assert (places(kernel, "aten::sin") != {(reply.cell, 2)}) == is_users
+
+
+def test_finding_a_modules_owner_searches_no_heap_and_keeps_nothing_alive(kernel):
+    kernel.run(
+        """
+        import gc, weakref
+        from unittest import mock
+        class Task(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.head = nn.Linear(8, 8)
+            def training_step(self):
+                temporary = x + 1
+                watch = weakref.ref(temporary)
+                nn.ReLU()(self.head(x))
+                del temporary
+                return watch() is None
+            def with_its_locals(self):
+                seen = locals()
+                nn.ReLU()(x)
+                return list(seen)
+        with mock.patch.multiple(gc, get_referrers=None, get_objects=None):
+            with nbprof.profile(quiet=True):
+                results = [Task().training_step(), Task().with_its_locals()]
+        """
+    )
+    assert kernel.value("results") == [True, ["self"]]
+    assert {"Task.head (Linear)", "ReLU"} <= by_name(kernel.profile()["modules"]).keys()
+
+
+@pytest.mark.parametrize(
+    "piece", ["y = abs({n})\n", "def f{n}():\n    return {n}\nf{n}()\n", "(lambda: 0)()\n"]
+)
+def test_the_work_of_a_stop_grows_with_the_source_and_no_faster(kernel, piece):
+    kernel.run(
+        f"""
+        from unittest import mock
+        from nbprof.capture import assemble
+        def lines_run_to_build_the_log(count, build=assemble.build_line_log):
+            events = []
+            def trace(*event):
+                events.append(None)
+                return trace
+            def counted(*arguments):
+                sys.settrace(trace)
+                try: return build(*arguments)
+                finally: sys.settrace(None)
+            text = "".join({piece!r}.format(n=n) for n in range(count))
+            with open(name := os.path.abspath(f"long_{{time.time_ns()}}.py"), "w") as file:
+                file.write(text)
+            with mock.patch.object(assemble, "build_line_log", counted), nbprof.profile(quiet=True):
+                exec(compile(text, name, "exec"), {{}})
+            return len(events)
+        """
+    )
+    few, many = kernel.value("[lines_run_to_build_the_log(count) for count in (100, 400)]")
+    assert few < many < 4.5 * few

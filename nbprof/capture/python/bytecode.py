@@ -3,24 +3,40 @@
 from __future__ import annotations
 
 import dis
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from types import CodeType
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _ADDS_TO_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
+_INSTRUCTION_BYTES = 2
 
 
-def line_at(code: CodeType, offset: int) -> int:
-    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
-    return next(lines, None) or code.co_firstlineno
+class Positions:
+    """Gives the line and column of any instruction, after one pass over its code."""
+
+    def __init__(self) -> None:
+        self._tables: dict[int, tuple[CodeType, list[tuple[int, int]]]] = {}
+        """By id, because hashing a code object reads all of it."""
+
+    def at(self, code: CodeType, offset: int) -> tuple[int, int]:
+        if id(code) not in self._tables:
+            first = code.co_firstlineno
+            table = [(line or first, column or 0) for line, _, column, _ in code.co_positions()]
+            self._tables[id(code)] = code, table
+        return self._tables[id(code)][1][max(offset, 0) // _INSTRUCTION_BYTES]
+
+    def line_at(self, code: CodeType, offset: int) -> int:
+        return self.at(code, offset)[0]
 
 
 def begins_on_its_first_line(code: CodeType) -> bool:
     """Say whether the body starts on the line of the `def` or `lambda`."""
     pairs = pairwise(dis.get_instructions(code))
     first = next(after for each, after in pairs if each.opname == "RESUME")
-    return line_at(code, first.offset) == code.co_firstlineno
+    return Positions().line_at(code, first.offset) == code.co_firstlineno
 
 
 def offsets_that_continue(code: CodeType) -> set[int]:
@@ -50,14 +66,28 @@ def offsets_that_continue(code: CodeType) -> set[int]:
     return continuing
 
 
-def lines_in(module: CodeType, code: CodeType) -> dict[int, int] | None:
-    """Find the same code in this compiled text, and give the number there of each of its lines."""
-    same = [each for each in _all_in(module) if _essence(each) == _essence(code)]
-    if not same:
-        return None
-    nearest = min(same, key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
-    pairs = zip(code.co_positions(), nearest.co_positions(), strict=True)
-    return {old[0]: new[0] for old, new in pairs if old[0] and new[0]}
+class CompiledText:
+    """The code objects of a text, indexed by what they do, wherever they stand."""
+
+    def __init__(self, module: CodeType | None) -> None:
+        """`module` is None for a text that does not compile."""
+        self._alike = defaultdict[object, list[CodeType]](list)
+        for code in sorted(_all_in(module) if module else (), key=_first_line):
+            self._alike[_essence(code)].append(code)
+
+    def lines_of(self, code: CodeType) -> dict[int, int] | None:
+        """Find the same code in this text, and give the number here of each of its lines."""
+        if not (same := self._alike.get(_essence(code))):
+            return None
+        after = bisect_left(same, code.co_firstlineno, key=_first_line)
+        neighbours = same[max(after - 1, 0) : after + 1]
+        nearest = min(neighbours, key=lambda each: abs(each.co_firstlineno - code.co_firstlineno))
+        pairs = zip(code.co_positions(), nearest.co_positions(), strict=True)
+        return {old[0]: new[0] for old, new in pairs if old[0] and new[0]}
+
+
+def _first_line(code: CodeType) -> int:
+    return code.co_firstlineno
 
 
 def _all_in(code: CodeType) -> Iterator[CodeType]:
@@ -71,4 +101,4 @@ def _essence(code: CodeType) -> object:
     constants = [
         repr(each) for each in code.co_consts if not isinstance(each, CodeType | frozenset)
     ]
-    return code.co_name, code.co_code, code.co_names, code.co_varnames, constants
+    return code.co_name, code.co_code, code.co_names, code.co_varnames, tuple(constants)

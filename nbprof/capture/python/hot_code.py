@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 
 from nbprof import clock
-from nbprof.capture.python.bytecode import line_at
+from nbprof.capture.python.bytecode import Positions
 from nbprof.capture.python.hook import HotCode
 from nbprof.capture.python.line_recorder import (
     CALL_BEGINS,
@@ -59,6 +59,7 @@ class HotCodeFinder:
         self._loops: dict[int, set[tuple[int, int]]] = {}
         """For each code object, the ranges of offsets that the streak has jumped back over."""
         self._last_offsets: dict[int, int] = {}
+        self._positions = Positions()
         self._skips_a_window = False
         self._allows_for_calls = True
         """Whether runs that might hold a tiny operator get the benefit of the doubt."""
@@ -131,7 +132,7 @@ class HotCodeFinder:
         lines = {o: stack for o, stack in self._lines.get(key, {}).items() if first <= o <= last}
         if not lines and len(inside) == len(running) and not functions:
             return None
-        line_of = {offset: line_at(owner.f_code, offset) for offset in lines}
+        line_of = {offset: self._positions.line_at(owner.f_code, offset) for offset in lines}
         header = lines[min(lines, key=line_of.__getitem__)] if lines else None
         return HotCode(owner, frozenset(lines), functions), header
 

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from nbprof.capture.python.bytecode import line_at, offsets_that_continue
+from nbprof.capture.python.bytecode import Positions, offsets_that_continue
+from nbprof.capture.python.hook import is_cell_body
 from nbprof.capture.python.line_recorder import (
     CALL_BEGINS,
     KINDS,
     LINE_BEGINS,
     NO_LINE,
     LineRecorder,
+    Stack,
 )
 from nbprof.capture.python.tracker import Tracker
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
+
+_Place: TypeAlias = tuple[int, int]
+"""The id of a code object, and an offset in it."""
 
 _MUTED = Note(
     "Plain Python that ran very often was left to run unwatched, so that tracing would slow it "
@@ -36,11 +43,13 @@ def build_line_log(
     """Build the log, and notes on it. `lanes` has an entry for each of the tracker's recorders."""
     recorders, sources = tracker.recorders, tracker.sources
     places = {(id(s.code), s.offset): s for recorder in recorders for s in recorder.stacks}
-    line_of = {key: sources.line(s.code, line_at(s.code, s.offset)) for key, s in places.items()}
+    line_of = {key: sources.line_at(s.code, s.offset) for key, s in places.items()}
     lines = sorted(set(line_of.values()), key=_reading_order)
     index = {line: position for position, line in enumerate(lines)}
     codes = {id(stack.code): stack.code for stack in places.values()}
     continuing = {key: offsets_that_continue(code) for key, code in codes.items()}
+    for code, offset in _later_statements(places, line_of, sources.positions):
+        continuing[code].add(offset)
 
     stacks, runs, first_stack = [], [], 0
     for recorder, lane in zip(recorders, lanes, strict=True):
@@ -66,6 +75,25 @@ def build_line_log(
     if any(recorder.has_shortened_stacks for recorder in recorders):
         notes.append(_SHORTENED)
     return log, notes
+
+
+def _later_statements(
+    places: Mapping[_Place, Stack], line_of: Mapping[_Place, SourceLine], positions: Positions
+) -> list[_Place]:
+    """Find the statements that follow a semicolon at the top level of a cell.
+
+    IPython compiles each one apart, so each seems to begin its line anew.
+    """
+    columns = {
+        place: positions.at(stack.code, stack.offset)[1]
+        for place, stack in places.items()
+        if is_cell_body(stack.code)
+    }
+    leftmost = defaultdict[SourceLine, dict[int, int]](dict)
+    for place in sorted(columns, key=columns.__getitem__):
+        leftmost[line_of[place]].setdefault(place[0], columns[place])
+    first = {line: min(by_code.values()) for line, by_code in leftmost.items()}
+    return [p for p in columns if leftmost[line_of[p]][p[0]] > first[line_of[p]]]
 
 
 def _stacks(recorder: LineRecorder, line: Ints, can_be_hit: Mask, first_stack: int) -> Stacks:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from nbprof.capture.python.bytecode import begins_on_its_first_line, line_at
+from nbprof.capture.python.bytecode import Positions, begins_on_its_first_line
 from nbprof.capture.python.hook import HotCode, Listener, Watch, is_cell_body
 from nbprof.capture.python.interrupts import starts_uninterrupted
 
@@ -33,6 +33,7 @@ class MonitoringHook:
         self._watched: dict[int, tuple[CodeType, Watch]] = {}
         self._needs_start: set[int] = set()
         self._loops_within_a_line: dict[tuple[int, int], bool] = {}
+        self._line_at = Positions().line_at
         self._loop: CodeType | None = None
         self._muted_offsets = frozenset[int]()
         self._muted_functions: dict[int, CodeType] = {}
@@ -189,6 +190,7 @@ class MonitoringHook:
         try:
             is_a_loop = self._loops_within_a_line.get((id(code), source))
             if is_a_loop is None:
+                line_at = self._line_at
                 is_a_loop = target < source and line_at(code, source) == line_at(code, target)
                 self._loops_within_a_line[id(code), source] = is_a_loop
             if not is_a_loop or (code is self._loop and target in self._muted_offsets):

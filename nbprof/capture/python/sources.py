@@ -7,15 +7,16 @@ import linecache
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
+from traceback import walk_stack
 from types import CodeType, FrameType
 
 import psutil
 
-from nbprof.capture.python.bytecode import lines_in
+from nbprof.capture.python.bytecode import CompiledText, Positions
 from nbprof.capture.python.hook import is_cell_body
 from nbprof.capture.python.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
 from nbprof.errors import warnings_ignored
@@ -34,7 +35,7 @@ class _Text:
     name: str
     lines: tuple[str, ...]
     is_cell: bool = False
-    editor_lines: tuple[int, ...] = ()
+    editor_lines: Mapping[int, int] = field(default_factory=dict)
     """The editor's number for each line that Python ran, where the two may differ."""
 
 
@@ -45,10 +46,12 @@ class Sources:
         self.included_paths = included_paths
         self.cells: dict[str, tuple[str, ...]] = {}
         """The text of each cell from which a line was asked for."""
+        self.positions = Positions()
         self._is_user_file: dict[str, bool] = {}
         self._texts: dict[int, tuple[CodeType, _Text | None]] = {}
         self._changed: set[str] = set()
         self._file_text, self._compiled = cache(_file_text), cache(_compiled)
+        self._edited_text = cache(self._compiled_if_edited)
 
     @property
     def notes(self) -> Iterator[Note]:
@@ -69,7 +72,8 @@ class Sources:
             return is_users
         if filename in SHARED_FILENAMES:
             return current_shell() is not None and self._text_of(code) is not None
-        return self._is_user_file.setdefault(filename, is_user_file(filename, self.included_paths))
+        is_users = is_user_file(filename, self.included_paths, _module_running(code))
+        return self._is_user_file.setdefault(filename, is_users)
 
     def running(self, frame: FrameType | None) -> list[FrameType]:
         """List the user's frames, from the outermost down to this one."""
@@ -84,6 +88,9 @@ class Sources:
         text = self._text_of(code) or _Text(code.co_filename, ())
         return self._line_of(text, number, code.co_qualname)
 
+    def line_at(self, code: CodeType, offset: int) -> SourceLine:
+        return self.line(code, self.positions.line_at(code, offset))
+
     def line_in_file(self, filename: str, number: int, qualified_name: str) -> SourceLine:
         """Give a line that ran in another process."""
         return self._line_of(self._file_text(filename), number, qualified_name)
@@ -91,8 +98,7 @@ class Sources:
     def _line_of(self, text: _Text, number: int, qualified_name: str) -> SourceLine:
         if text.is_cell:
             self.cells[text.name] = text.lines
-        if 0 < number <= len(text.editor_lines):
-            number = text.editor_lines[number - 1]
+        number = text.editor_lines.get(number, number)
         source = text.lines[number - 1] if 0 < number <= len(text.lines) else ""
         return SourceLine(text.name, number, source, _function_of(qualified_name))
 
@@ -107,17 +113,21 @@ class Sources:
 
     def _in_a_file(self, code: CodeType) -> _Text:
         text = self._file_text(code.co_filename)
-        # Import hooks rewrite code too, so only a file that was really edited is doubted.
-        may_differ = not text.is_cell and text.lines and _was_written_lately(code.co_filename)
-        if not may_differ:
+        edited = self._edited_text(code.co_filename)
+        if edited is None:
             return text
-        numbers = self._lines_in(text.lines, code)
+        numbers = edited.lines_of(code)
         if numbers is None:
             self._changed.add(text.name)
             return _Text(text.name, ())
         # The function may have moved, or %autoreload may have compiled it apart from its file.
-        moved = (numbers.get(number, number) for number in range(1, max(numbers, default=0) + 1))
-        return replace(text, editor_lines=tuple(moved))
+        return replace(text, editor_lines=numbers)
+
+    def _compiled_if_edited(self, filename: str) -> CompiledText | None:
+        # Import hooks rewrite code too, so only a file that was really edited is doubted.
+        text = self._file_text(filename)
+        may_differ = not text.is_cell and text.lines and _was_written_lately(filename)
+        return _compiled(text.lines) if may_differ else None
 
     def _in_a_magic(self, code: CodeType) -> _Text | None:
         """Find the cell whose body `%%time` or `%%prun` compiled into this code."""
@@ -128,14 +138,16 @@ class Sources:
                 # A magic compiles the top level in pieces of its own, so only names can be checked.
                 if is_top_level and _names_are_on_its_lines(code, ran):
                     return text
-                numbers = None if is_top_level else self._lines_in(ran, code)
+                numbers = None if is_top_level else self._compiled(ran).lines_of(code)
                 if numbers and all(old == new for old, new in numbers.items()):
                     return text
         return None
 
-    def _lines_in(self, lines: tuple[str, ...], code: CodeType) -> dict[int, int] | None:
-        module = self._compiled(lines)
-        return None if module is None else lines_in(module, code)
+
+def _module_running(code: CodeType) -> object:
+    """Name the module in which this thread is running the code, if it is."""
+    frames = (frame for frame, _ in walk_stack(sys._getframe()) if frame.f_code is code)
+    return next((frame.f_globals.get("__name__") for frame in frames), None)
 
 
 def _names_are_on_its_lines(code: CodeType, lines: tuple[str, ...]) -> bool:
@@ -146,12 +158,12 @@ def _names_are_on_its_lines(code: CodeType, lines: tuple[str, ...]) -> bool:
     return bool(names) and all(name in text for name in names)
 
 
-def _compiled(lines: tuple[str, ...]) -> CodeType | None:
+def _compiled(lines: tuple[str, ...]) -> CompiledText:
     try:
         with warnings_ignored():
-            return compile("\n".join(lines), "<text>", "exec", dont_inherit=True)
+            return CompiledText(compile("\n".join(lines), "<text>", "exec", dont_inherit=True))
     except (SyntaxError, ValueError):
-        return None
+        return CompiledText(None)
 
 
 def _was_written_lately(filename: str) -> bool:
@@ -207,11 +219,11 @@ def _bodies(number: int, cell: str, magic: str = "") -> Iterator[tuple[tuple[str
         if found and magic in ("", found[1]):
             body = lines[position:]
             ran = tuple(current_shell().transform_cell("\n".join(body)).splitlines())
-            numbers = tuple(position + each for each in _align(ran, body))
+            numbers = {old: position + new for old, new in _align(ran, body).items()}
             yield ran, _Text(f"In[{number}]", lines, True, numbers)
 
 
-def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> tuple[int, ...]:
+def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> dict[int, int]:
     """Match the lines up. IPython drops leading blank lines, and joins a continued magic."""
     skipped = next((i for i, line in enumerate(typed) if line.strip()), 0)
     matcher = difflib.SequenceMatcher(
@@ -219,11 +231,11 @@ def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> tuple[int, ...]:
         b=[line.strip() for line in typed[skipped:]],
         autojunk=False,
     )
-    return tuple(
-        skipped + min(typed_start + offset + 1, max(typed_stop, 1))
+    return {
+        start + offset + 1: skipped + min(typed_start + offset + 1, max(typed_stop, 1))
         for _, start, stop, typed_start, typed_stop in matcher.get_opcodes()
         for offset in range(stop - start)
-    )
+    }
 
 
 def _function_of(qualified_name: str) -> str:

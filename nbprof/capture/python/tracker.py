@@ -12,7 +12,6 @@ from types import FrameType
 from typing import Any
 
 from nbprof import clock
-from nbprof.capture.python.bytecode import line_at
 from nbprof.capture.python.displays import Displays
 from nbprof.capture.python.hook import Hook, Watch, Watches
 from nbprof.capture.python.hot_code import WINDOW, HotCodeFinder
@@ -296,7 +295,7 @@ class Tracker:
         if not (recorder.is_inside_a_line and self.logs_lines):
             return origin
         _, code, offset, _ = recorder.stacks[recorder.stack]
-        line = self.sources.line(code, line_at(code, offset))
+        line = self.sources.line_at(code, offset)
         return Origin(origin.cell, line.source.strip(), line.file, line.line)
 
     def _add_thread(self) -> LineRecorder | None:

@@ -71,7 +71,9 @@ class WorkerProbe:
 class _BatchLog:
     def __init__(self, probe: WorkerProbe, worker: int) -> None:
         self._folder, self._name = probe.folder, f"{worker}-{os.getpid()}"
-        self._is_user_file = cache(lambda name: is_user_file(name, probe.included_paths))
+        self._is_user_file = cache(
+            lambda file, module: is_user_file(file, probe.included_paths, module)
+        )
         self._thread, self._is_fetching = threading.get_ident(), threading.Event()
         self._originals: dict[Any, Callable[..., Any]] = {}
         self._switch_seconds = sys.getswitchinterval()
@@ -150,7 +152,7 @@ class _BatchLog:
             code = frame.f_code
             if code.co_name == "timed_fetch":
                 return SampledStack(transform, tuple(places))
-            if self._is_user_file(code.co_filename) and number:
+            if self._is_user_file(code.co_filename, frame.f_globals.get("__name__")) and number:
                 places.append((code.co_filename, number, code.co_qualname))
             owner = code.co_qualname.rpartition(".")[0].rpartition(".")[2]
             if code.co_name in _APPLYING and owner.isidentifier() and owner not in _CONTAINERS:
