@@ -278,8 +278,8 @@ def test_our_own_magics_are_not_the_users_lines_or_time(kernel):
     profile = kernel.profile()
     sources = [line["source"] for line in profile["lines"]]
     assert (len(sources), "%" in "".join(sources)) == (4, False)
-    # Three cells, the last two split by a magic. After the stop there may be a sliver more.
-    assert kernel.value("len(nbprof.last()._analysis.traced)") >= 5
+    # Three cells, two of which have a magic before their end.
+    assert kernel.value("len(nbprof.last()._analysis.traced)") == 5
 
 
 GENERATOR = """

@@ -21,7 +21,8 @@ def test_a_trace_across_cells_leaves_out_the_pauses(kernel):
     profile = kernel.value("p.to_dict()")
     assert {"aten::sin", "aten::cos"} <= by_name(profile["operators"]).keys()
     assert lines_of(profile, middle.cell)[1]["hits"] == 1
-    assert kernel.value("len(p._recording.processes[0].trace.traced)") == 4
+    # One stretch for each cell, and one more because the status is left out of its cell.
+    assert kernel.value("len(p._recording.processes[0].trace.traced)") == 5
     assert profile["traced_ns"] < profile["wall_ns"]
     assert "aten::cos" in reply.text
 
