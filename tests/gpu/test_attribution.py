@@ -129,3 +129,16 @@ def test_a_build_that_can_compute_but_not_trace_says_so(gpu_kernel):
     reply = kernel.run("%%gpuprofile\ntorch.ones(8, device='cuda').sin();")
     assert "can use the GPU but cannot trace it" in reply.text
     assert kernel.profile()["gpu_trace"]["status"] == "missing"
+
+
+def test_cuptis_first_request_for_a_buffer_comes_before_the_users_code(gpu_kernel):
+    kernel = gpu_kernel(needs_simulator=True)
+    kernel.run(SETUP)
+    kernel.run("w = torch.ones(8, device='cuda', requires_grad=True)\nw.sin().sum().backward()")
+    # Our looks at the driver on each new line would make that request too, but later.
+    kernel.run("import nbprof.gpu.history\nnbprof.gpu.history.HISTORY.look = lambda *_: None")
+    kernel.run("%%gpuprofile\nw.sin().sum().backward()")
+    events = "nbprof.last().events"
+    requests = kernel.value(f"{events}[{events}.name.str.contains('Buffer Request')].name.tolist()")
+    assert len(requests) == 1  # That of autograd's thread.
+    assert "cold-start" not in [finding["rule"] for finding in kernel.profile()["findings"]]
