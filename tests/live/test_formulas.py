@@ -76,6 +76,69 @@ def test_attention(heads, queries, keys, is_causal):
     assert profile.to_dict()["efficiency"]["flops"] == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((32, 16), (4, 16, 24)),
+        ((24, 32), (32, 16)),
+        ((4, 24, 16), (16, 32)),
+        ((4, 8, 16), (4, 16, 8)),
+    ],
+)
+def test_grouped_products(left, right):
+    operands = [torch.ones(shape, dtype=torch.bfloat16) for shape in (left, right)]
+    offsets = None if len(left) == len(right) == 3 else torch.tensor([8, 16, 24, 32]).int()
+    result, profile = recorded(lambda: torch._grouped_mm(*operands, offsets))
+    row = profile.operators.set_index("name").loc["aten::_grouped_mm"]
+    moved = 2 * sum(each.numel() for each in (*operands, result))
+    assert (row.flops, row.bytes) == (2 * result.double().sum().item(), moved)
+
+
+def call_directly(name, **given):
+    """Call an attention kernel on tensors with no data, which needs no GPU. Return its FLOPs."""
+    kernel = getattr(torch.ops.aten, name).default
+    query, key = (torch.empty(2, length, 3, 16, device="meta") for length in (60, 90))
+    arguments = dict.fromkeys(("query", "grad_out", "grad_out_", "out"), query)
+    arguments |= {"key": key, "value": key} | given
+    usual = {"Tensor": torch.empty((), device="meta"), "int": 0, "float": 0.0, "bool": False}
+    arguments = {
+        each.name: arguments.get(each.name, usual.get(str(each.type)))
+        for each in kernel._schema.arguments
+        if each.name in arguments or not each.has_default_value()
+    }
+    _, profile = recorded(lambda: kernel(**arguments))
+    return next(row["flops"] for row in profile.to_dict()["operators"] if name in row["name"])
+
+
+@pytest.mark.parametrize(("direction", "products"), [("forward", 2), ("backward", 5)])
+@pytest.mark.parametrize(
+    ("kind", "given", "diagonal"),
+    [
+        ("flash", {}, 90),
+        ("flash", {"is_causal": True}, 30),
+        ("efficient", {}, 90),
+        ("efficient", {"custom_mask_type": 1}, 0),
+        ("efficient", {"custom_mask_type": 2}, 30),
+    ],
+)
+def test_attention_kernels_that_are_called_directly(direction, products, kind, given, diagonal):
+    pairs = torch.ones(60, 90).tril(diagonal).sum().item()
+    flops = call_directly(f"_{kind}_attention_{direction}", **given)
+    assert flops == pytest.approx(2 * 2 * 3 * pairs * 16 * products, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "window"),
+    [
+        ("_flash_attention_forward", "window_size_left"),
+        ("_flash_attention_backward", "window_size_left"),
+        ("_efficient_attention_forward", "window_size"),
+    ],
+)
+def test_attention_in_a_window_is_not_counted_as_whole(name, window):
+    assert call_directly(name, **{window: 8}) is None
+
+
 def test_a_product_counts_once_under_autocast():
     def product():
         with torch.autocast("cpu", torch.bfloat16):

@@ -1,5 +1,7 @@
 """Rates against the roof, collectives, and names that tell kernels apart."""
 
+import re
+
 import pytest
 
 import nbprof
@@ -14,9 +16,18 @@ HALF = "c10::Half"
 
 
 def products(
-    us, rows=4096, inner=4096, columns=4096, type=HALF, name="gemm", devices=A100, **launch
+    us,
+    rows=4096,
+    inner=4096,
+    columns=4096,
+    type=HALF,
+    name="gemm",
+    devices=A100,
+    strides=None,
+    **launch,
 ):
     inputs = {"Input type": [type] * 2, "Input Dims": [[rows, inner], [inner, columns]]}
+    inputs |= {"Input Strides": strides} if strides else {}
 
     def step(job, _):
         with job.inside("aten::mm", **inputs):
@@ -59,6 +70,19 @@ def test_an_unknown_card_has_rates_but_no_share_until_it_is_given_a_peak(name, t
         profile.with_peak(flops_per_second=0)
 
 
+@pytest.mark.parametrize(("rows", "us", "share"), [(1, 43, None), (4096, 2199, 0.5)])
+def test_with_no_bandwidth_only_what_arithmetic_must_bound_has_a_share(rows, us, share):
+    profile = products(us, rows, devices={}).with_peak(flops_per_second=125e12)
+    assert efficiency(profile)["peak_share"] == pytest.approx(share, abs=0.001)
+    assert ("of the GPU's limit" in profile._report.headline) == (share is not None)
+
+
+@pytest.mark.parametrize("name", ["Tesla V100-SXM2-16GB", "Tesla V100-PCIE-16GB"])
+def test_decoding_on_a_v100_is_judged_against_its_bandwidth(name):
+    profile = products(43, rows=1, devices={0: DeviceInfo(name)})
+    assert efficiency(profile)["peak_share"] == pytest.approx(0.87, abs=0.01)
+
+
 def test_what_has_no_formula_is_null_and_lowers_the_coverage():
     inputs = {"Input type": [HALF] * 2, "Input Dims": [[64, 64]] * 2}
     profile = loop(lambda job, _: [job.run(500, name, **inputs) for name in ("aten::mm", "my::op")])
@@ -86,6 +110,11 @@ def test_a_range_has_its_share_of_the_work():
     [
         ({"columns": 4095}, "4,095 is not a multiple of 8"),
         ({"grid": [4, 4, 1], "block": [128, 1, 1]}, "16 blocks for the GPU's 108"),
+        ({"rows": 4095, "strides": [[1, 4095], [4096, 1]]}, "4,095 is not a multiple of 8"),
+        ({"rows": 4095, "strides": [[4096, 1], [4096, 1]]}, "in 16-bit)."),
+        ({"columns": 1500, "type": "float", "name": "gemm_tf32"}, "in TF32)."),
+        ({"columns": 1502, "type": "float", "name": "gemm_tf32"}, "not a multiple of 4"),
+        ({"grid": [8, 12, 1], "block": [128, 1, 1]}, "in 16-bit)."),
         ({"rows": 1}, "bound by memory"),
         ({}, "(27.5 TFLOP/s in 16-bit)."),
     ],
@@ -93,6 +122,22 @@ def test_a_range_has_its_share_of_the_work():
 def test_low_efficiency_gives_the_reason_that_the_trace_shows(settings, reason):
     (finding,) = products(5000, **settings).findings
     assert (finding.rule, reason in finding.message) == ("low-efficiency", True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "groups", "blamed"),
+    [(3, 64, 1, None), (100, 100, 100, None), (100, 64, 1, 100), (3, 100, 1, 100)],
+)
+def test_an_images_channels_and_depthwise_ones_need_no_padding(before, after, groups, blamed):
+    settings = ["[1, 1]", "[0, 0]", "[1, 1]", "False", "[0, 0]", str(groups)]
+    inputs = {
+        "Input type": [HALF, HALF, ""] + ["Scalar"] * 6,
+        "Input Dims": [[8, before, 64, 64], [after, before // groups, 3, 3]] + [[]] * 7,
+        "Concrete Inputs": ["", "", "", *settings],
+    }
+    profile = loop(lambda job, _: job.run(5000, "aten::convolution", **inputs), devices=A100)
+    (finding,) = profile.findings
+    assert re.findall(r"its size of (\d+)", finding.message) == ([str(blamed)] if blamed else [])
 
 
 @pytest.mark.parametrize(("share", "expected"), [(0.29, ["low-efficiency"]), (0.31, [])])
@@ -122,9 +167,9 @@ def test_the_roofline_has_a_point_for_each_shape_and_the_roof_that_applies():
     assert "--shapes" in loop(lambda job, _: job.run(9)).plot.roofline().layout.annotations[0].text
 
 
-def all_reduces(*times_us, compute_us=100, elements=1 << 20):
+def all_reduces(*times_us, compute_us=100, elements=1 << 20, name="allreduce"):
     job = Job()
-    told = {"Collective name": "allreduce", "dtype": "Float", "Group size": 4}
+    told = {"Collective name": name, "dtype": "Float", "Group size": 4}
     told |= {"In msg nelems": elements, "Out msg nelems": elements}
     for us in times_us:
         job.queue("ncclDevKernel_Generic", us, **told)
@@ -162,6 +207,18 @@ def test_the_table_of_collectives():
 def test_slow_collective(silent, found, said):
     assert "slow-collective" not in rules(silent)
     assert said in next(each.message for each in found.findings if each.rule == "slow-collective")
+
+
+@pytest.mark.parametrize("name", ["gather", "scatter", "reduce_scatter", "all_gather"])
+def test_a_rank_does_not_send_its_own_part(name):
+    (row,) = all_reduces(100, name=name).to_dict()["collectives"]
+    assert (row["name"], row["bus_bytes_per_second"]) == (name, pytest.approx((3 << 20) / 100e-6))
+
+
+@pytest.mark.parametrize(("us", "is_faulty"), [(1570, False), (3500, True)])
+def test_a_bandwidth_that_pcie_explains_is_not_called_a_fault(us, is_faulty):
+    (finding,) = (f for f in all_reduces(us, us).findings if f.rule == "slow-collective")
+    assert ("far below" in finding.advice, "PCIe" in finding.advice) == (is_faulty, not is_faulty)
 
 
 def test_a_return_type_is_not_a_kernels_name():

@@ -22,6 +22,8 @@ from nbprof.model.trace import Trace
 _PRECISIONS = {"^float$": "float32", "Half|BFloat16": "16-bit", "Float8": "fp8"}
 _CROSSES_THE_BUS = re.compile("HtoD|DtoH|PtoP|HtoH|Host|Peer")
 _BACK_END = re.compile("conv|attention|clamp_min")
+_HIGHEST_RIDGE = 1000
+"""With this many FLOPs for each byte, a call is bound by arithmetic on every listed GPU."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +151,8 @@ def _against(roof: Roof, flops: Floats, moved: Floats, precision: Ints, time_ns:
     peaks = np.array([roof.flops_per_second.get(each) or np.nan for each in (*PRECISIONS, None)])
     compute_ns = np.where(flops > 0, flops * 1e9 / peaks[precision], 0)
     memory_ns = moved * 1e9 / (roof.bytes_per_second or np.nan)
-    roof_ns = np.where(np.isnan(compute_ns), 0, np.fmax(compute_ns, memory_ns))
+    memory_ns[np.isnan(memory_ns) & (flops >= _HIGHEST_RIDGE * moved)] = 0
+    roof_ns = np.nan_to_num(np.maximum(compute_ns, memory_ns))  # Unknown, if either limit is.
     bound_ns = time_ns * (compute_ns >= memory_ns), time_ns * (memory_ns > compute_ns)
     return np.column_stack(
         [

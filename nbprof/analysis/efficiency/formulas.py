@@ -24,6 +24,9 @@ _ELEMENT_BYTES = {
 }
 _TRITON = re.compile(r"^triton_(poi|red|per)_(?!.*(embedding|index|gather|scatter))")
 """Inductor's kernels, less those that index, which read only part of their arguments."""
+_MOST_IMAGE_CHANNELS = 4
+_NO_MASK, _FROM_TOP_LEFT, _FROM_BOTTOM_RIGHT = range(3)
+"""Where a causal mask's diagonal begins, as PyTorch's `custom_mask_type` numbers it."""
 
 
 class Demand(NamedTuple):
@@ -32,7 +35,7 @@ class Demand(NamedTuple):
     type: str | None = None
     """The C++ type in which the arithmetic is done."""
     sizes: tuple[int, ...] = ()
-    """The sizes that must be multiples of 8 for the tensor cores."""
+    """The lengths of rows in memory. Tensor cores are slower if one is not aligned."""
 
 
 Inputs: TypeAlias = Sequence[Input]
@@ -47,7 +50,7 @@ def demand_of(name: str, inputs: Inputs) -> Demand | None:
     formula = _all_arguments if _TRITON.match(name) else _FORMULAS.get(name.removeprefix("aten::"))
     try:
         return formula(inputs) if formula and name.startswith(("aten::", "triton_")) else None
-    except (_NotRecorded, IndexError, TypeError, ValueError, ZeroDivisionError):
+    except (_NotRecorded, LookupError, TypeError, ValueError, ZeroDivisionError):
         return None
 
 
@@ -87,7 +90,28 @@ def _product(
     outputs = rows * columns * (prod(batch) if keeps_batch else 1)
     moved = _bytes(left, right) + outputs * max(_element_bytes(left), 2)  # 8-bit inputs give more.
     moved += 0 if bias is None else _bytes(inputs[bias])
-    return Demand(2 * prod(batch) * rows * inner * columns, moved, left.type, (inner, columns))
+    sizes = (_row_length(left), _row_length(right), columns)
+    flops = 2 * prod(batch) * rows * inner * columns
+    return Demand(flops, moved, left.type, tuple(size for size in sizes if size > 1))
+
+
+def _row_length(matrix: Input) -> int:
+    """Find the distance in memory between a matrix's rows, or if it is transposed its columns."""
+    strides = [each for each in (matrix.strides or ())[-2:] if isinstance(each, int)]
+    return max(strides) if strides and min(matrix.shape[-2:]) > 1 else matrix.shape[-1]
+
+
+def _grouped_product(inputs: Inputs, offsets: int) -> Demand:
+    """An operand with no dimension for the groups is split among them, at the offsets."""
+    left, right = inputs[:2]
+    if len(left.shape) == len(right.shape) == 3:
+        return _product(inputs, 0)
+    (rows, inner), columns, (groups,) = left.shape[-2:], right.shape[-1], inputs[offsets].shape
+    outputs = rows * columns * (groups if len(left.shape) == len(right.shape) else 1)
+    # With fewer rows than groups, as in decoding, some groups' weights are never read.
+    read = min(rows, groups) if len(right.shape) == 3 else groups
+    moved = _bytes(left) + _bytes(right) * read // groups + outputs * max(_element_bytes(left), 2)
+    return Demand(2 * rows * inner * columns, moved, left.type)
 
 
 def _dot(inputs: Inputs) -> Demand:
@@ -112,7 +136,7 @@ def _convolution(inputs: Inputs) -> Demand:
     result = source.shape[0], channels, *sizes.tolist()
     moved = _bytes(source, weight, bias) + prod(result) * _element_bytes(source)
     flops = _convolution_flops(source.shape, weight.shape, result, is_transposed)
-    return Demand(flops, moved, source.type, (source.shape[1], channels))
+    return Demand(flops, moved, source.type, _channels(source.shape[1], channels, groups))
 
 
 def _convolution_backward(inputs: Inputs) -> Demand:
@@ -121,20 +145,49 @@ def _convolution_backward(inputs: Inputs) -> Demand:
     wanted = sum(_value(inputs[10])[:2])
     each = _convolution_flops(source.shape, weight.shape, gradient.shape, _value(inputs[7]))
     moved = _bytes(gradient) + wanted * _bytes(source, weight)
-    return Demand(wanted * each, moved, source.type, (source.shape[1], gradient.shape[1]))
+    sizes = _channels(source.shape[1], gradient.shape[1], _value(inputs[9]))
+    return Demand(wanted * each, moved, source.type, sizes)
 
 
-def _attention(inputs: Inputs, causal: int, is_backward: bool = False) -> Demand:
+def _channels(before: int, after: int, groups: int) -> tuple[int, ...]:
+    """Images and depthwise convolutions have kernels of their own, which need no alignment."""
+    if groups == before > 1:
+        return ()
+    return (before, after) if before > _MOST_IMAGE_CHANNELS else (after,)
+
+
+def _attention(tensors: Inputs, mask: int, is_backward: bool, heads_first: bool = True) -> Demand:
     """The backward pass has five products for the forward pass's two."""
-    query, key, value = inputs[is_backward : is_backward + 3]
-    *heads, queries, width = query.shape
-    keys, value_width = key.shape[-2], value.shape[-1]
+    query, key, value = tensors[is_backward : is_backward + 3]
+    queries, keys = (each.shape[-2 if heads_first else -3] for each in (query, key))
+    width, value_width = query.shape[-1], value.shape[-1]
+    heads, diagonal = prod(query.shape[:-1]) // queries, min(queries, keys)
     pairs = 2 * queries * keys  # Doubled, to stay whole when halved.
-    if _value(inputs[causal]):
-        pairs -= 2 * min(queries, keys) * keys - min(queries, keys) ** 2
+    trapezium = 2 * diagonal * keys - diagonal**2
+    pairs = {_NO_MASK: pairs, _FROM_TOP_LEFT: pairs - trapezium, _FROM_BOTTOM_RIGHT: trapezium}[
+        mask
+    ]
     widths = 3 * width + 2 * value_width if is_backward else width + value_width
-    moved = _bytes(query, key, value) + prod(heads) * queries * value_width * _element_bytes(query)
-    return Demand(prod(heads) * pairs * widths, moved * (1 + is_backward), query.type, (width,))
+    moved = _bytes(query, key, value) + heads * queries * value_width * _element_bytes(query)
+    return Demand(heads * pairs * widths, moved * (1 + is_backward), query.type, (width,))
+
+
+def _scaled_dot_product(inputs: Inputs, causal: int, is_backward: bool = False) -> Demand:
+    return _attention(inputs, _FROM_TOP_LEFT if _value(inputs[causal]) else _NO_MASK, is_backward)
+
+
+def _attention_kernel(
+    inputs: Inputs, mask: int, lengths: tuple[int, ...], window: int, is_backward: bool = False
+) -> Demand:
+    """For the kernels that libraries call directly. The numbers are positions of arguments.
+
+    Sequences of different lengths are given in tensors, whose values no trace has.
+    """
+    is_ragged = any(inputs[each].shape for each in lengths if each < len(inputs))
+    if is_ragged or any(each.value not in (None, -1) for each in inputs[window : window + 1]):
+        raise _NotRecorded
+    kind = _value(inputs[mask])  # Flash attention's is only `is_causal`.
+    return _attention(inputs, _FROM_BOTTOM_RIGHT if kind is True else kind, is_backward, False)
 
 
 def _passes(inputs: Inputs, count: int) -> Demand:
@@ -182,15 +235,17 @@ def _attention_pair(
 ) -> dict[str, Callable[[Inputs], Demand]]:
     """`causal` and `in_backward` are the positions of `is_causal`."""
     return {
-        f"_scaled_dot_product_{name}": partial(_attention, causal=causal),
+        f"_scaled_dot_product_{name}": partial(_scaled_dot_product, causal=causal),
         f"_scaled_dot_product_{name}_backward": partial(
-            _attention, causal=in_backward, is_backward=True
+            _scaled_dot_product, causal=in_backward, is_backward=True
         ),
     }
 
 
-_FORMULAS = {
-    **_each("mm bmm mv _scaled_mm _int_mm", _product, first=0),
+_FORMULAS: dict[str, Callable[[Inputs], Demand]] = {
+    **_each("mm bmm mv _scaled_mm _scaled_mm_v2 _int_mm", _product, first=0),
+    **_each("_grouped_mm", _grouped_product, offsets=2),
+    **_each("_scaled_grouped_mm", _grouped_product, offsets=4),
     **_each("addmm baddbmm addmv _addmm_activation", _product, first=1, bias=0),
     **_each("addbmm", _product, first=1, bias=0, keeps_batch=False),
     **_each("dot", _dot),
@@ -200,6 +255,14 @@ _FORMULAS = {
     **_attention_pair("flash_attention_for_cpu", 4, 7),
     **_attention_pair("efficient_attention", 6, 11),
     **_attention_pair("cudnn_attention", 6, 14),
+    "_flash_attention_forward": partial(_attention_kernel, mask=8, lengths=(3, 13), window=11),
+    "_flash_attention_backward": partial(
+        _attention_kernel, mask=11, lengths=(6,), window=15, is_backward=True
+    ),
+    "_efficient_attention_forward": partial(_attention_kernel, mask=9, lengths=(4, 12), window=13),
+    "_efficient_attention_backward": partial(
+        _attention_kernel, mask=14, lengths=(6,), window=18, is_backward=True
+    ),
     **_each("fill zero", _passes, count=1),
     **_each(
         "_softmax _log_softmax native_layer_norm native_group_norm _fused_rms_norm",

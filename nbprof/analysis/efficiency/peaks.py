@@ -13,6 +13,7 @@ from nbprof.model.trace import Peak
 
 PRECISIONS = ("float32", "TF32", "16-bit", "fp8")
 _SOURCES = {
+    "C": "elchapuzasinformatico.com",
     "D": "astroC86/gpu-datasheet",
     "G": "lamonoai/gpumap",
     "K": "karpathy/llm.c",
@@ -26,7 +27,7 @@ _SOURCES = {
 # Whole names, since "L4" is part of "L40S". TFLOP/s for each precision, then GB/s.
 _ROWS = {
     "Tesla T4": (8.1, None, 65, None, 320, "LS"),
-    "Tesla V100-SXM2-16GB|Tesla V100-SXM2-32GB": (15.7, None, 125, None, None, "LK"),
+    "Tesla V100-SXM2-16GB|Tesla V100-SXM2-32GB": (15.7, None, 125, None, 900, "LKC"),
     "Tesla V100-PCIE-16GB|Tesla V100-PCIE-32GB": (14, None, 112, None, 897, "LS"),
     "NVIDIA A10": (31.2, 62.5, 125, None, 600, "GD"),
     "NVIDIA RTX A6000": (38.7, 77.4, 154.8, None, 768, "GT"),

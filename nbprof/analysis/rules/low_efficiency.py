@@ -20,7 +20,8 @@ _LOW_SHARE_OF_ROOF = 0.3
 """The best large products reach 50% to 85%."""
 _LEAST_SHARE_OF_ONE_SHAPE = 0.02
 _SHAPES_NAMED = 3
-_ALIGNMENT = 8
+_ALIGNMENTS = {"TF32": 4, "16-bit": 8, "fp8": 16}
+"""The elements in 16 bytes, for the precisions that the tensor cores have."""
 
 
 @dataclass(frozen=True)
@@ -107,18 +108,19 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
         f"{percent(work.peak_share or 0, 1)} "
         f"({flop_rate(work.flops_per_second or 0)}{precision and ' in '}{precision})"
     )
-    odd = [size for size in demand.sizes if size % _ALIGNMENT]
-    if odd and precision not in ("", "float32"):
+    alignment = _ALIGNMENTS.get(precision, 1)
+    if odd := [size for size in demand.sizes if size % alignment]:
         return (
-            f"{sentence}: its size of {odd[0]:,} is not a multiple of {_ALIGNMENT}, which the "
-            "tensor cores need.",
-            f"Pad such sizes to a multiple of {_ALIGNMENT}, or better of 64.",
+            f"{sentence}: its size of {odd[0]:,} is not a multiple of {alignment}, which slows the "
+            "tensor cores.",
+            f"Pad such sizes to a multiple of {alignment}, or better of 64.",
         )
     blocks, processors = (
         _blocks(process, calls.node),
         trace.device(process.judged_devices[0]).sm_count,
     )
-    if blocks and processors and blocks < processors:
+    # Libraries often leave a few multiprocessors unused, which costs too little to be the reason.
+    if blocks and processors and 2 * blocks < processors:
         return (
             f"{sentence}: it has {counted(blocks, 'block')} for the GPU's {processors} "
             "multiprocessors.",

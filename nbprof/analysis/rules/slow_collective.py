@@ -19,7 +19,9 @@ _OUTLIER_FACTOR = 10
 _SMALLEST_BYTES = 1 << 20
 """Smaller messages are limited by latency rather than bandwidth."""
 _POOR_BYTES_PER_SECOND = 5e9
-"""Any link that GPUs are normally joined by is faster than this."""
+"""Links between GPUs are faster than this, and so is PCIe with peer access."""
+_LEAST_PCIE_BYTES_PER_SECOND = 2e9
+"""Without peer access, an all-reduce over PCIe 3 levels off at about twice this."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class SlowCollective(Rule):
     kind: str
     measured: str
     is_outlier: bool
+    may_be_pcie: bool = False
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -70,7 +73,7 @@ class SlowCollective(Rule):
         ).reaches(_LEAST_SHARE):
             return None
         kind = KINDS[sum_by(large.kind, each_ns, len(KINDS)).argmax()]
-        return cls(cost, kind, byte_rate(best), is_outlier=False)
+        return cls(cost, kind, byte_rate(best), False, best >= _LEAST_PCIE_BYTES_PER_SECOND)
 
     def beside(self, found: Found, index: int) -> Self | None:
         return None if found["straggler"] else self
@@ -86,11 +89,24 @@ class SlowCollective(Rule):
                 "If it is as long on every rank, it moves too much: send only the part that is "
                 "needed. If it is short on one rank, the others were waiting for that one.",
             )
-        return Wording(
+        message = (
             f"The large collectives, mostly {kind}, reached a bus bandwidth of {self.measured} at "
-            f"best, and ran alone for {share}.",
-            "That is far below what GPUs' links carry. Run with `NCCL_DEBUG=INFO` to see which "
-            "transport is used, and compare the ranks' traces for one that arrives late.",
+            f"best, and ran alone for {share}."
+        )
+        check = (
+            "with `NCCL_DEBUG=INFO` to see which transport is used, and compare the ranks' traces "
+            "for one that arrives late."
+        )
+        if self.may_be_pcie:
+            return Wording(
+                message,
+                "PCIe alone, or a network, can be this slow: then send less, or less often. If the "
+                f"GPUs have a faster link, run {check}",
+                "Send less between the GPUs",
+            )
+        return Wording(
+            message,
+            f"That is far below what GPUs' links carry. Run {check}",
             "Check the link between the GPUs",
         )
 

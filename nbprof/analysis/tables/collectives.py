@@ -23,10 +23,19 @@ _KINDS = {
     "broadcast": "broadcast",
     "send_recv": "send|recv",
     "reduce": "reduce",
+    "gather": "gather",
+    "scatter": "scatter",
     "barrier": "barrier",
 }
 KINDS = (*_KINDS, OTHER_KIND)
-_PASSES = {"all_reduce": 2, "all_gather": 1, "reduce_scatter": 1, "all_to_all": 1}
+_PASSES = {
+    "all_reduce": 2,
+    "all_gather": 1,
+    "reduce_scatter": 1,
+    "all_to_all": 1,
+    "gather": 1,
+    "scatter": 1,
+}
 """How often all but a rank's own part of the data crosses its link. This is NCCL's convention."""
 
 
