@@ -40,7 +40,7 @@ def short_kernel_names(names: Iterable[str]) -> dict[str, str]:
         uses = Counter(marks)
         for number, (name, mark) in enumerate(zip(group, marks, strict=True), start=1):
             mark += f" #{number}" if uses[mark] > 1 else ""
-            ending = f" [{mark.strip()}]" if group[1:] else ""
+            ending = f" [{mark.strip()}]" if len(group) > 1 else ""
             labels[name] = elided(short, LONGEST - len(ending)) + ending
     return labels
 
