@@ -19,7 +19,12 @@ _LEAST_NAMED_SHARE = 0.02
 _EXPANDABLE_PAGE_BYTES = 20 * _MIB
 _ROUNDING = 0.01
 """The error gives its sizes to as few as three digits."""
+_MARGIN_BYTES = 16 * _MIB
+"""Under a memory fraction, the unreserved memory is worked out from three such sizes."""
 _NEARLY_FULL_SHARE = 0.85
+_FEWEST_REQUESTS_CACHED = 2
+"""Code that fills the GPU by itself gains little from a cache with room for fewer such requests."""
+_SMALL_SEGMENT_BYTES, _MEDIUM_SEGMENT_BYTES = 2 * _MIB, 20 * _MIB
 
 
 @dataclass(frozen=True)
@@ -38,40 +43,76 @@ def on_device(segments: Iterable[Segment], label: str) -> list[Segment]:
 
 
 def largest_free_block_bytes(segments: Iterable[Segment]) -> int | None:
-    return max((segment.largest_free_bytes for segment in segments), default=None)
+    return max(
+        (0 if each.is_private else each.largest_free_bytes for each in segments), default=None
+    )
+
+
+def private_bytes(segments: Iterable[Segment]) -> int:
+    """Sum the free blocks of private pools, which serve no ordinary request and stay reserved."""
+    return sum(segment.free_bytes for segment in segments if segment.is_private)
+
+
+def request_text(failure: FailedAllocation) -> str:
+    least, most = _request_bytes(failure)
+    return "up to " * (least < most) + size(failure.asked_bytes or 0)
+
+
+def freed_since_bytes(failure: FailedAllocation, segments: Sequence[Segment]) -> int:
+    """Work out what the error itself freed, such as the operands of the line that failed."""
+    then = failure.allocated_bytes or 0
+    now = sum(each.size_bytes - each.free_bytes for each in segments) + private_bytes(segments)
+    return then - now if segments and then - now > _ROUNDING * then else 0
+
+
+def is_too_large(failure: FailedAllocation) -> bool:
+    """Say whether the code that failed had taken most of the memory itself.
+
+    A pass through a model goes on after the request, so there the request counts as taken.
+    """
+    own = failure.own_bytes
+    if not own or failure.allocated_bytes is None:
+        return False
+    return own + failure.in_model * (failure.asked_bytes or 0) > failure.allocated_bytes - own
 
 
 def is_fragmented(failure: FailedAllocation) -> bool:
-    """Say whether enough memory was free, though not in one piece."""
+    """Say whether enough memory was free, though not in one piece, and that is worth mending."""
     asked, cached = failure.asked_bytes, failure.cached_bytes
     if not asked or not cached or failure.allocated_bytes is None:
         return False
+    if is_too_large(failure) and cached < _FEWEST_REQUESTS_CACHED * asked:
+        return False
     is_much = cached >= _LEAST_CACHED_SHARE * (cached + failure.allocated_bytes)
     unreserved = failure.unreserved_bytes or 0
-    return is_much and unreserved < _segment_bytes_for(asked) and cached + unreserved >= asked
+    return is_much and unreserved < _segment_bytes(failure) and cached + unreserved >= asked
 
 
 def would_fit(
     failure: FailedAllocation, segments: Sequence[Segment], freed: Container[int]
 ) -> bool | None:
-    """Say whether the request would succeed once the blocks at these addresses were freed."""
-    asked, room = failure.asked_bytes, failure.unreserved_bytes
-    if asked is None or room is None or None in (failure.allocated_bytes, failure.cached_bytes):
+    """Say whether the request would succeed once the blocks at these addresses were freed.
+
+    Return None if that depends on its exact size or its stream, and they are not known.
+    """
+    if not segments or failure.asked_bytes is None or failure.unreserved_bytes is None:
         return None
-    room += (failure.allocated_bytes or 0) + (failure.cached_bytes or 0)
-    for segment in segments:
+    least, most = _request_bytes(failure)
+    streams = {segment.stream for segment in segments if not segment.is_private}
+    sure_streams = streams if failure.stream is None and len(streams) == 1 else {failure.stream}
+    room, may_fit = max(0, failure.unreserved_bytes - _MARGIN_BYTES), False
+    for segment in (each for each in segments if not each.is_private):
         runs = groupby(segment.blocks, lambda block: block.is_free or block.address in freed)
         gaps = [sum(block.size_bytes for block in run) for is_free, run in runs if is_free]
-        room -= segment.size_bytes
-        if segment.is_private:
-            continue
-        if segment.is_for_small == (asked <= _MIB) and max(gaps, default=0) >= asked:
-            return True
         if gaps == [segment.size_bytes]:
             room += segment.size_bytes
         elif segment.is_expandable:  # All but the pages at a gap's two ends can be unmapped.
             room += sum(max(0, gap - 2 * _EXPANDABLE_PAGE_BYTES) for gap in gaps)
-    return room >= _segment_bytes_for(asked) * (1 + _ROUNDING)
+        if _could_serve(segment, failure) and (gap := max(gaps, default=0)) >= least:
+            if gap >= most and segment.stream in sure_streams:
+                return True
+            may_fit |= gap > segment.largest_free_bytes
+    return room >= _segment_bytes(failure) * (1 + _ROUNDING) or (None if may_fit else False)
 
 
 def pins(segments: Iterable[Segment]) -> list[Pin]:
@@ -79,7 +120,7 @@ def pins(segments: Iterable[Segment]) -> list[Pin]:
     totals: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
     for segment in segments:
         used, free_bytes = [b for b in segment.blocks if not b.is_free], segment.free_bytes
-        if free_bytes >= (1 - _MOST_PINNING_SHARE) * segment.size_bytes:
+        if not segment.is_private and free_bytes >= (1 - _MOST_PINNING_SHARE) * segment.size_bytes:
             for block in used:
                 parts = (1, block.size_bytes, free_bytes // len(used))
                 totals[block.holder] = [*map(sum, zip(totals[block.holder], parts, strict=True))]
@@ -92,13 +133,13 @@ def diagnosis(failure: FailedAllocation, segments: Sequence[Segment]) -> str:
     """Word a failure that `is_fragmented`. `segments` are the device's, soon afterwards."""
     asked, cached = failure.asked_bytes or 0, failure.cached_bytes or 0
     text = (
-        f"Memory on {failure.device} is fragmented: a request for {size(asked)} failed, though "
-        f"{size(cached)} was reserved and free"
+        f"Memory on {failure.device} is fragmented: a request for {request_text(failure)} failed, "
+        f"though {size(cached)} was reserved and free"
     )
     if cached < asked:
         text += f" and {size(failure.unreserved_bytes or 0)} more was unreserved"
-    largest = largest_free_block_bytes(segments)
-    if largest is None or largest >= asked:  # The segments have changed since.
+    largest = largest_free_block_bytes(s for s in segments if _could_serve(s, failure))
+    if largest is None or largest >= asked:  # It is another stream's, or has been freed since.
         return f"{text}."
     text += f". The largest free block is {size(largest)}."
     found = [pin for pin in pins(segments) if pin.pinned_bytes >= _LEAST_NAMED_SHARE * cached]
@@ -131,8 +172,24 @@ def advice(failure: FailedAllocation) -> str:
     )
 
 
-def _segment_bytes_for(asked_bytes: int) -> int:
+def _could_serve(segment: Segment, failure: FailedAllocation) -> bool:
+    is_its_pool = segment.is_for_small == (_request_bytes(failure)[1] <= _MIB)
+    return is_its_pool and not segment.is_private and failure.stream in (None, segment.stream)
+
+
+def _request_bytes(failure: FailedAllocation) -> tuple[int, int]:
+    """Give the least and the most that was asked for. Smaller requests share two segment sizes."""
+    asked = failure.asked_bytes or 0
+    if failure.is_rounded and asked == _SMALL_SEGMENT_BYTES:
+        return 1, _MIB
+    if failure.is_rounded and asked == _MEDIUM_SEGMENT_BYTES:
+        return _MIB + 1, asked
+    return asked, asked
+
+
+def _segment_bytes(failure: FailedAllocation) -> int:
     """Work out what the allocator asks the driver for, when no free block fits."""
-    if _MIB < asked_bytes < 10 * _MIB:
-        return 20 * _MIB
-    return -(-asked_bytes // (2 * _MIB)) * 2 * _MIB
+    most = _request_bytes(failure)[1]
+    if _MIB < most < 10 * _MIB:
+        return _MEDIUM_SEGMENT_BYTES
+    return -(-most // _SMALL_SEGMENT_BYTES) * _SMALL_SEGMENT_BYTES

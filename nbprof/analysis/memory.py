@@ -136,6 +136,12 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
             peak_ns=int(history.time_ns[peak]),
             from_before_trace_bytes=peak_bytes - ours if knows_older else None,
         )
+    if trace.sightings is not None:  # Every allocation was recorded, and these devices made none.
+        for label in rows.keys() - {history.label for history in histories}:
+            if (held_bytes := rows[label].allocated_before_bytes) == rows[label].allocated_bytes:
+                rows[label] = replace(
+                    rows[label], peak_allocated_bytes=held_bytes, from_before_trace_bytes=held_bytes
+                )
     for label in dict.fromkeys(f"cuda:{segment.device}" for segment in trace.segments):
         segments, row = on_device(trace.segments, label), rows.get(label, MemoryRow(label, None))
         if trace.is_memory_snapshot:

@@ -28,6 +28,8 @@ CATEGORIES = ("weights", "gradients", "optimizer", "activations", "other")
 _PRODUCT = re.compile(r"^aten::_?(add|b|badd|scaled_|addb)?m[mv]$")
 _JOIN = re.compile(r"^aten::(cat|concat|stack|vstack)$")
 _INPUT = re.compile(r"^aten::(rand\w*|zeros|ones|empty|full|arange|to)$")
+_CAST = re.compile(r"^aten::_to_copy$")
+_SMALLEST_BLOCK_BYTES = 512
 _NEVER_NS = np.iinfo(np.int64).max
 
 
@@ -44,6 +46,8 @@ class Use(Enum):
     BACKWARD = "temporaries of the backward pass", "other"
     UPDATE = "temporaries of the optimizer's step", "other"
     WORKSPACE = "workspaces of matrix products", "other"
+    WEIGHT_COPIES = "half-precision copies of the weights", "other"
+    REPLACED = "an earlier model that the code replaced", "other"
     OLDER = "from before the trace", "other"
     OTHER = "inputs and other tensors", "other"
 
@@ -85,6 +89,10 @@ def bytes_by_category(rows: Iterable[PeakRow]) -> dict[str, int]:
     return sums
 
 
+def _in_blocks(size_bytes: int) -> int:
+    return -(-size_bytes // _SMALLEST_BLOCK_BYTES)
+
+
 class Peak:
     """Splits one device's peak. The rows add up to it."""
 
@@ -106,7 +114,8 @@ class Peak:
         # What a backward pass makes belongs to the module whose forward pass it undoes.
         forward = lookup(links.module_of_operator, lookup(links.forward_of_operator, node))
         module = lookup(links.modules.name, np.where(forward == NONE, module, forward))
-        uses = self._uses_by_origin().tolist()
+        copies = self._is_weight_copy(module)
+        uses = np.where(copies, _USES.index(Use.WEIGHT_COPIES), self._uses_by_origin()).tolist()
         origins = zip(history.operator[live], self._phase, history.stack[live], strict=True)
         each = zip(live.tolist(), uses, module.tolist(), origins, strict=True)
         seen, older = self._sighted()
@@ -181,6 +190,26 @@ class Peak:
         is_workspace: Mask = is_second & is_product & (history.device != NONE)
         return is_workspace
 
+    def _is_weight_copy(self, module: Ints) -> Mask:
+        """Mark autocast's casts of the weights: in each module, one of half each weight's size."""
+        history, sightings = self._history, self._trace.sightings
+        is_copy = np.zeros(len(self._live), bool)
+        if sightings is None:
+            return is_copy
+        is_weight = (sightings.role == TensorRole.WEIGHT) & (sightings.element_bytes == 4)
+        weights = sightings.take(is_weight & (sightings.device == history.device))
+        each = zip(weights.name.tolist(), weights.size_bytes.tolist(), strict=True)
+        by_address = dict(zip(weights.address.tolist(), each, strict=True))
+        left = Counter((name, _in_blocks(size // 2)) for name, size in by_address.values())
+        operators, node = self._links.operators, history.node[self._live]
+        is_cast = matching(self._trace, operators.name, _CAST)
+        in_cast = lookup(operators.inherit(np.where(is_cast, 0, NONE)), node) != NONE
+        for at in np.flatnonzero(in_cast & self._in("forward", "evaluation", "recompute")):
+            if left[key := (module[at], _in_blocks(history.size_bytes[self._live[at]]))]:
+                left[key] -= 1
+                is_copy[at] = True
+        return is_copy
+
     def _is_input(self) -> Mask:
         """Mark what was made from nothing, or copied in, outside any module."""
         history, live = self._history, self._live
@@ -228,6 +257,7 @@ class Peak:
         """Give the use and module of sighted allocations, and of older storages with their size."""
         history, seen = self._history, dict[int, tuple[Use, int]]()
         older: dict[int, tuple[Use, int, int]] = {}
+        freed = set[int]()
         if self._trace.sightings is None:
             return seen, []
         sightings = self._trace.sightings.take(self._trace.sightings.device == history.device)
@@ -238,6 +268,11 @@ class Peak:
             elif latest == NONE and history.has_totals and first > history.peak:
                 known = older.get(address, (use, NONE))[1]
                 older[address] = use, known if name == NONE else name, size_bytes
+                if first < len(history.time_ns):
+                    freed.add(address)
+        # Any step frees old gradients, but only a new model frees old weights.
+        if any(older[address][0] is Use.WEIGHTS for address in freed):
+            older |= {address: (Use.REPLACED, *older[address][1:]) for address in freed}
         return seen, list(older.values())
 
     def _with_events(self, sightings: Sightings) -> Iterator[tuple[int, ...]]:

@@ -27,6 +27,7 @@ _ADVICE = {
     Use.BACKWARD: f"{_SMALLER_BATCH}.",
     Use.UPDATE: "Give the optimizer `fused=True` or `foreach=False`, which need far fewer of them.",
 }
+_LEAST_REPLACED_SHARE = 0.2
 _HEAVY_STATE = 1.5
 """Adam keeps two numbers for each weight that it trains, and the lighter optimizers one or less."""
 
@@ -44,6 +45,11 @@ def peak_advice(process: ProcessAnalysis, device: str) -> str | None:
     sums = bytes_by_use(process, device)
     if not sums or device == "cpu":
         return None
+    if sums[Use.REPLACED] >= _LEAST_REPLACED_SHARE * sums.total():
+        return (
+            "The earlier model was still there while the new one was built. Delete it and its "
+            "optimizer first."
+        )
     match use := sums.most_common(1)[0][0]:
         case Use.ACTIVATIONS:
             return _for_activations(process, device)

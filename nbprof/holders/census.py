@@ -5,17 +5,19 @@ from __future__ import annotations
 import gc
 import sys
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
+from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.storages import Storage, instances_of, storages_of
 from nbprof.holders.garbage import find_garbage
-from nbprof.holders.paths import IN_CLOSURE, Paths
+from nbprof.holders.paths import Paths
 from nbprof.holders.roots import Root, find_roots, namespace
+from nbprof.holders.stores import find_stores
 from nbprof.holders.walk import Walk
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
 
@@ -30,23 +32,36 @@ _SEARCH_SECONDS = 2.5
 Summing up what was found takes up to half as long again.
 """
 _MOST_OTHER_HOLDERS = 8
-_TENSOR_RANK = 1
+_MODEL_RANK, _TENSOR_RANK, _OTHER_RANK, _OPTIMIZER_RANK, _OUTPUT_RANK, _GARBAGE_RANK = range(6)
+_MOST_SLICE_SHARE = 0.01
 
 
 class Name(NamedTuple):
-    """A root, without its value."""
+    """A root or a store, without its value."""
 
     name: str
     kind: HolderKind
     rank: int
     """Its claim to shared tensors, lowest first: a model beats a list or an optimizer."""
+    root: str = ""
+    """The root from which the search found it."""
     module: str = ""
     """What must be imported before the name can be written."""
-    is_container: bool = False
+    is_store: bool = False
+    within: tuple[str, ...] = ()
+    """For a store, the holders that lead to it."""
 
     @property
     def is_tensor(self) -> bool:
         return self.rank == _TENSOR_RANK
+
+    @property
+    def is_optimizer(self) -> bool:
+        return self.rank == _OPTIMIZER_RANK
+
+    @property
+    def is_container(self) -> bool:
+        return self.is_store and not self.is_tensor
 
 
 class Claim(NamedTuple):
@@ -55,8 +70,12 @@ class Claim(NamedTuple):
     path: str
     holders: tuple[Name, ...]
     """Every name that keeps it alive, the owner first."""
+    direct: frozenset[Name] = frozenset()
+    """Those that do so with no graph in between."""
     in_graph: bool = False
     is_weight: bool = False
+    is_mostly_unused: bool = False
+    """Whether only small slices of it are held, as by `output[0, 0]`."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +92,7 @@ class Census:
     def holders(self) -> list[Holder]:
         groups: dict[tuple[str, HolderKind, str], list[HeldStorage]] = defaultdict(list)
         others = cache(lambda names: tuple(n.name for n in names[1 : 1 + _MOST_OTHER_HOLDERS]))
-        for storage, owner, path, names, in_graph, _ in self.claims:
+        for storage, owner, path, names, _, in_graph, *_ in self.claims:
             held = HeldStorage(path, storage.size_bytes, others(names), in_graph)
             groups[owner.name, owner.kind, storage.device].append(held)
         holders = [
@@ -101,17 +120,12 @@ def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> C
                     unnamed = unnamed._replace(name=UNSORTED)
                 roots.append(Root(GARBAGE, "garbage", garbage))
                 walk.search_objects(roots[-1:])
-            names = {r.name: _name_of(torch, r) for r in roots}
-            bits = {name: 1 << index for index, name in enumerate(names)}
-            direct, first_in_graph = walk.reachers(bits), len(walk.objects)
-            walk.search_graphs()
-            paths = Paths(walk, first_in_graph)
-            claims = _claims(torch, walk, [*names.values()], direct, walk.reachers(bits), paths)
+            claims = _claims_with_graphs(torch, walk)
         for storage in unreached:
             claims.setdefault(storage[:2], Claim(storage, unnamed, unnamed.name, (unnamed,)))
         gaps = walk.was_cut_short, walk.graphs.met_backward, walk.graphs.met_deep_graph
         census = Census(list(claims.values()), *gaps)
-        del walk, paths, claims  # Before the collector resumes, and would scan them.
+        del walk, claims  # Before the collector resumes, and would scan them.
     return census
 
 
@@ -130,20 +144,38 @@ def _garbage(torch: Any, deadline: float) -> list[object] | None:
     return [each for each in (*garbage, *referents) if issubclass(type(each), torch.Tensor)]
 
 
-def _name_of(torch: Any, root: Root) -> Name:
-    is_container = issubclass(type(root.value), (list, dict, set, deque))
-    return Name(root.name, root.kind, _rank(torch, root), root.module, is_container)
-
-
 def _rank(torch: Any, root: Root) -> int:
     kind = type(root.value)
     if root.kind != "variable":
-        return 5 if root.kind == "garbage" else 4
+        return _GARBAGE_RANK if root.kind == "garbage" else _OUTPUT_RANK
     if issubclass(kind, torch.nn.Module):
-        return 0
+        return _MODEL_RANK
     if issubclass(kind, torch.Tensor):
         return _TENSOR_RANK
-    return 3 if issubclass(kind, torch.optim.Optimizer) else 2
+    return _OPTIMIZER_RANK if issubclass(kind, torch.optim.Optimizer) else _OTHER_RANK
+
+
+def _claims_with_graphs(torch: Any, walk: Walk) -> dict[tuple[str, int], Claim]:
+    """Finish the walk, and charge each storage to a root or a store."""
+    paths = Paths(walk)
+    stores = find_stores(torch, walk, paths)
+    holders = {
+        at: Name(r.name, r.kind, _rank(torch, r), r.name, r.module) for at, r in walk.roots.items()
+    }
+    for at, (name, root, is_container) in stores.items():
+        rank = _OTHER_RANK if is_container else _TENSOR_RANK
+        holders[at] = Name(name, root.kind, rank, root.name, root.module, is_store=True)
+    names = [*{name.name: name for name in holders.values()}.values()]
+    index = {name.name: number for number, name in enumerate(names)}
+    bits = {at: 1 << index[name.name] for at, name in holders.items()}
+    # Emptying a store frees its tensors, whoever else has the store. A local one is not emptied.
+    barriers = {at for at, store in stores.items() if store.root.kind == "variable"}
+    direct, stopped = walk.reachers(bits, barriers)
+    for at in barriers:
+        within = tuple(names[bit].name for bit in _set_bits(stopped[at]))
+        names[index[holders[at].name]] = holders[at]._replace(within=within)
+    walk.search_graphs()
+    return _claims(torch, walk, names, direct, walk.reachers(bits, barriers)[0], paths)
 
 
 def _claims(
@@ -174,32 +206,37 @@ def _claims(
         reached_bytes.update(dict.fromkeys(_set_bits(bits), size_bytes))
 
     @cache
-    def ranked(bits: int, direct: int) -> tuple[tuple[Name, ...], bool]:
+    def ranked(bits: int, direct: int) -> tuple[tuple[Name, ...], frozenset[Name]]:
         """Put a variable first, if possible a direct one, else the one with the largest graphs."""
 
-        def order(bit: int) -> tuple[bool, bool, int]:
+        def order(bit: int) -> tuple[bool, bool, bool, int]:
             name, in_graph = names[bit], not direct >> bit & 1
-            return name.kind != "variable", in_graph, -reached_bytes[bit] if in_graph else name.rank
+            is_hidden = name.kind != "variable"
+            rank = -reached_bytes[bit] if in_graph else name.rank
+            return is_hidden, is_hidden and not name.is_store, in_graph, rank
 
-        chosen = sorted(_set_bits(bits), key=order)
-        return tuple(names[bit] for bit in chosen), order(chosen[0])[1]
+        chosen = tuple(names[bit] for bit in sorted(_set_bits(bits), key=order))
+        return chosen, frozenset(names[bit] for bit in _set_bits(direct))
 
     claims = {}
     for key, indices in views.items():
-        holders, in_graph = ranked(held_bits[key], direct_bits[key])
+        holders, held_directly = ranked(held_bits[key], direct_bits[key])
         found, owner = [walk.storages[index] for index in indices], holders[0]
-        known = (p + suffix for at, suffix, _ in found if (p := paths.from_root(owner.name, at)))
+        in_graph, storage = owner not in held_directly, found[0][2]
+        known = (p + suffix for at, suffix, _ in found if (p := paths.from_root(owner.root, at)))
         is_weight = any(issubclass(type(walk.objects[at]), torch.nn.Parameter) for at, *_ in found)
         path = next(known, owner.name + ", through its graph" * in_graph)
-        # What a model's hook collects belongs to the list that it fills, if that has a name.
-        if IN_CLOSURE in path and (owner := next(filter(_is_list, holders), owner)) != holders[0]:
-            holders = (owner, *(each for each in holders if each != owner))
-        claims[key] = Claim(found[0][2], owner, path, holders, in_graph, is_weight)
+        is_mostly_unused = owner.is_container and not in_graph and _is_sliced(torch, walk, found)
+        facts = in_graph, is_weight, is_mostly_unused
+        claims[key] = Claim(storage, owner, path, holders, held_directly, *facts)
     return claims
 
 
-def _is_list(name: Name) -> bool:
-    return name.is_container and name.kind == "variable"
+def _is_sliced(torch: Any, walk: Walk, views: Sequence[tuple[int, str, Storage]]) -> bool:
+    with private.overrides_disabled(torch):
+        count = sum(private.tensor_base(torch).numel(walk.objects[at]) for at, *_ in views)
+    storage = views[0][2]
+    return bool(count * storage.element_bytes < _MOST_SLICE_SHARE * storage.size_bytes)
 
 
 def _set_bits(bits: int) -> Iterator[int]:

@@ -1,23 +1,33 @@
-"""Works out what deleting some names would free, and which to delete."""
+"""Works out what letting go of some holders would free, and the code that costs the user least."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from nbprof.analysis import fragmentation
 from nbprof.holders.census import Census, Claim, Name
-from nbprof.holders.failed_code import NamesInUse
-from nbprof.holders.roots import TRACEBACK
-from nbprof.model.holders import Cleanup, Holder
+from nbprof.holders.failed_code import FailedCode, last_name
+from nbprof.holders.paths import is_expression
+from nbprof.model.holders import TRACEBACK, Cleanup, Holder
 from nbprof.model.segments import FailedAllocation, Segment
 
-Group = frozenset[Name]
-"""The variables that hold a storage. It stays until all of them are deleted."""
+_LEAST_GRAPH_SHARE = 0.02
+_MOST_GROUPS = 12
+_LEAST_BATCH_SHARE = 0.1
+"""A smaller batch is no answer for a pass that needs less of the device than this."""
 
-_LEAST_GROUP_SHARE = 0.02
-_MOST_NAMES = 12
+
+class Step(NamedTuple):
+    """One statement, which lets go of a holder or only of its autograd graph."""
+
+    holder: Name
+    detaches: bool = False
+
+
+Group = frozenset[Step]
+"""What holds a storage. It stays until all the steps are taken."""
 
 
 class Planner:
@@ -28,130 +38,204 @@ class Planner:
         census: Census,
         keepers: Sequence[Holder],
         segments: Sequence[Segment],
+        code: FailedCode,
         in_notebook: bool,
     ) -> None:
         """`keepers` are the holders of large graphs."""
-        self._segments, self._in_notebook = segments, in_notebook
+        self._segments, self._code, self._in_notebook = segments, code, in_notebook
+        self._keepers = {holder.name for holder in keepers}
         self._block_bytes = {b.address: b.size_bytes for each in segments for b in each.blocks}
-        released = ("output", "traceback", "garbage") if in_notebook else ("garbage",)
-        by_holders: dict[tuple[Name, ...], list[Claim]] = {}
-        for claim in census.claims:
-            by_holders.setdefault(claim.holders, []).append(claim)
-        self._claims: dict[Group, list[Claim]] = {}
-        for holders, claims in by_holders.items():
-            group = frozenset(name for name in holders if name.kind not in released)
-            if all(name.kind == "variable" for name in group):
-                self._claims.setdefault(group, []).extend(claims)
         self._weight_owners = {c.owner for c in census.claims if c.is_weight and not c.in_graph}
-        self._keepers = {holder.name for holder in keepers if holder.kind == "variable"}
+        self._with_weights = {name for c in census.claims if c.is_weight for name in c.direct}
+        self._slice_owners = {c.owner for c in census.claims if c.is_mostly_unused}
+        self._all = census.claims
+        released = ("output", "traceback", "garbage") if in_notebook else ("garbage",)
+        by_holders: dict[tuple[tuple[Name, ...], frozenset[Name]], list[Claim]] = {}
+        for claim in census.claims:
+            by_holders.setdefault((claim.holders, claim.direct), []).append(claim)
+        self._claims: dict[Group, list[Claim]] = {}
+        for (holders, direct), claims in by_holders.items():
+            kept = (name for name in holders if name.kind not in released)
+            group = frozenset(Step(name, name.is_tensor and name not in direct) for name in kept)
+            if all(map(_statement, group)):
+                self._claims.setdefault(group, []).extend(claims)
 
-    def freed_bytes(self, deleted: Collection[Name] = ()) -> int:
-        """Count whole blocks where they are known, as the allocator does."""
-        storages = (claim.storage for claim in self._freed(deleted))
-        return sum(self._block_bytes.get(each.address, each.size_bytes) for each in storages)
+    def freed_bytes(self, steps: Collection[Step] = ()) -> int:
+        return self._bytes(self._freed(steps))
+
+    def own_bytes(self, failure: FailedAllocation) -> int:
+        """Sum what the code had built for itself when it failed, weights aside."""
+        own = (claim for claim in self._all if self._is_own(claim) and not claim.is_weight)
+        return self._bytes(own) + fragmentation.freed_since_bytes(failure, self._segments)
 
     def for_graphs(self) -> Cleanup | None:
-        names = self._graph_holders()
-        return self._cleanup(names, None) if names else None
+        steps = self._for_kept_graphs()
+        return self._cleanup(steps) if steps else None
 
-    def for_failure(self, failure: FailedAllocation, in_use: NamesInUse) -> Cleanup:
-        """Delete the kept graphs, then as little else as lets the code get past the request.
+    def for_failure(self, failure: FailedAllocation) -> Cleanup:
+        """Free the kept graphs, then as little else as lets the code get past the request.
 
-        If nothing would, settle for room for the request alone. Of the names that the code needs,
-        only containers are considered.
+        Data and weights go last, and not at all where a smaller batch would help.
         """
-        least, groups = self._graph_holders(), self._candidates(failure, in_use)
+        least, groups = self._for_kept_graphs(), self._in_order()
+        if fragmentation.is_too_large(failure) and failure.in_model:
+            return self._cleanup(least, False)
+        needed_bytes = (failure.own_bytes or 0) + (failure.asked_bytes or 0)
+        if fragmentation.is_too_large(failure) or (
+            failure.in_model and needed_bytes >= _LEAST_BATCH_SHARE * (failure.total_bytes or 0)
+        ):
+            groups = [group for group in groups if all(map(self._is_expendable, group))]
+        steps, taken = least, list[Group]()
+        for group in groups[:_MOST_GROUPS]:
+            if not self._gets_past(failure, steps):
+                taken.append(group)
+                steps = _joined(least, *taken)
+        if not (is_enough := self._gets_past(failure, steps)):
+            return self._cleanup(least, is_enough)
+        for group in taken[::-1]:  # Spare what a later, larger group has made needless.
+            fewer = [each for each in taken if each != group]
+            if self._gets_past(failure, _joined(least, *fewer)):
+                taken = fewer
+        return self._cleanup(_joined(least, *taken), True)
 
-        def fits(names: Collection[Name]) -> bool:
-            return bool(self._fits(failure, names))
+    def _gets_past(self, failure: FailedAllocation, steps: Collection[Step]) -> bool | None:
+        """Say whether the request would succeed, once the code had built its own part again."""
+        if failure.unreserved_bytes is None or failure.asked_bytes is None:
+            return None
+        gained = [claim for claim in self._freed(steps) if not self._is_own(claim)]
+        room = self._bytes(gained) + (failure.cached_bytes or 0) + failure.unreserved_bytes
+        if not gained or room < failure.asked_bytes:
+            return False
+        return fragmentation.would_fit(failure, self._segments, {c.storage.address for c in gained})
 
-        def gets_past(names: Collection[Name]) -> bool:
-            return fits(names) and not self._rebuilt_bytes(failure, names)
+    def _is_own(self, claim: Claim) -> bool:
+        """Whether it is the failed call's, or in the graph of a result that the cell computed."""
+        if claim.owner.kind == "traceback" and self._piles_up(claim.owner):
+            return False
+        return all(
+            name.root == TRACEBACK or (claim.in_graph and _word(name) in self._code.built)
+            for name in claim.holders
+        )
 
-        for is_enough in (gets_past, fits):
-            if (names := _fewest(least, groups, is_enough)) is not None:
-                used = (n.name for n in names if n.name in in_use.in_cell and n not in least)
-                return replace(
-                    self._cleanup(names, True),
-                    rebuilt_bytes=self._rebuilt_bytes(failure, names),
-                    still_used=tuple(used),
-                )
-        return self._cleanup(least, self._fits(failure, least))
+    def _piles_up(self, name: Name) -> bool:
+        """Whether it is a container of results, and not of the code's inputs."""
+        is_leak = name in self._slice_owners or name.name in self._keepers
+        is_input = name.kind == "variable" and _word(name) in self._code.used
+        return name.is_container and (
+            _word(name) in self._code.filled or (is_leak and not is_input)
+        )
 
-    def _rebuilt_bytes(self, failure: FailedAllocation, deleted: Collection[Name]) -> int:
-        """Sum what the code had built, if with that the request would still not fit."""
-        allocated_bytes = sum(s.size_bytes - s.free_bytes for s in self._segments)
-        unwound_bytes = max(0, (failure.allocated_bytes or 0) - allocated_bytes)
-        own = (c.storage for c in self._freed(()) if c.owner.name == TRACEBACK)
-        held_bytes = sum(self._block_bytes.get(each.address, each.size_bytes) for each in own)
-        room = (failure.cached_bytes or 0) + (failure.unreserved_bytes or 0)
-        room += self.freed_bytes(deleted) - held_bytes
-        return unwound_bytes + held_bytes if room < (failure.asked_bytes or 0) else 0
+    def _is_expendable(self, step: Step) -> bool:
+        """Whether it takes only graphs, results that pile up, or what was about to be replaced."""
+        word, code = _word(step.holder), self._code
+        if step.detaches:
+            return word not in code.used or word in code.filled or word in code.built
+        is_replaced = code.replaced.issuperset((step.holder.name, *step.holder.within))
+        return is_replaced or self._piles_up(step.holder)
 
-    def _freed(self, deleted: Collection[Name]) -> Iterator[Claim]:
-        gone = frozenset(deleted)
-        return (c for group, claims in self._claims.items() if group <= gone for c in claims)
+    def _is_unused(self, step: Step) -> bool:
+        """Whether the cell would run without it."""
+        words = (_word(step.holder), *map(last_name, step.holder.within))
+        return self._code.used.isdisjoint(words)
 
-    def _fits(self, failure: FailedAllocation, deleted: Collection[Name]) -> bool | None:
-        freed = {claim.storage.address for claim in self._freed(deleted)}
-        return fragmentation.would_fit(failure, self._segments, freed)
+    def _for_kept_graphs(self) -> list[Step]:
+        def may_take(step: Step) -> bool:
+            is_result = step.holder.name in self._keepers and step.holder not in self._with_weights
+            return self._is_expendable(step) or (is_result and self._is_unused(step))
 
-    def _graph_holders(self) -> list[Name]:
-        """List the variables that keep much in graphs, but never one that also holds a model."""
-        sizes = Counter[Group]()
-        for group, claims in self._claims.items():
-            if group.isdisjoint(self._weight_owners):
-                kept = (c for c in claims if c.in_graph and c.owner.name in self._keepers)
-                sizes[group] = sum(claim.storage.size_bytes for claim in kept)
-        least_bytes = _LEAST_GROUP_SHARE * sizes.total()
-        names = {name for group in sizes if sizes[group] > least_bytes for name in group}
-        return sorted(names, key=lambda name: (name.name not in self._keepers, name))[:_MOST_NAMES]
+        sizes = {
+            group: self._bytes(
+                claim
+                for claim in claims
+                if claim.in_graph and claim.owner.name in self._keepers and not self._is_own(claim)
+            )
+            for group, claims in self._claims.items()
+            if all(map(may_take, group))
+        }
+        least_bytes = _LEAST_GRAPH_SHARE * sum(sizes.values())
+        large = sorted((g for g in sizes if sizes[g] > least_bytes), key=lambda g: -sizes[g])
+        return _joined(*large[:_MOST_GROUPS])
 
-    def _candidates(self, failure: FailedAllocation, in_use: NamesInUse) -> list[Group]:
-        """Order the groups by the room that they would make, leaving those in use for last."""
-        pins = fragmentation.pins(self._segments) if fragmentation.is_fragmented(failure) else []
-        pinned = {pin.holder: pin.pinned_bytes for pin in pins}
+    def _in_order(self) -> list[Group]:
+        """List the groups that the cell can do without: the least loss first, then the largest."""
 
-        def is_needed(name: Name) -> bool:
-            return name.name in in_use.needed and (name in self._weight_owners or name.is_tensor)
+        def loss(step: Step) -> int:
+            if self._is_expendable(step):
+                return int(step.holder.is_container)
+            return 3 if step.holder in self._with_weights else 2
 
-        def order(group: Group) -> tuple[bool, bool, int, int]:
-            size_bytes = sum(claim.storage.size_bytes for claim in self._claims[group])
-            is_used = any(name.name in in_use.in_cell for name in group)
-            stays = not any(name.name in in_use.replaced for name in group)
-            return is_used, stays, -sum(pinned.get(name.name, 0) for name in group), -size_bytes
+        sizes = {
+            group: self._bytes(claims)
+            for group, claims in self._claims.items()
+            if group and all(self._is_expendable(s) or self._is_unused(s) for s in group)
+        }
+        # Many small holders must not crowd out the large ones.
+        largest = sorted(sizes, key=lambda group: -sizes[group])[:_MOST_GROUPS]
+        return sorted(largest, key=lambda group: max(map(loss, group)))
 
-        groups = (group for group in self._claims if group and not any(map(is_needed, group)))
-        return sorted(groups, key=order)[:_MOST_NAMES]
+    def _freed(self, steps: Collection[Step]) -> Iterator[Claim]:
+        done = {*steps, *(Step(step.holder, True) for step in steps)}
+        return (c for group, claims in self._claims.items() if group <= done for c in claims)
 
-    def _cleanup(self, names: Sequence[Name], is_enough: bool | None) -> Cleanup:
-        code = [f"import {module}" for module in dict.fromkeys(n.module for n in names) if module]
-        if own := [name.name for name in names if "." not in name.name]:
-            code.append(f"del {', '.join(own)}")
-        # The code of a class or a module counts on its attributes to exist.
-        shared = (name for name in names if "." in name.name)
-        code += [name.name + (".clear()" if name.is_container else " = None") for name in shared]
-        freed_bytes = self.freed_bytes(names)
-        if freed_bytes:
-            has_host = any(claim.storage.device == "cpu" for claim in self._freed(names))
-            release = f"%gpumemory --release{' --cpu' if has_host else ''}"
-            code.append(release if self._in_notebook else "import gc; gc.collect()")
-        return Cleanup(tuple(code), freed_bytes, is_enough)
+    def _bytes(self, claims: Iterable[Claim]) -> int:
+        """Count whole blocks where they are known, as the allocator does."""
+        return sum(self._block_bytes.get(c.storage.address, c.storage.size_bytes) for c in claims)
+
+    def _cleanup(self, steps: Sequence[Step], is_enough: bool | None = None) -> Cleanup:
+        modules = dict.fromkeys(step.holder.module for step in steps)
+        code = [*(f"import {name}" for name in modules if name), *map(_statement, steps)]
+        freed = list(self._freed(steps))
+        if freed:
+            flag = " --cpu" * any(claim.storage.device == "cpu" for claim in freed)
+            code.append(f"%gpumemory --release{flag}" if self._in_notebook else "import gc")
+            code += [] if self._in_notebook else ["gc.collect()"]
+        owners = dict.fromkeys(claim.owner for claim in freed if not claim.in_graph)
+        piles = (name.name for name in owners if self._piles_up(name))
+        return Cleanup(
+            tuple(code),
+            self._bytes(freed),
+            is_enough,
+            lost=tuple(self._loss(step.holder) for step in steps if not step.detaches),
+            refilled=tuple(name for name in piles if name not in self._keepers),
+        )
+
+    def _loss(self, name: Name) -> str:
+        if name in self._weight_owners:
+            return f"the weights in {name.name}"
+        if name.is_optimizer:
+            return f"the optimizer's state in {name.name}"
+        if name in self._with_weights:
+            return f"{name.name}, with any optimizer state in it"
+        return f"the {'contents' if name.is_container else 'value'} of {name.name}"
 
 
-def _fewest(
-    least: list[Name], groups: Sequence[Group], is_enough: Callable[[Collection[Name]], bool]
-) -> list[Name] | None:
-    """Add groups in order until they are enough, then take out the names that add nothing."""
-    names = least
-    for group in groups:
-        if is_enough(names):
-            break
-        if len(more := [*dict.fromkeys((*names, *sorted(group)))]) <= _MOST_NAMES:
-            names = more
-    if not is_enough(names):
-        return None
-    for name in [name for name in names if name not in least]:
-        if is_enough(fewer := [other for other in names if other != name]):
-            names = fewer
-    return names
+def without_promise(cleanup: Cleanup | None) -> Cleanup | None:
+    """Keep the code, though what the search skipped may hold the same tensors."""
+    return cleanup and replace(cleanup, freed_bytes=None, is_enough=None)
+
+
+def _word(name: Name) -> str:
+    return last_name(name.name)
+
+
+def _joined(*groups: Iterable[Step]) -> list[Step]:
+    """List each holder once, containers first in each group. Letting go includes detaching."""
+    ordered = (sorted(group, key=lambda step: (step.detaches, step.holder)) for group in groups)
+    steps = dict.fromkeys(step for group in ordered for step in group)
+    return [step for step in steps if not (step.detaches and Step(step.holder) in steps)]
+
+
+def _statement(step: Step) -> str:
+    """Write a step as Python. Return "" if that cannot be done."""
+    name = step.holder
+    if name.kind != "variable" or not is_expression(name.name):
+        return ""
+    if name.is_container:
+        return f"{name.name}.clear()"
+    if name.is_store:  # Others may refer to this tensor, and its owner may be read-only.
+        return f"{name.name}.detach_()" if step.detaches else ""
+    if step.detaches:
+        return f"{name.name} = {name.name}.detach()"
+    # The code of a class or a module counts on its attributes to exist.
+    is_global = name.name.isidentifier() or name.name.startswith("globals()")
+    return f"del {name.name}" if is_global else f"{name.name} = None"

@@ -42,7 +42,7 @@ class Graphs:
         self.met_backward = False
         """Whether a backward pass was running. No graph is read from then on."""
         self.met_deep_graph = self.ran_out_of_time = False
-        self._torch, self._deadline = torch, deadline
+        self._torch, self.deadline = torch, deadline
         self._deepest = DEEPEST if private.nodes_keep_their_objects(torch) else sys.maxsize
         self._getters: dict[int, private.NodeGetters | None] = {}
         self._nodes: list[object] = []
@@ -116,7 +116,7 @@ class Graphs:
                 unmeasured[key] = unmeasured[key]._replace(was_left_here=True)
                 self.met_deep_graph = True
                 return
-            elif time.thread_time() > self._deadline:
+            elif time.thread_time() > self.deadline:
                 self.ran_out_of_time = True
                 return
             else:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nbprof.analysis.fragmentation import largest_free_block_bytes, on_device
+from nbprof.analysis.fragmentation import largest_free_block_bytes, on_device, private_bytes
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.allocator import (
     AllocatorCounters,
@@ -18,8 +18,8 @@ from nbprof.capture.backends.pytorch.readiness import imported_torch
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
 from nbprof.holders.census import UNSORTED, Census, collector_paused, take_census
-from nbprof.holders.cleanup import Planner
-from nbprof.holders.failed_code import names_in_use
+from nbprof.holders.cleanup import Planner, without_promise
+from nbprof.holders.failed_code import read_failed_code
 from nbprof.holders.roots import drop, find_roots
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
 from nbprof.model.notes import Note
@@ -92,27 +92,27 @@ def _inventory(
     allocator = {f"cuda:{i}": c for i, c in (read_allocator() or {}).items() if c.reserved_bytes}
     devices = filter(is_wanted, sorted({*readings, *allocator, *(h.device for h in holders)}))
     accounts = tuple(
-        replace(
-            _account(device, holders, allocator.get(device), readings.get(device)),
-            largest_free_block_bytes=largest_free_block_bytes(on_device(segments, device)),
-        )
+        _account(device, holders, allocator.get(device), readings.get(device), segments)
         for device in devices
     )
-    named = _with_holders(segments, census) if failure else ()
+    planner = Planner(
+        census, graph_keepers(holders), segments, read_failed_code(error), shell is not None
+    )
+    if failure:
+        failure = replace(failure, own_bytes=planner.own_bytes(failure))
     inventory = Inventory(
         tuple(holders),
         accounts,
         census.was_cut_short or census.met_backward or census.met_deep_graph,
         tuple(notes),
         failure=failure,
-        segments=named,
+        segments=_with_holders(segments, census) if failure else (),
     )
-    if inventory.truncated:  # What was not searched may hold the same tensors.
+    if census.was_cut_short or census.met_backward:
         return inventory
-    planner = Planner(
-        census, graph_keepers(holders), named or segments, in_notebook=shell is not None
-    )
-    cleanup = planner.for_failure(failure, names_in_use(error)) if failure else planner.for_graphs()
+    if census.met_deep_graph:
+        return replace(inventory, cleanup=without_promise(planner.for_graphs()))
+    cleanup = planner.for_failure(failure) if failure else planner.for_graphs()
     if is_unsorted and cleanup and not cleanup.is_enough:
         cleanup = replace(cleanup, is_enough=None)
     return replace(inventory, releasable_bytes=planner.freed_bytes(), cleanup=cleanup)
@@ -175,20 +175,23 @@ def _account(
     holders: Sequence[Holder],
     counters: AllocatorCounters | None,
     reading: Device | None,
+    segments: Sequence[Segment],
 ) -> DeviceAccount:
     named = sum(h.bytes for h in holders if h.device == device and h.kind != "other")
     if counters is None and reading is None:
         return DeviceAccount(device, named)
     counters, reading = counters or AllocatorCounters(named, named), reading or Device()
     ours = next((p.memory_bytes for p in reading.processes or () if p.is_this_process), None)
-    used = reading.memory_used_bytes
+    used, own = reading.memory_used_bytes, on_device(segments, device)
     return DeviceAccount(
         device=device,
         named_bytes=named,
         unnamed_bytes=max(0, counters.allocated_bytes - named),
-        cached_bytes=counters.reserved_bytes - counters.allocated_bytes,
+        cached_bytes=counters.reserved_bytes - counters.allocated_bytes - private_bytes(own),
         context_bytes=None if ours is None else max(0, ours - counters.reserved_bytes),
         other_processes_bytes=None if ours is None or used is None else max(0, used - ours),
         used_bytes=used,
         total_bytes=reading.memory_total_bytes,
+        largest_free_block_bytes=largest_free_block_bytes(own),
+        private_bytes=private_bytes(own),
     )

@@ -7,13 +7,13 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from types import ModuleType
+from keyword import iskeyword
+from types import GetSetDescriptorType, ModuleType
 from typing import Any
 
 from nbprof.capture.python.user_code import is_user_file
-from nbprof.model.holders import HolderKind
+from nbprof.model.holders import EARLIER_TRACEBACK, TRACEBACK, HolderKind
 
-TRACEBACK = "the last traceback"
 _RECENT_OUTPUTS = ("_", "__", "___")
 _NUMBERED_OUTPUT = re.compile(r"_(\d+)")
 _LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
@@ -21,6 +21,7 @@ _LAST_ERROR = ("last_exc", "last_value", "last_traceback", "last_type")
 class_dict = type.__dict__["__dict__"].__get__
 """Like `vars`, but no metaclass gets a say. Nor does a lazy module in the next."""
 _module_dict = class_dict(ModuleType)["__dict__"].__get__
+mro = type.__dict__["__mro__"].__get__
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,15 @@ class Root:
     value: object
     module: str = ""
     """What must be imported before the name can be written."""
+
+
+def attribute_dict(value: object) -> dict[Any, Any] | None:
+    for base in mro(type(value)):
+        descriptor = class_dict(base).get("__dict__")
+        if type(descriptor) is GetSetDescriptorType:
+            attributes = descriptor.__get__(value)
+            return attributes if type(attributes) is dict else None
+    return None
 
 
 def namespace(shell: Any) -> dict[str, Any]:
@@ -44,14 +54,14 @@ def find_roots(shell: Any, error: BaseException | None) -> list[Root]:
         for name, value in namespace(shell).copy().items()
         if type(name) is str and not (shell and _is_ipythons(shell, name, value))
     }
-    roots = [Root(name, "variable", value) for name, value in variables.items()]
+    roots = [Root(_global(name), "variable", value) for name, value in variables.items()]
     roots += _in_modules_and_classes(variables)
     if shell:
         roots += [Root(f"Out[{n}]", "output", value) for n, value in _outputs(shell).copy().items()]
         roots += [Root(n, "output", getattr(shell.displayhook, n)) for n in _RECENT_OUTPUTS]
     errors = [getattr(sys, name, None) for name in _LAST_ERROR]
     errors += [getattr(owner, name, None) for owner, name in _ipythons_errors(shell)]
-    last = TRACEBACK if any(error is each for each in (None, *errors)) else "an earlier traceback"
+    last = TRACEBACK if any(error is each for each in (None, *errors)) else EARLIER_TRACEBACK
     named = [(TRACEBACK, error), *((last, each) for each in errors)]
     return roots + [Root(name, "traceback", each) for name, each in named if each is not None]
 
@@ -79,10 +89,17 @@ def drop(shell: Any, root: Root) -> None:
         last.result = None
 
 
+def _global(name: str) -> str:
+    """Write a global as an expression. `globals()` lets any text be a name."""
+    return name if name.isidentifier() and not iskeyword(name) else f"globals()[{name!r}]"
+
+
 def _in_modules_and_classes(variables: dict[str, Any]) -> Iterator[Root]:
     """Find the globals of the user's modules, and the attributes of the user's classes."""
     modules = {name: each for name, each in sys.modules.copy().items() if _is_users_module(each)}
-    aliases = {id(value): name for name, value in reversed(variables.items())}
+    aliases = {
+        id(value): name for name, value in reversed(variables.items()) if name == _global(name)
+    }
     scopes = [("", "", variables)]
     for name, module in modules.items():
         attributes = _module_dict(module).copy()
@@ -92,7 +109,7 @@ def _in_modules_and_classes(variables: dict[str, Any]) -> Iterator[Root]:
     seen = set()
     for prefix, module_name, attributes in scopes:
         for name, value in attributes.items():
-            if type(name) is not str or (prefix and name.startswith("__")):
+            if type(name) is not str or name != _global(name) or (prefix and name.startswith("__")):
                 continue
             if not issubclass(type(value), type):
                 if prefix:

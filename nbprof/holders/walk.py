@@ -8,7 +8,7 @@ from __future__ import annotations
 import gc
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from itertools import compress
 from types import FrameType, FunctionType, ModuleType, TracebackType
@@ -17,12 +17,14 @@ from typing import Any, TypeAlias
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.storages import Storage, storages_of
 from nbprof.holders.graphs import Graphs
-from nbprof.holders.roots import Root
+from nbprof.holders.roots import Root, attribute_dict
 
 Expander: TypeAlias = Callable[[Any], list[object]]
 
 _OBJECTS_A_TURN = 20_000
 """Each root visits this many objects in turn, so one huge container cannot use up all the time."""
+_LEAST_GRAPH_SECONDS = 1
+"""Graphs come last, and often hold the most, so a large heap must not take all their time."""
 _BATCH = 512
 _DEEPEST_PLAIN_DATA = 4
 _MOST_PLAIN_DATA = 16 * _BATCH
@@ -65,6 +67,8 @@ class Walk:
         self._take_turns(searches)
 
     def search_graphs(self) -> None:
+        self._deadline = max(self._deadline, time.thread_time() + _LEAST_GRAPH_SECONDS)
+        self.graphs.deadline = self._deadline
         self._take_turns(self._search(each, None) for each in self._graph_entries.values())
         self.was_cut_short |= self.graphs.ran_out_of_time
         self._graph_entries.clear()
@@ -78,28 +82,38 @@ class Walk:
             return not self._tensor_base.is_leaf.__get__(tensor)
         return False
 
+    def is_attribute_dict(self, position: int) -> bool:
+        return attribute_dict(self.objects[self.parents[position]]) is self.objects[position]
+
     def is_graph_node(self, position: int) -> bool:
         return self._expanders.get(id(type(self.objects[position]))) in self._node_readers
 
-    def reachers(self, bits: dict[str, int]) -> list[int]:
-        """For each of `storages`, combine the bits of the names of all the roots that reach it."""
+    def reachers(
+        self, bits: dict[int, int], barriers: Container[int]
+    ) -> tuple[list[int], dict[int, int]]:
+        """For each of `storages`, combine the bits of all the objects that reach it.
+
+        `bits` is by position. Those that come to a barrier stop there, and are returned too.
+        """
         # An object with one referrer is reached by whatever reaches that, so the two act as one.
-        heads = {*self.roots, *(child for _, child in self._other_edges)}
+        heads = {*bits, *(child for _, child in self._other_edges)}
         head_of: list[int] = []
         for position, parent in enumerate(self.parents):
             head_of.append(position if position in heads else head_of[parent])
         children = defaultdict(set)
         for parent, child in (*self._other_edges, *((self.parents[each], each) for each in heads)):
             children[head_of[parent]].add(child)
-        reached = defaultdict(int, {at: bits[root.name] for at, root in self.roots.items()})
-        changed = deque(self.roots)
+        reached, stopped = defaultdict(int, bits), defaultdict[int, int](int)
+        changed = deque(bits)
         while changed:
             parent = changed.popleft()
             for child in children[parent]:
-                if reached[parent] & ~reached[child]:
+                if child in barriers:
+                    stopped[child] |= reached[parent]
+                elif reached[parent] & ~reached[child]:
                     reached[child] |= reached[parent]
                     changed.append(child)
-        return [reached[head_of[position]] for position, _, _ in self.storages]
+        return [reached[head_of[position]] for position, _, _ in self.storages], stopped
 
     def close(self) -> None:
         """Break the walk's own cycles, which would keep the tensors alive."""

@@ -11,6 +11,8 @@ from nbprof.model.segments import FailedAllocation, Segment
 
 HolderKind: TypeAlias = Literal["variable", "output", "traceback", "garbage", "other"]
 
+TRACEBACK, EARLIER_TRACEBACK = "the last traceback", "an earlier traceback"
+
 _LEAST_GRAPH_SHARE = 0.1
 _LEAST_GRAPH_BYTES = 1 << 20
 
@@ -61,6 +63,8 @@ class DeviceAccount:
     total_bytes: int | None = None
     largest_free_block_bytes: int | None = None
     """The largest piece of `cached_bytes`."""
+    private_bytes: int | None = None
+    """Free in the pools of CUDA graphs or of a `MemPool`, and so of no use to other code."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +73,14 @@ class Cleanup:
 
     code: tuple[str, ...]
     """Statements, to be run in order."""
-    freed_bytes: int
+    freed_bytes: int | None
+    """None if what the search skipped may hold the same tensors."""
     is_enough: bool | None = None
-    """Whether the allocation that failed would then succeed. None if that is not known."""
-    rebuilt_bytes: int = 0
-    """What the code had built when it failed, if building that again would use up the room."""
-    still_used: tuple[str, ...] = ()
-    """What it deletes though the cell names it, other than for the graphs that it keeps."""
+    """Whether the code would then get past the allocation that failed. None if unknown."""
+    lost: tuple[str, ...] = ()
+    """What the user loses by it, as phrases such as "the weights in best_model"."""
+    refilled: tuple[str, ...] = ()
+    """The containers that it empties and that would fill up again, though they keep no graphs."""
 
 
 @dataclass(frozen=True)

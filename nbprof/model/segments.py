@@ -28,6 +28,8 @@ class Segment:
     is_private: bool = False
     """Whether it belongs to a CUDA graph or another private pool."""
     is_expandable: bool = False
+    stream: int = 0
+    """Its free blocks serve only requests on this stream. The default stream is 0."""
 
     @property
     def size_bytes(self) -> int:
@@ -50,6 +52,7 @@ class FailedAllocation:
     """ "cpu", "cuda:1", or "cuda" if the error does not say which."""
     asked_bytes: int | None = None
     allocated_bytes: int | None = None
+    """With the free blocks of private pools, as PyTorch's error counts it."""
     cached_bytes: int | None = None
     """Reserved by PyTorch, but not allocated."""
     unreserved_bytes: int | None = None
@@ -58,3 +61,10 @@ class FailedAllocation:
     could_expand: bool = False
     """Whether `expandable_segments` exists on that platform and was off."""
     line: SourceLine | None = None
+    is_rounded: bool = False
+    """Whether `asked_bytes` is the size of the segment needed, as in PyTorch's error."""
+    stream: int | None = None
+    own_bytes: int | None = None
+    """What the code that failed had built for itself, and would build again. Not its weights."""
+    in_model: bool = False
+    """Whether it failed in a forward or backward pass, which a smaller batch would make smaller."""

@@ -57,8 +57,8 @@ _DETAIL_COLUMNS: dict[str, tuple[str, str, Any]] = {
     "wait_event_id": ("wait", "event_id", "Int64"),
 }
 """The part of `Details` and its attribute, and the type. Streams are text, as in `stream`."""
-_DICT_COLUMNS = ("idle_by_cause", "peak_by_category")
-"""Left out, as a dict in a cell would break sorting and grouping."""
+_DICT_COLUMNS = ("idle_by_cause",)
+"""Left out, as a dict in a cell would break sorting and grouping. `memory` has a row a device."""
 _ROW_TYPES: dict[str, Any] = {
     "lines": LineRow,
     "kernels": KernelRow,

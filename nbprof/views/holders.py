@@ -8,7 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbprof.analysis import fragmentation
-from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
+from nbprof.model.holders import (
+    EARLIER_TRACEBACK,
+    TRACEBACK,
+    DeviceAccount,
+    Holder,
+    Inventory,
+    Release,
+    graph_keepers,
+)
 from nbprof.model.segments import FailedAllocation
 from nbprof.units import counted, elided, known, size
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
@@ -20,7 +28,18 @@ from nbprof.views.report.table import Table, TableRow
 _MOST_HOLDERS = 12
 _MOST_DETAILS = 10
 _LEAST_UNLIMITED_SHARE = 0.9
-_ACCOUNT_COLUMNS = ("device", "named", "unnamed", "cached", "context", "other processes", "used")
+_PARTS = {
+    "named": "named_bytes",
+    "unnamed": "unnamed_bytes",
+    "cached": "cached_bytes",
+    "private pools": "private_bytes",
+    "context": "context_bytes",
+    "other processes": "other_processes_bytes",
+}
+_PRIVATE_POOLS = (
+    "Private pools are free memory that only a CUDA graph or a `MemPool` can use. It stays "
+    "reserved until that is deleted. `torch.compile`'s `reduce-overhead` mode makes such graphs."
+)
 _EXPLANATION = (
     "Unnamed memory is allocated but reached from no name, as the workspaces of libraries are. "
     "Cached memory is free for PyTorch's own reuse. The context is the driver's share."
@@ -36,7 +55,7 @@ class _Report:
     tables: list[Table]
     accounts: list[tuple[str, ...]]
     footnotes: list[str]
-    account_columns: tuple[str, ...] = _ACCOUNT_COLUMNS
+    account_columns: tuple[str, ...]
 
 
 def render_holders_text(inventory: Inventory, released: Release | None) -> str:
@@ -62,14 +81,17 @@ def _report(inventory: Inventory, released: Release | None) -> _Report:
     if failure and fragmentation.is_fragmented(failure):
         tables += filter(None, [segments_table(inventory.segments)])
     occasion = _failed(failure) if failure else _released(released) if released else ""
+    has_pools = any(account.private_bytes for account in inventory.devices)
+    parts = [part for part in _PARTS if has_pools or part != "private pools"]
     return _Report(
         headline=f"{occasion} {_held(inventory)}".lstrip(),
         warnings=[note.text for note in inventory.notes if note.warning],
         advice=[*_causes(inventory), *_cleanup(inventory)],
         code=inventory.cleanup.code if inventory.cleanup else (),
         tables=[table for table in tables if table.rows],
-        accounts=[_account_row(each) for each in inventory.devices if each.device != "cpu"],
-        footnotes=list(_footnotes(inventory)),
+        accounts=[_account_row(each, parts) for each in inventory.devices if each.device != "cpu"],
+        footnotes=[*_footnotes(inventory), *[_PRIVATE_POOLS] * has_pools],
+        account_columns=("device", *parts, "used"),
     )
 
 
@@ -78,17 +100,20 @@ def _failed(failure: FailedAllocation) -> str:
     if line := failure.line:
         text += f" at {line.place} (`{elided(line.source.strip(), 80)}`)"
     if failure.asked_bytes:
-        text += f", asking for {size(failure.asked_bytes)}"
+        text += f", asking for {fragmentation.request_text(failure)}"
     device = {"cpu": "the host", "cuda": "a GPU"}.get(failure.device, failure.device)
     return f"{text} on {device}."
 
 
 def _released(release: Release) -> str:
+    """Lead with the driver's share, which includes whatever was deleted just before."""
     dropped = elided(", ".join(release.dropped), 80)
-    did = f"Dropped {dropped} and collected garbage" if dropped else "Collected garbage"
-    returned = release.returned_bytes
-    to_driver = "" if returned is None else f" and returning {size(returned)} to the driver"
-    return f"{did}, freeing {size(release.freed_bytes)}{to_driver}."
+    text = f"Dropped {dropped} and collected garbage" if dropped else "Collected garbage"
+    if release.freed_bytes or not release.returned_bytes:
+        text += f", freeing {size(release.freed_bytes)}"
+    if release.returned_bytes:
+        text = f"Returned {size(release.returned_bytes)} to the driver. {text}"
+    return f"{text}."
 
 
 def _held(inventory: Inventory) -> str:
@@ -104,22 +129,28 @@ def _held(inventory: Inventory) -> str:
 
 
 def _causes(inventory: Inventory) -> Iterator[str]:
-    failure, holders = inventory.failure, inventory.holders
+    failure, cleanup = inventory.failure, inventory.cleanup
+    if failure:
+        yield from _need(inventory, failure)
     if failure and fragmentation.is_fragmented(failure):
         yield fragmentation.diagnosis(failure, inventory.segments)
         yield fragmentation.advice(failure)
-    keepers = graph_keepers(holders)
-    if variables := [holder for holder in keepers if holder.kind == "variable"]:
-        kept = ", and ".join(f"{each.name} keeps {size(each.graph_bytes)}" for each in variables)
+    keepers = [
+        f"{each.name} keeps {size(each.graph_bytes)}"
+        for each in graph_keepers(inventory.holders)
+        if each.kind in ("variable", "traceback")
+        and each.name not in (TRACEBACK, EARLIER_TRACEBACK)
+    ]
+    if keepers:
         yield (
-            f"Through autograd graphs, {kept} of activations alive. Unless a backward pass is "
-            "still to come, keep `.item()` or `.detach()` of a result, not the tensor itself."
+            f"Through autograd graphs, {', and '.join(keepers)} of activations alive. Unless a "
+            "backward pass is still to come, keep `.item()` or `.detach()` of a result, not the "
+            "tensor itself."
         )
-    if failure and (frames := next((h for h in keepers if h.kind == "traceback"), None)):
+    if failure and cleanup and cleanup.refilled:
         yield (
-            f"The call that failed had saved {size(frames.graph_bytes)} for a backward pass. For "
-            "it to fit, lower the batch size or use activation checkpointing; if no backward "
-            "pass follows, use `torch.no_grad()`."
+            f"Results pile up in {' and '.join(cleanup.refilled)}, and will again. Keep `.item()` "
+            "or `.cpu()` of each: even a small slice keeps its whole tensor on the GPU."
         )
     card_bytes = max((account.total_bytes or 0 for account in inventory.devices), default=0)
     if failure and 0 < (failure.total_bytes or 0) < _LEAST_UNLIMITED_SHARE * card_bytes:
@@ -127,24 +158,41 @@ def _causes(inventory: Inventory) -> Iterator[str]:
         yield f"PyTorch is limited to {limit} of this GPU's {size(card_bytes)}."
 
 
-def _cleanup(inventory: Inventory) -> Iterator[str]:
-    cleanup, failure = inventory.cleanup, inventory.failure
-    if failure and (failure.asked_bytes or 0) > (failure.total_bytes or math.inf):
-        yield f"That is more than all the {size(failure.total_bytes or 0)} that PyTorch can use."
-    elif cleanup and cleanup.is_enough is False:
-        yield "No variable that can be spared would make room for it, so the code must need less."
-    elif cleanup and cleanup.rebuilt_bytes:
+def _need(inventory: Inventory, failure: FailedAllocation) -> Iterator[str]:
+    """Say that the code must need less, unless the clean-up is enough or may be."""
+    is_enough = inventory.cleanup.is_enough if inventory.cleanup else None
+    is_too_large = fragmentation.is_too_large(failure)
+    if (failure.asked_bytes or 0) > (failure.total_bytes or math.inf):
+        cause = f"That is more than all the {size(failure.total_bytes or 0)} that PyTorch can use."
+    elif is_too_large and not is_enough:
+        own = size(failure.own_bytes or 0)
+        cause = f"The code had itself built {own} when it failed, and would fail again as it is."
+    elif is_enough is False:
+        cause = "No variable that can be spared would make room for it."
+    else:
+        return
+    saves = any(each.graph_bytes for each in inventory.holders)
+    if saves and failure.in_model:
         yield (
-            f"The code had itself built {size(cleanup.rebuilt_bytes)} when it failed, and would "
-            "fail again as it is. No variable that can be spared changes that, so it must need "
-            "less."
+            f"{cause} Use a smaller batch, or activation checkpointing. If no backward pass "
+            "follows, use `torch.no_grad()`."
         )
-    elif cleanup and cleanup.is_enough and not cleanup.code:
-        yield "It would fit now, since memory has been freed after the error."
-    if cleanup and cleanup.still_used:
-        names = ", ".join(cleanup.still_used)
-        yield f"Nothing less would be enough, though the cell also uses {names}."
-    if cleanup and cleanup.code:
+    elif failure.in_model:
+        yield f"{cause} Use a smaller batch."
+    else:
+        no_grad = ", or use `torch.no_grad()` if no backward pass follows" * saves
+        yield f"{cause} The code must need less: try a smaller batch or smaller tensors{no_grad}."
+
+
+def _cleanup(inventory: Inventory) -> Iterator[str]:
+    cleanup = inventory.cleanup
+    if not cleanup or not cleanup.code:
+        return
+    if cleanup.lost:
+        yield f"The code below loses {', and '.join(cleanup.lost)}. Save what you need first."
+    if cleanup.freed_bytes is None:
+        yield "This lets go of the graphs:"
+    else:
         enough = ", which makes room for that request" if cleanup.is_enough else ""
         yield f"This frees {size(cleanup.freed_bytes)}{enough}:"
 
@@ -191,13 +239,10 @@ def _in_detail(holder: Holder) -> str:
     return "\n".join([*lines, "…"] if len(holder.storages) > _MOST_DETAILS else lines)
 
 
-def _account_row(account: DeviceAccount) -> tuple[str, ...]:
-    parts = (
-        *(account.named_bytes, account.unnamed_bytes, account.cached_bytes),
-        *(account.context_bytes, account.other_processes_bytes),
-    )
+def _account_row(account: DeviceAccount, parts: list[str]) -> tuple[str, ...]:
+    sizes = (known(getattr(account, _PARTS[part]), size) for part in parts)
     total = f" of {size(account.total_bytes)}" if account.total_bytes else ""
-    return account.device, *(known(p, size) for p in parts), known(account.used_bytes, size) + total
+    return account.device, *sizes, known(account.used_bytes, size) + total
 
 
 def _footnotes(inventory: Inventory) -> Iterator[str]:

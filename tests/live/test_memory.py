@@ -72,6 +72,7 @@ def test_the_search_runs_no_user_code_and_keeps_nothing(fresh):
             def __torch_function__(cls, *_args, **_kwargs): calls.append("torch")
         box = Loud([torch.empty(256).as_subclass(Watched)])
         alive = weakref.ref(box[0])
+        torch.held_by_a_library = torch.ones(1)  # So that the whole heap is searched for garbage.
         gc.disable(); calls.clear()
         """
     )
@@ -259,7 +260,7 @@ def test_graphs_are_read_without_unpacking_or_keeping_anything(fresh):
     assert "losses[0], saved by SinBackward0" in [s["path"] for s in found["losses"]["storages"]]
     assert fresh.value("calls") == []
     cleanup = fresh.value("nbprof.memory(cpu=True).to_dict()['cleanup']")
-    assert {"losses", "loss"} <= set(cleanup["code"][0].removeprefix("del ").split(", "))
+    assert {"losses.clear()", "loss = loss.detach()"} <= set(cleanup["code"])
     fresh.run("del losses")
     assert fresh.value("alive() is None")
 

@@ -73,6 +73,45 @@ def test_it_is_shown_and_saved_like_any_profile(load, tmp_path):
     assert nbprof.load(tmp_path / "again.nbprof").to_dict() == profile.to_dict()
 
 
+def test_the_chart_of_many_steps_comes_down_between_them(load):
+    data = snapshot()
+    step = [
+        entry("alloc", 10, 40),
+        entry("alloc", 52, 8),
+        entry("free", 10, 40),
+        entry("free", 52, 8),
+    ]
+    data["device_traces"] = [
+        [
+            each | {"time_us": 1 + 10_000 * (n // 200) + n % 200}
+            for n, each in enumerate(step * 1000)
+        ]
+    ]
+    layers = load(data).plot.memory().data
+    time_ms, total = layers[0].x, sum(layer.y for layer in layers)
+    assert len(total) < 4000
+    assert total.max() == 60
+    between_steps = time_ms.searchsorted([10 * n + 5 for n in range(19)]) - 1
+    assert set(total[between_steps]) == {12}
+
+
+def test_a_private_pool_is_neither_cache_nor_a_free_block(load):
+    data = snapshot(entry("oom", 0, 300, device_free=0))
+    blocks = [{"size": 600 * MIB, "state": "inactive"}]
+    data["segments"].append({"address": 200 * MIB, "blocks": blocks, "segment_pool_id": (0, 1)})
+    profile = load(data)
+    assert not profile.findings
+    assert profile.to_dict()["memory"][0]["largest_free_block_bytes"] == 48 * MIB
+    assert "private pool" in str(profile)
+
+
+def test_a_gap_on_another_stream_is_not_the_largest_free_block(load):
+    data = snapshot(entry("oom", 0, 60, device_free=0, stream=0))
+    blocks = [{"size": 55 * MIB, "state": "inactive"}, {"size": MIB, "state": "active_allocated"}]
+    data["segments"].append({"address": 200 * MIB, "blocks": blocks, "stream": 94_000_000})
+    assert "The largest free block is 48.0 MiB" in load(data).findings[0].message
+
+
 def test_with_no_history_the_peak_is_unknown(load):
     profile = load(snapshot(device_traces=[[]]))
     assert profile.to_dict()["memory"][0]["peak_allocated_bytes"] is None

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from nbprof.errors import FormatError
-from nbprof.formats.allocator.segments import Address, Size, segments_of
+from nbprof.formats.allocator.segments import Address, Size, Stream, segments_of
 from nbprof.formats.allocator.stacks import SnapshotStacks
 from nbprof.formats.io import limits
 from nbprof.formats.io.input_file import InputFile
@@ -38,6 +38,7 @@ class _Entry(msgspec.Struct):
     addr: Address = 0
     time_us: Annotated[int, msgspec.Meta(ge=0, lt=2**53)] = 0
     device_free: Size | None = None
+    stream: Stream | None = None
     frames: Any = None
 
 
@@ -151,8 +152,9 @@ def _replay(
     for index, entry in reversed(list(enumerate(history))):
         if entry.action == "oom" and failure is None:
             asked, line = min(entry.size, 2**62), stacks.line_of(entry.frames)
-            figures = (asked, allocated, max(0, reserved - allocated), entry.device_free)
-            failure = FailedAllocation(f"cuda:{device}", *figures, line=line)
+            taken = min(reserved, allocated + sum(s.free_bytes for s in segments if s.is_private))
+            figures = (asked, taken, reserved - taken, entry.device_free)
+            failure = FailedAllocation(f"cuda:{device}", *figures, line=line, stream=entry.stream)
         elif sign := _ALLOCATED.get(entry.action):
             size_bytes = -(-entry.size // _SMALLEST_BLOCK_BYTES) * _SMALLEST_BLOCK_BYTES
             stack = stacks.stack_of(entry.frames) if sign > 0 else NONE

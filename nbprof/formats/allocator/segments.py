@@ -12,6 +12,7 @@ from nbprof.model.segments import Block, Segment
 Device: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**15)]
 Address: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
 Size: TypeAlias = Annotated[int, msgspec.Meta(ge=0, lt=2**42)]
+Stream: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class _Block(msgspec.Struct):
@@ -27,6 +28,7 @@ class _Segment(msgspec.Struct):
     segment_type: str = "large"
     segment_pool_id: tuple[int, int] = (0, 0)
     is_expandable: bool = False
+    stream: Stream = 0
 
 
 def segments_of(listed: object, name: Callable[[Any], str] = lambda _: "") -> tuple[Segment, ...]:
@@ -43,7 +45,6 @@ def segments_of(listed: object, name: Callable[[Any], str] = lambda _: "") -> tu
             address += block.size
         is_for_small, is_private = each.segment_type == "small", any(each.segment_pool_id)
         if address > each.address:
-            segments.append(
-                Segment(each.device, tuple(blocks), is_for_small, is_private, each.is_expandable)
-            )
+            pool = is_for_small, is_private, each.is_expandable, each.stream
+            segments.append(Segment(each.device, tuple(blocks), *pool))
     return tuple(segments)

@@ -17,7 +17,7 @@ from nbprof.units import elided, size
 from nbprof.views.palette import SERIES_COLOURS
 from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, rank_prefix, styled
 
-_MOST_POINTS = 500
+_STRETCHES = 400
 _MIB = 2**20
 _GREYS = {"from before the trace": "#c4c4c4", "the rest": "#8a8a8a"}
 
@@ -31,7 +31,7 @@ def memory_figure(analysis: Analysis) -> Figure:
     figure = make_subplots(len(histories), shared_xaxes=True)
     colours: dict[str, str] = {}
     for panel, history in enumerate(histories, 1):
-        shown = _highest_events(history)
+        shown = _shown_events(history)
         time_ms = history.time_ns[shown] / NS_PER_MS
         for name, live_bytes in _layers(process, history):
             if is_new := name not in colours:
@@ -55,11 +55,19 @@ def memory_figure(analysis: Analysis) -> Figure:
     return styled(figure, title, 120 + 20 * len(colours) + 240 * len(histories))
 
 
-def _highest_events(history: MemoryHistory) -> Ints:
-    """Thin the events to the highest of each group, so that no peak is lost."""
-    count = len(history.time_ns)
-    stretches = np.array_split(np.arange(count), min(count, _MOST_POINTS))
-    return np.array([events[history.allocated_bytes[events].argmax()] for events in stretches])
+def _shown_events(history: MemoryHistory) -> Ints:
+    """Thin the events to the highest, the lowest and the last of each short stretch of time.
+
+    A value is drawn until the next one, so without the last, freed memory would look held.
+    """
+    time_ns, total = history.time_ns, history.allocated_bytes
+    events = np.arange(len(time_ns))
+    if len(events) <= 3 * _STRETCHES:
+        return events
+    starts = np.searchsorted(time_ns, np.linspace(time_ns[0], time_ns[-1], _STRETCHES + 1)[1:-1])
+    stretches = (each for each in np.split(events, starts) if len(each))
+    kept = [(at[total[at].argmax()], at[total[at].argmin()], at[-1]) for at in stretches]
+    return np.unique(kept)
 
 
 def _layers(process: ProcessAnalysis, history: MemoryHistory) -> Iterator[tuple[str, Ints]]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from nbprof.analysis.core.kernel_names import LONGEST
-from nbprof.analysis.fragmentation import is_fragmented
+from nbprof.analysis.fragmentation import is_fragmented, request_text
 from nbprof.analysis.memory import MemoryRow, gpus_or_host
 from nbprof.analysis.peak import PeakRow, Use
 from nbprof.analysis.peak_advice import bytes_by_use, peak_advice
@@ -31,7 +31,7 @@ def memory_sentences(process: ProcessAnalysis) -> tuple[str, ...]:
 def snapshot_headline(process: ProcessAnalysis) -> Iterator[str]:
     if failure := process.trace.failed_allocation:
         place = f" at {failure.line.place}" if failure.line else ""
-        asked = size(failure.asked_bytes or 0)
+        asked = request_text(failure)
         yield f"{failure.device} ran out of memory{place}, asking for {asked}"
     row = max(
         process.memory, key=lambda r: r.peak_allocated_bytes or r.allocated_bytes or 0, default=None
@@ -84,7 +84,8 @@ def _totals(row: MemoryRow, process: ProcessAnalysis) -> str:
         text += f", when PyTorch had reserved {size(row.reserved_after_bytes)}"
     if peak_bytes is not None:
         return f"{text}. They peaked at {size(peak_bytes)}."
-    return f"{text}. `--memory` finds the peak." if process.trace.is_live else f"{text}."
+    could_record = process.trace.is_live and process.trace.sightings is None
+    return f"{text}. `--memory` finds the peak." if could_record else f"{text}."
 
 
 def _parts(row: MemoryRow, process: ProcessAnalysis) -> str:

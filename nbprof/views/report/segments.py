@@ -22,7 +22,9 @@ def segments_table(segments: Sequence[Segment]) -> Table | None:
     names_devices = len({segment.device for segment in segments}) > 1
     rows = tuple(
         TableRow(
-            label=f"cuda:{each.device}: " * names_devices + _holders(each),
+            label=f"cuda:{each.device}: " * names_devices
+            + "private pool: " * each.is_private
+            + _holders(each),
             figures=tuple(map(size, (each.size_bytes, each.free_bytes, each.largest_free_bytes))),
             nested_share=each.size_bytes / longest,
             pieces=_pieces(each, longest),

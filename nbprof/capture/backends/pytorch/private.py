@@ -53,6 +53,9 @@ FUNC_TRANSFORMS = (
     ("/torch/_functorch/eager_transforms.py", "grad_increment_nesting"),
     ("/torch/_functorch/eager_transforms.py", "jvp_increment_nesting"),
 )
+# Without it: reading a graph can race with another thread's backward pass.
+ENGINE_RUN = "_engine_run_backward"
+BUFFERS = "._buffers"  # Without it: a module's buffers are taken for results that it has kept.
 
 COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
 
@@ -316,13 +319,14 @@ def dense_parts(torch: Any, base: Any, tensor: object) -> list[Any]:
     return [tensor]
 
 
+def is_view(torch: Any, tensor: object) -> bool:
+    with overrides_disabled(torch):
+        return bool(tensor_base(torch)._is_view(tensor))
+
+
 def can_read_graphs(torch: Any) -> bool:
     """Whether saved tensors can be read as stored. Unpacking one would recompute or copy it."""
     return hasattr(getattr(torch._C._autograd, "SavedTensor", None), "data")
-
-
-ENGINE_RUN = "_engine_run_backward"
-"""The function that waits for a backward pass. Without it, reading a graph can race with one."""
 
 
 class NodeGetters(NamedTuple):

@@ -6,6 +6,7 @@ import gc
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, compress
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ def objects_of_types(is_wanted: Callable[[int], bool]) -> list[object]:
     choose = compress(heap, map(is_wanted, map(id, map(type, heap))))
     empty: Iterator[object] = filter(None, map(list.clear, [heap]))
     found = list(chain(fill, choose, empty))
-    found[:] = [each for each in found if each is not found]
+    found[:] = filter(partial(operator.is_not, found), found)  # It was in the heap itself.
     return found
 
 
