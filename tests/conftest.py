@@ -14,6 +14,13 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+pytest.register_assert_rewrite("tests.support.invariants")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=40, help="how many traces to generate and check")
+
+
 class FaultLog:
     """The folder in which nbprof, here and in each process that a test starts, logs its faults."""
 
