@@ -73,3 +73,11 @@ def test_devices_shows_the_readings_that_there_are():
     trace = replace(small_trace(), samples=samples_of([0, 1], power_watts=75.5))
     _, power = profile_from(trace).plot.devices().data
     assert set(power.y) == {75.5}
+
+
+def test_devices_keeps_the_lows_of_readings_that_are_thinned():
+    seconds, watts = np.linspace(0, 500, 5000), np.tile([50, 300], 2500)
+    long = {"wall_ns": 500 * 10**9, "traced": Intervals.union([0], [500 * 10**9])}
+    trace = replace(small_trace(), samples=samples_of(seconds, power_watts=watts), **long)
+    _, power = profile_from(trace).plot.devices().data
+    assert set(power.y[-20:]) == {50, 300}

@@ -45,11 +45,18 @@ class _Bins:
         share = np.diff(busy.covered_before(self._edges_ns)) / self._traced_ns.clip(1)
         return np.where(self._traced_ns, 100 * share.clip(0, 1), np.nan).astype(np.float32)
 
-    def highest(self, readings: Readings, scale: int) -> NDArray[np.float32]:
-        first = np.searchsorted(readings.end_ns, self._edges_ns[:-1], "right")
-        stop = np.searchsorted(readings.start_ns, self._edges_ns[1:])
-        groups = (readings.value[a:b] / scale for a, b in zip(first, stop, strict=True))
-        return np.array([group.max() if len(group) else np.nan for group in groups], np.float32)
+    def extremes(self, readings: Readings, scale: int) -> NDArray[np.float32]:
+        """Give each pair of bins its lowest and its highest reading, in the order that they came.
+
+        With the highest alone, memory that is freed in every step would look held.
+        """
+        edges_ns, values = self._edges_ns[::2], np.full((_BINS // 2, 2), np.nan, np.float32)
+        first = np.searchsorted(readings.end_ns, edges_ns[:-1], "right")
+        stop = np.searchsorted(readings.start_ns, edges_ns[1:])
+        for pair in np.flatnonzero(stop > first):
+            group = readings.value[first[pair] : stop[pair]]
+            values[pair] = group[sorted([group.argmin(), group.argmax()])] / scale
+        return values.ravel()
 
 
 class _BusyLane(NamedTuple):
@@ -133,8 +140,8 @@ def devices_figure(analysis: Analysis) -> Figure:
         with fault_warned("draw the devices' readings"):
             for lane in counter_lanes(process):
                 unit, scale = _UNITS[lane.unit]
-                highest = bins.highest(lane.readings, scale)
-                panels[f"{lane.title}, {unit}"][prefix + lane.caption] = highest
+                values = bins.extremes(lane.readings, scale)
+                panels[f"{lane.title}, {unit}"][prefix + lane.caption] = values
     if not panels:
         return empty_figure(title, why_no_gpu_work(analysis))
 
