@@ -333,3 +333,21 @@ def test_a_faster_gpu_copies_faster_within_itself(name):
 def test_workers_do_not_set_the_pace_of_a_host_that_is_ahead_of_the_gpu():
     profile = loop(lambda job, _: (job.run(40_000), job.load(10_000, workers=True)))
     assert ratio(profile, gpu=0.5) == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(("pause_us", "share"), [(10_100, 0.5), (12_000, 1)])
+def test_a_pause_in_jax_that_ends_with_the_gpus_work_is_a_wait(pause_us, share):
+    job = Job()
+    for _ in range(10):
+        job.run(10_000), job.python(pause_us)
+    assert ratio(job.profile(framework="XLA"), gpu=0.5) == pytest.approx(share, abs=0.05)
+
+
+def test_waiting_for_room_in_xlas_queue_is_not_host_work():
+    job, ends_us = Job(), []
+    for _ in range(200):
+        with job.inside("ComputeSemaphoreAcquire"):
+            job.now = max([job.now, *ends_us[-32:-31]])
+        job.run(1000)
+        ends_us.append(job.gpu_free_at)
+    assert ratio(job.profile(framework="XLA"), gpu=0.5) == pytest.approx(0.5, abs=0.01)

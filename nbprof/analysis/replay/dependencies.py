@@ -28,7 +28,7 @@ class Nodes(Spans):
     start_ns: Ints
     end_ns: Ints
     row: Ints
-    """The task's event, or the call that waited."""
+    """A task's event."""
     is_task: Mask
     host: Ints
     called_ns: Ints
@@ -72,7 +72,7 @@ def find_dependencies(trace: Trace, host: HostEvents) -> Dependencies:
     nodes = Nodes(
         start_ns=np.r_[0, tasks.start_ns, waits.end_ns],
         end_ns=np.r_[0, tasks.end_ns, waits.end_ns],
-        row=np.r_[NONE, tasks.row, waits.row],
+        row=np.r_[NONE, tasks.row, np.full(len(waits), NONE)],
         is_task=np.repeat([False, True, False], [1, len(tasks), len(waits)]),
         host=np.r_[NONE, tasks.host, waits.host],
         called_ns=np.r_[0, tasks.called_ns, waits.start_ns],

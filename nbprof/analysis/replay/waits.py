@@ -7,19 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.host import SHORTEST_STRETCH_NS, HostEvents
 from nbprof.analysis.core.names import FREE_CALL, named
-from nbprof.analysis.replay.hosts import Hosts
+from nbprof.analysis.replay.hosts import MAIN_HOST, Hosts
 from nbprof.analysis.replay.tasks import Tasks, Ties
 from nbprof.analysis.time.backlog import LAUNCH_LATENCY_NS
 from nbprof.model.columns import NONE, Ints, Mask, Spans, distinct_rows, lookup
 from nbprof.model.events import Events, Kind
+from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 
 _FULL_QUEUE = 900
 """With this much work outstanding, a launch blocks until there is room. CUDA's limit is 1,024."""
 _FOR_A_DEVICE = re.compile("(Device|Ctx)Synchronize")
 _FOR_AN_EVENT = re.compile("EventSynchronize")
+_XLA_QUEUE = re.compile("^ComputeSemaphoreAcquire")
+"""XLA's own limit on the computations that are outstanding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,22 +31,52 @@ class Waits(Spans):
 
     start_ns: Ints
     end_ns: Ints
-    row: Ints
     host: Ints
 
 
 def find_waits(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tuple[Waits, Ties]:
+    waits, ties = _in_calls(trace, host, hosts, tasks)
+    if trace.framework != "XLA" or not len(tasks):
+        return waits, ties
+    more, task = _in_pauses(trace, host, tasks, Intervals.union(waits.start_ns, waits.end_ns))
+    more_ties = Ties(len(waits) + np.arange(len(more)), task)
+    return Waits.concatenate([waits, more]), Ties.concatenate([ties, more_ties])
+
+
+def _in_pauses(
+    trace: Trace, host: HostEvents, tasks: Tasks, known: Intervals
+) -> tuple[Waits, Ints]:
+    """Find JAX's waits, which are recorded only with Python's frames, and the task that ended each.
+
+    They show as pauses in the host's calls and lines that end just after the GPU has caught up.
+    """
+    spans: list[Spans] = [trace.events.take(host.dispatching)]
+    if trace.line_log:
+        spans.append(trace.line_log.runs.take(host.main_runs))
+    edges_ns = np.concatenate([ns for each in spans for ns in (each.start_ns, each.end_ns)])
+    start_ns, end_ns = trace.traced.cut_at(edges_ns)
+    task = tasks.last_ended(end_ns)
+    done_ns = lookup(tasks.end_ns, task)
+    launched = np.searchsorted(np.sort(tasks.called_ns), end_ns)
+    is_wait = launched == np.searchsorted(np.sort(tasks.end_ns), end_ns, "right")
+    is_wait &= (done_ns - start_ns > SHORTEST_STRETCH_NS) & (end_ns - done_ns < SHORTEST_STRETCH_NS)
+    is_wait &= ~known.holds((start_ns + done_ns) // 2)
+    return Waits(start_ns, done_ns, np.full(len(task), MAIN_HOST)).take(is_wait), task[is_wait]
+
+
+def _in_calls(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tuple[Waits, Ties]:
     """Keep even the calls that found the GPU done, since after a change they may have to wait."""
     events = trace.events
     frees = named(trace, Kind.RUNTIME, FREE_CALL) & host.is_driving
-    is_wait = (host.waiting | host.waiting_for_arrays | frees) & (len(tasks) > 0)
+    for_room = named(trace, Kind.OPERATOR, _XLA_QUEUE) & (events.duration_ns > LAUNCH_LATENCY_NS)
+    is_wait = (host.waiting | host.waiting_for_arrays | for_room | frees) & (len(tasks) > 0)
     is_wait[tasks.launch[tasks.is_blocking]] = is_wait[_blocked_launches(events, tasks)] = True
     rows = _outermost(events, np.flatnonzero(is_wait))
     rows = rows[hosts.stops_its_host(events, rows)]
     began_ns = events.start_ns.copy()
     blocking = np.flatnonzero(tasks.is_blocking)
     began_ns[tasks.launch[blocking]] = np.maximum(tasks.launched_ns, tasks.called_ns)[blocking]
-    blocked = Waits(began_ns[rows], events.end_ns[rows], rows, hosts.of_lane[events.lane[rows]])
+    blocked = Waits(began_ns[rows], events.end_ns[rows], hosts.of_lane[events.lane[rows]])
 
     is_for_all = (frees | named(trace, Kind.RUNTIME, _FOR_A_DEVICE))[rows]
     is_for_a_stream = (host.waiting & ~named(trace, Kind.RUNTIME, _FOR_AN_EVENT))[rows]
@@ -68,7 +101,7 @@ def find_waits(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tu
     # A copy or a free goes on to work on the host. A plain wait has nothing more to do.
     end_ns, only_waits = _ended_ns(blocked, ties, tasks), (host.waiting & ~host.copying)[rows]
     end_ns = np.where(only_waits, np.maximum(end_ns, blocked.end_ns - LAUNCH_LATENCY_NS), end_ns)
-    return Waits(blocked.start_ns, end_ns, rows, blocked.host), ties
+    return Waits(blocked.start_ns, end_ns, blocked.host), ties
 
 
 def _blocked_launches(events: Events, tasks: Tasks) -> Ints:
