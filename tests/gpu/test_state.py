@@ -38,6 +38,13 @@ def test_looking_changes_nothing(gpu_kernel):
     assert "cuda:0 has a context, but holds no tensors" in reply.text
 
 
+def test_the_line_that_initialises_cuda_is_also_blamed_for_its_context(new_kernel):
+    kernel = new_kernel()
+    kernel.run("import torch")
+    reply = kernel.run("%%gpuprofile\nx = torch.ones(4, device='cuda')\ny = 1\nz = 2")
+    assert f"The context on cuda:0 was created by {reply.cell} line 2" in reply.text
+
+
 FIELD_FAULTS = {
     "no_memory": "memory_used_bytes",
     "no_memory_v2": "memory_driver_bytes",

@@ -174,7 +174,7 @@ class Tracker:
         if self.muter.silence and self._thread.recorder is self.main:
             self.muter.wake(sys._getframe(1))
         if at_once or clock.now_ns() >= self._due_ns:
-            self._look_at_driver()
+            self._look_at_driver(line_goes_on=True)
             self._check()
 
     def check_at_next_boundary(self) -> None:
@@ -283,9 +283,9 @@ class Tracker:
         if (pause_ns := self._checkpoint()) is not None:
             self._due_ns = clock.now_ns() + pause_ns
 
-    def _look_at_driver(self) -> None:
+    def _look_at_driver(self, line_goes_on: bool = False) -> None:
         """See whether the last line set up CUDA. Only a slow or a new one is worth asking about."""
-        self.main.is_on_a_new_line = False
+        self.main.is_on_a_new_line &= line_goes_on
         # In a forked child, a lock of the driver's may be held for good.
         can_ask = self._has_driver and os.getpid() == self._process
         if can_ask and (recorder := self._thread.recorder):
