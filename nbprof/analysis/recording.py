@@ -40,7 +40,9 @@ from nbprof.analysis.time.phases import PhaseRow
 from nbprof.analysis.time.steps import StepRow
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
-from nbprof.model.recording import Recording
+from nbprof.model.recording import Process, Recording
+from nbprof.model.trace import Trace
+from nbprof.model.withholding import without_unshown_code
 from nbprof.units import duration, named_ranks, percent
 
 
@@ -59,6 +61,20 @@ class Analysis:
         """Analyse each process as a recording of its own."""
         for process, whole in zip(self.recording.processes, self._wholes, strict=True):
             yield Analysis(Recording((replace(process, role="main", clock=None),)), [whole])
+
+    def for_saving(self) -> Recording:
+        """Leave out the text that no view shows. Until then, comparisons use whole cells."""
+
+        def shown_part(index: int, process: Process) -> Trace:
+            if (shown := process.shown) is None:
+                return without_unshown_code(process.trace)
+            places = ((row.file, row.line) for row in self.processes[index].lines)
+            signposts = tuple(each for each in process.trace.signposts if each.during(shown))
+            return replace(without_unshown_code(process.trace, places), signposts=signposts)
+
+        processes = enumerate(self.recording.processes)
+        trimmed = tuple(replace(each, trace=shown_part(i, each)) for i, each in processes)
+        return replace(self.recording, processes=trimmed)
 
     @cached_property
     def processes(self) -> list[ProcessAnalysis]:

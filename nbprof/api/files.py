@@ -27,13 +27,13 @@ _SPARE_FOLDERS = ("/var/tmp", "/dev/shm")
 def _write_archive(analysis: Analysis, file: IO[bytes]) -> None:
     from nbprof.formats.native.archive import write_archive
 
-    write_archive(analysis.recording, file)
+    write_archive(analysis.for_saving(), file)
 
 
 def _write_perfetto(analysis: Analysis, file: IO[bytes]) -> None:
     from nbprof.formats.perfetto.writer import write_perfetto
 
-    write_perfetto(analysis.recording, file)
+    write_perfetto(analysis.for_saving(), file)
 
 
 def _write_gzipped_perfetto(analysis: Analysis, file: IO[bytes]) -> None:

@@ -161,7 +161,7 @@ class Profile(Displayable):
         return render_output(self._analysis, self._report)
 
     def __reduce__(self) -> tuple[type[Profile], tuple[Recording | None]]:
-        return Profile, (self._recording and self._recording.for_saving(),)
+        return Profile, (self._recording and self._analysis.for_saving(),)
 
     @cached_property
     def _analysis(self) -> Analysis:

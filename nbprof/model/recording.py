@@ -11,7 +11,7 @@ from nbprof.model.notes import Note
 from nbprof.model.scrubbing import scrubbed
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Trace
-from nbprof.model.withholding import without_unshown_code, without_unshown_origins
+from nbprof.model.withholding import without_unshown_origins
 
 Role: TypeAlias = Literal["main", "rank"]
 """A rank is one process of a distributed job, which is shown with the others."""
@@ -91,10 +91,6 @@ class Recording:
     def with_each_trace(self, change: Callable[[Trace], Trace]) -> Recording:
         processes = (replace(each, trace=change(each.trace)) for each in self.processes)
         return replace(self, processes=tuple(processes))
-
-    def for_saving(self) -> Recording:
-        """Leave out the code that no view shows. Until then, comparisons use whole cells."""
-        return self.with_each_trace(without_unshown_code)
 
     def with_warning(self, text: str) -> Recording:
         note = scrubbed(Note(text, warning=True))

@@ -12,8 +12,13 @@ from nbprof.paths import without_home
 Model = TypeVar("Model")
 
 
-def scrubbed(model: Model, scrub: Callable[[str], str] = without_home) -> Model:
-    """Apply `scrub` to each string in the object, at any depth. It may only change paths."""
+def _fit_to_show(text: str) -> str:
+    """A file's name can hold bytes that are not UTF-8, which no notebook can be sent."""
+    return without_home(text if text.isascii() else text.encode(errors="replace").decode())
+
+
+def scrubbed(model: Model, scrub: Callable[[str], str] = _fit_to_show) -> Model:
+    """Apply `scrub` to each string in the object, at any depth."""
 
     def visit(value: Any) -> Any:
         if isinstance(value, str):

@@ -3,37 +3,51 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
 
-from nbprof.model.columns import NONE
+from nbprof.model.columns import NONE, Mask
 from nbprof.model.lines import WITHHELD, LineLog, enclosing_lines
 from nbprof.model.origin import Origin, SourceLine
 from nbprof.model.state import Snapshot
 from nbprof.model.trace import Trace
 
+Place: TypeAlias = tuple[str, int]
+"""A file or cell, and the number of a line."""
+
 _STATEMENT = re.compile(r"\s*(?!#|%%)\W*\w")
 _FUNCTION = re.compile(r"\s*(async\s+)?def\s")
 
 
-def without_unshown_code(trace: Trace) -> Trace:
-    """Keep the lines that ran and those that they are indented under. This is what is saved."""
-    trace = without_unshown_origins(trace)
+def without_unshown_code(trace: Trace, in_range: Iterable[Place] | None = None) -> Trace:
+    """Keep the lines that ran, their callers, and the lines that they are indented under.
+
+    If only a range is shown, `in_range` has the lines in its table, and no others count.
+    """
     if (log := trace.line_log) is None:
-        return trace
-    ran = _lines_that_ran(log)
+        return without_unshown_origins(trace)
+    workers = trace.workers
+    if in_range is None:
+        kept = _with_callers(log, _stacks_that_ran(log))
+    else:
+        places = set(in_range)
+        is_listed = np.array([(line.file, line.line) in places for line in log.lines], bool)
+        kept = _with_callers(log, is_listed[log.stacks.line])
+        workers = tuple(replace(worker, lines=()) for worker in workers)
     numbers: dict[str, set[int]] = {}
-    for line in (*ran, *(each.line for worker in trace.workers for each in worker.lines)):
+    for line in (*kept, *(each.line for worker in workers for each in worker.lines)):
         numbers.setdefault(line.file, set()).add(line.line)
-    lines = tuple(line if line in ran else replace(line, source="") for line in log.lines)
+    lines = tuple(line if line in kept else replace(line, source="") for line in log.lines)
     cells = {
         name: _shown_part(text, numbers[name])
         for name, text in log.cells.items()
         if name in numbers
     }
-    return replace(trace, line_log=replace(log, lines=lines, cells=cells))
+    log = replace(log, lines=lines, cells=cells)
+    return without_unshown_origins(replace(trace, line_log=log, workers=workers))
 
 
 def without_unshown_origins(trace: Trace) -> Trace:
@@ -43,8 +57,9 @@ def without_unshown_origins(trace: Trace) -> Trace:
     """
     if trace.state_before is None and trace.state_after is None:
         return trace
-    ran = _lines_that_ran(trace.line_log) if trace.line_log else ()
-    places = {(line.file, line.line) for line in ran}
+    log = trace.line_log
+    ran = _with_callers(log, _stacks_that_ran(log)) if log else ()
+    places = {(line.file, line.line) for line in ran if line.source}
 
     def origin(of: Origin | None) -> Origin | None:
         return of if of is None or (of.file, of.line) in places else replace(of, source="")
@@ -60,16 +75,20 @@ def without_unshown_origins(trace: Trace) -> Trace:
     )
 
 
-def _lines_that_ran(log: LineLog) -> set[SourceLine]:
-    """Callers count. A line that ran only in the steps that `--skip` left out does not."""
-    stacks = log.stacks
-    has_run = np.append((stacks.folded_ns > 0) | (stacks.folded_hits > 0), False)  # Last is NONE.
+def _stacks_that_ran(log: LineLog) -> Mask:
+    """One that ran only in the steps that `--skip` left out does not count."""
+    has_run: Mask = (log.stacks.folded_ns > 0) | (log.stacks.folded_hits > 0)
     has_run[log.runs.stack] = True
-    parents = stacks.parent.tolist()
-    for stack in np.flatnonzero(has_run).tolist():
-        while (stack := parents[stack]) != NONE and not has_run[stack]:
-            has_run[stack] = True
-    return {log.lines[index] for index in np.unique(stacks.line[has_run[:-1]]).tolist()}
+    return has_run
+
+
+def _with_callers(log: LineLog, chosen: Mask) -> set[SourceLine]:
+    parents, stacks = log.stacks.parent.tolist(), {NONE}
+    for stack in np.flatnonzero(chosen).tolist():
+        while stack not in stacks:
+            stacks.add(stack)
+            stack = parents[stack]
+    return {log.lines[log.stacks.line[stack]] for stack in stacks - {NONE}}
 
 
 def _shown_part(cell: Sequence[str], ran: set[int]) -> tuple[str, ...]:

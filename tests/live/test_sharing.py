@@ -72,3 +72,24 @@ def test_a_saved_line_is_called_removed_only_if_it_certainly_was(kernel, tmp_pat
     before = saved("before", sleeping, "work(True)")
     assert status_of_sleep(before, saved("removed", "", "work(True)")) == "removed"
     assert status_of_sleep(before, saved("skipped", sleeping, "work(False)")) == "did not run"
+
+
+def test_a_saved_range_has_no_text_from_outside_it(kernel, tmp_path):
+    kernel.run(
+        """
+        %%gpuprofile p --quiet
+        nbprof.signpost("setup", "login", {"key": "secret"}); key = "secret before the range"
+        def forward():
+            return nn.Linear(8, 8)(x).sum()
+        loss = forward()
+        nbprof.signpost("loop", "start", {})
+        loss.backward()
+        """
+    )
+    path = tmp_path / "part.json"
+    kernel.run(f"part = p.between(p.signposts.time_ns[1], 1e18); part.save({str(path)!r})")
+    assert "secret" not in stored_text(path)
+    saved = nbprof.load(path)
+    assert "return nn.Linear(8, 8)(x).sum()" in str(saved)  # For its backward time.
+    assert saved.to_dict() == kernel.value("part.to_dict()")
+    assert str(saved) == kernel.value("str(part)")

@@ -107,3 +107,9 @@ def test_an_older_file_loses_its_unshown_code_when_saved_again(tmp_path):
     assert "secret" not in repr(contents(again))
     assert str(again) == str(as_loaded)
     assert trace_of(again).state_after.devices[0].context_created_by.source == "y = model(x)"
+
+
+def test_a_name_that_is_not_utf8_can_still_be_sent_to_a_notebook():
+    trace = small_trace()
+    profile = profile_from(replace(trace, strings=tuple(f"é\udcff{s}" for s in trace.strings)))
+    assert "é?gemm".encode() in profile._repr_html_().encode()

@@ -67,7 +67,7 @@ def write_archive(recording: Recording, file: IO[bytes]) -> None:
             return len(layouts) - 1
 
         add(_MARKER, json.dumps(dataclasses.asdict(_Marker(VERSION))))
-        data = to_data(recording.for_saving(), store)
+        data = to_data(recording, store)
         kinds = {kind.value: kind.name for kind in Kind}
         manifest = _Manifest(kinds, tuple(layouts), None)
         add(_MANIFEST, json.dumps({**to_data(manifest, store), "recording": data}))
