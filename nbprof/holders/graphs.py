@@ -45,18 +45,22 @@ class Graphs:
         self._torch, self.deadline = torch, deadline
         self._deepest = DEEPEST if private.nodes_keep_their_objects(torch) else sys.maxsize
         self._getters: dict[int, private.NodeGetters | None] = {}
+        self._gives_tuple: dict[Callable[[Any], Any], bool] = {}
         self._nodes: list[object] = []
         """Kept so that their ids stay theirs."""
         self._inputs: dict[int, list[object]] = {}
         self._depths: dict[int, int] = {}
         self._forget_freed_nodes()
 
+    def note_backward(self) -> None:
+        self.met_backward = True
+
     def is_node_type(self, kind: type) -> bool:
         return self._getters_of(kind) is not None
 
     def maker_of(self, tensor: object) -> list[object]:
         """List the node that made a tensor, if it can be read."""
-        if len(self._unmeasured) >= _MOST_UNMEASURED:
+        if self._deepest == DEEPEST and len(self._unmeasured) >= _MOST_UNMEASURED:
             self.met_deep_graph = True
             return []
         with private.overrides_disabled(self._torch):
@@ -83,7 +87,10 @@ class Graphs:
 
     def _saved_by(self, node: object, get: Callable[[Any], Any]) -> Iterable[object]:
         """Read one saved tensor or a tuple of them. A backward pass leaves the handles dangling."""
-        is_tuple = self._read(map(type, map(get, [node]))) == [tuple]
+        if get not in self._gives_tuple and (kinds := self._read(map(type, map(get, [node])))):
+            self._gives_tuple[get] = kinds == [tuple]
+        if (is_tuple := self._gives_tuple.get(get)) is None:
+            return ()
         handles = chain.from_iterable(map(get, [node])) if is_tuple else map(get, [node])
         return chain.from_iterable(self._read(map(_STORED, handles)))
 
@@ -91,7 +98,7 @@ class Graphs:
         try:
             return [] if self.met_backward else read_safely(self._torch, reads)
         except BackwardIsRunning:
-            self.met_backward = True
+            self.note_backward()
         except (RuntimeError, AttributeError):
             pass  # It has been freed, or this PyTorch does not show it.
         return []

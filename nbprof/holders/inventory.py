@@ -127,8 +127,8 @@ def _notes(torch: Any, census: Census, is_host_settled: bool) -> list[Note]:
         notes.append(Note(text, warning=True))
     if census.met_backward:
         text = (
-            "A backward pass was running, so autograd graphs and gradients could not be read "
-            "safely and were skipped. Some holders hold more than is shown."
+            "A thread was in a backward pass or working on gradients, so graphs and gradients "
+            "could not be read safely and were skipped. Some holders hold more than is shown."
         )
         notes.append(Note(text, warning=True))
     if census.met_deep_graph:

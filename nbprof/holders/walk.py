@@ -208,7 +208,8 @@ class Walk:
         if (position := self._positions[id(tensor)]) in self._opened_tensors:
             return []
         self._opened_tensors.add(position)
-        self.storages += [(position, *each[1:]) for each in storages_of(self._torch, [tensor])]
+        found = storages_of(self._torch, [tensor], self.graphs.note_backward)
+        self.storages += [(position, *each[1:]) for each in found]
         return gc.get_referents(tensor)
 
 

@@ -166,9 +166,30 @@ def test_graphs_are_skipped_only_while_a_thread_is_in_a_backward_pass(fresh):
     memory = fresh.value("nbprof.memory(cpu=True).to_dict()")
     assert by_name(memory["holders"])["kept"]["graph_bytes"] == 0
     assert (memory["truncated"], memory["cleanup"]) == (True, None)
-    assert "A backward pass was running" in fresh.run("%gpumemory --cpu").text
+    assert "A thread was in a backward pass" in fresh.run("%gpumemory --cpu").text
     fresh.run("leave.set(); thread.join()")
     assert holders(fresh)["kept"]["graph_bytes"] == MIB
+
+
+def test_gradients_are_skipped_while_a_thread_is_freeing_one(fresh):
+    fresh.run(
+        """
+        import queue, threading
+        inside, leave = threading.Event(), queue.SimpleQueue()
+        weight, other = (torch.ones(256, requires_grad=True) for _ in range(2))
+        weight.grad, other.grad = torch.ones(256), torch.ones(256)
+        dying = weakref.ref(other.grad, leave.get)  # Holds the thread inside the assignment.
+        def zero_grad():
+            inside.set()
+            other.grad = None
+        thread = threading.Thread(target=zero_grad)
+        thread.start(); inside.wait();
+        """
+    )
+    memory = fresh.value("nbprof.memory(cpu=True).to_dict()")
+    assert (by_name(memory["holders"])["weight"]["bytes"], memory["truncated"]) == (1024, True)
+    fresh.run("leave.put(1); thread.join()")
+    assert holders(fresh)["weight"]["bytes"] == 2048
 
 
 def test_a_backward_pass_that_starts_between_the_check_and_the_read_is_seen(fresh):
@@ -192,6 +213,8 @@ def test_a_backward_pass_that_starts_between_the_check_and_the_read_is_seen(fres
 
 
 def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(fresh):
+    if not fresh.value("torch.__version__ >= (2, 12)"):
+        pytest.skip("this PyTorch can free any graph that Python has seen")
     fresh.run(
         """
         def chain(x, length): return [x := x + 1 for _ in range(length)]
@@ -208,8 +231,7 @@ def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(fresh):
         assert holders(fresh)["shallow"]["graph_bytes"] == 1024
     assert fresh.value("len(seen())") <= 24_000
     assert fresh.value("[each.metadata for each in seen() if each.metadata]") == []
-    if fresh.value("torch.__version__ >= (2, 12)"):
-        assert "too deep to read safely" in fresh.run("%gpumemory --cpu").text
+    assert "too deep to read safely" in fresh.run("%gpumemory --cpu").text
     fresh.run("del x")
     assert fresh.value("oldest() is None")
 

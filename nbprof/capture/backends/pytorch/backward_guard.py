@@ -1,7 +1,7 @@
 """Reading what a backward pass changes, at a moment when no thread is in one.
 
 A backward pass frees saved tensors and replaces gradients without the GIL. Reading one just then
-can abort the process.
+can abort the process. So can reading a gradient that another thread is setting to None.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class BackwardIsRunning(Exception):
-    """Some thread is in a backward pass, so nothing was read."""
+    """Some thread is in a backward pass or may be freeing gradients, so nothing was read."""
 
 
 def read_safely(torch: Any, reads: Iterator[T]) -> list[T]:
@@ -43,6 +43,8 @@ def read_safely(torch: Any, reads: Iterator[T]) -> list[T]:
 
 
 def _is_in_backward(frame: FrameType | None) -> bool:
+    if frame and "grad" in frame.f_code.co_names:  # It may be in the middle of `p.grad = None`.
+        return True
     while frame and frame.f_code.co_name != private.ENGINE_RUN:
         frame = frame.f_back
     return frame is not None

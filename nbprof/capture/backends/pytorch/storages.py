@@ -51,23 +51,30 @@ def objects_of_types(is_wanted: Callable[[int], bool]) -> list[object]:
     return found
 
 
-def storages_of(torch: Any, tensors: Iterable[object]) -> list[tuple[object, str, Storage]]:
+def storages_of(
+    torch: Any, tensors: Iterable[object], on_skip: Callable[[], None] = lambda: None
+) -> list[tuple[object, str, Storage]]:
     """Each tensor's storages, and its gradient's, with the suffix that leads to them.
 
-    Gradients are left out while any thread is in a backward pass.
+    A gradient that cannot be read safely is left out, with a call of `on_skip`.
     """
     base = private.tensor_base(torch)
     found = []
     with private.overrides_disabled(torch):
         for tensor in tensors:
             found += [(tensor, "", storage) for storage in _own_storages(torch, base, tensor)]
-            if (gradient := _gradient(torch, base, tensor)) is not None:
+            try:
+                gradient = _gradient(torch, base, tensor)
+            except BackwardIsRunning:
+                on_skip()
+                continue
+            if gradient is not None:
                 found += [(tensor, ".grad", s) for s in _own_storages(torch, base, gradient)]
     return found
 
 
 def _gradient(torch: Any, base: Any, tensor: object) -> object:
-    with suppress(RuntimeError, BackwardIsRunning):
+    with suppress(RuntimeError):
         if base.is_leaf.__get__(tensor) or base.retains_grad.__get__(tensor):
             return read_safely(torch, map(base.grad.__get__, [tensor]))[0]
     return None
