@@ -25,7 +25,7 @@ class Inside(NamedTuple):
 def look_inside(
     process: ProcessAnalysis, spans: Intervals, weights_ns: Ints | None = None
 ) -> Inside:
-    """Name the innermost library function that has the most of these spans, or else the module."""
+    """Name the innermost library function that has over half of these spans, or the module."""
     trace, log = process.trace, process.trace.line_log
     if found := process.functions.costliest_at(spans, weights_ns):
         name, file, line = found

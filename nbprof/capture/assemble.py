@@ -67,6 +67,10 @@ def assemble(
         first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
         # With --stack, PyTorch also records our own calls on either side of the user's code.
         is_outside = (events.end_ns <= first_ns) | (events.start_ns >= end_ns)
+        # If it starts in mid-cell, it gives wrong ends to the calls that were already open.
+        is_outside |= (events.start_ns < first_ns) & _on_thread(
+            events, tracker.main.thread_id, recorded.lanes
+        )
         events = events.take(~(is_outside & (events.kind == Kind.PYTHON)))
         events = events.clipped(first_ns, end_ns)
         traced = _traced_time(events, [first_ns, last_ns], sorted([*pauses, *left_out]))
@@ -136,10 +140,13 @@ def _without_spans(
     if not spans_ns:
         return events
     spans = Intervals.union(*zip(*spans_ns, strict=True))
-    is_thread = np.array([lane.id == str(thread_id) for lane in lanes], bool)
     return _without_calls(
-        events, is_thread[events.lane] & (spans.index_at(events.start_ns) != NONE)
+        events, _on_thread(events, thread_id, lanes) & (spans.index_at(events.start_ns) != NONE)
     )
+
+
+def _on_thread(events: Events, thread_id: int, lanes: Sequence[Lane]) -> Mask:
+    return np.array([lane.id == str(thread_id) for lane in lanes], bool)[events.lane]
 
 
 def _without_calls(events: Events, is_unwanted: Mask) -> Events:

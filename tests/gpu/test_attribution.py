@@ -142,3 +142,27 @@ def test_cuptis_first_request_for_a_buffer_comes_before_the_users_code(gpu_kerne
     requests = kernel.value(f"{events}[{events}.name.str.contains('Buffer Request')].name.tolist()")
     assert len(requests) == 1  # That of autograd's thread.
     assert "cold-start" not in [finding["rule"] for finding in kernel.profile()["findings"]]
+
+
+def test_stacks_that_begin_inside_a_call_do_not_give_it_the_rest_of_the_cell(gpu_kernel):
+    kernel = gpu_kernel()
+    kernel.run("import torch, colorsys")
+    kernel.run(
+        """
+        %%gpuprofile p --stack
+        x = torch.ones(64, 64, device='cuda')
+        for _ in range(5):
+            x = torch.nn.functional.relu(x)
+            colorsys.rgb_to_hsv(1, 1, 0)
+            sum(range(10**7))
+        """
+    )
+    profile = kernel.profile()
+    functions = by_name(profile["functions"])
+    assert (functions["relu"]["count"], functions["rgb_to_hsv"]["count"]) == (5, 5)
+    calls = "p.events.query('kind == \"python\"')"
+    loop_ns = kernel.value(f"int({calls}[{calls}.name.str.endswith(': relu')].start_ns.min())")
+    starts = f"{calls}[{calls}.name.str.endswith('_lazy_init')]"
+    assert kernel.value(f"int(({starts}.start_ns + {starts}.duration_ns > {loop_ns}).sum())") == 0
+    finding = next(each for each in profile["findings"] if each["rule"] == "python-bound")
+    assert "innermost function" not in finding["message"]

@@ -80,7 +80,7 @@ class Functions:
     def costliest_at(
         self, spans: Intervals, weights_ns: Ints | None = None
     ) -> tuple[str, str, int] | None:
-        """Find the innermost function outside the framework that has the most of these spans.
+        """Find the innermost function outside the framework that has over half of these spans.
 
         With weights, each span counts for that much, at its middle.
         """
@@ -90,6 +90,7 @@ class Functions:
         is_own = ~np.isin(
             calls.name, [i for i, p in self._places.items() if _FRAMEWORK.search(p[1])]
         )
+        all_ns = spans.total_ns if weights_ns is None else weights_ns.sum()
         name = calls.inherit(np.where(is_own, calls.name, NONE))
         if weights_ns is None:
             whole_ns = spans.covered_within(calls.start_ns, calls.end_ns) * (
@@ -100,7 +101,7 @@ class Functions:
             lane = np.full(len(spans), self._host.main_lane)
             name = lookup(name, self._innermost(lane, (spans.start_ns + spans.end_ns) // 2))
         sums = sum_by(name, weights_ns, len(self._trace.strings))
-        return self._places[int(sums.argmax())] if sums.max() > 0 else None
+        return self._places[int(sums.argmax())] if 2 * sums.max() > all_ns else None
 
     def _innermost(self, lane: Ints, time_ns: Ints) -> Ints:
         """Autograd's thread has no frames. It works for the function that called backward()."""
