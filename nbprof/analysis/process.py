@@ -266,8 +266,23 @@ class ProcessAnalysis:
     @cached_property
     def lines(self) -> list[LineRow]:
         return self.attribution.lines(
-            self.account if self.devices else None, self.device_count, self.memory_histories
+            self.account if self.devices else None,
+            self.device_count,
+            self.memory_histories,
+            self._moved_to_callers_ns(),
         )
+
+    def _moved_to_callers_ns(self) -> Ints | int:
+        """Find what each stack gains or loses as XLA's time on the CPU goes to its caller."""
+        log = self.trace.line_log
+        if log is None or self.devices or not len(self.host.compiled_work):
+            return 0
+        work = self.account.take(self.account.has(Cause.COMPUTE))
+        gained_ns, lost_ns = (
+            sum_by(stack, work.duration_ns, len(log.stacks))
+            for stack in (work.stack, self.host.stack_at(work.start_ns))
+        )
+        return gained_ns - lost_ns
 
     @cached_property
     def memory_histories(self) -> list[MemoryHistory]:

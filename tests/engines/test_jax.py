@@ -180,3 +180,22 @@ def test_two_calls_in_one_queue_each_keep_their_work(kernel):
     kernel.run("products = p.events[p.events.name.str.match('dot|ynn_fusion')]")
     counts = kernel.value("[int((products.line == line).sum()) for line in (2, 3, 4)]")
     assert counts[0] == counts[1] > counts[2] == 0
+
+
+def test_steps_and_lines_have_the_work_that_they_queued(kernel):
+    kernel.run("w = x = jnp.ones((700, 700)); train(w, x).block_until_ready();")
+    reply = kernel.run(
+        """
+        %%gpuprofile p
+        for _ in range(6):
+            w = train(w, x)
+            nbprof.step()
+        w.block_until_ready();
+        """
+    )
+    profile = kernel.profile()
+    work_ns = profile["breakdown"]["ns_by_cause"]["compute"]
+    products = "p.events[p.events.name.str.match('dot|ynn_fusion')]"
+    last_ns = kernel.value(f"int(({products}.start_ns + {products}.duration_ns).max())")
+    assert profile["steps"][-1]["done_ns"] >= last_ns
+    assert lines_of(profile, reply.cell)[3]["charged_ns"] >= 0.9 * work_ns > 0

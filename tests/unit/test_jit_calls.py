@@ -11,9 +11,10 @@ import nbprof
 from nbprof.analysis.core.links import link
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
+from nbprof.model.markers import StepMark
 from tests.support.files import load_bytes
 from tests.support.made_up import line_log
-from tests.support.traces import trace_of
+from tests.support.traces import profile_from, trace_of
 
 CALLER, WORKER = 1, 2
 
@@ -36,10 +37,14 @@ def run(name, run_id, ts, thread=WORKER):
     return [event(name, thread, ts + i, 1, hlo_module="jit_f", run_id=run_id) for i in (0, 2)]
 
 
-def lines_of_runs(*parts):
+def profile_of(*parts):
     label = {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "/host:CPU"}}
     events = [label, *(each for part in parts for each in part)]
-    table = load_bytes(json.dumps({"traceEvents": events}).encode()).events
+    return load_bytes(json.dumps({"traceEvents": events}).encode())
+
+
+def lines_of_runs(*parts):
+    table = profile_of(*parts).events
     runs = table[table.name.isin(["a", "b", "c"])]
     return {name: set(rows.line) for name, rows in runs.groupby("name", observed=True)}
 
@@ -69,6 +74,34 @@ def test_a_missing_run_does_not_shift_the_later_ones():
 def test_without_ids_work_goes_to_the_latest_call():
     runs = run("a", None, 195), run("b", None, 400)
     assert lines_of_runs(call(1), call(2), *runs) == {"a": {1}, "b": {2}}
+
+
+def backlog(calls):
+    """Each call takes 90 µs, and its run 1 ms. The last line waits for them all."""
+    runs = [
+        event("a", WORKER, 1000 * (n + 1), 1000, hlo_module="jit_f", run_id=n) for n in range(calls)
+    ]
+    wait = event("$a.py:9 line_9", CALLER, 900, 1000 * calls + 100)
+    return profile_of(*(call(n + 1) for n in range(calls)), runs, [wait])
+
+
+def test_the_table_of_lines_charges_the_calls_and_not_the_wait():
+    profile = backlog(2)
+    lines = profile.lines.set_index("line")
+    assert lines.cpu_ns.to_dict() == {1: 90_000, 2: 90_000, 9: 2_100_000}
+    assert lines.charged_ns.to_dict() == {1: 1_090_000, 2: 1_090_000, 9: 100_000}
+    assert "charged" in str(profile)
+
+
+def test_a_step_lasts_until_its_queued_work_is_done():
+    trace = trace_of(backlog(6))
+    first_ns = int(trace.events.start_ns.min())
+    marks = tuple(StepMark(first_ns + 100_000 * n + 95_000) for n in range(6))
+    profile = profile_from(replace(trace, step_marks=marks))
+    assert profile.steps.wall_ns.tolist()[1:] == [100_000] * 5
+    assert profile.steps.elapsed_ns.tolist()[1:] == [1_000_000] * 5
+    part = profile.between(first_ns + 195_000, trace.wall_ns)
+    assert part.steps.elapsed_ns.tolist() == [1_000_000] * 4
 
 
 @pytest.mark.parametrize("delay_ns", [0, 3_000_000])

@@ -322,6 +322,10 @@ class HostEvents:
         rows = np.flatnonzero(is_part[events.details] & ~events.on_device)
         return rows[np.argsort(events.start_ns[rows], kind="stable")]
 
+    @cached_property
+    def compiled_work_dispatched_ns(self) -> Ints:
+        return self._links.dispatched_ns[self.compiled_work]
+
     def dispatching_stack_at(self, time_ns: Ints) -> Ints:
         """Look up the call stack that asked for the work that XLA was doing at each time."""
         events, rows = self._events, self.compiled_work

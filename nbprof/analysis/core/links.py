@@ -39,6 +39,8 @@ class Links:
     """The innermost enclosing node of `modules`. For a module, its own node."""
     stack: Ints
     """The call stack in the line log."""
+    dispatched_ns: Ints
+    """When a call handed it to XLA, or else when it began. Negative if that was before a range."""
 
     @property
     def forward(self) -> Ints:
@@ -56,6 +58,7 @@ class Links:
             operator=self.operator[kept],
             module=self.module[kept],
             stack=self.stack[kept],
+            dispatched_ns=self.dispatched_ns[kept] - origin_ns,
         )
 
 
@@ -80,9 +83,11 @@ def link(trace: Trace) -> Links:
     launches_or_is_launched = (events.kind == Kind.RUNTIME) | events.on_device
     operator = _enclosing(operators, np.where(launches_or_is_launched, lane, NONE), time_ns)
     module, stack = _enclosing(modules, lane, time_ns), stacks_at(trace.line_log, lane, time_ns)
-    if trace.line_log and trace.framework == "XLA":
+    dispatched_ns = events.start_ns
+    if trace.framework == "XLA":
         dispatch = dispatching_rows(trace, host_row)
         stack = np.where(dispatch == NONE, stack, stack[dispatch])
+        dispatched_ns = np.where(dispatch == NONE, dispatched_ns, dispatched_ns[dispatch])
     return Links(
         operators=operators,
         modules=modules,
@@ -94,6 +99,7 @@ def link(trace: Trace) -> Links:
         operator=operator,
         module=module,
         stack=stack,
+        dispatched_ns=dispatched_ns,
     )
 
 

@@ -40,6 +40,9 @@ class LineRow:
     self_gpu_ns: Total
     backward_cpu_ns: Total
     backward_gpu_ns: Total
+    charged_ns: Total
+    """`cpu_ns`, but with the time of XLA's work on the CPU moved to the line that asked for it."""
+    self_charged_ns: Total
     idle_ns: Total
     """GPU idle time that is blamed on this line, as the mean over a process's GPUs."""
     idle_cause: str | None = field(init=False)
@@ -141,15 +144,23 @@ class Attribution:
         self._operator_gpu_ns = self._gpu_ns(links.operator, len(links.operators))
 
     def lines(
-        self, account: Account | None, devices: int, memory: list[MemoryHistory]
+        self,
+        account: Account | None,
+        devices: int,
+        memory: list[MemoryHistory],
+        moved_ns: Ints | int,
     ) -> list[LineRow]:
-        """Build the rows of the lines that ran. `account` is None if no GPU worked."""
+        """Build the rows of the lines that ran.
+
+        `account` is None if no GPU worked. `moved_ns` adjusts each stack's `charged_ns`.
+        """
         log = self._trace.line_log
         if log is None:
             return []
         stacks, runs, size, count = log.stacks, log.runs, len(log.stacks), len(log.lines)
         hits = sum_by(runs.stack[runs.is_hit], 1, size) + stacks.folded_hits
         cpu_ns = sum_by(runs.stack, runs.duration_ns, size) + stacks.folded_ns
+        charged_ns = (cpu_ns + moved_ns).clip(0)
         gpu_ns = self._gpu_ns(self._links.stack, size)
         backward_cpu_ns, backward_gpu_ns = self._backward(self._links.stack_of_operator, size)
         by_line = Groups(Forest(stacks.parent), stacks.line, count)
@@ -164,6 +175,8 @@ class Attribution:
             "self_gpu_ns": by_line.own(gpu_ns),
             "backward_cpu_ns": by_line.own(backward_cpu_ns),
             "backward_gpu_ns": by_line.own(backward_gpu_ns),
+            "charged_ns": by_line.inclusive(charged_ns),
+            "self_charged_ns": by_line.own(charged_ns),
             "idle_ns": [sum(each.values()) for each in idle_by_cause],
             "allocated_bytes": allocated.tolist() if memory else [None] * count,
             "live_at_peak_bytes": at_peak.tolist() if memory else [None] * count,

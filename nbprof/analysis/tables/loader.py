@@ -114,6 +114,8 @@ def worker_lines(workers: Sequence[Worker]) -> list[LineRow]:
                 source=each.line.source,
                 cpu_ns=each.total_ns,
                 self_cpu_ns=each.self_ns,
+                charged_ns=each.total_ns,
+                self_charged_ns=each.self_ns,
                 worker_ns=each.total_ns,
                 allocated_bytes=None,
                 live_at_peak_bytes=None,

@@ -1,4 +1,4 @@
-"""The backlog: work that was already in the GPU's queue when the recording began."""
+"""The backlog: work that was already queued when the recording, or a range of it, began."""
 
 from __future__ import annotations
 
@@ -15,10 +15,11 @@ _LONGEST_STAGING_NS = 2_000_000
 
 
 def backlog_end_ns(trace: Trace, host: HostEvents) -> int:
-    """Find when the GPU finished the backlog."""
+    """Find when the GPU, or else XLA's threads, finished the backlog."""
     events, first = trace.events, _first_launched(trace, host)
     if first == NONE:
-        return 0
+        inherited = host.compiled_work[host.compiled_work_dispatched_ns < 0]
+        return int(events.end_ns[inherited].max(initial=0))
     earlier = events.on_device & (events.start_ns < events.start_ns[first])
     seen_ns = events.end_ns[earlier].max(initial=0)
     return int(unseen_backlog(trace, host).end_ns.max(initial=0) or seen_ns)

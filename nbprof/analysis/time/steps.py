@@ -40,7 +40,7 @@ class StepRow:
     gpu_ns: int
     """The work that the step launched, whenever it ran."""
     elapsed_ns: int
-    """The time from the previous step's end to this one's, once host and GPU have both finished."""
+    """The time from the previous step's end to this one's, once the work that it queued is done."""
     done_ns: int
     warmup: bool
     steady: bool
@@ -65,6 +65,9 @@ def time_steps(trace: Trace, host: HostEvents, bounds: Intervals) -> StepTimes:
     work = np.flatnonzero(events.on_device & (host.time_ns != NONE))
     step = bounds.index_at(host.time_ns[work])
     gpu_ns = sum_by(step, events.duration_ns[work], len(bounds))
+    # XLA's threads on the CPU work through a queue, as a GPU does.
+    work = np.append(work, host.compiled_work)
+    step = np.append(step, bounds.index_at(host.compiled_work_dispatched_ns))
     done_ns = end_ns.copy()
     np.maximum.at(done_ns, step[step != NONE], events.end_ns[work][step != NONE])
     done_ns = np.maximum.accumulate(done_ns)

@@ -15,6 +15,10 @@ COLUMNS = {
     "own GPU": "GPU time, less that of the operators that it called",
     "backward": "The backward pass of its operators. The line with backward() counts this too.",
     "GPU idle": "How long the GPU had no work because of this line. The square is the main cause.",
+    "charged": (
+        "Host time, but JAX's work counts for the line that called it, and not for the line that "
+        "was running or waiting meanwhile"
+    ),
     "host": "Wall time on the CPU side, including what it called and any waiting",
     "own host": "Wall time on the CPU side, less that of the others in this table that it called",
     "itself": "Forward and backward time together, less that of the modules that it called",

@@ -49,6 +49,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     is_shown = {"GPU": on_gpu, "backward": any(backward), IDLE_COLUMN: on_gpu}
     # A file's stacks do not show how often a line ran.
     rate, is_live = efficiency_column(analysis) or "", analysis.processes[0].trace.is_live
+    is_shown["charged"] = any(line.charged_ns != line.cpu_ns for line in lines)
     is_shown |= {"host (CPU)": True, "runs": is_live, rate: bool(rate)}
     columns = tuple(column for column in is_shown if is_shown[column])
 
@@ -62,6 +63,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
             IDLE_COLUMN: time_cell(line.idle_ns),
             rate: efficiency_cell(line.work),
+            "charged": time_cell(line.charged_ns),
             "host (CPU)": time_cell(line.cpu_ns),
             "runs": Figure(runs if line.hits or not line.worker_ns else "", line.hits),
         }
@@ -115,8 +117,8 @@ def _cost(line: LineRow, devices: int) -> _Cost:
 
 
 def _cost_to_host(line: LineRow) -> _Cost:
-    own_ns = max(0, line.self_cpu_ns - line.worker_ns)
-    return _Cost(own_ns, 0, line.cpu_ns - own_ns)
+    own_ns = max(0, line.self_charged_ns - line.worker_ns)
+    return _Cost(own_ns, 0, line.charged_ns - own_ns)
 
 
 def _idle_label(line: LineRow) -> str:
