@@ -34,8 +34,8 @@ from nbprof.analysis.time.generation import Tokens, find_tokens
 from nbprof.analysis.time.idle import host_pieces, idle_pieces
 from nbprof.analysis.time.overhead import overhead_within, with_stalls
 from nbprof.analysis.time.phases import Phases
-from nbprof.analysis.time.steps import StepRow, find_steps, spans_on_host
-from nbprof.analysis.time.window import Window, active_time, find_window
+from nbprof.analysis.time.steps import StepRow, find_steps, spans_of, spans_on_host
+from nbprof.analysis.time.window import LeftOut, Window, active_time, find_window
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
@@ -227,9 +227,11 @@ class ProcessAnalysis:
 
     @cached_property
     def window(self) -> Window:
-        return find_window(
-            self.trace, self.active, self.steps, backlog_end_ns(self.trace, self.host)
-        )
+        backlog = self.trace.traced.within(0, backlog_end_ns(self.trace, self.host))
+        return find_window(self.trace, self.active, self.steps, self._at_the_edges(backlog))
+
+    def _at_the_edges(self, backlog: Intervals) -> dict[LeftOut, Intervals]:
+        return {LeftOut.BACKLOG: backlog}
 
     @cached_property
     def in_window(self) -> Mask:
@@ -361,9 +363,18 @@ class RangeAnalysis(ProcessAnalysis):
 
     @property
     def _cut_steps(self) -> Intervals:
-        whole, shown = self._whole, self._shown
-        cut = [s for s in whole.steps if s.start_ns < shown.start_ns or s.done_ns > shown.end_ns]
-        return spans_on_host(cut, whole.trace.traced).shifted(-self._origin_ns)
+        spans = spans_on_host(self._steps_outside, self._whole.trace.traced)
+        return spans.shifted(-self._origin_ns)
+
+    @property
+    def _steps_outside(self) -> list[StepRow]:
+        """List the whole trace's steps that do not lie wholly in the range."""
+        steps, shown = self._whole.steps, self._shown
+        return [s for s in steps if s.start_ns < shown.start_ns or s.done_ns > shown.end_ns]
+
+    def _at_the_edges(self, backlog: Intervals) -> dict[LeftOut, Intervals]:
+        cut = spans_of(self._steps_outside, self._whole.trace.traced).shifted(-self._origin_ns)
+        return {LeftOut.RANGE_BACKLOG: backlog, LeftOut.CUT_STEPS: Intervals.joined([cut])}
 
     @cached_property
     def phases(self) -> Phases:

@@ -139,3 +139,34 @@ def test_a_range_with_no_gpu_work_is_idle_for_the_cause_that_the_whole_gives():
     assert (device["busy_ns"], device["idle_ns"]) == (0, 80_000)
     assert gap.lines.idle_ns.tolist() == [80_000]
     assert "The GPU was idle for 100%" in gap._repr_html_()
+
+
+def left_out_of(profile):
+    (process,) = profile._analysis.processes
+    parts = process.window.left_out.items()
+    return {why.value: spans.total_ns for why, spans in parts if spans.total_ns}
+
+
+def test_steps_that_a_range_cuts_are_not_called_another_kind():
+    job = Job()
+    for _ in job.steps(8):
+        job.run(10)
+        job.python(971)
+    whole = job.profile()
+    start_ns = whole.steps.start_ns
+    part = whole.between(start_ns[1] + 600_000, start_ns[6] + 300_000)
+    assert part.steps.steady.sum() == 4
+    assert left_out_of(part) == {"in steps that lie partly outside the range": 700_000}
+
+
+def test_work_launched_before_a_range_is_not_said_to_precede_the_recording():
+    job = Job()
+    for _ in job.steps(8):
+        job.run(1000)
+    job.wait()
+    whole = job.profile()
+    start_ns = whole.steps.start_ns[2]
+    part = whole.between(start_ns, whole.to_dict()["wall_ns"])
+    backlog_ns = whole.steps.done_ns[1] - start_ns
+    assert left_out_of(part)["on work launched before the range"] == backlog_ns
+    assert "before the recording" not in " ".join(str(part).split())

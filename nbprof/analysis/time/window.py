@@ -27,11 +27,14 @@ class LeftOut(Enum):
     CHECKPOINT = "in steps with a checkpoint"
     PREFILL = "in prefill, which reads the prompt"
     OTHER_STEPS = "in steps of another kind"
+    CUT_STEPS = "in steps that lie partly outside the range"
+    FLAWED_STEPS = "in steps that lack records or hold the profiler's stop"
     OUTSIDE = "outside the steps"
     UNSTEADY = "outside the steady steps"
-    """Several of the five above."""
+    """Several of the reasons in `Window.later_parts`."""
     FILE_ENDS = "before and after the recorded work"
     BACKLOG = "on work from before the recording"
+    RANGE_BACKLOG = "on work launched before the range"
     OTHER_RANKS = "before every rank was recording"
 
 
@@ -63,6 +66,8 @@ class Window:
             LeftOut.CHECKPOINT,
             LeftOut.PREFILL,
             LeftOut.OTHER_STEPS,
+            LeftOut.CUT_STEPS,
+            LeftOut.FLAWED_STEPS,
             LeftOut.OUTSIDE,
         )
         return {why: spans for why, spans in self.left_out.items() if why in later}
@@ -92,8 +97,12 @@ def active_time(trace: Trace, host: HostEvents) -> Intervals:
 
 
 def find_window(
-    trace: Trace, active: Intervals, steps: Sequence[StepRow], backlog_ns: int
+    trace: Trace,
+    active: Intervals,
+    steps: Sequence[StepRow],
+    at_the_edges: Mapping[LeftOut, Intervals],
 ) -> Window:
+    """Choose the window. Time that is left out `at_the_edges` is given no other reason."""
     traced, steady = trace.traced, [step for step in steps if step.steady]
     left_out = {}
     if trace.is_live and len(traced):
@@ -107,12 +116,13 @@ def find_window(
     rest = traced.minus(spans)
     parts = {
         LeftOut.FILE_ENDS: traced.minus(active),
-        LeftOut.BACKLOG: traced.within(0, backlog_ns),
+        **at_the_edges,
         LeftOut.EVALUATION: time_of([s for s in steps if s.extra_work == "evaluation"]),
         LeftOut.CHECKPOINT: time_of([s for s in steps if s.extra_work == "checkpoint"]),
         LeftOut.WARMUP: time_of([s for s in steps if s.warmup]),
         LeftOut.PREFILL: time_of([s for s in steps if s.kind == "prefill"]),
-        LeftOut.OTHER_STEPS: time_of(steps),
+        LeftOut.OTHER_STEPS: time_of([s for s in steps if s.kind != steady[0].kind]),
+        LeftOut.FLAWED_STEPS: time_of(steps),
         LeftOut.OUTSIDE: traced,
     }
     for why, time in parts.items():
