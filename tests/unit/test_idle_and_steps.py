@@ -141,3 +141,17 @@ def test_steps_without_marks(loads, optimizers):
             job.load(1)  # The call that ends the epoch.
             job.python(1)
     assert job.profile().steps.gpu_ns.tolist() == [100_000 + 1000 * optimizers] * 6
+
+
+@pytest.mark.parametrize(
+    ("usual_us", "last_us", "is_steady"),
+    [(10, 80_000, False), (80_000, 80_000, True), (10, 4000, True)],
+)
+def test_a_last_step_that_holds_the_profilers_stop_is_not_steady(usual_us, last_us, is_steady):
+    job = Job()
+    for index in job.steps(6):
+        job.run(10_000)
+        job.item()
+        job.python(last_us if index == 5 else usual_us)
+    job.call("cudaDeviceSynchronize", 5)
+    assert job.profile().steps.steady.tolist() == [True] * 5 + [is_steady]

@@ -28,6 +28,8 @@ _FEWEST_OUTLIERS = 2
 _OUTLIER_FACTOR = 2
 _LEAST_EXCESS_NS = 5_000_000
 """An outlier must be this much slower. The operating system alone can cause smaller delays."""
+_LEAST_STOP_SHARE = 0.25
+"""The profiler's stop is told from the noise of a step only if it adds this much to one."""
 LAYER = re.compile(r"^aten::(mm|addmm|bmm|convolution|embedding)$")
 
 
@@ -96,6 +98,7 @@ def find_steps(
     extra_work = _extra_work(trace, host, bounds)
     is_alike = np.array([k == main_kind and not x for k, x in zip(kinds, extra_work, strict=True)])
     is_alike &= _is_whole(trace, host, bounds, lost_launches) & ~cut.holds(bounds.start_ns)
+    is_alike[-1] &= not _ends_with_the_profilers_stop(trace, host, bounds)
 
     alike, is_warmup = np.flatnonzero(is_alike), np.zeros(len(bounds), bool)
     warmups = _warmup_steps(elapsed_ns[alike])
@@ -189,6 +192,22 @@ def _is_whole(trace: Trace, host: HostEvents, steps: Intervals, lost_launches: M
     has_work = count_in(steps, events, host.dispatching) > 0
     is_whole[-1] &= has_work[-1] or not has_work.any()
     return is_whole
+
+
+def _ends_with_the_profilers_stop(trace: Trace, host: HostEvents, steps: Intervals) -> bool:
+    """Whether a file's last step goes on after its work for far longer than any other step did.
+
+    A profiler can close that step only after it has begun to collect its records.
+    """
+    if trace.is_live or len(steps) == 1:
+        return False
+    events = trace.events
+    calls_end_ns = np.append(0, host.in_calls.end_ns)
+    quiet_ns = calls_end_ns[np.searchsorted(host.in_calls.start_ns, steps.end_ns)]
+    quiet_ns[-1] = events.end_ns[events.on_device].max(initial=quiet_ns[-1])
+    tail_ns = steps.end_ns - quiet_ns.clip(steps.start_ns, steps.end_ns)
+    least_ns = max(_LEAST_EXCESS_NS, _LEAST_STOP_SHARE * float(np.median(steps.duration_ns)))
+    return bool(tail_ns[-1] > tail_ns[:-1].max() + least_ns)
 
 
 def _warmup_steps(elapsed_ns: Ints) -> int:
