@@ -96,7 +96,7 @@ def check_predictions(profile):
 
 
 def predicted(profile, **change):
-    """The prediction, or None if it is refused. A test counts the refusals."""
+    """The prediction, or None if it is refused."""
     try:
         return profile.what_if(**change)
     except nbprof.Error:

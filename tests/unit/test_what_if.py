@@ -1,18 +1,33 @@
 """A replay must predict the trace of the same made-up program, run with the change."""
 
 import re
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbprof
 from nbprof.analysis.replay.replay import Replay
+from nbprof.model.events import Lane
+from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from nbprof.model.trace import Overhead
+from nbprof.model.workers import Worker
 from nbprof.views.targets import CRITICAL_PATH_KEY
 from nbprof.views.timeline.build import build_timeline
-from tests.support.traces import Job, kernel, launch, operator, profile_of, span
+from tests.support.made_up import line_log
+from tests.support.traces import (
+    Job,
+    kernel,
+    launch,
+    operator,
+    profile_from,
+    profile_of,
+    span,
+    trace_of,
+)
 from tests.unit.test_rules import loop
 
 actions = st.tuples(
@@ -153,6 +168,40 @@ def test_workers_that_the_host_waits_for_keep_setting_the_pace():
     faster_gpu, faster_loader = profile.what_if(gpu=0.5), profile.what_if(dataloader=0.5)
     assert (faster_gpu.after_ns, faster_gpu.next_limit) == (faster_gpu.before_ns, "dataloader")
     assert faster_loader.after_ns == pytest.approx(30e6, rel=0.02)
+
+
+def test_workers_that_only_just_keep_up_limit_what_a_faster_gpu_saves():
+    job, made_ns = Job(), np.arange(12) * 60_000_000
+    for _ in job.steps(12):
+        job.load(100, workers=True), job.run(60_000), job.item()
+    worker = Worker(0, Intervals(made_ns, made_ns + 55_000_000), cpu_share=1)
+    profile = job.profile(workers=(worker,), worker_count=1)
+    faster_gpu = profile.what_if(gpu=0.5)
+    assert (faster_gpu.after_ns, faster_gpu.next_limit) == (pytest.approx(55e6, 0.01), "dataloader")
+    assert profile.what_if(dataloader=3).after_ns == pytest.approx(165e6, rel=0.01)
+
+
+def test_a_host_that_polls_the_gpu_gets_no_prediction():
+    def step(job, _):
+        job.run(10_000)
+        while job.now < job.gpu_free_at:
+            job.call("cudaEventQuery", 2), job.python(500)
+
+    with pytest.raises(nbprof.Error, match="polling"):
+        loop(step).what_if(gpu=0.5)
+    one_query = loop(lambda job, _: (job.run(10_000), job.call("cudaEventQuery", 2), job.item()))
+    assert ratio(one_query, gpu=0.5) == pytest.approx(0.5, abs=0.01)
+
+
+@pytest.mark.parametrize(("producer_us", "is_said"), [(200_000, False), (20_000, True)])
+def test_the_report_predicts_nothing_beside_a_thread_that_may_feed_the_loop(producer_us, is_said):
+    trace = trace_of(loop(lambda job, _: (job.run(10_000), job.item()), steps=20))
+    log = line_log(
+        ["train()", "queue.put(make())"], [-1, -1], [(0, 0, 200_000, 1), (1, 0, producer_us, 1)]
+    )
+    log = replace(log, runs=replace(log.runs, lane=np.array([0, len(trace.lanes)])))
+    profile = profile_from(replace(trace, lanes=(*trace.lanes, Lane("9")), line_log=log))
+    assert ("twice as fast" in " ".join(str(profile).split())) is is_said
 
 
 def test_a_stream_that_joins_two_others_waits_for_both():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbprof.analysis.core.names import named
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.replay.hosts import MAIN_HOST
 from nbprof.analysis.replay.replay import Factors, Replay
@@ -27,6 +29,7 @@ _PRECISION = 0.01
 """Times that differ by less are taken to be the same."""
 _LONGEST_HANDOVER_NS, _LEAST_SHARE_WAITING = 3_000_000, 0.1
 """A batch that takes longer to come from a worker was not ready."""
+_QUERY = re.compile("(Event|Stream)Query")
 _CALL_NS, _SHAPES_NS, _FRAME_NS = 1200, 700, 700
 """What PyTorch's profiler adds for a call, for its shapes and for a Python frame. These are the
 costs in capture/overhead.py, on the CPU on which they were fitted."""
@@ -84,6 +87,8 @@ class _Experiment:
         subject = self._subject
         if not (self.process.knows_idle_time and subject.recorded_ns):
             raise NoPrediction("most of the GPU's work in this time was not recorded")
+        if self._polling_ns > _LEAST_SHARE_WAITING * subject.host_spans.total_ns:
+            raise NoPrediction("the host waits for the GPU by polling it, which looks like work")
         # With each stall at its recorded length, the replay would be exact and prove nothing.
         explained_ns = subject.length_ns(self._replay(Factors(stalls=0), subject.start_ns))
         if (error := abs(explained_ns / subject.recorded_ns - 1)) > _MOST_ERROR:
@@ -136,9 +141,8 @@ class _Experiment:
         return self._outcome_since(change, subject.start_ns)
 
     def _outcome_since(self, change: Factors, since_ns: int) -> _Outcome:
-        subject, workers_ns = self._subject, 0.0
+        subject, workers_ns = self._subject, self._workers_ns * change.dataloader
         if self._has_slow_workers:
-            workers_ns = subject.recorded_ns * change.dataloader
             change = replace(change, dataloader=0)
         run = self._replay(change, since_ns)
         replayed_ns, host_ns = subject.length_ns(run), self._host_floor_ns(change)
@@ -184,6 +188,29 @@ class _Experiment:
         waits = ~nodes.is_task & (nodes.host == MAIN_HOST)
         spans = Intervals.joined([self._subject.host_spans]).intersection(self._whole.trace.traced)
         return spans.minus(Intervals.union(nodes.ready_ns[waits], nodes.end_ns[waits]))
+
+    @cached_property
+    def _workers_ns(self) -> float:
+        """Find how long the workers need for a step's batches. It is 0 if they were not timed."""
+        process, subject, loader = self.process, self._subject, self._whole.loader
+        if self._has_slow_workers:
+            return subject.recorded_ns
+        if not (process.window.steps and loader and loader.workers and loader.batch_ns):
+            return 0
+        asked_ns = self._whole.events.start_ns[self._whole.host.fetching_from_workers]
+        batches = Intervals.joined([subject.host_spans]).holds(asked_ns).sum()
+        each_step_ns = batches / len(subject.host_spans) * loader.batch_ns / loader.workers
+        return 0 if loader.is_estimate else min(float(each_step_ns), subject.recorded_ns)
+
+    @cached_property
+    def _polling_ns(self) -> int:
+        """Sum the pauses between one query of the GPU's progress and the next."""
+        trace, host = self._whole.trace, self._whole.host
+        calls = np.flatnonzero(host.dispatching & (trace.events.lane == host.main_lane))
+        calls = calls[np.argsort(trace.events.start_ns[calls], kind="stable")]
+        is_query, start_ns = named(trace, Kind.RUNTIME, _QUERY)[calls], trace.events.start_ns[calls]
+        again = np.flatnonzero(is_query[:-1] & is_query[1:])
+        return Intervals(start_ns[again], start_ns[again + 1]).intersection(self._working).total_ns
 
     @cached_property
     def _has_slow_workers(self) -> bool:

@@ -88,7 +88,7 @@ def build_report(analysis: Analysis) -> Report:
     report = Report(
         headline=part("headline", headline) or "This report is incomplete.",
         warnings=part("warnings", _warnings) or (),
-        findings=part("findings", finding_views) or (),
+        findings=part("findings", lambda analysis: finding_views(analysis, faults)) or (),
         without_findings=part("findings", without_findings),
         time_bar=part("time bar", time_bar) or (),
         ranks=part("table of ranks", rank_table) if analysis.is_job else None,

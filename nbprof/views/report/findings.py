@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from nbprof.analysis.diagnosis import Finding, Problem
 from nbprof.analysis.guards import in_words
 from nbprof.analysis.recording import Analysis
+from nbprof.errors import Faults
 from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
 from nbprof.views.report.outlook import loader_sentence
@@ -26,11 +27,12 @@ class FindingView:
     prediction: str = ""
 
 
-def finding_views(analysis: Analysis) -> tuple[FindingView, ...]:
+def finding_views(analysis: Analysis, faults: Faults) -> tuple[FindingView, ...]:
     problems = analysis.diagnosis.problems
     views = list(map(_view, problems))
     if views:
-        views[0] = replace(views[0], prediction=loader_sentence(analysis, problems[0]))
+        with faults.contained("make the prediction for the DataLoader"):
+            views[0] = replace(views[0], prediction=loader_sentence(analysis, problems[0]))
     return tuple(views)
 
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.efficiency.work import Work
+from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.replay.replay import Factors
 from nbprof.analysis.replay.what_if import NoPrediction, Prediction
 from nbprof.analysis.rules.dataloader import Dataloader
+from nbprof.model.intervals import Intervals
 from nbprof.units import duration, percent
 from nbprof.views.report.table import Figure
 
@@ -108,10 +110,23 @@ def faster_gpu_sentence(analysis: Analysis) -> str | None:
 
 
 def _predicted(analysis: Analysis, change: Factors) -> Prediction | None:
+    if any(map(_may_wait_for_a_thread, analysis.judged)):
+        return None
     try:
         return Prediction(analysis.judged, change)
     except NoPrediction:
         return None
+
+
+def _may_wait_for_a_thread(process: ProcessAnalysis) -> bool:
+    """Whether another thread ran the user's code for most of the window, as a producer does.
+
+    Queues between threads are not in a trace, so after any speed-up it could set the pace.
+    """
+    if (log := process.trace.line_log) is None:
+        return False
+    elsewhere = Intervals.of(log.runs, log.runs.lane != log.main_lane)
+    return 2 * elsewhere.intersection(process.window.spans).total_ns > process.window.total_ns
 
 
 def _saves_little(prediction: Prediction) -> bool:
