@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -15,6 +15,9 @@ _LEAST_CACHED_SHARE = 0.05
 """Every full card has some crumbs. Less than this share of the reserved memory is only those."""
 _MOST_PINNING_SHARE = 0.5
 _MOST_PINS_NAMED = 3
+_MOST_SEGMENTS_DRAWN = 15
+MOST_HOLDERS_NAMED = 2
+"""In one segment."""
 _LEAST_NAMED_SHARE = 0.02
 _EXPANDABLE_PAGE_BYTES = 20 * _MIB
 _ROUNDING = 0.01
@@ -129,6 +132,35 @@ def pins(segments: Iterable[Segment]) -> list[Pin]:
     )
 
 
+def _worst_pins(failure: FailedAllocation, segments: Iterable[Segment]) -> list[Pin]:
+    least_bytes = _LEAST_NAMED_SHARE * (failure.cached_bytes or 0)
+    return [pin for pin in pins(segments) if pin.pinned_bytes >= least_bytes][:_MOST_PINS_NAMED]
+
+
+def worst_and_rest(segments: Iterable[Segment]) -> tuple[list[Segment], list[Segment]]:
+    """Split off the segments that waste the most, which a report draws."""
+    # The allocator gives an empty segment back before it fails, so only the others matter.
+    ordered = sorted(segments, key=lambda s: (s.free_bytes == s.size_bytes, -s.free_bytes))
+    return ordered[:_MOST_SEGMENTS_DRAWN], ordered[_MOST_SEGMENTS_DRAWN:]
+
+
+def holders_of(segment: Segment) -> list[str]:
+    """List the known holders, the largest first."""
+    sizes = Counter[str]()
+    for block in segment.blocks:
+        sizes[block.holder] += block.size_bytes
+    return [name for name, _ in sizes.most_common() if name]
+
+
+def holders_shown(failure: FailedAllocation | None, segments: Sequence[Segment]) -> set[str]:
+    """Give the holders that a profile names, in its diagnosis and its drawing of the segments."""
+    if failure is None or not is_fragmented(failure):
+        return set()
+    drawn, _ = worst_and_rest(segments)
+    names = {name for each in drawn for name in holders_of(each)[:MOST_HOLDERS_NAMED]}
+    return names | {p.holder for p in _worst_pins(failure, on_device(segments, failure.device))}
+
+
 def diagnosis(failure: FailedAllocation, segments: Sequence[Segment]) -> str:
     """Word a failure that `is_fragmented`. `segments` are the device's, soon afterwards."""
     asked, cached = failure.asked_bytes or 0, failure.cached_bytes or 0
@@ -142,13 +174,12 @@ def diagnosis(failure: FailedAllocation, segments: Sequence[Segment]) -> str:
     if largest is None or largest >= asked:  # It is another stream's, or has been freed since.
         return f"{text}."
     text += f". The largest free block is {size(largest)}."
-    found = [pin for pin in pins(segments) if pin.pinned_bytes >= _LEAST_NAMED_SHARE * cached]
-    if not found:
+    if not (found := _worst_pins(failure, segments)):
         return text
     named = [
         f"{pin.holder or 'no known holder'} ({counted(pin.count, 'tensor')} of "
         f"{size(pin.size_bytes)} in all, pinning {size(pin.pinned_bytes)})"
-        for pin in found[:_MOST_PINS_NAMED]
+        for pin in found
     ]
     return f"{text} Live tensors keep mostly empty segments reserved: {', '.join(named)}."
 

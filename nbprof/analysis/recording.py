@@ -17,6 +17,7 @@ from nbprof.analysis.cost import Cost, cost_of
 from nbprof.analysis.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.efficiency.peaks import Roof
 from nbprof.analysis.efficiency.work import Work, total_work
+from nbprof.analysis.fragmentation import holders_shown
 from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis
 from nbprof.analysis.rules.straggler import Straggler
 from nbprof.analysis.tables.annotations import AnnotationRow, annotation_rows
@@ -42,7 +43,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.recording import Process, Recording
 from nbprof.model.trace import Trace
-from nbprof.model.withholding import without_unshown_code
+from nbprof.model.withholding import without_unshown_code, without_unshown_holders
 from nbprof.units import duration, named_ranks, percent
 
 
@@ -66,11 +67,14 @@ class Analysis:
         """Leave out the text that no view shows. Until then, comparisons use whole cells."""
 
         def shown_part(index: int, process: Process) -> Trace:
+            part = process.trace if process.shown is None else self.processes[index].trace
+            holders = holders_shown(part.failed_allocation, part.segments)
+            trace = without_unshown_holders(process.trace, holders)
             if (shown := process.shown) is None:
-                return without_unshown_code(process.trace)
+                return without_unshown_code(trace)
             places = ((row.file, row.line) for row in self.processes[index].lines)
             signposts = tuple(each for each in process.trace.signposts if each.during(shown))
-            return replace(without_unshown_code(process.trace, places), signposts=signposts)
+            return replace(without_unshown_code(trace, places), signposts=signposts)
 
         processes = enumerate(self.recording.processes)
         trimmed = tuple(replace(each, trace=shown_part(i, each)) for i, each in processes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +15,7 @@ from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.storages import Storage, instances_of, storages_of
 from nbprof.holders.garbage import find_garbage
 from nbprof.holders.paths import Paths
-from nbprof.holders.roots import Root, find_roots, namespace
+from nbprof.holders.roots import Root, boundaries, find_roots
 from nbprof.holders.stores import find_stores
 from nbprof.holders.walk import Walk
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
@@ -109,11 +108,10 @@ class Census:
 
 def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> Census:
     deadline = time.thread_time() + _SEARCH_SECONDS
-    boundaries = [shell, getattr(shell, "kernel", None), namespace(shell), sys.modules]
     unnamed = Name(_NO_NAME, "other", 0)
     with collector_paused():
         roots = sorted(find_roots(shell, error), key=lambda root: _rank(torch, root))
-        with closing(Walk(torch, boundaries, deadline)) as walk:
+        with closing(Walk(torch, boundaries(shell), deadline)) as walk:
             walk.search_objects(roots)
             if unreached := _unreached_storages(torch, walk):
                 if (garbage := _garbage(torch, deadline)) is None:

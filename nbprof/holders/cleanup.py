@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from nbprof.model.segments import FailedAllocation, Segment
 
 _LEAST_GRAPH_SHARE = 0.02
 _MOST_GROUPS = 12
+_STATE_KEYS = ("weight']", "exp_avg']", "momentum_buffer']")
 _LEAST_BATCH_SHARE = 0.1
 """A smaller batch is no answer for a pass that needs less of the device than this."""
 
@@ -47,6 +49,7 @@ class Planner:
         self._block_bytes = {b.address: b.size_bytes for each in segments for b in each.blocks}
         self._weight_owners = {c.owner for c in census.claims if c.is_weight and not c.in_graph}
         self._with_weights = {name for c in census.claims if c.is_weight for name in c.direct}
+        self._with_copies = _with_copies_of_weights(census.claims)
         self._slice_owners = {c.owner for c in census.claims if c.is_mostly_unused}
         self._all = census.claims
         released = ("output", "traceback", "garbage") if in_notebook else ("garbage",)
@@ -130,13 +133,20 @@ class Planner:
         word, code = _word(step.holder), self._code
         if step.detaches:
             return word not in code.used or word in code.filled or word in code.built
-        is_replaced = code.replaced.issuperset((step.holder.name, *step.holder.within))
-        return is_replaced or self._piles_up(step.holder)
+        return self._is_replaced(step.holder) or self._piles_up(step.holder)
+
+    def _is_replaced(self, name: Name) -> bool:
+        return self._code.replaced.issuperset((name.name, *name.within))
 
     def _is_unused(self, step: Step) -> bool:
         """Whether the cell would run without it."""
-        words = (_word(step.holder), *map(last_name, step.holder.within))
-        return self._code.used.isdisjoint(words)
+        code = self._code
+        return not any(
+            last_name(name) in code.used
+            or last_name(name) in code.reached_globals
+            or ("." in name and last_name(name) in code.reached_attributes)
+            for name in (step.holder.name, *step.holder.within)
+        )
 
     def _for_kept_graphs(self) -> list[Step]:
         def may_take(step: Step) -> bool:
@@ -160,9 +170,12 @@ class Planner:
         """List the groups that the cell can do without: the least loss first, then the largest."""
 
         def loss(step: Step) -> int:
-            if self._is_expendable(step):
-                return int(step.holder.is_container)
-            return 3 if step.holder in self._with_weights else 2
+            name = step.holder
+            if self._is_replaced(name):
+                return 0
+            if not step.detaches and (name in self._with_weights or name in self._with_copies):
+                return 3
+            return int(name.is_container) if self._is_expendable(step) else 2
 
         sizes = {
             group: self._bytes(claims)
@@ -212,6 +225,21 @@ class Planner:
 def without_promise(cleanup: Cleanup | None) -> Cleanup | None:
     """Keep the code, though what the search skipped may hold the same tensors."""
     return cleanup and replace(cleanup, freed_bytes=None, is_enough=None)
+
+
+def _with_copies_of_weights(claims: Iterable[Claim]) -> set[Name]:
+    """Find who has a `state_dict()`'s keys, or a tensor of every size that some model has."""
+    sizes, models = defaultdict[Name, set[int]](set), defaultdict[Name, set[int]](set)
+    keyed = set[Name]()
+    for claim in claims:
+        if claim.is_weight:
+            models[claim.owner].add(claim.storage.size_bytes)
+        for name in claim.direct:
+            sizes[name].add(claim.storage.size_bytes)
+        if claim.path.endswith(_STATE_KEYS):
+            keyed |= claim.direct
+    alike = {frozenset(each) for each in models.values()}
+    return keyed | {name for name in sizes if any(each <= sizes[name] for each in alike)}
 
 
 def _word(name: Name) -> str:

@@ -14,6 +14,7 @@ from nbprof.capture.backends.pytorch.allocator import (
     read_allocator,
     read_segments,
 )
+from nbprof.capture.backends.pytorch.out_of_memory import was_making_optimizer_state
 from nbprof.capture.backends.pytorch.readiness import imported_torch
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
@@ -95,9 +96,8 @@ def _inventory(
         _account(device, holders, allocator.get(device), readings.get(device), segments)
         for device in devices
     )
-    planner = Planner(
-        census, graph_keepers(holders), segments, read_failed_code(error), shell is not None
-    )
+    code = read_failed_code(torch, shell, error)
+    planner = Planner(census, graph_keepers(holders), segments, code, shell is not None)
     if failure:
         failure = replace(failure, own_bytes=planner.own_bytes(failure))
     inventory = Inventory(
@@ -107,6 +107,7 @@ def _inventory(
         tuple(notes),
         failure=failure,
         segments=_with_holders(segments, census) if failure else (),
+        broke_optimizer=failure is not None and was_making_optimizer_state(error),
     )
     if census.was_cut_short or census.met_backward:
         return inventory

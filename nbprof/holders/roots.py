@@ -47,6 +47,15 @@ def namespace(shell: Any) -> dict[str, Any]:
     return variables
 
 
+def boundaries(shell: Any) -> list[object]:
+    """List what leads to everything, so that no search may pass through it."""
+    return [shell, getattr(shell, "kernel", None), namespace(shell), sys.modules]
+
+
+def users_modules() -> dict[str, ModuleType]:
+    return {name: each for name, each in sys.modules.copy().items() if _is_users_module(each)}
+
+
 def find_roots(shell: Any, error: BaseException | None) -> list[Root]:
     """List the variables, outputs and tracebacks. `error` is one that is still being raised."""
     variables = {
@@ -96,7 +105,7 @@ def _global(name: str) -> str:
 
 def _in_modules_and_classes(variables: dict[str, Any]) -> Iterator[Root]:
     """Find the globals of the user's modules, and the attributes of the user's classes."""
-    modules = {name: each for name, each in sys.modules.copy().items() if _is_users_module(each)}
+    modules = users_modules()
     aliases = {
         id(value): name for name, value in reversed(variables.items()) if name == _global(name)
     }

@@ -96,6 +96,8 @@ class Inventory:
     """What frees the graphs that are kept, or makes room for the allocation that failed."""
     failure: FailedAllocation | None = None
     segments: tuple[Segment, ...] = ()
+    broke_optimizer: bool = False
+    """Whether the failure left an optimizer's state half built."""
 
 
 @dataclass(frozen=True)

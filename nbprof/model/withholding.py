@@ -1,9 +1,9 @@
-"""Leaving out the user's code that no view shows, since it can hold a token or a password."""
+"""Leaving out the user's text that no view shows, since it can hold a token or a password."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 from nbprof.model.columns import NONE, Mask
 from nbprof.model.lines import WITHHELD, LineLog, enclosing_lines
 from nbprof.model.origin import Origin, SourceLine
+from nbprof.model.segments import Block
 from nbprof.model.state import Snapshot
 from nbprof.model.trace import Trace
 
@@ -73,6 +74,24 @@ def without_unshown_origins(trace: Trace) -> Trace:
     return replace(
         trace, state_before=state(trace.state_before), state_after=state(trace.state_after)
     )
+
+
+def without_unshown_holders(trace: Trace, shown: Container[str]) -> Trace:
+    """Number the other holders of blocks, since a name such as `cache['key']` quotes data.
+
+    A snapshot's holders are only the places of lines, and stay.
+    """
+    if trace.is_memory_snapshot:
+        return trace
+    numbers: dict[str, int] = {}
+
+    def block(of: Block) -> Block:
+        if not of.holder or of.holder in shown:
+            return of
+        return replace(of, holder=f"holder {numbers.setdefault(of.holder, len(numbers) + 1)}")
+
+    segments = (replace(each, blocks=tuple(map(block, each.blocks))) for each in trace.segments)
+    return replace(trace, segments=tuple(segments))
 
 
 def _stacks_that_ran(log: LineLog) -> Mask:

@@ -132,6 +132,8 @@ def _causes(inventory: Inventory) -> Iterator[str]:
     failure, cleanup = inventory.failure, inventory.cleanup
     if failure:
         yield from _need(inventory, failure)
+    if inventory.broke_optimizer:
+        yield "Make the optimizer again before you rerun: the error left its state half built."
     if failure and fragmentation.is_fragmented(failure):
         yield fragmentation.diagnosis(failure, inventory.segments)
         yield fragmentation.advice(failure)

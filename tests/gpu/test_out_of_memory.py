@@ -329,6 +329,68 @@ def test_the_cell_runs_once_the_advice_is_followed(kernel, before, cell, advice)
     kernel.run(cell)
 
 
+SGD = "opt = torch.optim.SGD(net.parameters())"
+BANK = "bank, scratch = mib(1500), mib(1000)\n"
+READER = "class Reader(nn.Module):\n    def forward(self): return [bank[0] for _ in 'a']\n"
+NET = "net, scratch = mlp(250), mib(900)\n"
+
+
+@pytest.mark.parametrize(
+    ("before", "cell", "taken"),
+    [
+        (f"net, data = mlp(450), mib(900)\n{SGD}", f"net = mlp(450)\n{SGD}", "net opt"),
+        (BANK, "hog = mib(1500)\nif hog is None: bank = 0", "scratch"),
+        (BANK, "hog = mib(1500)\nbank = bank[:1]", "scratch"),
+        (f"{BANK}def size(): return len(bank)", "size()\nbank = mib(1500)", "scratch"),
+        (f"{BANK}def f(): return g()\ndef g(): return bank[0]", "hog = mib(1500)\nf();", "scratch"),
+        (f"{BANK}{READER}net = nn.ModuleList([Reader()])", "hog = mib(1500)\nnet[0]();", "scratch"),
+        (f"{BANK}def f(): return scratch", "hog = mib(1500)", "bank"),
+        (f"{NET}best = [p.detach().clone() for p in net.parameters()]", "mib(900);", "scratch"),
+        ("best, scratch = {'0.weight': mib(1500)}, mib(1000)", "mib(1500);", "scratch"),
+    ],
+    ids=[
+        "replaced together",
+        "perhaps replaced",
+        "read as it is replaced",
+        "read before it is replaced",
+        "read by a function",
+        "read by a nested model",
+        "read by a function that is not called",
+        "a copy of weights",
+        "a checkpoint",
+    ],
+)
+def test_only_what_can_be_spared_is_taken(kernel, before, cell, taken):
+    kernel.run(before)
+    reply, _ = run_out(kernel, cell)
+    code = " ".join(f"del {name}" for name in taken.split())
+    assert follow_the_advice(kernel, reply) == f"{code} %gpumemory --release"
+    assert "optimizer again" not in reply.text
+    kernel.run(cell)
+
+
+def test_an_optimizer_with_half_its_state_must_be_made_again(kernel):
+    make = "opt = torch.optim.Adam(net.parameters(), foreach=False)"
+    kernel.run(f"net, scratch = mlp(8, 4096), mib(1700)\n{make}")
+    cell = "opt.zero_grad()\nnet(torch.empty(8, 4096, device='cuda')).sum().backward()\nopt.step()"
+    reply, _ = run_out(kernel, cell)
+    assert "Make the optimizer again before you rerun" in reply.text
+    kernel.run("\n".join([*suggested_code(reply), make, cell]))
+
+
+@pytest.mark.parametrize("cell", ["mib(4000)", FRAGMENTED], ids=["full", "fragmented"])
+def test_a_saved_profile_names_only_the_holders_that_it_shows(kernel, cell, tmp_path):
+    kernel.run("cache = {'SECRET': [mib(20), mib(20)]}")
+    reply, _ = run_out(kernel, cell, "%%gpuprofile --memory")
+    assert "cache['SECRET']" in reply.displays[0]["text/plain"]
+    path = str(tmp_path / "saved.nbprof")
+    kernel.run(f"live = nbprof.last()\nlive.save({path!r})\nsaved = nbprof.load({path!r})")
+    assert kernel.value("str(saved)") == kernel.value("str(live)")
+    segments = kernel.value("repr(saved._analysis.recording.processes[0].trace.segments)")
+    assert "SECRET" not in segments
+    assert ("keepsakes" in segments) == (cell == FRAGMENTED)
+
+
 def test_the_magic_gives_the_same_help_after_a_cell_that_was_not_profiled(kernel):
     kernel.run(LOSSES, expect_error=True)
     assert follow_the_advice(kernel, kernel.run("%gpumemory")).startswith("losses.clear()")

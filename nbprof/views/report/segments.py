@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
+from nbprof.analysis.fragmentation import MOST_HOLDERS_NAMED, holders_of, worst_and_rest
 from nbprof.model.segments import Segment
-from nbprof.units import counted, elided, size
-from nbprof.views.report.table import MOST_ROWS, Table, TableRow
+from nbprof.units import counted, size
+from nbprof.views.report.table import Table, TableRow
 
 _CELLS = 100
 
@@ -15,9 +15,7 @@ _CELLS = 100
 def segments_table(segments: Sequence[Segment]) -> Table | None:
     if not segments:
         return None
-    # The allocator gives an empty segment back before it fails, so only the others matter.
-    ordered = sorted(segments, key=lambda s: (s.free_bytes == s.size_bytes, -s.free_bytes))
-    shown, rest = ordered[:MOST_ROWS], ordered[MOST_ROWS:]
+    shown, rest = worst_and_rest(segments)
     longest = max(segment.size_bytes for segment in shown)
     names_devices = len({segment.device for segment in segments}) > 1
     rows = tuple(
@@ -41,11 +39,9 @@ def _holders(segment: Segment) -> str:
     used = [block for block in segment.blocks if not block.is_free]
     if not used:
         return "empty"
-    sizes = Counter[str]()
-    for block in used:
-        sizes[block.holder] += block.size_bytes
-    names = ", ".join(name for name, _ in sizes.most_common() if name)
-    return elided(counted(len(used), "tensor") + (f": {names}" if names else ""), 70)
+    holders = holders_of(segment)
+    names = ", ".join(holders[:MOST_HOLDERS_NAMED]) + ", …" * (len(holders) > MOST_HOLDERS_NAMED)
+    return counted(len(used), "tensor") + (f": {names}" if names else "")
 
 
 def _pieces(segment: Segment, longest_bytes: int) -> tuple[tuple[float, float], ...]:

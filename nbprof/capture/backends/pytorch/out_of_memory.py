@@ -49,6 +49,12 @@ def failed_allocation(error: BaseException | None) -> FailedAllocation | None:
     )
 
 
+def was_making_optimizer_state(error: BaseException | None) -> bool:
+    """Say whether an optimizer failed halfway through its state, which it will never complete."""
+    frames = (frame for each in errors_behind(error) for frame, _ in walk_tb(each.__traceback__))
+    return any(frame.f_code.co_name == private.OPTIMIZER_STATE_INIT for frame in frames)
+
+
 def errors_behind(error: BaseException | None) -> list[BaseException]:
     """List the error, then its causes, contexts and members, the nearest first."""
     chain = [] if error is None else [error]

@@ -21,6 +21,8 @@ CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"
 MODULE_CALL = "/torch/nn/modules/module.py", "_wrapped_call_impl"  # Without it: no modules.
 # Without it: optimizers' updates do not count as steps.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"
+# Without it: no word of an optimizer whose state ran out of memory half built.
+OPTIMIZER_STATE_INIT = "_init_group"
 # Without it: an iteration whose update is skipped for overflow joins the next.
 SCALER_STEP = "/torch/amp/grad_scaler.py", "step"
 # Without it: each optimizer that a hook steps counts as a step.
