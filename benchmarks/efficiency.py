@@ -19,7 +19,7 @@ def seconds(path):
     import nbprof
     from nbprof.analysis import process
     from nbprof.analysis.efficiency.rows import WorkByRow
-    from nbprof.analysis.rules.low_efficiency import LowEfficiency
+    from nbprof.analysis.findings.rules.low_efficiency import LowEfficiency
     from nbprof.views.report import outlook
     from nbprof.views.timeline import origins
 

@@ -32,7 +32,7 @@ def measured(work):
 
 def nbprof_imported():
     import nbprof.analysis.recording
-    import nbprof.formats.files
+    import nbprof.formats.opening.files
 
     return nbprof
 

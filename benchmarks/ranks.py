@@ -29,7 +29,7 @@ def write_ranks(tiled, folder, count):
 def open_job(folder):
     """CPU seconds for the figures and then for the output, its size, and the process's peak."""
     import nbprof.analysis.recording
-    import nbprof.formats.files
+    import nbprof.formats.opening.files
 
     started = time.process_time()
     job = nbprof.load(folder)

@@ -1,7 +1,6 @@
 """Record what .nbprof stores: python -m scripts.format_sample [--sample]
 
 It rewrites tests/data/stored-schema.txt. With --sample it also makes this format version's samples,
-from tests.support.traces import profile_from, trace_of
 from a real recording on the CPU plus constructed GPU events. Never remake a released sample.
 """
 

@@ -16,9 +16,9 @@ from nbprof.analysis.core.names import collective_rows, named
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.efficiency.calls import ModelledWork, modelled_work, own_time_ns
 from nbprof.analysis.efficiency.work import Work
-from nbprof.analysis.memory import MemoryHistory, MemoryRow, memory_histories, memory_rows
-from nbprof.analysis.peak import Peak, PeakRow, bytes_by_category
-from nbprof.analysis.program import Program
+from nbprof.analysis.findings.program import Program
+from nbprof.analysis.memory.history import MemoryHistory, MemoryRow, memory_histories, memory_rows
+from nbprof.analysis.memory.peak import Peak, PeakRow, bytes_by_category
 from nbprof.analysis.replay.dependencies import Dependencies, find_dependencies
 from nbprof.analysis.tables.attribution import Attribution, LineRow
 from nbprof.analysis.tables.collectives import CollectiveCalls, collective_calls

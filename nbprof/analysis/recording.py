@@ -13,13 +13,13 @@ from typing import Any
 from nbprof.analysis.core.coverage import Coverage
 from nbprof.analysis.core.figures import combined, combined_by
 from nbprof.analysis.core.kernel_names import short_kernel_names
-from nbprof.analysis.cost import Cost, cost_of
-from nbprof.analysis.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.efficiency.peaks import Roof
 from nbprof.analysis.efficiency.work import Work, total_work
-from nbprof.analysis.fragmentation import holders_shown
+from nbprof.analysis.findings.cost import Cost, cost_of
+from nbprof.analysis.findings.diagnosis import Diagnosis, Finding, diagnose
+from nbprof.analysis.findings.rules.straggler import Straggler
+from nbprof.analysis.memory.fragmentation import holders_shown
 from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis
-from nbprof.analysis.rules.straggler import Straggler
 from nbprof.analysis.tables.annotations import AnnotationRow, annotation_rows
 from nbprof.analysis.tables.attribution import (
     LineRow,

@@ -59,7 +59,7 @@ WRITERS: dict[str, Writer] = {
 
 def read(path: AnyPath) -> Recording:
     from nbprof.analysis.job.clocks import aligned
-    from nbprof.formats.files import read_path
+    from nbprof.formats.opening.files import read_path
 
     source = _as_path(path)
     with progress_bar("Reading the trace") as progress:

@@ -22,7 +22,7 @@ from nbprof.model.notes import Note
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from nbprof.analysis.diagnosis import Finding
+    from nbprof.analysis.findings.diagnosis import Finding
     from nbprof.analysis.recording import Analysis
     from nbprof.model.recording import Recording
     from nbprof.views.plots import Plots
@@ -42,7 +42,7 @@ class _Table:
     def __get__(self, profile: Profile | None, _owner: type | None = None) -> DataFrame:
         if profile is None:
             return self  # type: ignore[return-value]
-        from nbprof.views.frames import build_frame
+        from nbprof.views.dataframes import build_frame
 
         return build_frame(profile._analysis, self._name)
 

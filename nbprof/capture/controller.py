@@ -17,8 +17,8 @@ from nbprof.capture.python.tracker import Tracker
 from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
 from nbprof.capture.watchdog import Watchdog
 from nbprof.errors import Faults, RecordingError
-from nbprof.model.steps import Progress
 from nbprof.options import Options
+from nbprof.steps import Progress
 from nbprof.units import counted
 
 WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"

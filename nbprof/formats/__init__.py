@@ -1,1 +1,1 @@
-"""Reads and writes traces. Each format has a folder, and `detection.py` chooses among them."""
+"""Reads and writes traces. Each format has a folder, and `opening` chooses among them."""

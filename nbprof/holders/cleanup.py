@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from nbprof.analysis import fragmentation
+from nbprof.analysis.memory import fragmentation
 from nbprof.holders.census import Census, Claim, Name
 from nbprof.holders.failed_code import FailedCode, last_name
 from nbprof.holders.paths import is_expression

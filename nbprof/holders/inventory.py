@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nbprof.analysis.fragmentation import largest_free_block_bytes, on_device, private_bytes
+from nbprof.analysis.memory.fragmentation import largest_free_block_bytes, on_device, private_bytes
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.allocator import (
     AllocatorCounters,

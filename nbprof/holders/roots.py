@@ -11,8 +11,8 @@ from keyword import iskeyword
 from types import GetSetDescriptorType, ModuleType
 from typing import Any
 
-from nbprof.capture.python.user_code import is_user_file
 from nbprof.model.holders import EARLIER_TRACEBACK, TRACEBACK, HolderKind
+from nbprof.source.user_code import is_user_file
 
 _RECENT_OUTPUTS = ("_", "__", "___")
 _NUMBERED_OUTPUT = re.compile(r"_(\d+)")

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nbprof.analysis import fragmentation
+from nbprof.analysis.memory import fragmentation
 from nbprof.model.holders import (
     EARLIER_TRACEBACK,
     TRACEBACK,

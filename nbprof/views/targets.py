@@ -9,7 +9,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from nbprof.analysis.diagnosis import Problem
+from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.model.origin import SourceLine
 from nbprof.units import elided

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbprof.analysis.guards import in_words
+from nbprof.analysis.findings.recompile_reasons import in_words
 from tests.support.files import load_bytes
 from tests.support.traces import Job, document, kernel, launch, operator, profile_of, span
 from tests.unit.test_rules import loop, rules

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbprof.analysis.fragmentation import request_text, would_fit
+from nbprof.analysis.memory.fragmentation import request_text, would_fit
 from nbprof.capture.backends.pytorch.out_of_memory import failed_allocation
 from nbprof.model.segments import Block, FailedAllocation, Segment
 

@@ -8,7 +8,7 @@ import pytest
 
 import nbprof
 from nbprof.analysis.core.figures import Name, combined
-from nbprof.analysis.rules.sync import Sync
+from nbprof.analysis.findings.rules.sync import Sync
 from nbprof.model.allocations import Allocations
 from tests.support.made_up import marked_trace, small_profile, small_trace
 from tests.support.traces import document, kernel, launch, profile_from, read

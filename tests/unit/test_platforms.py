@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from nbprof.capture.backends.pytorch.readiness import gpu_could_be_initialised
-from nbprof.capture.python.user_code import is_user_file
 from nbprof.doctor import checks
+from nbprof.source.user_code import is_user_file
 from tests.support.files import load_bytes, notes
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbprof.model.steps import Progress, StepCounter
+from nbprof.steps import Progress, StepCounter
 
 
 def counter_after(signs):

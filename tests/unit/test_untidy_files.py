@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nbprof
-from nbprof.formats.files import read_path
 from nbprof.formats.io import limits
+from nbprof.formats.opening.files import read_path
 from tests.support.files import load_bytes, notes, reloaded
 from tests.support.ranks import rank_documents
 from tests.support.traces import document, kernel, launch, operator, span, trace_of

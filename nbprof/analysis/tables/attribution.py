@@ -15,7 +15,7 @@ from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.efficiency.calls import ModelledWork
 from nbprof.analysis.efficiency.rows import WorkByRow
 from nbprof.analysis.efficiency.work import TotalWork
-from nbprof.analysis.memory import MemoryHistory, bytes_by, gpus_or_host
+from nbprof.analysis.memory.history import MemoryHistory, bytes_by, gpus_or_host
 from nbprof.analysis.tables.grouping import Groups, rows_of
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause

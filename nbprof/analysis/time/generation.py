@@ -10,7 +10,7 @@ import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.names import GRAPH_LAUNCH, annotated, named
-from nbprof.analysis.program import COMPILED_REGION
+from nbprof.analysis.findings.program import COMPILED_REGION
 from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals

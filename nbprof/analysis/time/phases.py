@@ -14,7 +14,7 @@ from nbprof.analysis.core.figures import Name, Total
 from nbprof.analysis.core.host import SHORTEST_STRETCH_NS, HostEvents
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.names import ATEN, UPLOAD, annotated, matching, named
-from nbprof.analysis.program import COMPILED_REGION
+from nbprof.analysis.findings.program import COMPILED_REGION
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.step_bounds import backward_passes

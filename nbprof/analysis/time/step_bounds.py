@@ -10,8 +10,8 @@ from nbprof.analysis.time.generation import Tokens
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
-from nbprof.model.steps import StepCounter
 from nbprof.model.trace import Trace
+from nbprof.steps import StepCounter
 
 
 def step_bounds(trace: Trace, host: HostEvents, tokens: Tokens) -> tuple[Ints, Ints]:

@@ -18,12 +18,12 @@ import psutil
 
 from nbprof.capture.python.bytecode import CompiledText, Positions
 from nbprof.capture.python.hook import is_cell_body
-from nbprof.capture.python.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
 from nbprof.errors import warnings_ignored
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 from nbprof.paths import short_path
 from nbprof.shell import current_shell
+from nbprof.source.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
 
 _CELL_MAGIC = re.compile(r"%%(\w+)")
 

@@ -23,7 +23,6 @@ from nbprof.capture.python.signposts import SignpostLog
 from nbprof.capture.python.sources import Sources
 from nbprof.capture.python.spans import CollectionTimer, SpanRecorder
 from nbprof.capture.python.tracing import ProfileHook, TraceHook
-from nbprof.capture.python.user_code import is_our_file
 from nbprof.capture.watchdog import Watchdog
 from nbprof.errors import Faults
 from nbprof.gpu import driver
@@ -31,8 +30,9 @@ from nbprof.gpu.history import HISTORY
 from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.origin import Origin
-from nbprof.model.steps import StepCounter
 from nbprof.options import Options, package_paths
+from nbprof.source.user_code import is_our_file
+from nbprof.steps import StepCounter
 
 _LONGEST_UNTRACED_LOG = 1 << 18
 

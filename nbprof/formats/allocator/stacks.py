@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from nbprof.formats.batches import Memo
-from nbprof.formats.python_frames import users_frames
+from nbprof.formats.building.batches import Memo
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.origin import SourceLine
+from nbprof.source.frame_names import users_frames
 
 _DEEPEST_STACK = 200
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")

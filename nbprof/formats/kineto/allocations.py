@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from msgspec import Struct, field
 
-from nbprof.formats.batches import GrowingTable, integers
-from nbprof.formats.builder import TraceBuilder
+from nbprof.formats.building.batches import GrowingTable, integers
+from nbprof.formats.building.builder import TraceBuilder
 from nbprof.formats.trace_event.microseconds import INVALID, to_nanoseconds
 from nbprof.formats.trace_event.reader import BaseEvent
 from nbprof.model.allocations import Allocations

@@ -14,7 +14,7 @@ import numpy as np
 from msgspec import Meta, Raw
 from msgspec.json import Decoder
 
-from nbprof.formats.batches import Memo
+from nbprof.formats.building.batches import Memo
 from nbprof.model.columns import NONE, lookup
 from nbprof.model.details import Collective, Details, Input, Launch, Wait
 from nbprof.model.events import Events, Kind, launch_rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from nbprof.formats.builder import TraceBuilder, spans
+from nbprof.formats.building.builder import TraceBuilder, spans
 from nbprof.formats.trace_event.reader import BaseEvent, TraceEventReader
 from nbprof.model.events import Kind
 from nbprof.model.recording import Recording

@@ -15,14 +15,14 @@ import msgspec
 import numpy as np
 
 from nbprof.errors import FormatError
-from nbprof.formats.batches import GrowingTable, Memo, integers, whole_number
-from nbprof.formats.builder import TraceBuilder, device_info, spans
+from nbprof.formats.building.batches import GrowingTable, Memo, integers, whole_number
+from nbprof.formats.building.builder import TraceBuilder, device_info, spans
+from nbprof.formats.building.function_lines import CallStacks, with_source_view
 from nbprof.formats.io.input_file import blocks_of
 from nbprof.formats.kineto.allocations import AllocationReader, Instant
 from nbprof.formats.kineto.details import from_arguments, with_launches_from_calls
 from nbprof.formats.kineto.events import DEVICE_KEYS, KINDS, NO_ARGS, Args, Event
 from nbprof.formats.perfetto import embedding
-from nbprof.formats.source_view import CallStacks, with_source_view
 from nbprof.formats.trace_event.reader import TraceEventReader
 from nbprof.model.columns import NONE, lookup
 from nbprof.model.details import Details, Input

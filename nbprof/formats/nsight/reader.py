@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from nbprof.errors import FormatError
-from nbprof.formats.batches import Memo, integers, natural
-from nbprof.formats.builder import TraceBuilder, device_info
+from nbprof.formats.building.batches import Memo, integers, natural
+from nbprof.formats.building.builder import TraceBuilder, device_info
 from nbprof.formats.io.input_file import InputFile
 from nbprof.formats.nsight.database import Database, open_read_only
 from nbprof.formats.trace_event.microseconds import INVALID

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from msgspec import Raw
 
-from nbprof.formats.batches import packed
+from nbprof.formats.building.batches import packed
 from nbprof.model.columns import Ints
 
 INVALID = np.iinfo(np.int64).min

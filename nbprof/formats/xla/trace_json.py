@@ -11,9 +11,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from nbprof.errors import FormatError
-from nbprof.formats.batches import Memo
-from nbprof.formats.builder import TraceBuilder, spans
-from nbprof.formats.source_view import with_source_view
+from nbprof.formats.building.batches import Memo
+from nbprof.formats.building.builder import TraceBuilder, spans
+from nbprof.formats.building.function_lines import with_source_view
 from nbprof.formats.trace_event.reader import BaseEvent, TraceEventReader
 from nbprof.formats.xla.tracks import GPU, NO_ARGS, Args, Track, build_trace, span_columns
 from nbprof.model.events import Events

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from nbprof.formats.batches import Memo, integers, natural
-from nbprof.formats.builder import TraceBuilder
+from nbprof.formats.building.batches import Memo, integers, natural
+from nbprof.formats.building.builder import TraceBuilder
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind

@@ -12,11 +12,11 @@ import msgspec
 import numpy as np
 
 from nbprof.errors import FormatError, warnings_ignored
-from nbprof.formats.batches import natural
-from nbprof.formats.builder import TraceBuilder, device_info
+from nbprof.formats.building.batches import natural
+from nbprof.formats.building.builder import TraceBuilder, device_info
+from nbprof.formats.building.function_lines import with_source_view
 from nbprof.formats.io import limits
 from nbprof.formats.io.input_file import InputFile
-from nbprof.formats.source_view import with_source_view
 from nbprof.formats.xla.tracks import GPU, Args, Track, build_trace, span_columns
 from nbprof.model.columns import NONE
 from nbprof.model.events import Events

@@ -9,7 +9,7 @@ from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
 from nbprof.analysis.core.kernel_names import LONGEST
-from nbprof.analysis.memory import MemoryHistory, gpus_or_host
+from nbprof.analysis.memory.history import MemoryHistory, gpus_or_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.model.columns import Ints, lookup, sum_by

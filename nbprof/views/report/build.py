@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from nbprof.analysis.cost import ALL_TRACED_TIME
+from nbprof.analysis.findings.cost import ALL_TRACED_TIME
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
 from nbprof.units import counted, percent

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from nbprof.analysis.diagnosis import Finding, Problem
-from nbprof.analysis.guards import in_words
+from nbprof.analysis.findings.diagnosis import Finding, Problem
+from nbprof.analysis.findings.recompile_reasons import in_words
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
 from nbprof.model.markers import Compile

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nbprof.analysis.cost import ALL_TRACED_TIME, Cost, cost_to_host
-from nbprof.analysis.diagnosis import Problem
+from nbprof.analysis.findings.cost import ALL_TRACED_TIME, Cost, cost_to_host
+from nbprof.analysis.findings.diagnosis import Problem
+from nbprof.analysis.findings.rules.straggler import Straggler
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.rules.straggler import Straggler
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import counted, duration, percent

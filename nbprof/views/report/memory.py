@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from nbprof.analysis.core.kernel_names import LONGEST
-from nbprof.analysis.fragmentation import is_fragmented, request_text
-from nbprof.analysis.memory import MemoryRow, gpus_or_host
-from nbprof.analysis.peak import PeakRow, Use
-from nbprof.analysis.peak_advice import bytes_by_use, peak_advice
+from nbprof.analysis.memory.advice import bytes_by_use, peak_advice
+from nbprof.analysis.memory.fragmentation import is_fragmented, request_text
+from nbprof.analysis.memory.history import MemoryRow, gpus_or_host
+from nbprof.analysis.memory.peak import PeakRow, Use
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.units import counted, elided, percent, size
 from nbprof.views.report.segments import segments_table

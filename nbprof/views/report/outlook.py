@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from nbprof.analysis.diagnosis import Problem
 from nbprof.analysis.efficiency.work import Work
+from nbprof.analysis.findings.diagnosis import Problem
+from nbprof.analysis.findings.rules.dataloader import Dataloader
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.replay.replay import Factors
 from nbprof.analysis.replay.what_if import NoPrediction, Prediction
-from nbprof.analysis.rules.dataloader import Dataloader
 from nbprof.model.intervals import Intervals
 from nbprof.units import duration, percent
 from nbprof.views.report.table import Figure

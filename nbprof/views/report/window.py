@@ -6,7 +6,7 @@ from collections import Counter
 
 import numpy as np
 
-from nbprof.analysis.cost import cost_of, time_by_line
+from nbprof.analysis.findings.cost import cost_of, time_by_line
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.causes import Cause

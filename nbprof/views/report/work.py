@@ -8,7 +8,7 @@ import numpy as np
 
 from nbprof.analysis.core.figures import sum_by_key
 from nbprof.analysis.core.names import ATEN
-from nbprof.analysis.cost import ALL_TRACED_TIME
+from nbprof.analysis.findings.cost import ALL_TRACED_TIME
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.causes import Cause

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbprof.analysis.diagnosis import Problem
+from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.model.intervals import Intervals

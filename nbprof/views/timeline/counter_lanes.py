@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nbprof.analysis.memory import gpus_or_host
+from nbprof.analysis.memory.history import gpus_or_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import Floats, Ints
 from nbprof.model.samples import Samples

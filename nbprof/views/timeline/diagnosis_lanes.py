@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from nbprof.analysis.findings.program import Program
 from nbprof.analysis.process import ProcessAnalysis
-from nbprof.analysis.program import Program
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import IDLE_CAUSES, Cause
 from nbprof.analysis.time.steps import spans_on_host

@@ -9,7 +9,7 @@ import numpy as np
 from nbprof.analysis.core.host import PROFILER_STEP
 from nbprof.analysis.core.names import annotated
 from nbprof.analysis.core.nesting import holders
-from nbprof.analysis.diagnosis import Problem
+from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.replay.critical_path import recorded_path
 from nbprof.analysis.tables.collectives import KINDS

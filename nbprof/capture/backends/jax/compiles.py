@@ -10,9 +10,9 @@ from typing import Any
 
 from nbprof import clock
 from nbprof.capture.backends.jax import private
-from nbprof.capture.python import user_code
 from nbprof.capture.python.tracker import Tracker
 from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
+from nbprof.source import user_code
 
 _STAGE = "/jax/core/compile/"
 _LAST_STAGE = f"{_STAGE}backend_compile_duration"

@@ -23,8 +23,8 @@ from typing import Any, NamedTuple
 
 from nbprof import clock
 from nbprof.capture.backends.pytorch import private
-from nbprof.capture.python.user_code import is_user_file
 from nbprof.errors import logged, write
+from nbprof.source.user_code import is_user_file
 
 BATCHES_FOLDER = "batches"
 """Exists while tracing. The folder around it lasts while the probe may be needed."""

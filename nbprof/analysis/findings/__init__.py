@@ -1,0 +1,1 @@
+"""Finds the problems: what each costs, and what this program can do about it."""

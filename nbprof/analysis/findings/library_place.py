@@ -1,0 +1,62 @@
+"""Saying where inside a library a cost lies, when the user's line is only a call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from nbprof.analysis.findings.cost import costliest_name
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.tables.attribution import class_of
+from nbprof.model.columns import Ints, lookup, sum_by
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+
+
+class Inside(NamedTuple):
+    place: str = ""
+    """A sentence for the message."""
+    next_step: str = ""
+    """The option that would show more."""
+
+
+def look_inside(
+    process: ProcessAnalysis, spans: Intervals, weights_ns: Ints | None = None
+) -> Inside:
+    """Name the innermost library function that has over half of these spans, or the module."""
+    trace, log = process.trace, process.trace.line_log
+    if found := process.functions.costliest_at(spans, weights_ns):
+        name, file, line = found
+        place = f" The innermost function is {name} ({file} line {line})."
+        is_shown = log is not None and any(each.file.endswith(file) for each in log.lines)
+        if not trace.is_live or is_shown:
+            return Inside(place)
+        package = file.partition("/")[0].removesuffix(".py")
+        return Inside(place, f" To see its lines, record with `--include {package}`.")
+    if trace.events.is_a(Kind.PYTHON).any():
+        return Inside()
+    modules, each_ns = (
+        process.links.modules,
+        spans.duration_ns if weights_ns is None else weights_ns,
+    )
+    lane = np.full(len(spans), process.host.main_lane)
+    module = lookup(modules.name, modules.innermost(lane, (spans.start_ns + spans.end_ns) // 2))
+    option = "`--stack`" if trace.is_live else "Python stacks"
+    return Inside(
+        _module_sentence(process, module, each_ns),
+        f" To see which function it is, record with {option}.",
+    )
+
+
+def _module_sentence(process: ProcessAnalysis, module: Ints, each_ns: Ints) -> str:
+    name, time_ns = costliest_name(process, module, each_ns)
+    if 2 * time_ns > each_ns.sum():
+        return f" Most of it is in the module {name}."
+    by_class = Counter[str]()
+    sums = sum_by(module, each_ns, len(process.trace.strings))
+    for index in np.flatnonzero(sums).tolist():
+        by_class[class_of(process.trace.strings[index])] += int(sums[index])
+    names = (name for name, ns in by_class.items() if 2 * ns > each_ns.sum())
+    return next((f" Most of it is in {name} modules." for name in names), "")

@@ -1,0 +1,60 @@
+"""The framework computes on the CPU while the GPU has nothing to do."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nbprof.analysis.core.names import written_operators
+from nbprof.analysis.findings.cost import cost_to_host, costliest_name
+from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.time.causes import Cause
+from nbprof.model.columns import lookup
+from nbprof.model.intervals import Intervals
+
+_LEAST_SHARE = 0.10
+_MAKES_A_TENSOR = re.compile(
+    r"^aten::(rand\w*|normal|zeros\w*|ones\w*|full\w*|arange|eye|linspace)$"
+)
+_PINS = re.compile("pin_memory")
+
+
+@dataclass(frozen=True)
+class CpuOperator(Rule):
+    name = "cpu-operator"
+
+    operator: str
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        account, events, links, host = process.account, process.events, process.links, process.host
+        pieces = account.has(Cause.CPU_OPERATOR)
+        if not (cost := cost_to_host(process, pieces)).reaches(_LEAST_SHARE):
+            return None
+        rows = np.flatnonzero(host.computing | host.helping)
+        idle = Intervals.of(account, pieces).intersection(process.window.spans)
+        names = lookup(written_operators(process.trace, links.operators), links.operator[rows])
+        each_ns = idle.covered_within(events.start_ns[rows], events.end_ns[rows])
+        return cls(cost, costliest_name(process, names, each_ns)[0])
+
+    def describe(self, program: Program) -> Wording:
+        advice = "Move the tensors to the GPU before this work, so that it runs there."
+        hint = "Try doing that work on the GPU"
+        if _MAKES_A_TENSOR.match(self.operator):
+            advice = 'Make the tensor on the GPU: pass `device="cuda"` instead of copying it there.'
+            hint = 'Try passing `device="cuda"`'
+        elif _PINS.search(self.operator):
+            advice = (
+                "Pin the memory once and reuse it, or let `DataLoader(pin_memory=True)` do it on "
+                "its own thread."
+            )
+            hint = "Try pinning once"
+        return Wording(
+            f"Operators ran on the CPU while the GPU waited, for {self.cost.share_in_words}. The "
+            f"costliest was {self.operator}.",
+            advice,
+            hint,
+        )

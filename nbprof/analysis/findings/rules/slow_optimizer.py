@@ -1,0 +1,51 @@
+"""The optimizer updates one parameter at a time."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from nbprof.analysis.core.names import named
+from nbprof.analysis.findings.cost import cost_to_host
+from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.model.columns import NONE
+from nbprof.model.events import Kind
+
+_LEAST_SHARE = 0.10
+_FEWEST_KERNELS_A_STEP = 20
+_BATCHED_OPERATOR = re.compile(r"^aten::_(foreach|fused)_")
+_BATCHED_KERNEL = re.compile("multi_tensor_apply|^triton_")
+
+
+@dataclass(frozen=True)
+class SlowOptimizer(Rule):
+    name = "slow-optimizer"
+
+    kernels_per_step: int
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        trace, spans = process.trace, process.host.optimizing
+        if not len(spans):
+            return None
+        inside = spans.index_at(process.host.time_ns) != NONE
+        batched = named(trace, Kind.OPERATOR, _BATCHED_OPERATOR)
+        batched |= named(trace, Kind.KERNEL, _BATCHED_KERNEL)
+        kernels = inside & trace.events.is_a(Kind.KERNEL)
+        per_step = int(kernels.sum()) // len(spans)
+        if per_step < _FEWEST_KERNELS_A_STEP or (inside & batched).any():
+            return None
+        account = process.account
+        waiting = account.is_idle & spans.holds(account.start_ns)
+        cost = cost_to_host(process, waiting | account.running(kernels))
+        return cls(cost, per_step) if cost.reaches(_LEAST_SHARE) else None
+
+    def describe(self, program: Program) -> Wording:
+        return Wording(
+            f"The optimizer launched {self.kernels_per_step:,} kernels a step, one parameter at a "
+            f"time, and took {self.cost.share_in_words}.",
+            "Build it with `fused=True` or `foreach=True`, which update all parameters in a few "
+            "kernels.",
+            hint="Try `fused=True` for the optimizer",
+        )

@@ -1,0 +1,42 @@
+"""A device has a context that nothing uses. It costs memory rather than time."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from nbprof.analysis.findings.cost import Cost
+from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.model.origin import SourceLine
+from nbprof.model.state import Device, stray_context_warning
+
+
+@dataclass(frozen=True)
+class StrayContext(Rule):
+    name = "stray-context"
+    needs_idle_time = is_about_time = False
+
+    devices: tuple[Device, ...]
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        state = process.trace.state_after
+        strays = tuple(each for each in state.devices if each.context_is_stray) if state else ()
+        if not strays:
+            return None
+        origin, line = strays[0].context_created_by, None
+        if origin and origin.file and origin.line:
+            line = SourceLine(origin.file, origin.line, origin.source)
+        return cls(Cost(line=line), strays)
+
+    @property
+    def repeated_notes(self) -> tuple[str, ...]:
+        return tuple(map(stray_context_warning, self.devices))
+
+    def describe(self, program: Program) -> Wording:
+        return Wording(
+            " ".join(self.repeated_notes),
+            "Name the device in calls such as `synchronize()`, `mem_get_info()` and "
+            "`torch.load()`, or hide the others with `CUDA_VISIBLE_DEVICES`. `%gpustate` "
+            "shows which cell created it.",
+        )

@@ -1,0 +1,134 @@
+"""The host waits for the GPU again and again, and the GPU then waits for the host."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nbprof.analysis.core.names import UPLOAD, named, written_operators
+from nbprof.analysis.findings.cost import cost_to_host, costliest_name
+from nbprof.analysis.findings.library_place import Inside, look_inside
+from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.tables.attribution import line_identity
+from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+
+_LEAST_SHARE = 0.05
+_FEWEST_WAITS = 3
+_MOST_WAITS_WRITTEN = 4
+_READS_A_VALUE = re.compile(r"^aten::(item|is_nonzero|_local_scalar_dense|to|_to_copy|copy_)$")
+_SIZED_BY_VALUES = re.compile(
+    r"nonzero|index|masked_select|unique|repeat_interleave|where|bincount"
+)
+# What a line's own text must hold for the wait to be the line's, not that of a library it calls.
+_WRITTEN_READS = {
+    r"\b(if|elif|while|assert)\b": (
+        "Testing a tensor's value makes the host wait. Test it less often, such as every few "
+        "iterations, or choose on the GPU with `torch.where`."
+    ),
+    r"""\.(cpu|tolist|numpy)\(|\.to\(["']cpu""": (
+        "Keep the results on the GPU, and copy them to the host together after the loop."
+    ),
+    r"""\.item\(|\b(float|int|bool|print|str)\(|\bf["']""": (
+        "Keep values on the GPU and read them less often: add them up as tensors, and call "
+        "`.item()` after the loop. Printing a tensor waits too."
+    ),
+}
+_WRITTEN_UPLOAD = re.compile(r"\.(to|cuda)\(|device=")
+_WRITTEN_SYNC = re.compile(r"synchronize\(")
+
+
+@dataclass(frozen=True)
+class Sync(Rule):
+    name = "sync"
+
+    waits: int
+    costliest_call: str
+    is_upload: bool
+    inside: Inside
+    source: str | None
+    """The costliest line's text, if it is known. It is "" if the line waits too often to be the
+    one that asks to."""
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        # What counts is the idle time that follows. A long wait alone means only a busy GPU.
+        trace, account, links = process.trace, process.account, process.links
+        pieces = (account.wait != NONE) & ~np.isin(account.wait, process.host.waits_for_bulk_copies)
+        cost, waits = cost_to_host(process, pieces), _count(process, account.wait[pieces])
+        if not cost.reaches(_LEAST_SHARE) or waits < _FEWEST_WAITS:
+            return None
+        source = None
+        if cost.line and (log := trace.line_log):
+            pieces &= lookup(log.stacks.line, account.stack) == log.lines.index(cost.line)
+            hits = sum(
+                row.hits for row in process.lines if line_identity(row) == line_identity(cost.line)
+            )
+            is_often = _count(process, account.wait[pieces]) > _MOST_WAITS_WRITTEN * hits
+            if trace.is_live:
+                source = "" if is_often and " for " not in cost.line.source else cost.line.source
+        wait, each_ns = account.wait[pieces], account.duration_ns[pieces]
+        name = lookup(written_operators(trace, links.operators), links.operator[wait])
+        name = np.where(name == NONE, trace.events.name[wait], name)
+        uploads = links.operator[named(trace, Kind.MEMCPY, UPLOAD)]
+        is_upload = np.isin(links.operator[wait], uploads[uploads != NONE])
+        call, _ = costliest_name(process, name, each_ns)
+        inside = look_inside(
+            process, Intervals(trace.events.start_ns[wait], trace.events.end_ns[wait]), each_ns
+        )
+        return cls(
+            cost, waits, call, bool(2 * each_ns[is_upload].sum() > each_ns.sum()), inside, source
+        )
+
+    def describe(self, program: Program) -> Wording:
+        return Wording(
+            f"The host stopped to wait for the GPU {self.waits:,} times, at the greatest cost in "
+            f"{self.costliest_call}. Each wait empties the GPU's queue, which left it idle for "
+            f"{self.cost.share_in_words}.{self.inside.place}",
+            *self._advice(),
+        )
+
+    def _advice(self) -> tuple[str, str]:
+        source, call = self.source, self.costliest_call
+        if source is None or _WRITTEN_SYNC.search(source):
+            if "Synchronize" in call:
+                return (
+                    "Wait only where the host needs a result, and less often.",
+                    "Try waiting less often",
+                )
+            return (
+                "Keep values on the GPU, and move them to or from the host less often.",
+                "Try reading results less often",
+            )
+        if self.is_upload and _WRITTEN_UPLOAD.search(source):
+            return (
+                "A copy to the GPU waits too. Copy the tensor once, before the loop, or pass "
+                "non_blocking=True.",
+                "Try `non_blocking=True`",
+            )
+        for pattern, advice in _WRITTEN_READS.items():
+            if _READS_A_VALUE.match(call) and re.search(pattern, source):
+                return advice, "Try reading results less often"
+        is_written = "[" in source or call.removeprefix("aten::").strip("_0123456789") in source
+        if _SIZED_BY_VALUES.search(call) and call != "aten::is_nonzero" and is_written:
+            return (
+                "The size of this result depends on a tensor's values, which the host must wait "
+                "for. Keep sizes fixed, as with `torch.where(mask, a, b)` in place of `a[mask]`.",
+                "Try keeping sizes fixed",
+            )
+        return (
+            "The wait is inside what this line calls. Look for an option that avoids it; larger "
+            f"batches make each wait count for less.{self.inside.next_step}",
+            "",
+        )
+
+
+def _count(process: ProcessAnalysis, wait: Ints) -> int:
+    """Count the window's waits. A copy and the sync after it, in one operator, are one."""
+    rows = np.unique(wait[process.in_window[wait]])
+    operator = process.links.operator[rows]
+    return int((operator == NONE).sum()) + len(np.unique(operator[operator != NONE]))

@@ -1,0 +1,87 @@
+"""Attention is written out as a product, a softmax and a product."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from nbprof.analysis.core.names import matching, named
+from nbprof.analysis.findings.cost import cost_of_work
+from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.model.columns import NONE, lookup
+from nbprof.model.events import Kind
+from nbprof.model.intervals import Intervals
+
+_LEAST_SHARE = 0.10
+_BATCHED_PRODUCT = re.compile(r"^aten::(badd)?bmm$")
+_FALLBACK = re.compile(r"^aten::_scaled_dot_product_attention_math$")
+_SOFTMAX = re.compile(r"^aten::_softmax$")
+_OTHER_LAYER = re.compile(r"^aten::(mm|addmm|convolution)$")
+
+
+@dataclass(frozen=True)
+class UnfusedAttention(Rule):
+    name = "unfused-attention"
+    needs_idle_time = False
+
+    count: int
+    is_fallback: bool
+    """Whether the code asked for fused attention."""
+
+    @classmethod
+    def measure(cls, process: ProcessAnalysis) -> Self | None:
+        events, links, blocks = process.events, process.links, _attention_blocks(process)
+        if not len(blocks):
+            return None
+        forward_ns = lookup(links.operators.start_ns, links.forward)
+        is_forward, is_backward = (
+            blocks.index_at(t) != NONE for t in (process.host.time_ns, forward_ns)
+        )
+        is_work = events.on_device if process.on_gpu else events.is_a(Kind.OPERATOR)
+        cost = cost_of_work(process, (is_forward | is_backward) & is_work)
+        if not cost.reaches(_LEAST_SHARE):
+            return None
+        fallbacks = Intervals.of(events, named(process.trace, Kind.OPERATOR, _FALLBACK))
+        count = int(process.window.spans.holds(blocks.start_ns).sum())
+        return cls(cost, count, bool(fallbacks.holds(blocks.start_ns).mean() > 0.5))
+
+    def describe(self, program: Program) -> Wording:
+        message = (
+            f"Attention ran {self.count:,} times as separate products and a softmax, which store "
+            f"the whole score matrix. That took {self.cost.share_in_words}."
+        )
+        if self.is_fallback:
+            return Wording(
+                message,
+                "`scaled_dot_product_attention` fell back to its plain version: no fused kernel "
+                "was enabled that takes these inputs on this device. Check their type and shapes, "
+                "the mask, and dropout.",
+                hint="Try inputs that a fused kernel takes",
+                brief="in unfused attention",
+            )
+        return Wording(
+            message,
+            "Use `torch.nn.functional.scaled_dot_product_attention`. In `nn.MultiheadAttention` "
+            'pass `need_weights=False`; in Transformers, `attn_implementation="sdpa"`.',
+            hint="Try `scaled_dot_product_attention`",
+            brief="in unfused attention",
+        )
+
+
+def _attention_blocks(process: ProcessAnalysis) -> Intervals:
+    """Find the host time of each such sequence that has no other layer in between."""
+    operators = process.links.operators
+    product, softmax, other = (
+        matching(process.trace, operators.name, pattern) & (operators.rows != NONE)
+        for pattern in (_BATCHED_PRODUCT, _SOFTMAX, _OTHER_LAYER)
+    )
+    # On the CPU, a batched product can call the plain one for each matrix.
+    is_inside_product = (operators.inherit(np.where(product, 1, NONE)) == 1) & ~product
+    nodes = np.flatnonzero((product | softmax | other) & ~is_inside_product)
+    first, middle, last = nodes[:-2], nodes[1:-1], nodes[2:]
+    matches = product[first] & softmax[middle] & product[last]
+    matches &= operators.lane[first] == operators.lane[last]
+    return Intervals.union(operators.start_ns[first[matches]], operators.end_ns[last[matches]])

@@ -1,0 +1,61 @@
+"""Elementwise kernels follow one another, each reading and writing the whole tensor."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from nbprof.analysis.core.names import named
+from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.rules.base import KernelRule, Wording
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.model.columns import NONE, Mask
+from nbprof.model.events import Kind
+from nbprof.units import counted
+
+_SHORTEST_CHAIN = 3
+_ELEMENTWISE = re.compile(r"elementwise_kernel")
+_FUSES_TOO = re.compile(r"\breduce_kernel|CatArrayBatchedCopy")
+
+
+@dataclass(frozen=True)
+class UnfusedElementwise(KernelRule):
+    name = "unfused-elementwise"
+    least_share = 0.15
+
+    @classmethod
+    def find_kernels(cls, process: ProcessAnalysis) -> Mask:
+        """Find the elementwise kernels that are part of a chain on their stream."""
+        trace, events, host = process.trace, process.events, process.host
+        rows = np.flatnonzero(events.on_device)
+        rows = rows[np.lexsort((events.start_ns[rows], events.lane[rows]))]
+        is_elementwise = named(trace, Kind.KERNEL, _ELEMENTWISE)[rows]
+        is_elementwise &= ~host.optimizing.holds(host.time_ns[rows])
+        fuses = is_elementwise | named(trace, Kind.KERNEL, _FUSES_TOO)[rows]
+        chain = np.cumsum(~fuses | (np.diff(events.lane[rows], prepend=NONE) != 0))
+        # One kernel that is run over and over is a loop, whose calls need not feed one another.
+        links = is_elementwise & (np.diff(events.name[rows], prepend=NONE) != 0)
+        is_long = np.bincount(chain, links)[chain] >= _SHORTEST_CHAIN
+        kernels = np.zeros(len(events), bool)
+        kernels[rows[is_elementwise & is_long]] = True
+        return kernels
+
+    def describe(self, program: Program) -> Wording:
+        advice, hint = (
+            "Use `torch.compile`, which fuses each chain into one kernel.",
+            "Try `torch.compile`",
+        )
+        if program.is_compiled:
+            advice = (
+                "These ran outside the compiled regions. Bring them in, and remove any graph "
+                "break around them."
+            )
+            hint = "Bring them into a compiled region"
+        return self.wording(
+            f"{counted(self.kernels, 'elementwise kernel')} ran in chains, each reading and "
+            "writing "
+            f"whole tensors, for {self.cost.share_in_words}.",
+            advice,
+            hint,
+            brief="in chains of elementwise kernels",
+        )

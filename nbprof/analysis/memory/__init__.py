@@ -1,0 +1,1 @@
+"""Follows allocated memory over time, and explains its peak and its fragmentation."""
