@@ -11,7 +11,7 @@ _MOST_REPEATS = 8
 """An optimizer that updates more often than this in a row has a loop of its own."""
 
 
-class Progress(NamedTuple):
+class StepCounts(NamedTuple):
     marks: int = 0
     updates: int = 0
     batches: int = 0
@@ -65,14 +65,14 @@ class StepCounter:
         """The optimizer that begins each turn."""
 
     @property
-    def progress(self) -> Progress:
-        return Progress(self.marks, self.updates, self.batches, self.calls)
+    def progress(self) -> StepCounts:
+        return StepCounts(self.marks, self.updates, self.batches, self.calls)
 
     @property
     def count(self) -> int:
-        return self.count_since(Progress())
+        return self.count_since(StepCounts())
 
-    def count_since(self, earlier: Progress) -> int:
+    def count_since(self, earlier: StepCounts) -> int:
         """Count the whole steps. The figure can fall, when a further optimizer shows itself."""
         if self.marks:
             return self.marks - earlier.marks

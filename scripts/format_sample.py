@@ -15,7 +15,7 @@ import torch
 import nbprof
 from nbprof.formats.native.migrations import VERSION
 from nbprof.model.events import Events, Kind, Lane
-from nbprof.model.trace import DeviceInfo
+from nbprof.model.trace import DeviceInfo, Devices
 from tests.support.stored_schema import stored_schema
 from tests.support.traces import profile_from, trace_of
 
@@ -60,7 +60,7 @@ def with_gpu_work(trace):
         events=Events.concatenate([trace.events, launches, kernels]),
         strings=(*trace.strings, "cudaLaunchKernel", "constructed_gemm"),
         lanes=(*trace.lanes, Lane("7", device=0)),
-        devices={0: DeviceInfo("Constructed GPU")},
+        devices=Devices({0: DeviceInfo("Constructed GPU")}),
     )
 
 

@@ -56,8 +56,8 @@ def to_dict(analysis: Analysis) -> dict[str, Any]:
         "overhead": plain(analysis.overhead),
         **{name: table(analysis, name) for name in _TABLES},
         **{name: table(analysis, name) for name in _BY_PROCESS},
-        "state_before": None if analysis.is_job else plain(first.state_before),
-        "state_after": None if analysis.is_job else plain(first.state_after),
+        "state_before": None if analysis.is_job else plain(first.devices.state_before),
+        "state_after": None if analysis.is_job else plain(first.devices.state_after),
     }
 
 

@@ -15,10 +15,10 @@ from nbprof.analysis.core.links import Links, link
 from nbprof.analysis.core.names import collective_rows, named
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.efficiency.calls import ModelledWork, modelled_work, own_time_ns
-from nbprof.analysis.efficiency.work import Work
+from nbprof.analysis.efficiency.work import Workload
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.memory.history import MemoryHistory, MemoryRow, memory_histories, memory_rows
-from nbprof.analysis.memory.peak import Peak, PeakRow, bytes_by_category
+from nbprof.analysis.memory.peak import MemoryPeak, PeakRow, bytes_by_category
 from nbprof.analysis.replay.dependencies import Dependencies, find_dependencies
 from nbprof.analysis.tables.attribution import Attribution, LineRow
 from nbprof.analysis.tables.collectives import CollectiveCalls, collective_calls
@@ -78,7 +78,7 @@ class ProcessAnalysis:
 
     @property
     def is_captured(self) -> bool:
-        return not self.trace.untraced_reason and self.coverage.status != "missing"
+        return not self.trace.gaps.untraced_reason and self.coverage.status != "missing"
 
     @property
     def knows_idle_time(self) -> bool:
@@ -134,14 +134,14 @@ class ProcessAnalysis:
         return process_activity(self.events, devices, dispatching, self.collectives)
 
     @cached_property
-    def judged_devices(self) -> list[int]:
+    def accounted_devices(self) -> list[int]:
         """List the devices in the account. One that was only copied to or from is left out."""
         used = np.unique(self.trace.device_column()[self.events.is_a(Kind.KERNEL)]).tolist()
         return [index for index in self.devices if index in used] or list(self.devices)
 
     @property
     def device_count(self) -> int:
-        return len(self.judged_devices) or 1
+        return len(self.accounted_devices) or 1
 
     @cached_property
     def accounts(self) -> dict[int, Account]:
@@ -160,7 +160,7 @@ class ProcessAnalysis:
 
     @cached_property
     def account(self) -> Account:
-        parts = [self.accounts[index] for index in self.judged_devices or [NONE]]
+        parts = [self.accounts[index] for index in self.accounted_devices or [NONE]]
         return Account.concatenate(parts) if parts[1:] else parts[0]
 
     @cached_property
@@ -252,14 +252,14 @@ class ProcessAnalysis:
 
     @cached_property
     def modelled(self) -> ModelledWork:
-        return modelled_work(self.trace, self.links, self.judged_devices, self.on_gpu)
+        return modelled_work(self.trace, self.links, self.accounted_devices, self.on_gpu)
 
     @cached_property
-    def work(self) -> Work:
+    def work(self) -> Workload:
         """Sum the modelled work, against all the GPU's work or else all the operators' time."""
         events, total = self.events, self.modelled.calls.work.sum(axis=0).tolist()
         all_ns = events.duration_ns[events.on_device] if self.on_gpu else self.modelled.own_ns
-        return Work(*total)._replace(all_ns=int(all_ns.sum()))
+        return Workload(*total)._replace(all_ns=int(all_ns.sum()))
 
     @cached_property
     def dependencies(self) -> Dependencies:
@@ -295,7 +295,7 @@ class ProcessAnalysis:
         rows = memory_rows(self.trace, self.memory_histories)
         split = {history.label for history in self.memory_histories if history.freed_by is not None}
         for index, row in enumerate(rows):
-            if self.trace.sightings is not None and row.device in split:
+            if self.trace.memory.known_storages is not None and row.device in split:
                 own = (each for each in self.peak_tensors if each.device == row.device)
                 rows[index] = replace(row, peak_by_category=bytes_by_category(own))
         return rows
@@ -303,22 +303,24 @@ class ProcessAnalysis:
     @cached_property
     def peak_tensors(self) -> list[PeakRow]:
         histories = (history for history in self.memory_histories if history.freed_by is not None)
-        peaks = (Peak(self.trace, self.links, self.host, self.phases, each) for each in histories)
+        peaks = (
+            MemoryPeak(self.trace, self.links, self.host, self.phases, each) for each in histories
+        )
         return [row for peak in peaks for row in peak.rows()]
 
     @cached_property
     def device_usage(self) -> list[UsageRow]:
-        return usage_rows(self.trace.samples)
+        return usage_rows(self.trace.devices.samples)
 
     @property
     def untraced_notes(self) -> tuple[Note, ...]:
-        reason = None if self.trace.is_memory_snapshot else self.trace.untraced_reason
+        reason = None if self.trace.is_memory_snapshot else self.trace.gaps.untraced_reason
         return (Note(f"Nothing was traced, because {reason}.", warning=True),) if reason else ()
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        trace, state = self.trace, self.trace.state_after
-        guesses = () if trace.gpu_gap_explained else self.coverage.likely_causes
+        trace, state = self.trace, self.trace.devices.state_after
+        guesses = () if trace.gaps.gpu_gap_explained else self.coverage.likely_causes
         return self.untraced_notes + guesses + trace.notes + (state.notes if state else ())
 
 
@@ -354,8 +356,8 @@ class RangeAnalysis(ProcessAnalysis):
         return list(self._whole.devices) if self.trace.traced.total_ns else []
 
     @cached_property
-    def judged_devices(self) -> list[int]:
-        return self._whole.judged_devices if self.devices else []
+    def accounted_devices(self) -> list[int]:
+        return self._whole.accounted_devices if self.devices else []
 
     @cached_property
     def program(self) -> Program:

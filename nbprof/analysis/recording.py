@@ -14,7 +14,7 @@ from nbprof.analysis.core.coverage import Coverage
 from nbprof.analysis.core.figures import combined, combined_by
 from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.analysis.efficiency.peaks import Roof
-from nbprof.analysis.efficiency.work import Work, total_work
+from nbprof.analysis.efficiency.work import Workload, total_work
 from nbprof.analysis.findings.cost import Cost, cost_of
 from nbprof.analysis.findings.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.findings.rules.straggler import Straggler
@@ -68,7 +68,7 @@ class Analysis:
 
         def shown_part(index: int, process: Process) -> Trace:
             part = process.trace if process.shown is None else self.processes[index].trace
-            holders = holders_shown(part.failed_allocation, part.segments)
+            holders = holders_shown(part.memory.failed_allocation, part.memory.segments)
             trace = without_unshown_holders(process.trace, holders)
             if (shown := process.shown) is None:
                 return without_unshown_code(trace)
@@ -98,7 +98,7 @@ class Analysis:
 
     @property
     def truncated(self) -> bool:
-        return any(process.trace.truncated for process in self.processes)
+        return any(process.trace.gaps.truncated for process in self.processes)
 
     @property
     def error(self) -> str | None:
@@ -114,7 +114,7 @@ class Analysis:
         return combined([process.coverage for process in self.processes])
 
     @cached_property
-    def judged(self) -> list[ProcessAnalysis]:
+    def accounted(self) -> list[ProcessAnalysis]:
         """List the processes in the account: those with GPU work, or else those recorded."""
         captured = [p for p in self.processes if p.is_captured and p.window.total_ns]
         return [process for process in captured if process.devices] or captured
@@ -122,10 +122,10 @@ class Analysis:
     @cached_property
     def breakdown(self) -> Breakdown | None:
         """Divide the window by cause, as the mean over the ranks. None if there are no records."""
-        return Breakdown.mean([p.breakdown for p in self.judged]) if self.judged else None
+        return Breakdown.mean([p.breakdown for p in self.accounted]) if self.accounted else None
 
     def cost_of(self, cause: Cause) -> Cost:
-        return Cost.mean([cost_of(p, p.account.has(cause)) for p in self.judged])
+        return Cost.mean([cost_of(p, p.account.has(cause)) for p in self.accounted])
 
     @cached_property
     def overhead(self) -> OverheadRow | None:
@@ -166,12 +166,12 @@ class Analysis:
         )
 
     @cached_property
-    def work(self) -> Work:
+    def work(self) -> Workload:
         return total_work([process.work for process in self.processes])
 
     @property
     def roof(self) -> Roof:
-        return (self.judged or self.processes)[0].modelled.roof
+        return (self.accounted or self.processes)[0].modelled.roof
 
     @cached_property
     def operators(self) -> list[OperatorRow]:

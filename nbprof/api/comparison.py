@@ -25,12 +25,12 @@ class Comparison(Displayable):
     @property
     def verdict(self) -> Verdict:
         """The verdict: "faster" or "slower" if all of `interval` agrees, or else "unclear"."""
-        return self._difference.judged.verdict
+        return self._difference.deciding.verdict
 
     @property
     def ratio(self) -> float | None:
         """The time after divided by that before, by the measure behind the verdict."""
-        return self._difference.judged.ratio
+        return self._difference.deciding.ratio
 
     @property
     def total_ratio(self) -> float | None:
@@ -46,7 +46,7 @@ class Comparison(Displayable):
     @property
     def interval(self) -> tuple[float, float] | None:
         """The range of plausible ratios, given the noise. None if the runs cannot be judged."""
-        return self._difference.judged.interval
+        return self._difference.deciding.interval
 
     def to_dict(self) -> dict[str, Any]:
         """Return all the figures as plain data that `json.dumps` accepts."""

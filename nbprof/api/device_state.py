@@ -11,7 +11,7 @@ from nbprof.gpu.live import live_reading
 from nbprof.model.origin import Origin
 from nbprof.model.plain import plain
 from nbprof.model.scrubbing import scrubbed
-from nbprof.model.state import Device, DriverState, Snapshot
+from nbprof.model.state import DeviceState, DriverState, Snapshot
 
 if TYPE_CHECKING:
     from nbprof.views.widgets.devices import DevicesWidget
@@ -37,7 +37,7 @@ class State(Displayable):
         return self._snapshot.initialised_by
 
     @property
-    def devices(self) -> tuple[Device, ...]:
+    def devices(self) -> tuple[DeviceState, ...]:
         return self._snapshot.devices
 
     def widget(self) -> DevicesWidget:

@@ -160,10 +160,12 @@ class Profiler:
 def _with_failure(trace: Trace, holders: Memory) -> Trace:
     inventory = holders._inventory
     others = (
-        s for s in trace.segments if all(s.device != o.device for o in inventory.segments[:1])
+        s
+        for s in trace.memory.segments
+        if all(s.device != o.device for o in inventory.segments[:1])
     )
     segments = (*others, *inventory.segments)
-    return replace(trace, failed_allocation=inventory.failure, segments=segments)
+    return trace.with_memory(failed_allocation=inventory.failure, segments=segments)
 
 
 def _name_of(error: BaseException | None) -> str | None:

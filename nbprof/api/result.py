@@ -115,7 +115,7 @@ class Profile(Displayable):
         self, *, flops_per_second: float | None = None, bytes_per_second: float | None = None
     ) -> Profile:
         """Return the same Profile, judged against these limits instead of the listed ones."""
-        from nbprof.model.trace import Peak
+        from nbprof.model.trace import PeakRates
 
         given = [each for each in (flops_per_second, bytes_per_second) if each is not None]
         if not given or not all(isinstance(r, int | float) and 1e6 <= r < math.inf for r in given):
@@ -123,8 +123,10 @@ class Profile(Displayable):
                 "with_peak takes flops_per_second, bytes_per_second or both, as positive numbers "
                 "in whole units: 70 TFLOP/s is 70e12"
             )
-        peak = Peak(*(rate and float(rate) for rate in (flops_per_second, bytes_per_second)))
-        return Profile(self._analysis.recording.with_each_trace(lambda t: replace(t, peak=peak)))
+        peak = PeakRates(*(rate and float(rate) for rate in (flops_per_second, bytes_per_second)))
+        return Profile(
+            self._analysis.recording.with_each_trace(lambda t: t.with_devices(stated_peak=peak))
+        )
 
     def widget(self) -> ProfileWidget:
         """Show the report as an ipywidget, whose `selection` is the range dragged in it."""

@@ -64,5 +64,5 @@ def try_change(
             isinstance(part, str) and any(part.lower() in k.name.lower() for k in analysis.kernels)
         ):
             raise OptionError(f"no kernel has {part!r} in its name; .kernels lists them")
-    prediction = Prediction(analysis.judged, Factors(dataloader, host, gpu, kernels))
+    prediction = Prediction(analysis.accounted, Factors(dataloader, host, gpu, kernels))
     return WhatIf(prediction, prediction_in_words(analysis, "With that change", prediction))

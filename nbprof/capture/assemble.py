@@ -20,7 +20,7 @@ from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
-from nbprof.model.trace import Trace
+from nbprof.model.trace import Gaps, Trace
 from nbprof.units import counted, duration
 
 _BUSY_THREADS_SHARE, _BUSY_THREADS_NS = 0.2, 10_000_000
@@ -98,20 +98,24 @@ def assemble(
         traced=traced,
         details=recorded.details,
         devices=recorded.devices,
-        framework=recorded.framework,
-        options=controller.options.flags_with_overhead(),
-        shapes_kept_tensors=any(backend.keeps_tensors for backend in controller.backends),
-        tf32_allowed=recorded.tf32_allowed,
-        allocations=recorded.allocations,
+        provenance=replace(
+            recorded.provenance, made_by="nbprof", options=controller.options.flags_with_overhead()
+        ),
+        settings=replace(recorded.settings, cpu_count=_usable_cores()),
+        memory=replace(
+            recorded.memory,
+            shapes_kept_tensors=any(backend.keeps_tensors for backend in controller.backends),
+        ),
         step_marks=tuple(tracker.step_marks),
         update_marks=_update_marks(controller),
-        cpu_count=_usable_cores(),
         compiles=tuple(tracker.compiles),
         signposts=tuple(tracker.signposts.signposts),
-        truncated=recorded.truncated or controller.cut_reason is not None,
-        untraced_reason=untraced_reason,
-        gpu_unobserved=controller.missed_gpu_work or (has_a_context and not saw_the_runtime),
-        gpu_gap_explained=recorded.gpu_gap_explained,
+        gaps=Gaps(
+            truncated=recorded.gaps.truncated or controller.cut_reason is not None,
+            untraced_reason=untraced_reason,
+            gpu_unobserved=controller.missed_gpu_work or (has_a_context and not saw_the_runtime),
+            gpu_gap_explained=recorded.gaps.gpu_gap_explained,
+        ),
         notes=(
             *_tracing_notes(controller, start_ns),
             *recorded.notes,
@@ -129,7 +133,7 @@ def assemble(
         trace = controller.backend.completed(trace, session.start_ns, min(session.stop_ns, end_ns))
         unseen = _unseen_work(trace, controller)
         notes = (*_side_notes(trace, unseen), *trace.notes)
-        trace = replace(trace, has_unseen_threads=bool(unseen), notes=notes)
+        trace = replace(trace.with_gaps(has_unseen_threads=bool(unseen)), notes=notes)
     return replace(trace.clipped(start_ns, end_ns).shifted(-start_ns), line_log=line_log)
 
 
@@ -184,7 +188,7 @@ def _side_notes(trace: Trace, unseen_work: str | None) -> Iterator[Note]:
     if unseen_work:
         text = f"Other threads {unseen_work}, but their operators and lines were not traced"
         yield Note(f"{text}; --threads traces them.", warning=True)
-    if trace.shapes_kept_tensors:
+    if trace.memory.shapes_kept_tensors:
         text = (
             "With --shapes, PyTorch keeps the tensors of torch.func's transforms until tracing "
             "ends, so this run used more memory than it would otherwise."

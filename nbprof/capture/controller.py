@@ -18,7 +18,7 @@ from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, inter
 from nbprof.capture.watchdog import Watchdog
 from nbprof.errors import Faults, RecordingError
 from nbprof.options import Options
-from nbprof.steps import Progress
+from nbprof.steps import StepCounts
 from nbprof.units import counted
 
 WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"
@@ -81,7 +81,7 @@ class Controller:
         self._state = _State.WAITING
         self._owner = threading.get_ident()
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
-        self.skipped = Progress()
+        self.skipped = StepCounts()
         """The steps that came before tracing."""
         self._had_a_context = True
         self._waits_for_a_backend = self._others_add_to_trace = False

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from nbprof import clock
@@ -59,8 +58,7 @@ class DeviceWatch:
         if sampled["samples"]:
             indices = cuda_indices(facts, sampled["before"]["devices"])
             samples = _as_columns(sampled["samples"], indices, trace)
-        return dataclasses.replace(
-            trace,
+        return trace.with_devices(
             state_before=with_frameworks(before, self._allocator_before),
             state_after=with_frameworks(after, read_allocator()),
             samples=samples,

@@ -91,8 +91,10 @@ def overhead_of(trace: Trace, hook: HookCounts, steps: StepTimes, speed_ns: floa
         int(mask.sum())
         for mask in (events.is_call, events.is_a(Kind.PYTHON), events.is_a(Kind.MODULE))
     )
-    per_operator = _OPERATOR + (_SHAPES if "--shapes" in (trace.options or ()) else 0)
-    profiler_ns = speed_ns * (operators * per_operator + len(trace.allocations or ()) * _ALLOCATION)
+    per_operator = _OPERATOR + (_SHAPES if "--shapes" in trace.provenance.options else 0)
+    profiler_ns = speed_ns * (
+        operators * per_operator + len(trace.memory.allocations or ()) * _ALLOCATION
+    )
     frames_ns, calls_ns = speed_ns * frames * _FRAME, speed_ns * hook.calls * _LIBRARY_CALL
     hook_ns = (
         calls_ns + hook.hot_code_ns + speed_ns * (hook.boundaries * _LINE + modules * _MODULE_CALL)

@@ -12,7 +12,7 @@ from nbprof.capture.backends.pytorch.readiness import imported_torch, machine_ha
 from nbprof.gpu.history import HISTORY
 from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.notes import Note
-from nbprof.model.state import Device, Snapshot, stray_context_warning
+from nbprof.model.state import DeviceState, Snapshot, stray_context_warning
 
 _OTHER_GPU_LIBRARIES = ("cupy", "jax", "numba.cuda", "pycuda", "tensorflow", "onnxruntime", "warp")
 """Their memory and their work are invisible here, so with them no context is called stray."""
@@ -35,7 +35,9 @@ def with_frameworks(
     return snapshot if devices else _on_other_hardware(snapshot)
 
 
-def _with_allocator(device: Device, allocator: Mapping[int, AllocatorCounters] | None) -> Device:
+def _with_allocator(
+    device: DeviceState, allocator: Mapping[int, AllocatorCounters] | None
+) -> DeviceState:
     if device.cuda_index is None:
         return device
     counters = (allocator or {}).get(device.cuda_index, AllocatorCounters())

@@ -64,20 +64,20 @@ def versions() -> dict[str, str | None]:
     }
 
 
-def find_devices() -> list[Device]:
+def find_devices() -> list[NvmlDevice]:
     """List every GPU, each followed by its MIG instances."""
     devices = []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
         except pynvml.NVMLError as error:
-            devices.append(Device(index, None, _reason(error)))
+            devices.append(NvmlDevice(index, None, _reason(error)))
         else:
-            devices += [Device(index, each) for each in (handle, *_mig_instances(handle))]
+            devices += [NvmlDevice(index, each) for each in (handle, *_mig_instances(handle))]
     return devices
 
 
-class Device:
+class NvmlDevice:
     def __init__(self, index: int, handle: Any, failure: str | None = None) -> None:
         self._index, self._handle, self._failure = index, handle, failure
 

@@ -14,7 +14,7 @@ from nbprof.gpu.history import HISTORY
 from nbprof.gpu.monitor import shared_monitor
 from nbprof.gpu.numbering import guess_from_mask, match_by_uuid
 from nbprof.model.notes import Note
-from nbprof.model.state import Device, DriverState, GpuProcess, Snapshot, throttle_words
+from nbprof.model.state import DeviceState, DriverState, GpuProcess, Snapshot, throttle_words
 
 _NVML_FIELDS = (
     *("memory_used_bytes", "memory_total_bytes", "utilization_percent", "power_watts"),
@@ -27,7 +27,7 @@ class DriverFacts:
     """What the driver says about this process. Gathering it takes microseconds."""
 
     state: DriverState
-    devices: tuple[Device, ...]
+    devices: tuple[DeviceState, ...]
     """The devices in CUDA's order. Their UUIDs lack NVML's prefix."""
     mask: str | None
 
@@ -39,7 +39,7 @@ class DriverFacts:
         if cuda is None or count is None:
             return cls("loaded" if cuda else "not-loaded", (), mask)
         devices = tuple(
-            Device(
+            DeviceState(
                 cuda_index=index,
                 uuid=cuda.uuid(index),
                 name=cuda.name(index),
@@ -107,7 +107,7 @@ def cuda_indices(facts: DriverFacts, readings: list[dict[str, Any]]) -> dict[int
     return guess_from_mask(facts.mask, nvml_uuids)
 
 
-def _device(facts: DriverFacts, reading: dict[str, Any], cuda_index: int | None) -> Device:
+def _device(facts: DriverFacts, reading: dict[str, Any], cuda_index: int | None) -> DeviceState:
     fields = {**reading, "unavailable": dict(reading["unavailable"])}
     mask, processes = fields.pop("throttle_mask"), fields["processes"]
     fields["throttle_reasons"] = None if mask is None else throttle_words(mask)
@@ -116,7 +116,7 @@ def _device(facts: DriverFacts, reading: dict[str, Any], cuda_index: int | None)
     if processes is not None:
         fields["processes"] = tuple(GpuProcess(p, size, p == os.getpid()) for p, size in processes)
     if cuda_index is None or facts.state != "initialised":
-        return Device(
+        return DeviceState(
             **fields, cuda_index=cuda_index, cuda_index_is_guess=facts.state != "initialised"
         )
     from_driver = facts.devices[cuda_index]
@@ -124,7 +124,7 @@ def _device(facts: DriverFacts, reading: dict[str, Any], cuda_index: int | None)
     return dataclasses.replace(from_driver, **fields)
 
 
-def _omits_this_process(device: Device) -> bool:
+def _omits_this_process(device: DeviceState) -> bool:
     listed = device.processes
     return (
         device.primary_context and listed is not None and not any(p.is_this_process for p in listed)

@@ -62,7 +62,7 @@ class Sampler:
             traceback.print_exc()
             self._result["problem"] = f"Sampling the devices failed: {error!r}."
 
-    def _sample(self, devices: list[nvml.Device]) -> None:
+    def _sample(self, devices: list[nvml.NvmlDevice]) -> None:
         period = _FIRST_PERIOD_SECONDS
         while True:
             self._rounds.append([_sample_of(*each) for each in enumerate(devices)])
@@ -83,7 +83,7 @@ def thinned(rounds: list[list[list[Any]]]) -> list[list[list[Any]]]:
     ]
 
 
-def _sample_of(position: int, device: nvml.Device) -> list[Any]:
+def _sample_of(position: int, device: nvml.NvmlDevice) -> list[Any]:
     reading = device.read(SAMPLED_FIELDS)
     return [clock.now_ns(), position, *(reading[field] for field in SAMPLED_FIELDS)]
 

@@ -25,7 +25,7 @@ from nbprof.holders.roots import drop, find_roots
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
 from nbprof.model.notes import Note
 from nbprof.model.segments import FailedAllocation, Segment
-from nbprof.model.state import Device
+from nbprof.model.state import DeviceState
 from nbprof.shell import current_shell
 
 _LEAST_UNSORTED_SHARE = 0.05
@@ -85,7 +85,7 @@ def _inventory(
         notes.append(Note(text, warning=True))
     segments = [each for each in read_segments() if is_wanted(f"cuda:{each.device}")]
 
-    readings: dict[str, Device] = {}
+    readings: dict[str, DeviceState] = {}
     if driver.devices_with_context():
         snapshot = read_snapshot()
         readings = {d.label: d for d in snapshot.devices if d.primary_context}
@@ -175,13 +175,13 @@ def _account(
     device: str,
     holders: Sequence[Holder],
     counters: AllocatorCounters | None,
-    reading: Device | None,
+    reading: DeviceState | None,
     segments: Sequence[Segment],
 ) -> DeviceAccount:
     named = sum(h.bytes for h in holders if h.device == device and h.kind != "other")
     if counters is None and reading is None:
         return DeviceAccount(device, named)
-    counters, reading = counters or AllocatorCounters(named, named), reading or Device()
+    counters, reading = counters or AllocatorCounters(named, named), reading or DeviceState()
     ours = next((p.memory_bytes for p in reading.processes or () if p.is_this_process), None)
     used, own = reading.memory_used_bytes, on_device(segments, device)
     return DeviceAccount(

@@ -25,7 +25,7 @@ class Allocations(Instants):
 
 
 @dataclass(frozen=True, eq=False)
-class Sightings(Instants):
+class KnownStorages(Instants):
     """Storages that were seen to be a model's or an optimizer's, in time order."""
 
     time_ns: Ints

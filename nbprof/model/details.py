@@ -92,7 +92,7 @@ class Collective:
 
 
 @dataclass(frozen=True)
-class Wait:
+class SyncRecord:
     """What a synchronising call waited for. The event shares that call's `correlation`."""
 
     kind: str | None = None
@@ -112,7 +112,7 @@ class Details:
     inputs: tuple[Input, ...] | None = None
     launch: Launch | None = None
     collective: Collective | None = None
-    wait: Wait | None = None
+    wait: SyncRecord | None = None
     function: str | None = None
     """For XLA's work, the jitted function that it is part of."""
     scopes: tuple[str, ...] | None = None

@@ -112,17 +112,18 @@ def _cut(trace: Trace, shown: TimeRange | None, of_all: TimeRange) -> Trace:
         )
         notes.append(Note(text, warning=True))
     untraced_reason = None if part.traced.total_ns else "the range holds no traced time"
+    gaps = trace.gaps
+    part = part.with_gaps(
+        truncated=gaps.truncated and shown.end_ns > int(trace.traced.end_ns.max(initial=0)),
+        untraced_reason=gaps.untraced_reason or untraced_reason,
+    )
+    # Neither the devices' state at the range's edges is known, nor what was allocated before it.
+    part = part.with_devices(state_before=None, state_after=None).with_memory(known_storages=None)
+    if not shown.holds_end:
+        part = replace(part.with_memory(segments=(), failed_allocation=None), error=None)
     return replace(
         part,
         origin_ns=trace.origin_ns + of_all.start_ns,
         wall_ns=of_all.end_ns - of_all.start_ns,
-        state_before=None,  # What the devices were like at the edges of the range is not known.
-        state_after=None,
-        sightings=None,  # What was allocated before the range cannot be told apart.
-        segments=trace.segments if shown.holds_end else (),
-        failed_allocation=trace.failed_allocation if shown.holds_end else None,
-        truncated=trace.truncated and shown.end_ns > int(trace.traced.end_ns.max(initial=0)),
-        error=trace.error if shown.holds_end else None,
-        untraced_reason=trace.untraced_reason or untraced_reason,
         notes=(*trace.notes, *notes),
     )

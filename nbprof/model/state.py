@@ -41,7 +41,7 @@ class GpuProcess:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Device:
+class DeviceState:
     """One GPU's readings. `unavailable` says why any is None. NVML's cover all processes."""
 
     nvml_index: int | None = None
@@ -108,11 +108,11 @@ class Snapshot:
     driver_version: str | None = None
     cuda_version: str | None = None
     """The newest that the driver supports."""
-    devices: tuple[Device, ...] = ()
+    devices: tuple[DeviceState, ...] = ()
     notes: tuple[Note, ...] = ()
 
 
-def stray_context_warning(device: Device) -> str:
+def stray_context_warning(device: DeviceState) -> str:
     return (
         f"{device.label} has a context, but holds no tensors and has run nothing. A context takes "
         "hundreds of MiB until the process ends."

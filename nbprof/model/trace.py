@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
-from nbprof.model.allocations import Allocations, Sightings
+from nbprof.model.allocations import Allocations, KnownStorages
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.details import Details
 from nbprof.model.events import Events, Lane
@@ -18,7 +18,7 @@ from nbprof.model.markers import Compile, Signpost, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.samples import Samples
 from nbprof.model.segments import FailedAllocation, Segment
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import DeviceState, Snapshot
 from nbprof.model.timed import Timed
 from nbprof.model.workers import Worker
 
@@ -36,7 +36,7 @@ class DeviceInfo:
 
 
 @dataclass(frozen=True)
-class Peak:
+class PeakRates:
     """A device's limits, as the user has stated them."""
 
     flops_per_second: float | None = None
@@ -51,6 +51,79 @@ class Overhead:
     method: Literal["measured", "estimated"]
     in_python_ns: int
     """The part that fell between operators. The rest fell in them."""
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What made a trace."""
+
+    made_by: Literal["nbprof", "another profiler", "the allocator"] = "another profiler"
+    """The allocator's snapshots have nothing but memory."""
+    framework: Literal["PyTorch", "XLA"] = "PyTorch"
+    """XLA stands for JAX and TensorFlow. Traces of other tools are read like PyTorch's."""
+    options: tuple[str, ...] = ()
+    """Those of nbprof's flags that affect tracing's overhead."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the running program was asked about itself. What it was not asked is None."""
+
+    tf32_allowed: bool | None = None
+    cpu_count: int | None = None
+    worker_count: int | None = None
+    """The most workers that a DataLoader had, whenever they started."""
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """What is missing from a trace."""
+
+    truncated: bool = False
+    untraced_reason: str | None = None
+    """Why there are no operators at all, as a clause that follows "because"."""
+    has_unseen_threads: bool = False
+    """Whether threads that were not traced did much work."""
+    unread_device: str | None = None
+    """The kind of accelerator, such as "TPU", whose work is in the file but cannot be read."""
+    gpu_unobserved: bool = False
+    """Whether a GPU was in use while the profiler could not see it."""
+    gpu_gap_explained: bool = False
+    """Whether the notes already say why records from the GPU are missing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Memory(Timed):
+    """What the allocator did, and how it stood at the end."""
+
+    allocations: Allocations | None = None
+    known_storages: KnownStorages | None = None
+    """None if nobody looked for weights, as in another tool's file."""
+    segments: tuple[Segment, ...] = ()
+    """The GPUs' reserved memory at the end."""
+    failed_allocation: FailedAllocation | None = None
+    shapes_kept_tensors: bool = False
+    """Whether recording shapes under torch.func made PyTorch keep tensors alive."""
+
+
+@dataclass(frozen=True, eq=False)
+class Devices(Timed):
+    """The GPUs: what they are, and their readings before, during and after the recording."""
+
+    info: Mapping[int, DeviceInfo] = field(default_factory=dict)
+    """By CUDA index."""
+    stated_peak: PeakRates | None = None
+    samples: Samples | None = None
+    state_before: Snapshot | None = None
+    state_after: Snapshot | None = None
+
+    def info_of(self, index: int) -> DeviceInfo:
+        return self.info.get(index, DeviceInfo())
+
+    def state_of(self, index: int) -> DeviceState:
+        """The state of a GPU at the end, with no readings if it was not recorded."""
+        states = self.state_after.devices if self.state_after else ()
+        return next((each for each in states if each.cuda_index == index), DeviceState())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,69 +143,46 @@ class Trace(Timed):
     """When the profiler was running. It covers all device work."""
     details: tuple[Details, ...] = ()
     """The events' distinct arguments, each stored once."""
-    devices: Mapping[int, DeviceInfo] = field(default_factory=dict)
-    """By CUDA index."""
-    framework: Literal["PyTorch", "XLA"] = "PyTorch"
-    """XLA stands for JAX and TensorFlow. Traces of other tools are read like PyTorch's."""
+    provenance: Provenance = Provenance()
+    settings: Settings = Settings()
+    gaps: Gaps = Gaps()
+    memory: Memory = Memory()
+    devices: Devices = Devices()
     rank: int | None = None
     world_size: int | None = None
     line_log: LineLog | None = None
-    allocations: Allocations | None = None
-    sightings: Sightings | None = None
-    """None if nobody looked for weights, as in another tool's file."""
-    segments: tuple[Segment, ...] = ()
-    """The GPUs' reserved memory at the end."""
-    failed_allocation: FailedAllocation | None = None
-    is_memory_snapshot: bool = False
-    """Whether it is from an allocator snapshot, which has nothing but memory."""
-    samples: Samples | None = None
-    state_before: Snapshot | None = None
-    state_after: Snapshot | None = None
     step_marks: tuple[StepMark, ...] = ()
     """The calls of `nbprof.step()`."""
     update_marks: tuple[StepMark, ...] = ()
     """The optimizer updates that ended a step, as counted live for --skip and --steps."""
     workers: tuple[Worker, ...] = ()
     """Only those that started during the recording."""
-    worker_count: int | None = None
-    """The most workers that a DataLoader had, whenever they started."""
-    cpu_count: int | None = None
     compiles: tuple[Compile, ...] = ()
     signposts: tuple[Signpost, ...] = ()
-    options: tuple[str, ...] | None = None
-    """The flags that affect tracing's overhead. None if another tool made the recording."""
     overhead: Overhead | None = None
-    shapes_kept_tensors: bool = False
-    """Whether recording shapes under torch.func made PyTorch keep tensors alive."""
-    peak: Peak | None = None
-    tf32_allowed: bool | None = None
-    truncated: bool = False
     error: str | None = None
     """The name of the exception that ended the code."""
-    has_unseen_threads: bool = False
-    """Whether threads that were not traced did much work."""
-    unread_device: str | None = None
-    """The kind of accelerator, such as "TPU", whose work is in the file but cannot be read."""
-    untraced_reason: str | None = None
-    """Why there are no operators at all, as a clause that follows "because"."""
-    gpu_unobserved: bool = False
-    """Whether a GPU was in use while the profiler could not see it."""
-    gpu_gap_explained: bool = False
-    """Whether the notes already say why records from the GPU are missing."""
     notes: tuple[Note, ...] = ()
 
     @property
     def is_live(self) -> bool:
-        """Whether nbprof made the recording, rather than another tool."""
-        return self.options is not None
+        return self.provenance.made_by == "nbprof"
 
-    def device(self, index: int) -> DeviceInfo:
-        return self.devices.get(index, DeviceInfo())
+    @property
+    def is_memory_snapshot(self) -> bool:
+        return self.provenance.made_by == "the allocator"
 
-    def state_of(self, index: int) -> Device:
-        """The state of a GPU at the end, with no readings if it was not recorded."""
-        devices = self.state_after.devices if self.state_after else ()
-        return next((each for each in devices if each.cuda_index == index), Device())
+    def with_gaps(self, **changes: Any) -> Trace:
+        return replace(self, gaps=replace(self.gaps, **changes))
+
+    def with_memory(self, **changes: Any) -> Trace:
+        return replace(self, memory=replace(self.memory, **changes))
+
+    def with_devices(self, **changes: Any) -> Trace:
+        return replace(self, devices=replace(self.devices, **changes))
+
+    def with_settings(self, **changes: Any) -> Trace:
+        return replace(self, settings=replace(self.settings, **changes))
 
     def device_column(self) -> Ints:
         """For each event, its device, or NONE on the host."""
@@ -149,5 +199,5 @@ class Trace(Timed):
             origin_ns=origin_ns,
             wall_ns=wall_ns,
             traced=Intervals.union([], []),
-            untraced_reason=reason,
+            gaps=Gaps(untraced_reason=reason),
         )

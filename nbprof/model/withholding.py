@@ -56,7 +56,7 @@ def without_unshown_origins(trace: Trace) -> Trace:
 
     It is often a whole cell from the top of the notebook, and a report gives only its number.
     """
-    if trace.state_before is None and trace.state_after is None:
+    if trace.devices.state_before is None and trace.devices.state_after is None:
         return trace
     log = trace.line_log
     ran = _with_callers(log, _stacks_that_ran(log)) if log else ()
@@ -71,8 +71,9 @@ def without_unshown_origins(trace: Trace) -> Trace:
         devices = (replace(d, context_created_by=origin(d.context_created_by)) for d in of.devices)
         return replace(of, initialised_by=origin(of.initialised_by), devices=tuple(devices))
 
-    return replace(
-        trace, state_before=state(trace.state_before), state_after=state(trace.state_after)
+    return trace.with_devices(
+        state_before=state(trace.devices.state_before),
+        state_after=state(trace.devices.state_after),
     )
 
 
@@ -90,8 +91,10 @@ def without_unshown_holders(trace: Trace, shown: Container[str]) -> Trace:
             return of
         return replace(of, holder=f"holder {numbers.setdefault(of.holder, len(numbers) + 1)}")
 
-    segments = (replace(each, blocks=tuple(map(block, each.blocks))) for each in trace.segments)
-    return replace(trace, segments=tuple(segments))
+    segments = (
+        replace(each, blocks=tuple(map(block, each.blocks))) for each in trace.memory.segments
+    )
+    return trace.with_memory(segments=tuple(segments))
 
 
 def _stacks_that_ran(log: LineLog) -> Mask:

@@ -35,7 +35,7 @@ class Reruns:
         if last_run is None:
             return None
         difference = compare_runs(last_run, run)
-        if difference.judged.verdict == "unclear" or difference.notes:
+        if difference.deciding.verdict == "unclear" or difference.notes:
             return None
         return verdict_sentence(difference, against="this cell's last run")
 

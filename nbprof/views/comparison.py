@@ -44,24 +44,24 @@ class _Report:
 
 
 def verdict_sentence(difference: Difference, against: str = "before") -> str:
-    judged, step = difference.judged, difference.step
-    estimates = {each.measure: each for each in (judged, difference.total, step) if each}
+    deciding, step = difference.deciding, difference.step
+    estimates = {each.measure: each for each in (deciding, difference.total, step) if each}
     times = "; ".join(
         f"{_MEASURES[each.measure]} went from {duration(round(each.before_ns))} to "
         f"{duration(round(each.after_ns))}"
         for each in estimates.values()
     )
     times = f"{times[0].upper()}{times[1:]}."
-    if judged.ratio is None or judged.interval is None:
+    if deciding.ratio is None or deciding.interval is None:
         return f"Unclear: {difference.obstacle}. {times}"
-    ratio, (low, high) = judged.ratio, judged.interval
-    if judged.verdict == "unclear":
-        part = " apart from the warm-up" if judged.measure == "after_warmup" else ""
+    ratio, (low, high) = deciding.ratio, deciding.interval
+    if deciding.verdict == "unclear":
+        part = " apart from the warm-up" if deciding.measure == "after_warmup" else ""
         span = f"anything from {1 / low:.2f}x faster to {high:.2f}x slower"
         return f"No clear change{part}: noise allows {span}. {times}"
-    if judged.verdict == "faster":
+    if deciding.verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
-    return f"{ratio:.2f}x {judged.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}"
+    return f"{ratio:.2f}x {deciding.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}"
 
 
 def render_comparison_text(difference: Difference) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from nbprof.model.origin import Origin
-from nbprof.model.state import ABOUT_NVML, Device, GpuProcess, Snapshot
+from nbprof.model.state import ABOUT_NVML, DeviceState, GpuProcess, Snapshot
 from nbprof.shell import current_shell
 from nbprof.units import UNKNOWN, known, size
 from nbprof.views.excerpt import gpu_excerpt
@@ -171,7 +171,7 @@ def _unseen() -> tuple[str, str]:
     )
 
 
-def _row(device: Device) -> tuple[str, ...]:
+def _row(device: DeviceState) -> tuple[str, ...]:
     cuda = "hidden" if device.cuda_index is None else device.label
     memory = known(device.memory_used_bytes, size)
     power = known(device.power_watts, "{:.0f} W".format)
@@ -194,7 +194,7 @@ def _flag_words(flags: int) -> list[str]:
     return [*wait, *(words for bit, words in _FLAGS.items() if flags & bit)]
 
 
-def _details(device: Device) -> list[str]:
+def _details(device: DeviceState) -> list[str]:
     parts = []
     if device.is_at_ordinary_cap(device.throttle_reasons):
         parts.append("at its power cap, as is usual under load")

@@ -96,7 +96,7 @@ def test_samples_are_on_the_traces_clock(gpu_kernel):
     assert 150 < usage["energy_joules"] < 400
     busy_ns = kernel.value(
         "(lambda s: s.time_ns[s.utilization_percent == 100].tolist())"
-        "(nbprof.last()._recording.processes[0].trace.samples)"
+        "(nbprof.last()._recording.processes[0].trace.devices.samples)"
     )
     planted = "nbprof.last().events.set_index('name').loc['second', ['start_ns', 'end_ns']]"
     start_ns, end_ns = kernel.value(f"list(map(int, {planted}))")

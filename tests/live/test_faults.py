@@ -51,7 +51,7 @@ def test_the_limit_holds_after_a_fault_in_the_watchdog(kernel, function, task):
     ("function", "task"),
     [
         ("backends.pytorch.module_names.ModuleNames._name_tree", "name a module"),
-        ("backends.pytorch.sightings.instances_of", "tell weights, gradients and optimizer"),
+        ("backends.pytorch.known_storages.instances_of", "tell weights, gradients and optimizer"),
         ("backends.pytorch.backend.read_segments", "record what the allocator holds"),
         ("backends.pytorch.workers.WorkerLogs.workers", "read what the DataLoader's workers did"),
         ("backends.pytorch.workers.WorkerLogs.close", "stop watching the framework"),

@@ -137,7 +137,18 @@ class Job:
             "computeMinor": capability[1],
         }
         trace = read(document(self.events, deviceProperties=[device]))
-        return profile_from(dataclasses.replace(trace, **trace_fields))
+        return profile_from(changed(trace, **trace_fields))
+
+
+def changed(trace, **fields):
+    """Replace fields of a trace, whichever of its groups each is in. Options make it a live one."""
+    if "options" in fields:
+        fields["made_by"] = "nbprof"
+    for group in ("provenance", "settings", "gaps", "memory", "devices"):
+        old = getattr(trace, group)
+        own = {name: fields.pop(name) for name in list(fields) if name in vars(old)}
+        trace = dataclasses.replace(trace, **{group: dataclasses.replace(old, **own)})
+    return dataclasses.replace(trace, **fields)
 
 
 def profile_from(trace):

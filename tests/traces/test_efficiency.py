@@ -68,7 +68,7 @@ def test_what_a_gpu_twice_as_fast_saves(folder, name, least, most):
 )
 def test_any_range_of_a_busy_gpu_gains_from_a_faster_one(folder, name):
     profile = nbprof.load(folder / f"{name}.json.gz")
-    window = profile._analysis.judged[0].window.spans
+    window = profile._analysis.accounted[0].window.spans
     edges_ns = np.linspace(window.start_ns[0], window.end_ns[-1], 8)
     for start_ns, end_ns in pairwise(edges_ns):
         result = profile.between(start_ns, end_ns).what_if(gpu=0.5)

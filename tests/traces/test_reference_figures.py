@@ -57,10 +57,12 @@ def test_a_memory_snapshot_has_the_reference_totals_whatever_it_is_called(
     (row,), trace = profile.to_dict()["memory"], profile._analysis.fullest.trace
     assert row["allocated_bytes"] == reference["allocated_bytes"]
     assert row["reserved_bytes"] == reference["reserved_bytes"]
-    assert len(trace.segments) == reference["segment_count"]
-    assert sum(len(segment.blocks) for segment in trace.segments) == reference["block_count"]
-    assert trace.allocations.size_bytes.max() == reference["largest_alloc_bytes"]
-    assert (trace.allocations.size_bytes > 0).sum() == reference["history_count_by_action"]["alloc"]
+    assert len(trace.memory.segments) == reference["segment_count"]
+    assert sum(len(segment.blocks) for segment in trace.memory.segments) == reference["block_count"]
+    assert trace.memory.allocations.size_bytes.max() == reference["largest_alloc_bytes"]
+    assert (trace.memory.allocations.size_bytes > 0).sum() == reference["history_count_by_action"][
+        "alloc"
+    ]
     assert profile.peak_tensors.bytes.sum() == row["peak_allocated_bytes"] <= row["reserved_bytes"]
 
 

@@ -59,7 +59,9 @@ def test_the_causes_sum_to_the_window_and_choose_the_bottleneck(profile):
         return
     by_cause = time["ns_by_cause"]
     assert (
-        sum(by_cause.values()) == time["window_ns"] == profile._analysis.judged[0].window.total_ns
+        sum(by_cause.values())
+        == time["window_ns"]
+        == profile._analysis.accounted[0].window.total_ns
     )
     assert min(by_cause.values()) >= 0
     no_loss = ("compute", "tracing", "queued", "other", "unknown")
@@ -91,7 +93,7 @@ def test_the_devices_the_lines_and_the_timeline_read_the_same_account(profile):
     idle_ns = {row.index: row.idle_ns for row in analysis.devices}
     for row in analysis.devices:
         assert row.busy_ns == process.devices[row.index].busy.total_ns
-    judged_ns = sum(idle_ns[index] for index in process.judged_devices)
+    judged_ns = sum(idle_ns[index] for index in process.accounted_devices)
     lanes = [lane for lane in build_timeline(analysis).lanes if lane.title.endswith(" idle")]
     assert (
         sum(int((row.end_ns - row.start_ns).sum()) for lane in lanes for row in lane.rows)

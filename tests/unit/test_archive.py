@@ -1,6 +1,5 @@
 """The .nbprof format."""
 
-import dataclasses
 import io
 import json
 import zipfile
@@ -17,11 +16,11 @@ from nbprof.formats.native.migrations import VERSION
 from nbprof.formats.native.packing import pack, unpack
 from nbprof.model.events import Kind
 from nbprof.model.origin import Origin
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import DeviceState, Snapshot
 from nbprof.model.trace import DeviceInfo
 from tests.support.files import contents, load_bytes, reloaded
 from tests.support.stored_schema import stored_schema
-from tests.support.traces import profile_from, trace_of
+from tests.support.traces import changed, profile_from, trace_of
 
 DATA = Path(__file__).parents[1] / "data"
 SAMPLE = DATA / f"version-{VERSION}.nbprof"
@@ -69,11 +68,11 @@ def test_the_stored_schema_changes_only_on_purpose():
 
 @pytest.mark.parametrize("name", ["p.nbprof", "p.json", "P.JSON.GZ"])
 def test_everything_survives_saving(tmp_path, name):
-    device = Device(power_watts=1.5, context_created_by=Origin(3, ""), unavailable={"a": "é"})
-    trace = dataclasses.replace(
+    device = DeviceState(power_watts=1.5, context_created_by=Origin(3, ""), unavailable={"a": "é"})
+    trace = changed(
         trace_of(nbprof.load(SAMPLE)),
         state_after=Snapshot(driver="loaded", fork_safe=True, devices=(device,)),
-        devices={0: DeviceInfo("A", (9, 0), 2**35)},
+        info={0: DeviceInfo("A", (9, 0), 2**35)},
         rank=2,
     )
     assert contents(reloaded(profile_from(trace), tmp_path / name)) == contents(trace)
@@ -159,5 +158,8 @@ def test_version_1_keeps_its_devices_and_step_marks():
         }
 
     trace = trace_of(load_bytes(edited(edit, sample=DATA / "version-1.nbprof")))
-    assert trace.devices == {0: DeviceInfo("Constructed GPU", (9, 0)), 1: DeviceInfo(None, None, 5)}
+    assert trace.devices.info == {
+        0: DeviceInfo("Constructed GPU", (9, 0)),
+        1: DeviceInfo(None, None, 5),
+    }
     assert [mark.time_ns for mark in trace.step_marks] == [10, 20]

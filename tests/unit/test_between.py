@@ -14,7 +14,16 @@ from nbprof.model.markers import StepMark
 from tests.support.files import load_bytes, reloaded
 from tests.support.made_up import marked_trace, small_profile, small_trace
 from tests.support.ranks import rank_documents
-from tests.support.traces import Job, kernel, launch, profile_from, profile_of, samples_of, trace_of
+from tests.support.traces import (
+    Job,
+    changed,
+    kernel,
+    launch,
+    profile_from,
+    profile_of,
+    samples_of,
+    trace_of,
+)
 
 
 def test_a_range_has_its_own_clock_and_cuts_what_crosses_it():
@@ -45,9 +54,13 @@ def test_a_lost_record_stays_lost():
 def test_samples_and_allocations_move_with_the_clock():
     times = np.array([100, 500, 900]) * 1000
     allocations = Allocations(**{field.name: times for field in fields(Allocations)})
-    trace = replace(small_trace(), samples=samples_of(times / 1e9), allocations=allocations)
+    trace = changed(small_trace(), samples=samples_of(times / 1e9), allocations=allocations)
     part = trace_of(profile_from(trace).between(400_000, 800_000))
-    assert part.samples.time_ns.tolist() == part.allocations.time_ns.tolist() == [100_000]
+    assert (
+        part.devices.samples.time_ns.tolist()
+        == part.memory.allocations.time_ns.tolist()
+        == [100_000]
+    )
     assert part.origin_ns == trace.origin_ns + 400_000
 
 

@@ -88,7 +88,7 @@ def test_nothing_to_compare():
 
 def test_different_conditions_are_pointed_out():
     job = job_of([1000] * 5)
-    other = job.profile(devices={0: DeviceInfo("H")}, options=("--stack",))
+    other = job.profile(info={0: DeviceInfo("H")}, options=("--stack",))
     notes = " ".join(nbprof.compare(job.profile(options=()), other).to_dict()["notes"])
     assert "different devices: G, then H" in notes
     assert "none, then --stack" in notes

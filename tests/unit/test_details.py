@@ -229,7 +229,9 @@ def test_xla_kernel_details(registers, rest):
 
 def test_an_xplane_describes_its_device_and_process():
     profile = nbprof.load(Path(__file__).parents[1] / "data/h200/jax-training.xplane.pb.gz")
-    assert trace_of(profile).devices == {0: DeviceInfo("NVIDIA H200", (9, 0), 150109880320, 132)}
+    assert trace_of(profile).devices.info == {
+        0: DeviceInfo("NVIDIA H200", (9, 0), 150109880320, 132)
+    }
     assert set(profile.events.process) == {1146}
     assert (8192, 1, 1) in set(profile.events.grid)
 

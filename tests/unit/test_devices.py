@@ -1,6 +1,5 @@
 import queue
 import threading
-from dataclasses import replace
 
 import numpy as np
 import pynvml
@@ -11,11 +10,11 @@ from nbprof.capture import process_state
 from nbprof.gpu import driver, worker
 from nbprof.gpu.numbering import guess_from_mask
 from nbprof.gpu.worker import thinned
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import DeviceState, Snapshot
 from nbprof.views.excerpt import gpu_excerpt
 from nbprof.views.report.device_changes import device_changes
 from tests.support.made_up import small_trace
-from tests.support.traces import profile_from, samples_of
+from tests.support.traces import changed, profile_from, samples_of
 
 UUIDS = ["GPU-aa1", "MIG-cc", "GPU-aa2", "GPU-bb"]
 
@@ -94,10 +93,10 @@ def test_a_long_cell_is_quoted_at_the_line_that_names_the_device(use):
 
 def test_memory_that_was_not_read_at_the_start_is_not_shown_as_a_change():
     def state(used):
-        device = Device(cuda_index=0, uuid="GPU-a", memory_used_bytes=used)
+        device = DeviceState(cuda_index=0, uuid="GPU-a", memory_used_bytes=used)
         return Snapshot(driver="initialised", fork_safe=False, devices=(device,))
 
-    trace = replace(small_trace(), state_before=state(None), state_after=state(324 << 20))
+    trace = changed(small_trace(), state_before=state(None), state_after=state(324 << 20))
     changes = device_changes(profile_from(trace)._analysis.processes[0])
     assert changes.rows == [("cuda:0", "none", "324 MiB at the end")]
 

@@ -22,7 +22,7 @@ def products(
     columns=4096,
     type=HALF,
     name="gemm",
-    devices=A100,
+    info=A100,
     strides=None,
     **launch,
 ):
@@ -33,7 +33,7 @@ def products(
         with job.inside("aten::mm", **inputs):
             job.queue(name, us, **launch)
 
-    return loop(step, devices=devices, tf32_allowed=True)
+    return loop(step, info=info, tf32_allowed=True)
 
 
 def efficiency(profile):
@@ -60,7 +60,7 @@ def test_a_thin_product_is_judged_against_memory():
 
 @pytest.mark.parametrize("name", ["NVIDIA A100", "NVIDIA A10G", None])
 def test_an_unknown_card_has_rates_but_no_share_until_it_is_given_a_peak(name, tmp_path):
-    profile = products(1000, devices={0: DeviceInfo(name)})
+    profile = products(1000, info={0: DeviceInfo(name)})
     assert (efficiency(profile)["peak_share"], efficiency(profile)["peak_source"]) == (None, None)
     rate = efficiency(profile)["flops_per_second"]
     judged = profile.with_peak(flops_per_second=2 * rate, bytes_per_second=1e12)
@@ -72,14 +72,14 @@ def test_an_unknown_card_has_rates_but_no_share_until_it_is_given_a_peak(name, t
 
 @pytest.mark.parametrize(("rows", "us", "share"), [(1, 43, None), (4096, 2199, 0.5)])
 def test_with_no_bandwidth_only_what_arithmetic_must_bound_has_a_share(rows, us, share):
-    profile = products(us, rows, devices={}).with_peak(flops_per_second=125e12)
+    profile = products(us, rows, info={}).with_peak(flops_per_second=125e12)
     assert efficiency(profile)["peak_share"] == pytest.approx(share, abs=0.001)
     assert ("of the GPU's limit" in profile._report.headline) == (share is not None)
 
 
 @pytest.mark.parametrize("name", ["Tesla V100-SXM2-16GB", "Tesla V100-PCIE-16GB"])
 def test_decoding_on_a_v100_is_judged_against_its_bandwidth(name):
-    profile = products(43, rows=1, devices={0: DeviceInfo(name)})
+    profile = products(43, rows=1, info={0: DeviceInfo(name)})
     assert efficiency(profile)["peak_share"] == pytest.approx(0.87, abs=0.01)
 
 
@@ -135,7 +135,7 @@ def test_an_images_channels_and_depthwise_ones_need_no_padding(before, after, gr
         "Input Dims": [[8, before, 64, 64], [after, before // groups, 3, 3]] + [[]] * 7,
         "Concrete Inputs": ["", "", "", *settings],
     }
-    profile = loop(lambda job, _: job.run(5000, "aten::convolution", **inputs), devices=A100)
+    profile = loop(lambda job, _: job.run(5000, "aten::convolution", **inputs), info=A100)
     (finding,) = profile.findings
     assert re.findall(r"its size of (\d+)", finding.message) == ([str(blamed)] if blamed else [])
 
@@ -156,7 +156,7 @@ def test_slow_shapes_must_be_costly_alone_and_together(shapes, us, fires):
                 us, "aten::mm", **{"Input type": [HALF] * 2, "Input Dims": [[8 * index, 8], [8, 8]]}
             )
 
-    assert ("low-efficiency" in rules(loop(step, devices=A100))) == fires
+    assert ("low-efficiency" in rules(loop(step, info=A100))) == fires
 
 
 def test_the_roofline_has_a_point_for_each_shape_and_the_roof_that_applies():

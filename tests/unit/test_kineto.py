@@ -65,7 +65,7 @@ def test_metadata_after_the_events():
             STEP, baseTimeNanoseconds=10**18, deviceProperties=devices, distributedInfo={"rank": 3}
         )
     )
-    assert (trace.origin_ns, trace.device(0).name, trace.rank) == (10**18 + 10_000, "A", 3)
+    assert (trace.origin_ns, trace.devices.info_of(0).name, trace.rank) == (10**18 + 10_000, "A", 3)
 
 
 def test_device_properties():
@@ -74,7 +74,10 @@ def test_device_properties():
         {"id": 3},
     ]
     trace = read(document(STEP, deviceProperties=devices))
-    assert (trace.device(2).capability, trace.device(2).memory_bytes) == ((8, 0), 2**35)
+    assert (trace.devices.info_of(2).capability, trace.devices.info_of(2).memory_bytes) == (
+        (8, 0),
+        2**35,
+    )
 
 
 def test_allocations_are_in_time_order_and_within_the_trace():
@@ -84,7 +87,9 @@ def test_allocations_are_in_time_order_and_within_the_trace():
 
     totals = {"Addr": 2**40, "Total Allocated": 512, "Total Reserved": 1024}
     trace = read(document([*STEP, memory(99, 0, -8), memory(11, 1, 512, **totals)]))
-    assert {name: column.tolist() for name, column in trace.allocations.columns().items()} == {
+    assert {
+        name: column.tolist() for name, column in trace.memory.allocations.columns().items()
+    } == {
         "time_ns": [1000, 25_000],
         "lane": [trace.events.lane[0]] * 2,
         "device": [3, -1],
@@ -93,7 +98,7 @@ def test_allocations_are_in_time_order_and_within_the_trace():
         "allocated_bytes": [512, -1],
         "reserved_bytes": [1024, -1],
     }
-    assert (trace.wall_ns, read(document(STEP)).allocations) == (25_000, None)
+    assert (trace.wall_ns, read(document(STEP)).memory.allocations) == (25_000, None)
 
 
 def test_the_oldest_dialect():
@@ -130,7 +135,7 @@ def test_any_cut_between_blocks_gives_the_same_events(monkeypatch, block_bytes, 
     ]
     whole = {"traceEvents": events, "deviceProperties": [{"id": 0, "name": "A"}, {"id": 1}]}
     trace = read(json.dumps(whole, indent=indent, ensure_ascii=False).encode())
-    assert (names(trace), trace.notes, trace.device(0).name) == (tricky, (), "A")
+    assert (names(trace), trace.notes, trace.devices.info_of(0).name) == (tricky, (), "A")
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """One lazy analysis serves a trace and a job, and survives a rule that fails."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from nbprof.analysis.core.figures import Name, combined
 from nbprof.analysis.findings.rules.sync import Sync
 from nbprof.model.allocations import Allocations
 from tests.support.made_up import marked_trace, small_profile, small_trace
-from tests.support.traces import document, kernel, launch, profile_from, read
+from tests.support.traces import changed, document, kernel, launch, profile_from, read
 
 
 def as_job(*traces):
@@ -31,7 +31,7 @@ def test_a_job_has_the_time_bar_of_its_mean_rank_and_the_peak_of_its_fullest():
         one = np.ones(1, int)
         sizes = dict.fromkeys(("size_bytes", "allocated_bytes", "reserved_bytes"), size_bytes * one)
         allocations = Allocations(time_ns=one, lane=0 * one, device=0 * one, address=one, **sizes)
-        return replace(small_trace(), allocations=allocations)
+        return changed(small_trace(), allocations=allocations)
 
     text = str(as_job(rank(1024), rank(4096)))
     assert "computing 44% (400 µs), copies 11% (100 µs)" in text

@@ -7,7 +7,16 @@ from plotly.graph_objects import Figure
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from tests.support.made_up import large_profile, small_profile, small_trace
-from tests.support.traces import Job, kernel, launch, operator, profile_from, profile_of, samples_of
+from tests.support.traces import (
+    Job,
+    changed,
+    kernel,
+    launch,
+    operator,
+    profile_from,
+    profile_of,
+    samples_of,
+)
 
 CHARTS = ["timeline", "kernels", "devices"]
 
@@ -70,7 +79,7 @@ def test_many_steps_are_thinned_without_losing_the_slowest():
 
 
 def test_devices_shows_the_readings_that_there_are():
-    trace = replace(small_trace(), samples=samples_of([0, 1], power_watts=75.5))
+    trace = changed(small_trace(), samples=samples_of([0, 1], power_watts=75.5))
     _, power = profile_from(trace).plot.devices().data
     assert set(power.y) == {75.5}
 
@@ -78,6 +87,6 @@ def test_devices_shows_the_readings_that_there_are():
 def test_devices_keeps_the_lows_of_readings_that_are_thinned():
     seconds, watts = np.linspace(0, 500, 5000), np.tile([50, 300], 2500)
     long = {"wall_ns": 500 * 10**9, "traced": Intervals.union([0], [500 * 10**9])}
-    trace = replace(small_trace(), samples=samples_of(seconds, power_watts=watts), **long)
+    trace = changed(small_trace(), samples=samples_of(seconds, power_watts=watts), **long)
     _, power = profile_from(trace).plot.devices().data
     assert set(power.y[-20:]) == {50, 300}

@@ -6,7 +6,7 @@ import pytest
 
 from nbprof.model.columns import NONE
 from nbprof.model.markers import Compile
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import DeviceState, Snapshot
 from tests.support.made_up import line_log
 from tests.support.traces import Job, span
 from tests.unit.test_thresholds import (
@@ -135,7 +135,7 @@ def recompile_in(step):
 
 
 def memory_used(percent):
-    device = Device(
+    device = DeviceState(
         cuda_index=0,
         primary_context=True,
         record_allocated_bytes=50 * MIB,

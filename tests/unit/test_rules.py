@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from nbprof.model.markers import Compile
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import DeviceState, Snapshot
 from nbprof.model.trace import Overhead
 from tests.support.traces import Job, launch, samples_of
 
@@ -185,7 +185,7 @@ def test_allocator_churn():
 def test_throttling():
     def at(clock_mhz, mask, limit_watts=70):
         limits = {"power_limit_watts": limit_watts, "default_power_limit_watts": 70}
-        device = Device(cuda_index=0, primary_context=True, max_sm_clock_mhz=2000, **limits)
+        device = DeviceState(cuda_index=0, primary_context=True, max_sm_clock_mhz=2000, **limits)
         state = Snapshot(driver="initialised", fork_safe=False, devices=(device,))
         states = {"state_before": state, "state_after": state}
         samples = samples_of(
@@ -203,7 +203,7 @@ def test_throttling():
 
 def test_stray_context():
     def with_context(is_stray):
-        device = Device(cuda_index=1, primary_context=True, context_is_stray=is_stray)
+        device = DeviceState(cuda_index=1, primary_context=True, context_is_stray=is_stray)
         state = Snapshot(driver="initialised", fork_safe=False, devices=(device,))
         return loop(lambda job, _: job.run(1000), state_after=state)
 

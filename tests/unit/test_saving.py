@@ -18,6 +18,7 @@ from nbprof.cli import main
 from nbprof.model.samples import Samples
 from tests.support.files import load_bytes, notes, reloaded
 from tests.support.traces import (
+    changed,
     document,
     kernel,
     launch,
@@ -39,7 +40,7 @@ def test_the_export_has_lines_flows_and_counters(tmp_path):
     columns = {field.name: np.full(2, np.nan) for field in dataclasses.fields(Samples)}
     columns |= dict.fromkeys(("time_ns", "device", "throttle_mask"), np.zeros(2, np.int64))
     samples = Samples(**columns | {"power_watts": np.array([70.5, np.nan])})
-    trace = dataclasses.replace(trace_of(nbprof.load(SAMPLE)), samples=samples, allocations=None)
+    trace = changed(trace_of(nbprof.load(SAMPLE)), samples=samples, allocations=None)
     events = exported(profile_from(trace), tmp_path)["traceEvents"]
     phases = Counter(event["ph"] for event in events)
     assert (phases["s"], phases["f"]) == (3, 3)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nbprof.steps import Progress, StepCounter
+from nbprof.steps import StepCounter, StepCounts
 
 
 def counter_after(signs):
@@ -39,4 +39,4 @@ def test_a_step_that_is_under_way_does_not_count():
 
 def test_the_rest_of_a_step_that_began_before_tracing_joins_the_next():
     counter = counter_after("dddgdddgdddg")
-    assert (counter.ends_since(2), counter.count_since(Progress(updates=2))) == ([8, 12], 2)
+    assert (counter.ends_since(2), counter.count_since(StepCounts(updates=2))) == ([8, 12], 2)

@@ -5,7 +5,7 @@ import pytest
 
 import nbprof
 from nbprof.model.markers import Compile
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import DeviceState, Snapshot
 from tests.support.files import load_bytes, notes
 from tests.support.ranks import rank_documents
 from tests.support.traces import Job, samples_of
@@ -115,7 +115,7 @@ def idle_devices(percent):
 def throttled(clock_mhz, mask=0x40, of_200=200):
     """A GPU of 1000 MHz with a lowered power limit, which is slow in some of 200 samples."""
     limits = {"power_limit_watts": 60, "default_power_limit_watts": 70}
-    device = Device(cuda_index=0, primary_context=True, max_sm_clock_mhz=1000, **limits)
+    device = DeviceState(cuda_index=0, primary_context=True, max_sm_clock_mhz=1000, **limits)
     state = Snapshot(driver="initialised", fork_safe=False, devices=(device,))
     is_slow = np.arange(200) < of_200
     clocks = np.where(is_slow, clock_mhz, 1000)

@@ -35,6 +35,7 @@ from tests.support.ranks import rank_documents
 from tests.support.timelines import flame_paths, lit, rows_of
 from tests.support.traces import (
     Job,
+    changed,
     document,
     kernel,
     launch,
@@ -158,7 +159,7 @@ def test_deep_recursion_takes_few_rows_and_keeps_each_hit_and_the_lines_that_it_
 def test_counters_have_gaps_where_samples_failed_or_came_late():
     seconds, watts = [0, 1, 2, 3, 4, 20, 21], [1, 2, np.nan, 4, 5, 6, 7]
     samples = samples_of(seconds, power_watts=np.array(watts))
-    lanes, _ = lanes_of(replace(small_trace(), samples=samples, wall_ns=21 * 10**9))
+    lanes, _ = lanes_of(changed(small_trace(), samples=samples, wall_ns=21 * 10**9))
     readings = lanes["Power"].readings
     assert (readings.start_ns // 10**9).tolist() == [0, 1, 3, 4, 20, 21]
     assert (readings.end_ns // 10**9).tolist() == [1, 2, 4, 5, 21, 21]

@@ -24,7 +24,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Difference:
-    judged: Estimate
+    deciding: Estimate
     """The one behind the verdict."""
     obstacle: str | None
     """Why there can be no verdict, as a clause."""
@@ -47,13 +47,13 @@ class Difference:
         return "step" if self.step else "traced"
 
     def to_dict(self) -> dict[str, Any]:
-        judged, basis = self.judged, self.step or self.total
+        deciding, basis = self.deciding, self.step or self.total
         tables = ("lines", "kernels", "idle_causes", "before_steps_ns", "after_steps_ns")
         return {
-            "verdict": judged.verdict,
-            "ratio": judged.ratio,
-            "interval": plain(judged.interval),
-            "judged_by": judged.measure,
+            "verdict": deciding.verdict,
+            "ratio": deciding.ratio,
+            "interval": plain(deciding.interval),
+            "judged_by": deciding.measure,
             "cannot_judge": self.obstacle,
             "total_ratio": self.total.ratio,
             "step_ratio": self.step and self.step.ratio,

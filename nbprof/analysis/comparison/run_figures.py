@@ -78,7 +78,7 @@ class RunFigures:
             labels={cause.key: processes[0].program.label(cause) for cause in Cause},
             devices=tuple(device.name or "an unnamed GPU" for device in analysis.devices),
             clock_mhz=max(filter(None, clocks), default=None),
-            options=processes[0].trace.options,
+            options=processes[0].trace.provenance.options if processes[0].trace.is_live else None,
             faults=faults.warnings,
         )
 
@@ -136,7 +136,7 @@ def _kernel_times(analysis: Analysis) -> Mapping[str, int]:
 
 
 def _idle_times(analysis: Analysis) -> Mapping[str, int]:
-    idle = [p.breakdown_of(p.active) for p in analysis.judged if p.devices]
+    idle = [p.breakdown_of(p.active) for p in analysis.accounted if p.devices]
     return Breakdown.mean(idle).idle_by_cause if idle else {}
 
 

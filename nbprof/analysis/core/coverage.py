@@ -71,7 +71,7 @@ class Coverage:
         elif trace.events.on_device.any():
             status = "complete"
         else:
-            status = "missing" if trace.gpu_unobserved else "none"
+            status = "missing" if trace.gaps.gpu_unobserved else "none"
         return cls(status, found + lost, lost, orphans)
 
     @property
@@ -86,7 +86,7 @@ def launch_records(trace: Trace, links: Links) -> LaunchRecords:
     answered &= events.correlation != NONE
     launches = named(trace, Kind.RUNTIME, _LAUNCH)
     unanswered = launches & ~answered & ~_during_capture(trace)
-    if trace.framework == "XLA":
+    if trace.provenance.framework == "XLA":
         unanswered &= ~_before_a_graph_call(trace, launches & answered)
     unanswered &= ~_repeats_a_launch(trace, launches, answered)
     return LaunchRecords(launches & answered, unanswered, events.on_device & (links.launch == NONE))

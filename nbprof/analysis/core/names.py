@@ -71,7 +71,7 @@ def collective_rows(trace: Trace) -> Ints:
 
 def is_on_amd(trace: Trace) -> bool:
     """Whether the GPUs are AMD's. Some traces name no device, but their calls are HIP's."""
-    is_named = any("AMD" in (device.name or "") for device in trace.devices.values())
+    is_named = any("AMD" in (device.name or "") for device in trace.devices.info.values())
     return is_named or bool(named(trace, Kind.RUNTIME, _HIP_CALL).any())
 
 

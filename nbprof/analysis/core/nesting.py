@@ -77,7 +77,7 @@ def enclosing_spans(lane: Ints, end_ns: Ints) -> Ints:
     return parent
 
 
-def holders(tree: ThreadSpans, parent: Ints, spans: ThreadSpans, least_ns: Ints) -> Ints:
+def innermost_open(tree: ThreadSpans, parent: Ints, spans: ThreadSpans, least_ns: Ints) -> Ints:
     """Find the innermost node that is long enough, and open at each span's midpoint.
 
     Midpoints tolerate the small difference between the profiler's clock and the line log's.

@@ -26,7 +26,7 @@ def capability_of(trace: Trace) -> tuple[int, int]:
     if is_on_amd(trace):
         return 0, 0
     stated = min(
-        filter(None, (device.capability for device in trace.devices.values())), default=None
+        filter(None, (device.capability for device in trace.devices.info.values())), default=None
     )
     seen = (
         c for name, c in _GENERATIONS.items() if named(trace, Kind.KERNEL, re.compile(name)).any()

@@ -14,7 +14,7 @@ from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.core.precision import TENSOR_CORE_KERNEL
 from nbprof.analysis.efficiency.formulas import Demand, demand_of
 from nbprof.analysis.efficiency.peaks import PRECISIONS, Roof, roof_of
-from nbprof.analysis.efficiency.work import Work
+from nbprof.analysis.efficiency.work import Workload
 from nbprof.model.columns import NONE, Columns, Floats, Ints, Mask, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.trace import Trace
@@ -35,7 +35,7 @@ class Calls(Columns):
     precision: Ints
     """Index into PRECISIONS, or NONE."""
     work: Floats
-    """A row of Work's fields."""
+    """A row of Workload's fields."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +65,13 @@ def own_time_ns(trace: Trace, links: Links, on_gpu: bool) -> Ints:
 
 def modelled_work(trace: Trace, links: Links, devices: list[int], on_gpu: bool) -> ModelledWork:
     operators, own_ns = links.operators, own_time_ns(trace, links, on_gpu)
-    names = {trace.device(index).name for index in devices}
-    roof = roof_of(names.pop() if len(names) == 1 else None, trace.peak)
+    names = {trace.devices.info_of(index).name for index in devices}
+    roof = roof_of(names.pop() if len(names) == 1 else None, trace.devices.stated_peak)
     demand, demands = _demands(trace, operators)
     if not any(demands):
         none = np.zeros(0, np.int64)
         return ModelledWork(
-            Calls(none, none, none, np.zeros((0, len(Work._fields)))), [], own_ns, roof
+            Calls(none, none, none, np.zeros((0, len(Workload._fields)))), [], own_ns, roof
         )
 
     def holds(events: Mask) -> Mask:
@@ -147,7 +147,7 @@ def _precision(demand: Demand | None) -> int:
 
 
 def _against(roof: Roof, flops: Floats, moved: Floats, precision: Ints, time_ns: Ints) -> Floats:
-    """Make each call's row of Work. Its roof is the longer of its arithmetic and its traffic."""
+    """Make each call's row of Workload. Its roof is the longer of arithmetic and traffic."""
     peaks = np.array([roof.flops_per_second.get(each) or np.nan for each in (*PRECISIONS, None)])
     compute_ns = np.where(flops > 0, flops * 1e9 / peaks[precision], 0)
     memory_ns = moved * 1e9 / (roof.bytes_per_second or np.nan)

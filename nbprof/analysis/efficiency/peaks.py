@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nbprof.model.trace import Peak
+from nbprof.model.trace import PeakRates
 
 PRECISIONS = ("float32", "TF32", "16-bit", "fp8")
 _SOURCES = {
@@ -59,7 +59,7 @@ class Roof:
     source: str | None
 
 
-def roof_of(name: str | None, given: Peak | None) -> Roof:
+def roof_of(name: str | None, given: PeakRates | None) -> Roof:
     """Look up a device's limits. Any figure that the user has `given` replaces the table's."""
     flops: dict[str | None, float | None] = {}
     bandwidth, sources = None, []

@@ -9,30 +9,30 @@ import numpy as np
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.efficiency.calls import ModelledWork
-from nbprof.analysis.efficiency.work import Work, work_by
+from nbprof.analysis.efficiency.work import Workload, work_by
 from nbprof.model.columns import NONE, Floats, Ints, lookup
 from nbprof.model.lines import Stacks
 
 
 class WorkByRow:
-    """Each method takes every row's whole time, and returns every row's Work."""
+    """Each method takes every row's whole time, and returns every row's Workload."""
 
     def __init__(self, modelled: ModelledWork, links: Links) -> None:
         self._calls, self._links = modelled.calls, links
 
-    def by_operator(self, group: Ints, all_ns: Sequence[int]) -> list[Work]:
+    def by_operator(self, group: Ints, all_ns: Sequence[int]) -> list[Workload]:
         """Sum for each operator's `group`, with what it called."""
         return self._up(self._links.operators, group, self._calls.node, all_ns)
 
-    def by_module(self, group: Ints, all_ns: Sequence[int]) -> list[Work]:
+    def by_module(self, group: Ints, all_ns: Sequence[int]) -> list[Workload]:
         """Backward work counts for the module of its forward operator."""
         links = self._links
         own, forward = self._owners(links.module_of_operator)
         return self._up(links.modules, group, np.where(own == NONE, forward, own), all_ns)
 
-    def by_line(self, stacks: Stacks, all_ns: Sequence[int]) -> list[Work]:
+    def by_line(self, stacks: Stacks, all_ns: Sequence[int]) -> list[Workload]:
         """Backward work counts for the line that called backward(), and for its forward line."""
-        sums = np.zeros((len(all_ns), len(Work._fields)))
+        sums = np.zeros((len(all_ns), len(Workload._fields)))
         own, forward = self._owners(self._links.stack_of_operator)
         base = len(stacks) + 1
         pairs, index = np.unique(
@@ -56,9 +56,11 @@ class WorkByRow:
             owner_of_operator, self._links.forward_of_operator[nodes]
         )
 
-    def _up(self, forest: Forest, group: Ints, nodes: Ints, all_ns: Sequence[int]) -> list[Work]:
+    def _up(
+        self, forest: Forest, group: Ints, nodes: Ints, all_ns: Sequence[int]
+    ) -> list[Workload]:
         """Charge each call to the group of its node and of each of that node's ancestors."""
-        sums, work = np.zeros((len(all_ns), len(Work._fields))), self._calls.work
+        sums, work = np.zeros((len(all_ns), len(Workload._fields))), self._calls.work
         if len(nodes):
             group = np.where(forest.outermost(group), group, NONE)
         while (is_inside := nodes != NONE).any():
@@ -68,8 +70,8 @@ class WorkByRow:
         return _as_work(sums, all_ns)
 
 
-def _as_work(sums: Floats, all_ns: Sequence[int]) -> list[Work]:
-    rows, sums[:, -1] = [Work()] * len(all_ns), all_ns
+def _as_work(sums: Floats, all_ns: Sequence[int]) -> list[Workload]:
+    rows, sums[:, -1] = [Workload()] * len(all_ns), all_ns
     for index in np.flatnonzero(sums[:, -1]).tolist():
-        rows[index] = Work(*sums[index].tolist())
+        rows[index] = Workload(*sums[index].tolist())
     return rows

@@ -20,7 +20,7 @@ RATE_COLUMNS: dict[str, Any] = {
 }
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     """Sums over operators. Times are on the GPU, or on the host in a run with no GPU work."""
 
     flops: float = 0
@@ -72,15 +72,15 @@ class Work(NamedTuple):
         return {name: getattr(self, name) for name in RATE_COLUMNS} | totals
 
 
-def total_work(parts: list[Work]) -> Work:
-    return Work(*map(sum, zip(*parts, strict=True)))
+def total_work(parts: list[Workload]) -> Workload:
+    return Workload(*map(sum, zip(*parts, strict=True)))
 
 
-TotalWork: TypeAlias = Annotated[Work, total_work]
+TotalWork: TypeAlias = Annotated[Workload, total_work]
 
 
 def work_by(group: Ints, values: Floats, size: int) -> Floats:
-    """Sum rows of Work's fields for each group below `size`, ignoring group NONE."""
+    """Sum rows of Workload's fields for each group below `size`, ignoring group NONE."""
     index = np.where(group == NONE, size, group)
     sums: Floats = np.column_stack([np.bincount(index, each, size + 1) for each in values.T])
     return sums[:size]

@@ -29,7 +29,7 @@ _LEAST_PART_FROM_TRACING = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Counted:
+class CostExtent:
     """What a cost adds up: the parts of some pieces of the account that lie in some spans."""
 
     pieces: Mask
@@ -57,7 +57,7 @@ class Counted:
         return Intervals.of(account, pieces).intersection(self.spans)
 
     @classmethod
-    def all_within(cls, process: ProcessAnalysis, spans: Intervals) -> Counted:
+    def all_within(cls, process: ProcessAnalysis, spans: Intervals) -> CostExtent:
         return cls(np.ones(len(process.account), bool), spans)
 
 
@@ -83,7 +83,7 @@ class Cost:
     """At most what `share` would be without the time that tracing added."""
     is_overhead_in_doubt: bool = False
     """Whether the overhead came out too large to believe, so that those two are only assumed."""
-    counted: Counted | None = None
+    extent: CostExtent | None = None
 
     @classmethod
     def mean(cls, costs: Sequence[Cost]) -> Cost:
@@ -193,7 +193,7 @@ def cost_of(
         ns_by_line=by_line,
         line=next(iter(by_line), None),
         worst_ns=(int(instances.start_ns[worst]), int(instances.end_ns[worst])),
-        counted=Counted(pieces, spans),
+        extent=CostExtent(pieces, spans),
     )
 
 
@@ -243,8 +243,8 @@ def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
         rows = lookup(rows, latest)
     forward = lookup(links.stack_of_operator, lookup(links.forward, rows))
     stack = np.where(forward == NONE, account.stack[pieces], forward)
-    counted = Counted(pieces, process.window.spans, work)
-    return replace(cost_of(process, pieces, spans, stack), counted=counted)
+    counted = CostExtent(pieces, process.window.spans, work)
+    return replace(cost_of(process, pieces, spans, stack), extent=counted)
 
 
 def time_by_line(

@@ -58,15 +58,15 @@ def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
     """Judge the window, and then the time after it if that is longer, as a long evaluation is."""
     faults = Faults()
     about_time = [rule for rule in RULES if rule.is_about_time]
-    if any(process.trace.failed_allocation for process in processes):
+    if any(process.trace.memory.failed_allocation for process in processes):
         # Advice on speed, such as a larger batch, is of no use to code that does not fit.
         problems = _judge(processes, is_job, [r for r in RULES if r not in about_time], faults)
         return Diagnosis(problems, faults.warnings)
     problems = _judge(processes, is_job, RULES, faults)
     with faults.contained("check the time after the steps"):
-        aftermaths = [p.with_window(rest) for p in processes if (rest := p.window.aftermath())]
-        if len(aftermaths) == len(processes):
-            later = _judge(aftermaths, is_job, about_time, faults)
+        unsteady = [p.with_window(rest) for p in processes if (rest := p.window.unsteady_part())]
+        if len(unsteady) == len(processes):
+            later = _judge(unsteady, is_job, about_time, faults)
             said = {(each.finding.rule, each.measured.cost.line) for each in problems}
             problems += [p for p in later if (p.finding.rule, p.measured.cost.line) not in said]
     problems.sort(key=lambda each: -each.finding.at_stake_ns)
@@ -87,7 +87,9 @@ def _judge(
     for rule in rules:
         with faults.contained(f"check for {rule.name}"):
             left = {
-                i: kept for i, own in found[rule.name].items() if (kept := own.beside(found, i))
+                i: kept
+                for i, own in found[rule.name].items()
+                if (kept := own.without_overlap(found, i))
             }
             if left:
                 problems.append(_problem(left, processes, ranks))

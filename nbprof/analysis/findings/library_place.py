@@ -15,16 +15,16 @@ from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 
 
-class Inside(NamedTuple):
+class LibraryPlace(NamedTuple):
     place: str = ""
     """A sentence for the message."""
     next_step: str = ""
     """The option that would show more."""
 
 
-def look_inside(
+def library_place(
     process: ProcessAnalysis, spans: Intervals, weights_ns: Ints | None = None
-) -> Inside:
+) -> LibraryPlace:
     """Name the innermost library function that has over half of these spans, or the module."""
     trace, log = process.trace, process.trace.line_log
     if found := process.functions.costliest_at(spans, weights_ns):
@@ -32,11 +32,11 @@ def look_inside(
         place = f" The innermost function is {name} ({file} line {line})."
         is_shown = log is not None and any(each.file.endswith(file) for each in log.lines)
         if not trace.is_live or is_shown:
-            return Inside(place)
+            return LibraryPlace(place)
         package = file.partition("/")[0].removesuffix(".py")
-        return Inside(place, f" To see its lines, record with `--include {package}`.")
+        return LibraryPlace(place, f" To see its lines, record with `--include {package}`.")
     if trace.events.is_a(Kind.PYTHON).any():
-        return Inside()
+        return LibraryPlace()
     modules, each_ns = (
         process.links.modules,
         spans.duration_ns if weights_ns is None else weights_ns,
@@ -44,7 +44,7 @@ def look_inside(
     lane = np.full(len(spans), process.host.main_lane)
     module = lookup(modules.name, modules.innermost(lane, (spans.start_ns + spans.end_ns) // 2))
     option = "`--stack`" if trace.is_live else "Python stacks"
-    return Inside(
+    return LibraryPlace(
         _module_sentence(process, module, each_ns),
         f" To see which function it is, record with {option}.",
     )

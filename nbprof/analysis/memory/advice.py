@@ -83,9 +83,9 @@ def _for_activations(process: ProcessAnalysis, device: str) -> str:
 
 
 def _for_weights(process: ProcessAnalysis) -> str | None:
-    sightings = process.trace.sightings
-    assert sightings is not None
-    weights = sightings.take(sightings.role == TensorRole.WEIGHT)
+    known_storages = process.trace.memory.known_storages
+    assert known_storages is not None
+    weights = known_storages.take(known_storages.role == TensorRole.WEIGHT)
     element_bytes = np.bincount(weights.element_bytes.clip(0, 16), weights.size_bytes).argmax()
     if element_bytes >= 4:
         which = "any frozen weights" if process.program.trains else "the weights"

@@ -11,7 +11,7 @@ from nbprof.analysis.core.names import written_operators
 from nbprof.analysis.memory.fragmentation import largest_free_block_bytes, on_device
 from nbprof.model.allocations import Allocations
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
-from nbprof.model.state import Device
+from nbprof.model.state import DeviceState
 from nbprof.model.trace import Trace
 
 
@@ -92,7 +92,7 @@ class MemoryRow:
 
 def memory_histories(trace: Trace, links: Links) -> list[MemoryHistory]:
     """Build a history for each device that allocated, GPUs first."""
-    events = trace.allocations
+    events = trace.memory.allocations
     if events is None:
         return []
     devices = sorted(np.unique(events.device).tolist(), key=lambda device: (device == NONE, device))
@@ -136,14 +136,19 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
             peak_ns=int(history.time_ns[peak]),
             from_before_trace_bytes=peak_bytes - ours if knows_older else None,
         )
-    if trace.sightings is not None:  # Every allocation was recorded, and these devices made none.
+    if (
+        trace.memory.known_storages is not None
+    ):  # Every allocation was recorded, and these devices made none.
         for label in rows.keys() - {history.label for history in histories}:
             if (held_bytes := rows[label].allocated_before_bytes) == rows[label].allocated_bytes:
                 rows[label] = replace(
                     rows[label], peak_allocated_bytes=held_bytes, from_before_trace_bytes=held_bytes
                 )
-    for label in dict.fromkeys(f"cuda:{segment.device}" for segment in trace.segments):
-        segments, row = on_device(trace.segments, label), rows.get(label, MemoryRow(label, None))
+    for label in dict.fromkeys(f"cuda:{segment.device}" for segment in trace.memory.segments):
+        segments, row = (
+            on_device(trace.memory.segments, label),
+            rows.get(label, MemoryRow(label, None)),
+        )
         if trace.is_memory_snapshot:
             reserved_bytes = sum(each.size_bytes for each in segments)
             allocated_bytes = reserved_bytes - sum(each.free_bytes for each in segments)
@@ -155,8 +160,10 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
 
 
 def _last_reserved_bytes(trace: Trace, device: int) -> int | None:
-    assert trace.allocations is not None
-    last_bytes = int(trace.allocations.reserved_bytes[trace.allocations.device == device][-1])
+    assert trace.memory.allocations is not None
+    last_bytes = int(
+        trace.memory.allocations.reserved_bytes[trace.memory.allocations.device == device][-1]
+    )
     return None if NONE in (device, last_bytes) else last_bytes
 
 
@@ -165,12 +172,12 @@ def _from_counters(trace: Trace) -> list[MemoryRow]:
 
     nbprof never resets the peak counter, so a peak that did not rise may be from earlier code.
     """
-    if trace.state_before is None or trace.state_after is None:
+    if trace.devices.state_before is None or trace.devices.state_after is None:
         return []
-    earlier = {d.cuda_index: d for d in trace.state_before.devices if d.primary_context}
+    earlier = {d.cuda_index: d for d in trace.devices.state_before.devices if d.primary_context}
     rows = []
-    for after in trace.state_after.devices:
-        before = earlier.get(after.cuda_index, Device(allocated_bytes=0, reserved_bytes=0))
+    for after in trace.devices.state_after.devices:
+        before = earlier.get(after.cuda_index, DeviceState(allocated_bytes=0, reserved_bytes=0))
         record = after.record_allocated_bytes
         if record:
             is_ours = record > (before.record_allocated_bytes or 0)

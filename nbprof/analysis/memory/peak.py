@@ -17,7 +17,7 @@ from nbprof.analysis.core.names import matching
 from nbprof.analysis.memory.history import MemoryHistory
 from nbprof.analysis.time.phases import PHASES, Phases
 from nbprof.analysis.time.step_bounds import backward_passes
-from nbprof.model.allocations import Sightings
+from nbprof.model.allocations import KnownStorages
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import TensorRole
@@ -93,7 +93,7 @@ def _in_blocks(size_bytes: int) -> int:
     return -(-size_bytes // _SMALLEST_BLOCK_BYTES)
 
 
-class Peak:
+class MemoryPeak:
     """Splits one device's peak. The rows add up to it."""
 
     def __init__(
@@ -192,12 +192,12 @@ class Peak:
 
     def _is_weight_copy(self, module: Ints) -> Mask:
         """Mark autocast's casts of the weights: in each module, one of half each weight's size."""
-        history, sightings = self._history, self._trace.sightings
+        history, known_storages = self._history, self._trace.memory.known_storages
         is_copy = np.zeros(len(self._live), bool)
-        if sightings is None:
+        if known_storages is None:
             return is_copy
-        is_weight = (sightings.role == TensorRole.WEIGHT) & (sightings.element_bytes == 4)
-        weights = sightings.take(is_weight & (sightings.device == history.device))
+        is_weight = (known_storages.role == TensorRole.WEIGHT) & (known_storages.element_bytes == 4)
+        weights = known_storages.take(is_weight & (known_storages.device == history.device))
         each = zip(weights.name.tolist(), weights.size_bytes.tolist(), strict=True)
         by_address = dict(zip(weights.address.tolist(), each, strict=True))
         left = Counter((name, _in_blocks(size // 2)) for name, size in by_address.values())
@@ -258,10 +258,12 @@ class Peak:
         history, seen = self._history, dict[int, tuple[Use, int]]()
         older: dict[int, tuple[Use, int, int]] = {}
         freed = set[int]()
-        if self._trace.sightings is None:
+        if self._trace.memory.known_storages is None:
             return seen, []
-        sightings = self._trace.sightings.take(self._trace.sightings.device == history.device)
-        for address, role, name, size_bytes, latest, first in self._with_events(sightings):
+        known_storages = self._trace.memory.known_storages.take(
+            self._trace.memory.known_storages.device == history.device
+        )
+        for address, role, name, size_bytes, latest, first in self._with_events(known_storages):
             use = _OF_ROLE.get(role, Use.OTHER)
             if latest != NONE and history.size_bytes[latest] > 0:
                 seen[latest] = use, seen.get(latest, (use, NONE))[1] if name == NONE else name
@@ -275,14 +277,20 @@ class Peak:
             older |= {address: (Use.REPLACED, *older[address][1:]) for address in freed}
         return seen, list(older.values())
 
-    def _with_events(self, sightings: Sightings) -> Iterator[tuple[int, ...]]:
+    def _with_events(self, known_storages: KnownStorages) -> Iterator[tuple[int, ...]]:
         """Add to each sighting the latest event at its address, and the first of all there."""
         history = self._history
-        events: dict[int, list[int]] = {address: [] for address in sightings.address.tolist()}
-        for event in np.flatnonzero(np.isin(history.address, sightings.address)).tolist():
+        events: dict[int, list[int]] = {address: [] for address in known_storages.address.tolist()}
+        for event in np.flatnonzero(np.isin(history.address, known_storages.address)).tolist():
             events[int(history.address[event])].append(event)
-        so_far = np.searchsorted(history.time_ns, sightings.time_ns, "right")
-        columns = (sightings.address, sightings.role, sightings.name, sightings.size_bytes, so_far)
+        so_far = np.searchsorted(history.time_ns, known_storages.time_ns, "right")
+        columns = (
+            known_storages.address,
+            known_storages.role,
+            known_storages.name,
+            known_storages.size_bytes,
+            so_far,
+        )
         for *sighting, count in zip(*(column.tolist() for column in columns), strict=True):
             there = events[sighting[0]]
             earlier = bisect_left(there, count)

@@ -14,7 +14,7 @@ from nbprof.analysis.core.nesting import latest_started
 from nbprof.analysis.replay.hosts import Hosts
 from nbprof.analysis.time.backlog import LAUNCH_LATENCY_NS
 from nbprof.model.columns import NONE, Columns, Ints, Mask, lookup
-from nbprof.model.details import Wait
+from nbprof.model.details import SyncRecord
 from nbprof.model.events import Kind, last_match
 from nbprof.model.trace import Trace
 
@@ -133,7 +133,7 @@ class Tasks:
         source[(marker == NONE) | (correlation == NONE)] = NONE
         return stream, self.last_launched(self.stream, source, events.start_ns[marker])
 
-    def _facts(self, wait: Wait | None) -> tuple[int, int, int]:
+    def _facts(self, wait: SyncRecord | None) -> tuple[int, int, int]:
         if wait is None:
             return NONE, NONE, NONE
         stream, source = (

@@ -26,7 +26,7 @@ _XLA_QUEUE = re.compile("^ComputeSemaphoreAcquire")
 
 
 @dataclass(frozen=True, eq=False)
-class Waits(Spans):
+class HostWaits(Spans):
     """The part of each blocking call that was spent waiting. It can be empty."""
 
     start_ns: Ints
@@ -34,18 +34,20 @@ class Waits(Spans):
     host: Ints
 
 
-def find_waits(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tuple[Waits, Ties]:
+def find_waits(
+    trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks
+) -> tuple[HostWaits, Ties]:
     waits, ties = _in_calls(trace, host, hosts, tasks)
-    if trace.framework != "XLA" or not len(tasks):
+    if trace.provenance.framework != "XLA" or not len(tasks):
         return waits, ties
     more, task = _in_pauses(trace, host, tasks, Intervals.union(waits.start_ns, waits.end_ns))
     more_ties = Ties(len(waits) + np.arange(len(more)), task)
-    return Waits.concatenate([waits, more]), Ties.concatenate([ties, more_ties])
+    return HostWaits.concatenate([waits, more]), Ties.concatenate([ties, more_ties])
 
 
 def _in_pauses(
     trace: Trace, host: HostEvents, tasks: Tasks, known: Intervals
-) -> tuple[Waits, Ints]:
+) -> tuple[HostWaits, Ints]:
     """Find JAX's waits, which are recorded only with Python's frames, and the task that ended each.
 
     They show as pauses in the host's calls and lines that end just after the GPU has caught up.
@@ -61,10 +63,10 @@ def _in_pauses(
     is_wait = launched == np.searchsorted(np.sort(tasks.end_ns), end_ns, "right")
     is_wait &= (done_ns - start_ns > SHORTEST_STRETCH_NS) & (end_ns - done_ns < SHORTEST_STRETCH_NS)
     is_wait &= ~known.holds((start_ns + done_ns) // 2)
-    return Waits(start_ns, done_ns, np.full(len(task), MAIN_HOST)).take(is_wait), task[is_wait]
+    return HostWaits(start_ns, done_ns, np.full(len(task), MAIN_HOST)).take(is_wait), task[is_wait]
 
 
-def _in_calls(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tuple[Waits, Ties]:
+def _in_calls(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tuple[HostWaits, Ties]:
     """Keep even the calls that found the GPU done, since after a change they may have to wait."""
     events = trace.events
     frees = named(trace, Kind.RUNTIME, FREE_CALL) & host.is_driving
@@ -76,7 +78,7 @@ def _in_calls(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tup
     began_ns = events.start_ns.copy()
     blocking = np.flatnonzero(tasks.is_blocking)
     began_ns[tasks.launch[blocking]] = np.maximum(tasks.launched_ns, tasks.called_ns)[blocking]
-    blocked = Waits(began_ns[rows], events.end_ns[rows], hosts.of_lane[events.lane[rows]])
+    blocked = HostWaits(began_ns[rows], events.end_ns[rows], hosts.of_lane[events.lane[rows]])
 
     is_for_all = (frees | named(trace, Kind.RUNTIME, _FOR_A_DEVICE))[rows]
     is_for_a_stream = (host.waiting & ~named(trace, Kind.RUNTIME, _FOR_AN_EVENT))[rows]
@@ -101,7 +103,7 @@ def _in_calls(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tup
     # A copy or a free goes on to work on the host. A plain wait has nothing more to do.
     end_ns, only_waits = _ended_ns(blocked, ties, tasks), (host.waiting & ~host.copying)[rows]
     end_ns = np.where(only_waits, np.maximum(end_ns, blocked.end_ns - LAUNCH_LATENCY_NS), end_ns)
-    return Waits(blocked.start_ns, end_ns, blocked.host), ties
+    return HostWaits(blocked.start_ns, end_ns, blocked.host), ties
 
 
 def _blocked_launches(events: Events, tasks: Tasks) -> Ints:
@@ -128,7 +130,7 @@ def _outermost(events: Events, rows: Ints) -> Ints:
     return rows[~is_inner]
 
 
-def _all_launched(calls: Waits, is_for_all: Mask, hosts: Hosts, tasks: Tasks) -> Ties:
+def _all_launched(calls: HostWaits, is_for_all: Mask, hosts: Hosts, tasks: Tasks) -> Ties:
     """Tie the calls that wait for a whole device to what each stream did since the last such."""
     parts = [Ties.of_each(np.zeros(0, int))]
     for host in np.unique(calls.host[is_for_all]):
@@ -147,14 +149,14 @@ def _all_launched(calls: Waits, is_for_all: Mask, hosts: Hosts, tasks: Tasks) ->
     return Ties.concatenate(parts)
 
 
-def _ended_ns(calls: Waits, ties: Ties, tasks: Tasks) -> Ints:
+def _ended_ns(calls: HostWaits, ties: Ties, tasks: Tasks) -> Ints:
     """Find when each call had nothing left to wait for."""
     end_ns = calls.start_ns.copy()
     np.maximum.at(end_ns, ties.waiter, tasks.end_ns[ties.task])
     return end_ns.clip(max=calls.end_ns)
 
 
-def _ending_with(calls: Waits, ended_ns: Ints, tasks: Tasks) -> Ties:
+def _ending_with(calls: HostWaits, ended_ns: Ints, tasks: Tasks) -> Ties:
     """Tie the calls that went on for longer to any task that ended when they did.
 
     It may be another host's, or seem to end just after the call, since the clocks differ a little.

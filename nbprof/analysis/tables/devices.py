@@ -63,7 +63,7 @@ def device_row(trace: Trace, index: int, activity: Activity, breakdown: Breakdow
     return DeviceRow(
         rank=trace.rank,
         index=index,
-        name=trace.device(index).name,
+        name=trace.devices.info_of(index).name,
         busy_ns=breakdown.busy_ns,
         kernel_count=int(kernels.sum()),
         kernel_ns=int(duration_ns[kernels].sum()),
@@ -78,7 +78,7 @@ def device_row(trace: Trace, index: int, activity: Activity, breakdown: Breakdow
         comm_exposed_ns=activity.exposed.total_ns,
         idle_ns=breakdown.idle_ns,
         idle_by_cause=breakdown.idle_by_cause,
-        sm_count=trace.device(index).sm_count,
+        sm_count=trace.devices.info_of(index).sm_count,
     )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from nbprof.analysis.core.figures import Name, Total, combined_by, sum_by_key
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.names import annotated
-from nbprof.analysis.efficiency.work import Work
+from nbprof.analysis.efficiency.work import Workload
 from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.step_bounds import gave_a_batch
 from nbprof.model.columns import sum_by
@@ -58,7 +58,7 @@ def loader_of(trace: Trace, host: HostEvents) -> Loader | None:
     use_ns = use_ns[use_ns <= np.quantile(use_ns, 0.9)] if len(use_ns) else use_ns
     pace_ns = float(use_ns.mean()) if len(use_ns) else 0
 
-    workers, batch_ns, cpu_share = trace.worker_count, None, None
+    workers, batch_ns, cpu_share = trace.settings.worker_count, None, None
     if trace.workers:
         made = Intervals.concatenate([each.batches for each in trace.workers])
         batch_ns = float(made.duration_ns.mean())
@@ -83,7 +83,9 @@ def loader_of(trace: Trace, host: HostEvents) -> Loader | None:
 def _has_workers(trace: Trace, host: HostEvents) -> bool:
     """Trust the count that was read, unless it was of a loader outside the traced time."""
     may_have_some = host.fetching & ~annotated(trace, _IN_PROCESS)
-    return bool(host.fetching_from_workers.any() or (trace.worker_count and may_have_some.any()))
+    return bool(
+        host.fetching_from_workers.any() or (trace.settings.worker_count and may_have_some.any())
+    )
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ def worker_lines(workers: Sequence[Worker]) -> list[LineRow]:
                 live_at_peak_bytes=None,
                 idle_by_cause={},
                 hits_are_lower_bound=True,
-                work=Work(),
+                work=Workload(),
                 **none,
             )
             for each in worker.lines

@@ -71,7 +71,9 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
         trace, host, trace.traced, layers, events.start_ns[host.compiled_work]
     )
     stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
-    if trace.framework == "XLA":  # Its threads compute while the code is already on a later line.
+    if (
+        trace.provenance.framework == "XLA"
+    ):  # Its threads compute while the code is already on a later line.
         caller = host.dispatching_stack_at(start_ns)
         stack = np.where((cause == Cause.COMPUTE) & (caller != NONE), caller, stack)
     none = np.full(len(cause), NONE)
@@ -116,7 +118,7 @@ def _layered(
         cuts += [log.runs.start_ns[host.main_runs], log.runs.end_ns[host.main_runs]]
     start_ns, end_ns = time.cut_at(np.concatenate([time.start_ns, *cuts, *more_cuts_ns]))
     # A thread between operators may be waiting for those of a thread that was not traced.
-    between_calls = Cause.UNKNOWN if trace.has_unseen_threads else Cause.PYTHON
+    between_calls = Cause.UNKNOWN if trace.gaps.has_unseen_threads else Cause.PYTHON
     cause = np.full(len(start_ns), between_calls, np.int8)
     for layer_cause, spans in layers:
         cause[spans.holds(start_ns)] = layer_cause

@@ -72,7 +72,7 @@ class Window:
         )
         return {why: spans for why, spans in self.left_out.items() if why in later}
 
-    def aftermath(self) -> Window | None:
+    def unsteady_part(self) -> Window | None:
         """Make a window of the unsteady time after the warm-up, if it is longer than this one."""
         spans = Intervals.joined(self.later_parts.values())
         is_more = spans.total_ns > self.total_ns

@@ -69,11 +69,10 @@ def on_our_clock(trace: Trace, marks: ClockMarks | None, unix_offset_ns: int) ->
     is_mark = np.array([text.startswith(MARK_PREFIX) for text in trace.strings], bool)
     trace = replace(trace, events=trace.events.take(~is_mark[trace.events.name])).retimed(moved)
     return replace(
-        trace,
+        trace.with_gaps(gpu_gap_explained=warning is _SET_BACK),
         events=replace(trace.events, end_ns=trace.events.end_ns.clip(trace.events.start_ns)),
         strings=tuple("" if text.startswith(MARK_PREFIX) else text for text in trace.strings),
         notes=(*trace.notes, Note(warning, warning=True)) if warning else trace.notes,
-        gpu_gap_explained=warning is _SET_BACK,
     )
 
 

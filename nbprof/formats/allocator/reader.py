@@ -23,7 +23,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.recording import Recording
 from nbprof.model.segments import FailedAllocation, Segment
-from nbprof.model.trace import Trace
+from nbprof.model.trace import Memory, Provenance, Trace
 
 _SIGN = re.compile(rb"\x80[\x02-\x05].*?(segments|device_traces|total_size)", re.DOTALL)
 _SMALLEST_BLOCK_BYTES = 512
@@ -97,15 +97,14 @@ def _trace(data: Any) -> Trace:
         type(settings) is dict and settings.get("expandable_segments") is True
     )
     could_expand = not (expands or stacks.is_from_windows)
+    failure = replace(failures[-1], could_expand=could_expand) if failures else None
     return replace(
         Trace.untraced(origin_ns, wall_ns, "a memory snapshot holds no operators or kernels"),
         traced=Intervals.union([0], [wall_ns]),
         lanes=(Lane("allocator"),),
-        allocations=allocations,
         line_log=line_log,
-        segments=segments,
-        failed_allocation=replace(failures[-1], could_expand=could_expand) if failures else None,
-        is_memory_snapshot=True,
+        memory=Memory(allocations, segments=segments, failed_allocation=failure),
+        provenance=Provenance("the allocator"),
         notes=tuple(map(Note, notes)),
     )
 

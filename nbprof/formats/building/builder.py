@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from nbprof.model.details import Details
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
-from nbprof.model.trace import DeviceInfo, Trace
+from nbprof.model.trace import DeviceInfo, Devices, Gaps, Trace
 
 _HOUR_NS = 3600 * 10**9
 _DEVICE_NUMBER = re.compile(r"(?:[A-Za-z]+[ :]?)?(\d{1,9})")
@@ -70,6 +70,7 @@ class TraceBuilder:
         base_ns: int = 0,
         truncated: bool = False,
         gpu_unobserved: bool = False,
+        devices: Mapping[int, DeviceInfo] | None = None,
         **fields: Any,
     ) -> Trace:
         """Make the Trace, with any further `fields`. `base_ns` is time 0 of the file's clock."""
@@ -87,10 +88,13 @@ class TraceBuilder:
             origin_ns=base_ns + start_ns,
             wall_ns=end_ns - start_ns,
             traced=Intervals.union([0], [end_ns - start_ns]),
-            truncated=truncated or self.cut_off,
-            gpu_gap_explained=self.cut_off or bool(self.gpu_gap or self.unread_device),
-            gpu_unobserved=gpu_unobserved or unseen,
-            unread_device=self.unread_device,
+            devices=Devices(devices or {}),
+            gaps=Gaps(
+                truncated=truncated or self.cut_off,
+                gpu_gap_explained=self.cut_off or bool(self.gpu_gap or self.unread_device),
+                gpu_unobserved=gpu_unobserved or unseen,
+                unread_device=self.unread_device,
+            ),
             notes=self._notes(),
             **fields,
         )

@@ -16,7 +16,7 @@ from msgspec.json import Decoder
 
 from nbprof.formats.building.batches import Memo
 from nbprof.model.columns import NONE, lookup
-from nbprof.model.details import Collective, Details, Input, Launch, Wait
+from nbprof.model.details import Collective, Details, Input, Launch, SyncRecord
 from nbprof.model.events import Events, Kind, launch_rows
 
 _Count = Annotated[int, Meta(ge=0, lt=2**56)]
@@ -51,7 +51,7 @@ KEYS: dict[type, dict[str, tuple[Any, ...]]] = {
         "group_name": ("Process Group Name", str),
         "group_ranks": (_RANKS, _Counts),
     },
-    Wait: {
+    SyncRecord: {
         "kind": ("cuda_sync_kind", str),
         "device": ("device", _Count),
         "stream": ("stream", _Stream),
@@ -82,7 +82,7 @@ def from_arguments(text: bytes) -> Details:
         inputs=tuple(starmap(Input, inputs)) or None,
         launch=record(Launch),
         collective=record(Collective) if "Collective name" in args else None,
-        wait=record(Wait) if "cuda_sync_kind" in args else None,
+        wait=record(SyncRecord) if "cuda_sync_kind" in args else None,
     )
 
 

@@ -109,7 +109,9 @@ class _KinetoReader:
             devices=_devices(metadata.get("deviceProperties")),
         )
         allocations = self._allocations.finish(trace.origin_ns - self._base_ns, trace.wall_ns)
-        return dataclasses.replace(trace, allocations=allocations, lanes=_with_processes(trace))
+        return dataclasses.replace(
+            trace.with_memory(allocations=allocations), lanes=_with_processes(trace)
+        )
 
     def call_stacks(self, trace: Trace) -> CallStacks:
         """Return the call stacks that operators carry as text in old traces."""
@@ -151,7 +153,7 @@ class _KinetoReader:
             or a.input_type
             or a.launch_grid
             or a.collective_name
-            or a.wait_kind
+            or a.syncrecord_kind
             else NONE
             for a in args
         ]

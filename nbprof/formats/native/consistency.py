@@ -69,7 +69,7 @@ def _check_trace(trace: Trace) -> None:
 
     # In any other table, these columns mean what they do in the events.
     sizes = {"lane": len(trace.lanes), "name": len(trace.strings)}
-    for name, table in vars(trace).items():
+    for name, table in (vars(trace) | vars(trace.memory) | vars(trace.devices)).items():
         if isinstance(table, Columns) and table is not events:
             for column in sizes.keys() & table.columns().keys():
                 _require(

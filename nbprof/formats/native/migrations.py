@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-VERSION = 2
+VERSION = 3
 """Raise it, and add a migration, for any change to the model other than a field with a default."""
 
 
 def migrated(manifest: Any, version: int) -> Any:
-    for migrate in (_from_version_1,)[max(version, 1) - 1 :]:
+    for migrate in (_from_version_1, _from_version_2)[max(version, 1) - 1 :]:
         manifest = migrate(manifest)
     return manifest
 
@@ -36,3 +36,25 @@ def _trace_from_version_1(trace: Any) -> Any:
             devices.setdefault(index, {})[new] = value
     marks = [{"time_ns": time_ns} for time_ns in trace.get("step_marks_ns", ())]
     return trace | {"devices": list(map(list, devices.items())), "step_marks": marks}
+
+
+def _from_version_2(manifest: Any) -> Any:
+    for process in manifest["recording"]["processes"]:
+        process["trace"] = _grouped(process["trace"])
+    return manifest
+
+
+def _grouped(trace: Any) -> Any:
+    """Version 2 had the fields of each group in the trace itself. A group ignores the others'."""
+    made_by = "another profiler" if trace.get("options") is None else "nbprof"
+    provenance = {
+        "made_by": "the allocator" if trace.get("is_memory_snapshot") else made_by,
+        "options": trace.get("options") or [],
+    }
+    return trace | {
+        "provenance": trace | provenance,
+        "settings": trace,
+        "gaps": trace,
+        "memory": trace | {"known_storages": trace.get("sightings")},
+        "devices": trace | {"info": trace.get("devices", []), "stated_peak": trace.get("peak")},
+    }

@@ -103,7 +103,7 @@ def _first_spans(file: InputFile) -> list[BaseEvent]:
 
 def _with_any_unrecorded_gpu(trace: Trace) -> Trace:
     """Tell a GPU program of which only the host was recorded from a program on the CPU."""
-    saw_a_gpu = trace.gpu_unobserved or trace.events.is_a(Kind.RUNTIME, *DEVICE_WORK).any()
+    saw_a_gpu = trace.gaps.gpu_unobserved or trace.events.is_a(Kind.RUNTIME, *DEVICE_WORK).any()
     if trace.is_live or saw_a_gpu or not any(map(_GPU_OPERATOR.match, trace.strings)):
         return trace
     text = (
@@ -111,7 +111,7 @@ def _with_any_unrecorded_gpu(trace: Trace) -> Trace:
         "activity too, with nbprof or torch.profiler."
     )
     notes = (Note(text, warning=True), *trace.notes)
-    return replace(trace, gpu_unobserved=True, gpu_gap_explained=True, notes=notes)
+    return replace(trace.with_gaps(gpu_unobserved=True, gpu_gap_explained=True), notes=notes)
 
 
 def _without_its_authors_home(trace: Trace) -> Trace:

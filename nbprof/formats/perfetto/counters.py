@@ -33,7 +33,10 @@ class Counter:
 
 def counters(trace: Trace) -> Iterator[Counter]:
     """Yield a counter for each device and quantity, leaving out missing readings."""
-    for table, labels in ((trace.samples, _SAMPLED), (trace.allocations, _ALLOCATED)):
+    for table, labels in (
+        (trace.devices.samples, _SAMPLED),
+        (trace.memory.allocations, _ALLOCATED),
+    ):
         if table is None:
             continue
         for device in np.unique(table.device).tolist():

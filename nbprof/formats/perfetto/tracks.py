@@ -49,7 +49,7 @@ class Tracks:
             pid = self.pid(device)
             name = "Host"
             if device is not None:
-                name = f"GPU {device} {self._trace.device(device).name or ''}".strip()
+                name = f"GPU {device} {self._trace.devices.info_of(device).name or ''}".strip()
             yield _label("process_name", pid, 0, name=self._prefix + name)
             yield _label("process_sort_index", pid, 0, sort_index=pid)
         for device, tid, name in self._threads:

@@ -66,7 +66,7 @@ def _header(trace: Trace, is_job: bool) -> dict[str, Any]:
         "schemaVersion": 1,
         "displayTimeUnit": "ns",
         "baseTimeNanoseconds": trace.origin_ns,
-        "deviceProperties": [_properties(*device) for device in trace.devices.items()],
+        "deviceProperties": [_properties(*device) for device in trace.devices.info.items()],
     }
     if is_job or trace.rank is None:
         return header

@@ -17,7 +17,7 @@ from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind
 from nbprof.model.markers import JIT_CALL_PREFIX
-from nbprof.model.trace import Trace
+from nbprof.model.trace import Provenance, Trace
 
 GPU = re.compile(r"/device:GPU:(\d{1,9})")
 _OTHER_DEVICE = re.compile(r"/device:(?!GPU|CPU|CUSTOM)([A-Z]+)")
@@ -142,7 +142,7 @@ def build_trace(
     builder.unread_device = " and ".join(sorted(others)) or None
     is_noise = np.array([text.startswith(_BOOKKEEPING) for text in builder.strings], bool)
     kept = (lane != NONE) & ~is_noise[events.name] & ~_repeats_its_caller(events, builder)
-    trace = builder.build(events.take(kept), framework="XLA", **fields)
+    trace = builder.build(events.take(kept), provenance=Provenance(framework="XLA"), **fields)
     # The "pid" of XLA's JSON only numbers its planes.
     return replace(trace, lanes=tuple(replace(each, process=pid) for each in trace.lanes))
 

@@ -13,7 +13,7 @@ from nbprof.views.report.build import Report
 from nbprof.views.report.findings import FindingView
 from nbprof.views.report.overview import Overview
 from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow
-from nbprof.views.report.time_bar import Segment
+from nbprof.views.report.time_bar import BarPart
 
 _BAR_WIDTH = 10
 _STRIP_WIDTH = 60
@@ -67,7 +67,7 @@ def table_lines(table: Table, most_rows: int) -> list[str]:
     return lines
 
 
-def _legend(time_bar: Sequence[Segment]) -> Iterator[str]:
+def _legend(time_bar: Sequence[BarPart]) -> Iterator[str]:
     for group, parts in groupby((part for part in time_bar if part.group), lambda part: part.group):
         yield from wrapped(", ".join(f"{part.label} {part.text}" for part in parts), f"{group}: ")
 

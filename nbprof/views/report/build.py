@@ -20,7 +20,7 @@ from nbprof.views.report.rankings import ranking_tables
 from nbprof.views.report.ranks import rank_table
 from nbprof.views.report.source_table import source_table
 from nbprof.views.report.table import Table
-from nbprof.views.report.time_bar import Segment, time_bar
+from nbprof.views.report.time_bar import BarPart, time_bar
 from nbprof.views.report.window import window_sentence
 from nbprof.views.report.work import generation_sentence, phases_sentence
 
@@ -37,7 +37,7 @@ class Report:
     warnings: tuple[str, ...]
     findings: tuple[FindingView, ...]
     without_findings: str | None
-    time_bar: tuple[Segment, ...]
+    time_bar: tuple[BarPart, ...]
     ranks: Table | None
     generation: str | None
     window: str
@@ -191,4 +191,4 @@ def _efficiency_note(analysis: Analysis) -> str:
 
 
 def _is_all_in_window(analysis: Analysis) -> bool:
-    return all(p.window.total_ns > 0.99 * p.trace.traced.total_ns for p in analysis.judged)
+    return all(p.window.total_ns > 0.99 * p.trace.traced.total_ns for p in analysis.accounted)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.device_usage import UsageRow
-from nbprof.model.state import Device, Snapshot
+from nbprof.model.state import DeviceState, Snapshot
 from nbprof.units import UNKNOWN, known, percent, size
 from nbprof.views.state import ABOUT_CONTEXTS, by_whom
 
@@ -24,7 +24,7 @@ class DeviceChanges:
 
 
 def device_changes(process: ProcessAnalysis) -> DeviceChanges | None:
-    before, after = process.trace.state_before, process.trace.state_after
+    before, after = process.trace.devices.state_before, process.trace.devices.state_after
     if before is None or after is None:
         return None
     usage = {row.device: row for row in process.device_usage}
@@ -44,10 +44,10 @@ def device_changes(process: ProcessAnalysis) -> DeviceChanges | None:
     return DeviceChanges(_sentences(before, after), columns, rows, footnote)
 
 
-def _earlier(device: Device, before: Snapshot) -> Device:
+def _earlier(device: DeviceState, before: Snapshot) -> DeviceState:
     """Find the device in an earlier snapshot by UUID, as its CUDA index may have been a guess."""
     same = (each for each in before.devices if device.uuid and each.uuid == device.uuid)
-    return next(same, Device())
+    return next(same, DeviceState())
 
 
 def _sentences(before: Snapshot, after: Snapshot) -> list[str]:
@@ -61,7 +61,7 @@ def _sentences(before: Snapshot, after: Snapshot) -> list[str]:
     ]
 
 
-def _row(before: Device, after: Device) -> tuple[str, ...]:
+def _row(before: DeviceState, after: DeviceState) -> tuple[str, ...]:
     contexts = ("active" if device.primary_context else "none" for device in (before, after))
     return (
         f"{after.label} (guess)" if after.cuda_index_is_guess else after.label,
@@ -82,7 +82,7 @@ def _memory(before_bytes: int | None, after_bytes: int | None) -> str:
     return _change(size(before_bytes), size(after_bytes))
 
 
-def _sampled(usage: UsageRow | None, device: Device) -> tuple[str, ...]:
+def _sampled(usage: UsageRow | None, device: DeviceState) -> tuple[str, ...]:
     if usage is None or usage.withheld:
         return (UNKNOWN,) * len(_SAMPLED_COLUMNS)
     return (
@@ -92,7 +92,7 @@ def _sampled(usage: UsageRow | None, device: Device) -> tuple[str, ...]:
     )
 
 
-def _throttling(usage: UsageRow, device: Device) -> str:
+def _throttling(usage: UsageRow, device: DeviceState) -> str:
     if device.is_at_ordinary_cap(usage.throttle_reasons):
         return "no (at its power cap)"
     if usage.throttled_share:

@@ -62,7 +62,7 @@ def _view(problem: Problem) -> FindingView:
     saving = f": {cost.percent(cost.ns)} ({duration(cost.ns)})" if cost.ns else ""
     place = cost.line.place if cost.line and not cost.is_spread else ""
     target = Target(range_ns=cost.worst_ns)
-    if cost.counted:
+    if cost.extent:
         target = replace(target, key=finding_key(problem), name=f"what {finding.rule} counts")
     elif cost.line:
         target = replace(target, key=line_key(cost.line), name=cost.line.place)

@@ -70,12 +70,12 @@ def _without_records(analysis: Analysis) -> Iterator[str]:
     line = max(own, key=lambda line: line.self_cpu_ns, default=None)
     if analysis.is_job:
         yield f"{counted(len(analysis.ranks), 'rank')} ran for {wall}. Their work was not captured"
-    elif trace.untraced_reason and not line:
-        yield f"Nothing was traced in {wall}, because {trace.untraced_reason}"
-    elif trace.untraced_reason:
+    elif trace.gaps.untraced_reason and not line:
+        yield f"Nothing was traced in {wall}, because {trace.gaps.untraced_reason}"
+    elif trace.gaps.untraced_reason:
         yield f"The code ran for {wall}, and only its lines were timed"
-    elif trace.unread_device:
-        yield f"These {traced} have work on {trace.unread_device} devices, which nbprof cannot read"
+    elif device := trace.gaps.unread_device:
+        yield f"These {traced} have work on {device} devices, which nbprof cannot read"
     elif launches:
         lost = counted(launches, "launch", "launches")
         yield f"GPU activity was not captured: {lost} in {traced} left no record"
@@ -97,9 +97,9 @@ class _Answer:
 
     def __init__(self, analysis: Analysis, time: Breakdown, is_of_a_part: bool) -> None:
         self._analysis, self._time, self._is_of_a_part = analysis, time, is_of_a_part
-        first = analysis.judged[0]
+        first = analysis.accounted[0]
         self._program, self._window = first.program, first.window.name
-        self._gpus = sum(len(process.judged_devices) for process in analysis.judged)
+        self._gpus = sum(len(process.accounted_devices) for process in analysis.accounted)
         self._straggler = analysis.diagnosis.of(Straggler)
 
     def sentences(self) -> Iterator[str]:
@@ -137,11 +137,11 @@ class _Answer:
 
     @property
     def _subject(self) -> str:
-        analysis, first = self._analysis, self._analysis.judged[0]
+        analysis, first = self._analysis, self._analysis.accounted[0]
         if self._gpus > 1:
             subject = f"on average, each of the {self._gpus:,} GPUs"
         elif self._gpus:
-            subject = "the GPU" if len(first.devices) == 1 else f"GPU {first.judged_devices[0]}"
+            subject = "the GPU" if len(first.devices) == 1 else f"GPU {first.accounted_devices[0]}"
         else:
             span_ns = analysis.traced.total_ns if first.trace.is_live else first.active.total_ns
             is_said = analysis.error or analysis.truncated or self._is_of_a_part
@@ -243,7 +243,7 @@ class _Answer:
     def _qualifiers(self, cause: Cause) -> Iterator[str]:
         if cause not in (Cause.LAUNCH, Cause.PYTHON) or self._problem_for(cause):
             return
-        first = self._analysis.judged[0]
+        first = self._analysis.accounted[0]
         cost = cost_to_host(first, first.account.has(cause))
         if cost.is_overhead_in_doubt:
             yield "Much of that may be the cost of tracing itself"

@@ -29,7 +29,7 @@ def memory_sentences(process: ProcessAnalysis) -> tuple[str, ...]:
 
 
 def snapshot_headline(process: ProcessAnalysis) -> Iterator[str]:
-    if failure := process.trace.failed_allocation:
+    if failure := process.trace.memory.failed_allocation:
         place = f" at {failure.line.place}" if failure.line else ""
         asked = request_text(failure)
         yield f"{failure.device} ran out of memory{place}, asking for {asked}"
@@ -62,9 +62,9 @@ def memory_tables(process: ProcessAnalysis) -> list[Table]:
     tables.append(_largest(rows))
     if trace.is_memory_snapshot and not rows:
         tables.append(_at_the_end_by_line(process))
-    failure = trace.failed_allocation
+    failure = trace.memory.failed_allocation
     if trace.is_memory_snapshot or (failure and is_fragmented(failure)):
-        tables.append(segments_table(trace.segments))
+        tables.append(segments_table(trace.memory.segments))
     return list(filter(None, tables))
 
 
@@ -84,7 +84,7 @@ def _totals(row: MemoryRow, process: ProcessAnalysis) -> str:
         text += f", when PyTorch had reserved {size(row.reserved_after_bytes)}"
     if peak_bytes is not None:
         return f"{text}. They peaked at {size(peak_bytes)}."
-    could_record = process.trace.is_live and process.trace.sightings is None
+    could_record = process.trace.is_live and process.trace.memory.known_storages is None
     return f"{text}. `--memory` finds the peak." if could_record else f"{text}."
 
 
@@ -140,7 +140,9 @@ def _split(
 
 def _at_the_end_by_line(process: ProcessAnalysis) -> Table | None:
     sums = Counter[str | None]()
-    for block in (b for each in process.trace.segments for b in each.blocks if not b.is_free):
+    for block in (
+        b for each in process.trace.memory.segments for b in each.blocks if not b.is_free
+    ):
         sums[block.holder or "(no stack recorded)"] += block.size_bytes
     return _table_of_sizes("Memory at the end, by line", sums, True, "the file") if sums else None
 

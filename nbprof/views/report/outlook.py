@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbprof.analysis.efficiency.work import Work
+from nbprof.analysis.efficiency.work import Workload
 from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.findings.rules.dataloader import Dataloader
 from nbprof.analysis.process import ProcessAnalysis
@@ -20,7 +20,7 @@ _BOUNDS = {"compute": "arithmetic", "memory": "memory bandwidth"}
 
 def limit_sentence(analysis: Analysis) -> str | None:
     """Say what limits the computing, or how to find out."""
-    work, first = analysis.work, analysis.judged[0]
+    work, first = analysis.work, analysis.accounted[0]
     if (work.covered_share or 0) < _LEAST_COVERED_SHARE:
         is_eager = first.program.framework == "PyTorch" and not first.program.uses_graphs
         if analysis.operators_by_shape or not (first.devices and is_eager):
@@ -36,7 +36,7 @@ def limit_sentence(analysis: Analysis) -> str | None:
     return f"{subject} reached {percent(work.peak_share, 1)} of the {device}'s limit{mostly}"
 
 
-def efficiency_cell(work: Work) -> Figure:
+def efficiency_cell(work: Workload) -> Figure:
     """Rate a row, unless most of its time has no formula."""
     if 2 * (work.covered_share or 0) <= 1:
         return Figure("", None)
@@ -45,7 +45,7 @@ def efficiency_cell(work: Work) -> Figure:
     return Figure(f"{percent(work.peak_share, 1)} {work.bound or ''}".rstrip(), work.peak_share)
 
 
-def rate_cell(work: Work, column: str | None) -> tuple[str, ...]:
+def rate_cell(work: Workload, column: str | None) -> tuple[str, ...]:
     return (efficiency_cell(work),) if column else ()
 
 
@@ -57,7 +57,7 @@ def efficiency_column(analysis: Analysis) -> str | None:
 
 def prediction_in_words(analysis: Analysis, condition: str, prediction: Prediction) -> str:
     what = "a step" if prediction.is_of_a_step else "this"
-    limit = analysis.judged[0].program.label(prediction.next_limit)
+    limit = analysis.accounted[0].program.label(prediction.next_limit)
     sentence = (
         f"{condition}, {what} would {_takes(prediction.before_ns, prediction.after_ns)}, and its "
         f"largest cost would be {limit}."
@@ -97,7 +97,7 @@ def loader_sentence(analysis: Analysis, problem: Problem) -> str:
 
 
 def faster_gpu_sentence(analysis: Analysis) -> str | None:
-    has_gpus = all(process.devices for process in analysis.judged)
+    has_gpus = all(process.devices for process in analysis.accounted)
     if not (has_gpus and (prediction := _predicted(analysis, Factors(gpu=0.5)))):
         return None
     if _saves_little(prediction):
@@ -105,15 +105,15 @@ def faster_gpu_sentence(analysis: Analysis) -> str | None:
     before_ns, after_ns = prediction.before_ns, prediction.after_ns
     return (
         f"A GPU twice as fast would save about {percent(before_ns - after_ns, before_ns)} of "
-        f"{analysis.judged[0].window.name} ({duration(before_ns)} to {duration(after_ns)})."
+        f"{analysis.accounted[0].window.name} ({duration(before_ns)} to {duration(after_ns)})."
     )
 
 
 def _predicted(analysis: Analysis, change: Factors) -> Prediction | None:
-    if any(map(_may_wait_for_a_thread, analysis.judged)):
+    if any(map(_may_wait_for_a_thread, analysis.accounted)):
         return None
     try:
-        return Prediction(analysis.judged, change)
+        return Prediction(analysis.accounted, change)
     except NoPrediction:
         return None
 

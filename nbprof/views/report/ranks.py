@@ -31,7 +31,7 @@ def rank_table(job: Analysis) -> Table:
 
 def _rank_row(row: RankRow, process: ProcessAnalysis, is_straggler: bool) -> TableRow:
     devices = ", ".join(
-        f"GPU {i} {process.trace.device(i).name or ''}".strip() for i in process.devices
+        f"GPU {i} {process.trace.devices.info_of(i).name or ''}".strip() for i in process.devices
     )
     times_ns = (row.compute_ns, row.comm_ns, row.comm_exposed_ns, row.traced_ns)
     return TableRow(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nbprof.analysis.fragmentation import MOST_HOLDERS_NAMED, holders_of, worst_and_rest
+from nbprof.analysis.memory.fragmentation import MOST_HOLDERS_NAMED, holders_of, worst_and_rest
 from nbprof.model.segments import Segment
 from nbprof.units import counted, size
 from nbprof.views.report.table import Table, TableRow

@@ -15,7 +15,7 @@ _LEAST_LABELLED_SHARE = 0.005
 
 
 @dataclass(frozen=True)
-class Segment:
+class BarPart:
     label: str
     share: float
     text: str
@@ -25,7 +25,7 @@ class Segment:
     """What the legend files it under. It is "" if the segment is too thin for the legend."""
 
 
-def time_bar(analysis: Analysis) -> tuple[Segment, ...]:
+def time_bar(analysis: Analysis) -> tuple[BarPart, ...]:
     time = analysis.breakdown
     if time is None:
         return ()
@@ -33,16 +33,16 @@ def time_bar(analysis: Analysis) -> tuple[Segment, ...]:
     return tuple(_segment(analysis, time, cause) for cause in causes if time.ns_by_cause[cause])
 
 
-def _segment(analysis: Analysis, time: Breakdown, cause: Cause) -> Segment:
+def _segment(analysis: Analysis, time: Breakdown, cause: Cause) -> BarPart:
     ns, on_gpu = time.ns_by_cause[cause], bool(analysis.devices)
-    label = analysis.judged[0].program.label(cause)
+    label = analysis.accounted[0].program.label(cause)
     group = "GPU busy" if cause.is_busy else "GPU idle"
     if not on_gpu:
         label = "operators" if cause is Cause.COMPUTE else label
         group = "Working" if cause.is_busy else "Outside operators"
     if cause is Cause.UNKNOWN:
         group = "Not recorded"
-    return Segment(
+    return BarPart(
         label=label,
         share=time.share(cause),
         text=f"{percent(ns, time.window_ns)} ({duration(ns)})",

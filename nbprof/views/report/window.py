@@ -21,7 +21,7 @@ _LEAST_SHARE_NAMED = 0.01
 
 def steady_steps(analysis: Analysis) -> str:
     """Count the window's steps. Each rank has its own warm-up, so ranks can differ."""
-    counts = [process.window.steps for process in analysis.judged]
+    counts = [process.window.steps for process in analysis.accounted]
     least, most = min(counts), max(counts)
     return f"{most:,} steady steps" if least == most else f"{least:,} to {most:,} steady steps"
 
@@ -29,7 +29,7 @@ def steady_steps(analysis: Analysis) -> str:
 def window_sentence(analysis: Analysis) -> str | None:
     if analysis.breakdown is None:
         return None
-    first, window_ns = analysis.judged[0], analysis.breakdown.window_ns
+    first, window_ns = analysis.accounted[0], analysis.breakdown.window_ns
     what = duration(window_ns)
     if first.window.steps:
         median_ns = int(np.median(steady_paces_ns(analysis.steps)))
@@ -44,16 +44,16 @@ def window_sentence(analysis: Analysis) -> str | None:
     left_out += [
         f"GPU {index}, which ran no kernel"
         for index in first.devices
-        if index not in first.judged_devices
+        if index not in first.accounted_devices
     ]
-    mean = " as the mean of the ranks" if len(analysis.judged) > 1 else ""
+    mean = " as the mean of the ranks" if len(analysis.accounted) > 1 else ""
     sentence = f"These figures cover {what}{mean and ','}{mean}."
     return f"{sentence} Left out: {'; '.join(left_out)}." if left_out else sentence
 
 
 def what_the_window_misses(analysis: Analysis) -> str | None:
     """Say where the time went, if the window has less than half of the code's."""
-    process = analysis.judged[0]
+    process = analysis.accounted[0]
     parts = _parts_of_the_code(process)
     whole_ns = process.window.total_ns + sum(spans.total_ns for spans in parts.values())
     if 2 * process.window.total_ns >= whole_ns:
@@ -96,9 +96,9 @@ def _parts_of_the_code(process: ProcessAnalysis) -> dict[LeftOut, Intervals]:
 def _left_out_ns(analysis: Analysis) -> Counter[LeftOut]:
     """Find each part's mean length over the ranks."""
     sums = Counter[LeftOut]()
-    for process in analysis.judged:
+    for process in analysis.accounted:
         sums.update({why: spans.total_ns for why, spans in process.window.left_out.items()})
-    return Counter({why: ns // len(analysis.judged) for why, ns in sums.items()})
+    return Counter({why: ns // len(analysis.accounted) for why, ns in sums.items()})
 
 
 def _time_by_line(process: ProcessAnalysis, spans: Intervals) -> dict[SourceLine, int]:

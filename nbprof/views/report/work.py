@@ -26,7 +26,7 @@ def costliest_work(analysis: Analysis) -> str | None:
     """Name the line and the operator or kernel that have the most of the window's computing."""
     cost, parts, scope = analysis.cost_of(Cause.COMPUTE), [], ""
     # In a file the rows are whole functions, and a cell of one line has nowhere else to be.
-    if analysis.judged[0].trace.is_live and len(analysis.lines) > 1:
+    if analysis.accounted[0].trace.is_live and len(analysis.lines) > 1:
         parts += [("line", line.place, ns) for line, ns in Counter(cost.ns_by_line).most_common(1)]
     if work := _costliest_operator_or_kernel(analysis):
         what, name, ns, leads_its_table = work
@@ -43,7 +43,7 @@ def _costliest_operator_or_kernel(analysis: Analysis) -> tuple[str, str, int, bo
 
     On a GPU only an aten operator is named. Others, such as a compiled graph, say too little.
     """
-    on_gpu = bool(analysis.judged[0].devices)
+    on_gpu = bool(analysis.accounted[0].devices)
     for name, ns in _costliest(analysis, by_kernel=False):
         if not on_gpu or ATEN.match(name):
             is_first = [each.name for each in analysis.operators[:1]] == [name]
@@ -56,15 +56,15 @@ def _costliest_operator_or_kernel(analysis: Analysis) -> tuple[str, str, int, bo
 
 def _how_the_tables_differ(analysis: Analysis) -> str:
     """Say what the headline leaves out and the tables do not."""
-    if analysis.judged[0].window.steps:
+    if analysis.accounted[0].window.steps:
         return f"In the steady steps{', collectives aside' * bool(analysis.collectives)}"
     return "Collectives aside" if analysis.collectives else ""
 
 
 def _costliest(analysis: Analysis, by_kernel: bool) -> list[tuple[str, int]]:
     """List the one name with the most computing, and its mean time over the ranks, if any."""
-    sums = Counter(sum_by_key(_computing_by_name(each, by_kernel) for each in analysis.judged))
-    return [(name, ns // len(analysis.judged)) for name, ns in sums.most_common(1)]
+    sums = Counter(sum_by_key(_computing_by_name(each, by_kernel) for each in analysis.accounted))
+    return [(name, ns // len(analysis.accounted)) for name, ns in sums.most_common(1)]
 
 
 def _computing_by_name(process: ProcessAnalysis, by_kernel: bool) -> dict[str, int]:

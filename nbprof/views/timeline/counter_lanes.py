@@ -10,7 +10,7 @@ from nbprof.analysis.memory.history import gpus_or_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import Floats, Ints
 from nbprof.model.samples import Samples
-from nbprof.model.state import Device
+from nbprof.model.state import DeviceState
 from nbprof.units import size
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.parts import CounterLane, Mark, Readings
@@ -31,19 +31,21 @@ def allocator_lanes(process: ProcessAnalysis) -> Iterator[CounterLane]:
 
 def counter_lanes(process: ProcessAnalysis) -> list[CounterLane]:
     """Build lanes of samples for the devices this process used, if sampled for long enough."""
-    samples = process.trace.samples
+    samples = process.trace.devices.samples
     if samples is None:
         return []
     lanes: list[CounterLane] = []
     for usage in process.device_usage:
-        device = process.trace.state_of(usage.device)
+        device = process.trace.devices.state_of(usage.device)
         if not usage.withheld and (usage.device in process.devices or device.primary_context):
             own = samples.take(samples.device == usage.device)
             lanes += _lanes_of(own, device, f"GPU {usage.device}", process.trace.wall_ns)
     return lanes
 
 
-def _lanes_of(samples: Samples, device: Device, name: str, wall_ns: int) -> Iterator[CounterLane]:
+def _lanes_of(
+    samples: Samples, device: DeviceState, name: str, wall_ns: int
+) -> Iterator[CounterLane]:
     end_ns = _held_until(samples.time_ns).clip(0, wall_ns)
 
     def known(values: Floats) -> Readings:

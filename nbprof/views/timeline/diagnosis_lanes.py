@@ -53,7 +53,7 @@ def idle_lanes(
     unseen = traced.minus(process.trace.traced)
     unknown = cause_labels[IDLE_CAUSES.index(Cause.UNKNOWN)].repeat(len(unseen))
     lanes = []
-    for device in process.judged_devices or [NONE]:
+    for device in process.accounted_devices or [NONE]:
         account = process.accounts[device]
         if len(idle := account.take(account.is_idle)) or len(unseen):
             counted = {label: c.idle_time(process, device) for label, c in origins.findings.items()}

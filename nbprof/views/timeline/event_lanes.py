@@ -87,7 +87,7 @@ class EventLanes:
             (id, rows, _covered(rows)) for id, rows in self._by_lane(here[self._events.lane])
         ]
         streams.sort(key=lambda stream: -stream[2].total_ns)
-        name, model = f"GPU {device}", trace.device(device).name or "GPU"
+        name, model = f"GPU {device}", trace.devices.info_of(device).name or "GPU"
         return [
             SliceLane(
                 title=name,

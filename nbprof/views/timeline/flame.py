@@ -9,7 +9,7 @@ import numpy as np
 
 from nbprof.analysis.core.host import PROFILER_STEP
 from nbprof.analysis.core.names import named
-from nbprof.analysis.core.nesting import Nesting, holders
+from nbprof.analysis.core.nesting import Nesting, innermost_open
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Ints, Mask, Spans, distinct_rows, lookup, sum_by
@@ -140,10 +140,10 @@ def _with_outer_lines(process: ProcessAnalysis, calls: _Calls, lines: LineCalls)
     log = process.trace.line_log
     if log is None:
         return calls
-    in_middle = holders(lines, lines.parent, calls, np.zeros(len(calls), np.int64))
+    in_middle = innermost_open(lines, lines.parent, calls, np.zeros(len(calls), np.int64))
     runs_lines = (in_middle != NONE) & (lookup(lines.duration_ns, in_middle) < calls.duration_ns)
     on_main = replace(calls, lane=np.full(len(calls), log.main_lane))
-    outer = lookup(lines.stack, holders(lines, lines.parent, on_main, calls.duration_ns))
+    outer = lookup(lines.stack, innermost_open(lines, lines.parent, on_main, calls.duration_ns))
     return replace(calls, stack=np.where(runs_lines, outer, calls.stack))
 
 
@@ -165,7 +165,7 @@ def _parents(kinds: list[_Calls], firsts: Ints, index: int) -> Ints:
         least_ns = calls.duration_ns + (position > index)
         holder = calls.parent
         if position != index:
-            holder = holders(others, others.parent, calls, least_ns)
+            holder = innermost_open(others, others.parent, calls, least_ns)
         length_ns = lookup(others.duration_ns, holder)
         is_closer = (holder != NONE) & (length_ns <= shortest_ns)
         parent[is_closer] = firsts[position] + holder[is_closer]

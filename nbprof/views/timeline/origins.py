@@ -8,7 +8,7 @@ import numpy as np
 
 from nbprof.analysis.core.host import PROFILER_STEP
 from nbprof.analysis.core.names import annotated
-from nbprof.analysis.core.nesting import holders
+from nbprof.analysis.core.nesting import innermost_open
 from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.replay.critical_path import recorded_path
@@ -37,9 +37,9 @@ class Origins:
     ) -> None:
         links, self._labels = process.links, labels
         self.findings = {
-            int(labels.add([_finding_label(problem)])[0]): problem.measured.cost.counted
+            int(labels.add([_finding_label(problem)])[0]): problem.measured.cost.extent
             for problem in problems
-            if problem.measured.cost.counted
+            if problem.measured.cost.extent
         }
         """What each finding counts, by its label."""
         forward, (module, stack) = links.forward, _modules_and_stacks(process, lines)
@@ -82,8 +82,10 @@ def _modules_and_stacks(process: ProcessAnalysis, lines: LineCalls) -> tuple[Int
     events, links, modules = process.events, process.links, process.links.modules
     is_range = events.is_a(Kind.ANNOTATION, Kind.PYTHON) | annotated(process.trace, PROFILER_STEP)
     ranges, module, stack = events.take(is_range), links.module.copy(), links.stack.copy()
-    module[is_range] = holders(modules, modules.parent, ranges, ranges.duration_ns)
-    stack[is_range] = lookup(lines.stack, holders(lines, lines.parent, ranges, ranges.duration_ns))
+    module[is_range] = innermost_open(modules, modules.parent, ranges, ranges.duration_ns)
+    stack[is_range] = lookup(
+        lines.stack, innermost_open(lines, lines.parent, ranges, ranges.duration_ns)
+    )
     return module, stack
 
 

@@ -61,7 +61,7 @@ class Rule:
             and (found := cls.measure(process))
         }
 
-    def beside(self, found: Found, index: int) -> Self | None:
+    def without_overlap(self, found: Found, index: int) -> Self | None:
         """Drop any cost that other rules explain, or return None. `index` is this process's."""
         return self
 

@@ -68,7 +68,7 @@ class CopyBound(Rule):
         moved = None if (sizes == NONE).any() else int(sizes.sum())
         return cls(cost, len(sizes), moved, direction if by_direction[direction] else None)
 
-    def beside(self, found: Found, index: int) -> Self | None:
+    def without_overlap(self, found: Found, index: int) -> Self | None:
         pageable = found["pageable-copy"].get(index)
         is_explained = pageable and 2 * pageable.cost.ns_by_cause.get(Cause.COPY, 0) > self.cost.ns
         return None if is_explained and self.cost.share < _SHARE_BEYOND_PINNING else self

@@ -65,7 +65,7 @@ class Dataloader(Rule):
             restarts,
             process.on_gpu,
             _is_in_memory(process, calls),
-            process.trace.cpu_count,
+            process.trace.settings.cpu_count,
             _slowest_part(process.trace.workers),
         )
 

@@ -46,7 +46,7 @@ class ExposedCommunication(Rule):
         exposed, all_ = (s.intersection(window) for s in (activity.exposed, activity.communicating))
         return cls(cost, int((each_ns > 0).sum()), kind, 1 - exposed.total_ns / all_.total_ns)
 
-    def beside(self, found: Found, index: int) -> Self | None:
+    def without_overlap(self, found: Found, index: int) -> Self | None:
         waiting = sum(late.cost.share for i, late in found["straggler"].items() if i != index)
         return self if self.cost.share - waiting >= _LEAST_SHARE else None
 

@@ -18,7 +18,7 @@ class Fp32Matmul(KernelRule):
     @classmethod
     def find_kernels(cls, process: ProcessAnalysis) -> Mask | None:
         capability = process.program.capability
-        is_allowed = capability >= FIRST_WITH_TF32 and process.trace.tf32_allowed
+        is_allowed = capability >= FIRST_WITH_TF32 and process.trace.settings.tf32_allowed
         if capability < FIRST_WITH_TENSOR_CORES or is_allowed:
             return None
         return fp32_products(process.trace, process.links)

@@ -21,10 +21,10 @@ class Fragmentation(Rule):
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
-        failure = process.trace.failed_allocation
+        failure = process.trace.memory.failed_allocation
         if failure is None or not fragmentation.is_fragmented(failure):
             return None
-        segments = fragmentation.on_device(process.trace.segments, failure.device)
+        segments = fragmentation.on_device(process.trace.memory.segments, failure.device)
         return cls(Cost(line=failure.line), failure, segments)
 
     def describe(self, program: Program) -> Wording:

@@ -24,7 +24,7 @@ class IdleDevices(Rule):
         if process.device_count < 2:
             return None
         account, window = process.account, process.window.spans
-        busy = {index: process.devices[index].busy for index in process.judged_devices}
+        busy = {index: process.devices[index].busy for index in process.accounted_devices}
         cost = cost_of(process, account.is_idle, within=Intervals.joined(busy.values()))
         busy_ns = {index: spans.intersection(window).total_ns for index, spans in busy.items()}
         return cls(cost, busy_ns) if cost.reaches(_LEAST_SHARE) else None

@@ -50,7 +50,7 @@ class LaunchBound(Rule):
         facts = is_on_amd(process.trace), process.overhead is not None
         return cls(cost, outside, len(kernel_ns), median_ns, *facts)
 
-    def beside(self, found: Found, index: int) -> Self | None:
+    def without_overlap(self, found: Found, index: int) -> Self | None:
         cost = self.cost_outside_optimizer if index in found["slow-optimizer"] else self.cost
         loop = found["tensor-loop"].get(index)
         # Only the loop's finding puts the backward pass's launches on the lines that caused them.

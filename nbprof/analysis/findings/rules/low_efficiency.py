@@ -8,7 +8,7 @@ import numpy as np
 
 from nbprof.analysis.efficiency.calls import Calls
 from nbprof.analysis.efficiency.peaks import PRECISIONS
-from nbprof.analysis.efficiency.work import Work, work_by
+from nbprof.analysis.efficiency.work import Workload, work_by
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -67,7 +67,9 @@ def _slow_shapes(process: ProcessAnalysis) -> list[Calls]:
     if not len(calls):
         return []
     calls = calls.take(np.isin(calls.node, _ancestry_of_window(process)))
-    sums = [Work(*row) for row in work_by(calls.demand, calls.work, len(modelled.demands)).tolist()]
+    sums = [
+        Workload(*row) for row in work_by(calls.demand, calls.work, len(modelled.demands)).tolist()
+    ]
     least_ns = _LEAST_SHARE_OF_ONE_SHAPE * process.window.total_ns
     slow = [
         index
@@ -98,7 +100,10 @@ def _launched_by(process: ProcessAnalysis, nodes: Ints) -> Mask:
 
 def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
     trace, operators, node = process.trace, process.links.operators, calls.node[0]
-    work, demand = Work(*calls.work.sum(axis=0).tolist()), process.modelled.demands[calls.demand[0]]
+    work, demand = (
+        Workload(*calls.work.sum(axis=0).tolist()),
+        process.modelled.demands[calls.demand[0]],
+    )
     assert demand
     name = trace.strings[operators.name[node]]
     shapes = "" if operators.shapes[node] == NONE else trace.strings[operators.shapes[node]]
@@ -117,7 +122,7 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
         )
     blocks, processors = (
         _blocks(process, calls.node),
-        trace.device(process.judged_devices[0]).sm_count,
+        trace.devices.info_of(process.accounted_devices[0]).sm_count,
     )
     # Libraries often leave a few multiprocessors unused, which costs too little to be the reason.
     if blocks and processors and 2 * blocks < processors:

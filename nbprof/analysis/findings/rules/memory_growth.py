@@ -60,7 +60,11 @@ class MemoryGrowth(Rule):
         cost = Cost(line=line, worst_ns=(int(ends_ns[0]), int(ends_ns[-1])))
         per_step = int(np.median(rises)) if has_steps else None
         return cls(
-            cost, history.label, int(rises.sum()), per_step, process.trace.shapes_kept_tensors
+            cost,
+            history.label,
+            int(rises.sum()),
+            per_step,
+            process.trace.memory.shapes_kept_tensors,
         )
 
     def describe(self, program: Program) -> Wording:

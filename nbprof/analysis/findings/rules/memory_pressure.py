@@ -29,8 +29,8 @@ class MemoryPressure(Rule):
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         for row in (row for row in process.memory if row.device != "cpu"):
             index = int(row.device.removeprefix("cuda:"))
-            state = process.trace.state_of(index)
-            total = state.memory_total_bytes or process.trace.device(index).memory_bytes
+            state = process.trace.devices.state_of(index)
+            total = state.memory_total_bytes or process.trace.devices.info_of(index).memory_bytes
             tensors = row.peak_allocated_bytes or row.allocated_after_bytes or 0
             # Leave out PyTorch's cache, which fills any GPU and shrinks when it must.
             others = max(0, (state.memory_used_bytes or 0) - (state.reserved_bytes or 0))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nbprof.analysis.findings.cost import cost_of, cost_to_host
-from nbprof.analysis.findings.library_place import Inside, look_inside
+from nbprof.analysis.findings.library_place import LibraryPlace, library_place
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Found, Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -28,7 +28,7 @@ class PythonBound(Rule):
 
     longest_ns: int
     on_gpu: bool
-    inside: Inside
+    inside: LibraryPlace
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -51,9 +51,9 @@ class PythonBound(Rule):
         assert cost.worst_ns
         spans = Intervals.of(account, pieces).intersection(process.window.spans)
         longest_ns = cost.worst_ns[1] - cost.worst_ns[0]
-        return cls(cost, longest_ns, process.on_gpu, look_inside(process, spans))
+        return cls(cost, longest_ns, process.on_gpu, library_place(process, spans))
 
-    def beside(self, found: Found, index: int) -> Self | None:
+    def without_overlap(self, found: Found, index: int) -> Self | None:
         late = found["straggler"].get(index)
         return None if late and late.cost.line == self.cost.line else self
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.findings.cost import ALL_TRACED_TIME, Cost, Counted, time_by_line
+from nbprof.analysis.findings.cost import ALL_TRACED_TIME, Cost, CostExtent, time_by_line
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.recompile_reasons import explain_guard
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -58,7 +58,9 @@ class Recompile(Rule):
             ns_by_line=by_line,
             line=next(iter(by_line), None),
             worst_ns=(worst.start_ns, worst.start_ns + worst.duration_ns),
-            counted=Counted.all_within(process, Intervals.union(start_ns, start_ns + duration_ns)),
+            extent=CostExtent.all_within(
+                process, Intervals.union(start_ns, start_ns + duration_ns)
+            ),
         )
         if not cost.reaches(_LEAST_SHARE):
             return None

@@ -75,7 +75,7 @@ class SlowCollective(Rule):
         kind = KINDS[sum_by(large.kind, each_ns, len(KINDS)).argmax()]
         return cls(cost, kind, byte_rate(best), False, best >= _LEAST_PCIE_BYTES_PER_SECOND)
 
-    def beside(self, found: Found, index: int) -> Self | None:
+    def without_overlap(self, found: Found, index: int) -> Self | None:
         return None if found["straggler"] else self
 
     def describe(self, program: Program) -> Wording:

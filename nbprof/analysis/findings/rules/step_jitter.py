@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.findings.cost import Cost, Counted, top_line
+from nbprof.analysis.findings.cost import Cost, CostExtent, top_line
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -54,7 +54,7 @@ class StepJitter(Rule):
             total_ns=excess_ns,
             line=top_line(process, account.stack, rise),
             worst_ns=(int(slow.start_ns[worst]), int(slow.end_ns[worst])),
-            counted=Counted.all_within(process, slow),
+            extent=CostExtent.all_within(process, slow),
         )
         if not cost.reaches(_LEAST_SHARE):
             return None

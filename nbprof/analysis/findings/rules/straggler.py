@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from nbprof.analysis.findings.cost import Cost, Counted
+from nbprof.analysis.findings.cost import Cost, CostExtent
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.job.matching import FEWEST_MATCHES, Collectives, match
@@ -69,7 +69,7 @@ class Straggler(Rule):
             total_ns=waited_ns,
             line=line,
             worst_ns=worst_ns,
-            counted=Counted.all_within(processes[index], spans.intersection(window.spans)),
+            extent=CostExtent.all_within(processes[index], spans.intersection(window.spans)),
         )
         rounds = int(is_late.sum()), len(is_late), _has_steps(first)
         late_by_ns, rank = int(np.median(net_ns[is_late])), processes[index].trace.rank

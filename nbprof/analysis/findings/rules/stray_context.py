@@ -8,7 +8,7 @@ from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.origin import SourceLine
-from nbprof.model.state import Device, stray_context_warning
+from nbprof.model.state import DeviceState, stray_context_warning
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,11 @@ class StrayContext(Rule):
     name = "stray-context"
     needs_idle_time = is_about_time = False
 
-    devices: tuple[Device, ...]
+    devices: tuple[DeviceState, ...]
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
-        state = process.trace.state_after
+        state = process.trace.devices.state_after
         strays = tuple(each for each in state.devices if each.context_is_stray) if state else ()
         if not strays:
             return None

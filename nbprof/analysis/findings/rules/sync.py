@@ -8,7 +8,7 @@ import numpy as np
 
 from nbprof.analysis.core.names import UPLOAD, named, written_operators
 from nbprof.analysis.findings.cost import cost_to_host, costliest_name
-from nbprof.analysis.findings.library_place import Inside, look_inside
+from nbprof.analysis.findings.library_place import LibraryPlace, library_place
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -49,7 +49,7 @@ class Sync(Rule):
     waits: int
     costliest_call: str
     is_upload: bool
-    inside: Inside
+    inside: LibraryPlace
     source: str | None
     """The costliest line's text, if it is known. It is "" if the line waits too often to be the
     one that asks to."""
@@ -77,7 +77,7 @@ class Sync(Rule):
         uploads = links.operator[named(trace, Kind.MEMCPY, UPLOAD)]
         is_upload = np.isin(links.operator[wait], uploads[uploads != NONE])
         call, _ = costliest_name(process, name, each_ns)
-        inside = look_inside(
+        inside = library_place(
             process, Intervals(trace.events.start_ns[wait], trace.events.end_ns[wait]), each_ns
         )
         return cls(

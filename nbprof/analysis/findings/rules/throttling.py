@@ -11,7 +11,7 @@ from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.device_usage import in_use
 from nbprof.model.columns import NONE
-from nbprof.model.state import POWER_CAP, Device, throttle_words
+from nbprof.model.state import POWER_CAP, DeviceState, throttle_words
 from nbprof.units import percent
 
 _LEAST_SHARE = 0.05
@@ -26,7 +26,7 @@ class Throttling(Rule):
     name = "throttling"
     needs_idle_time = is_about_time = False
 
-    state: Device
+    state: DeviceState
     device: int
     share_of_samples: float
     mean_mhz: float
@@ -40,9 +40,9 @@ class Throttling(Rule):
 
     @classmethod
     def _measure(cls, process: ProcessAnalysis, device: int) -> Self | None:
-        trace, state = process.trace, process.trace.state_of(device)
-        assert trace.samples is not None
-        samples = in_use(trace.samples)
+        trace, state = process.trace, process.trace.devices.state_of(device)
+        assert trace.devices.samples is not None
+        samples = in_use(trace.devices.samples)
         samples = samples.take((samples.device == device) & (samples.throttle_mask != NONE))
         drop = 1 - samples.sm_clock_mhz / (state.max_sm_clock_mhz or np.nan)
         is_capped = (samples.throttle_mask & POWER_CAP != 0) & (drop >= _LEAST_POWER_CAP_DROP)

@@ -16,6 +16,7 @@ from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.allocator import read_segments
 from nbprof.capture.backends.pytorch.compiles import CompileLog
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use
+from nbprof.capture.backends.pytorch.known_storages import KnownStorageLog
 from nbprof.capture.backends.pytorch.module_names import ModuleNames
 from nbprof.capture.backends.pytorch.readiness import (
     gpu_could_be_initialised,
@@ -23,7 +24,6 @@ from nbprof.capture.backends.pytorch.readiness import (
     imported_torch,
 )
 from nbprof.capture.backends.pytorch.session import TorchSession
-from nbprof.capture.backends.pytorch.sightings import SightingLog
 from nbprof.capture.backends.pytorch.training import TrainingWatch
 from nbprof.capture.python.hook import Watch, Watches
 from nbprof.capture.python.tracker import Tracker
@@ -46,7 +46,7 @@ class TorchBackend(Backend):
         self._torch: Any = None
         self._compile_log = CompileLog(tracker)
         self._module_names = ModuleNames(tracker.faults)
-        self._sightings: SightingLog | None = None
+        self._known_storages: KnownStorageLog | None = None
         self._graph_replays = 0
         self._top_call: int | None = None
         self._place = _place_in_group()
@@ -86,12 +86,12 @@ class TorchBackend(Backend):
 
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
         logs, faults = self._training.worker_logs, self.tracker.faults
-        if self._sightings:
+        if self._known_storages:
             with faults.contained("record what the allocator holds"):
-                trace = replace(self._sightings.added_to(trace), segments=read_segments())
+                trace = self._known_storages.added_to(trace).with_memory(segments=read_segments())
         with faults.contained("read what the DataLoader's workers did"):
             trace = replace(trace, workers=logs.workers(start_ns, end_ns))
-        return replace(trace, worker_count=logs.count)
+        return trace.with_settings(worker_count=logs.count)
 
     def reason_to_wait(self) -> WaitReason | None:
         if gpu_is_initialised(self._torch) or not gpu_could_be_initialised(self._torch):
@@ -111,8 +111,10 @@ class TorchBackend(Backend):
     def start_session(self, interrupts: Sized) -> Session:
         self._graph_replays = 0
         if self.options.memory:
-            self._sightings = SightingLog(self._torch, self._module_names, self.tracker.faults)
-        session = TorchSession(self._torch, self.options, self._sightings)
+            self._known_storages = KnownStorageLog(
+                self._torch, self._module_names, self.tracker.faults
+            )
+        session = TorchSession(self._torch, self.options, self._known_storages)
         session.start(interrupts, self._before_another_profiler, lambda: self._graph_replays)
         self._training.worker_logs.begin_tracing()
         return session
@@ -153,8 +155,8 @@ class TorchBackend(Backend):
         tracker.boundary()
         if tracker.is_tracing and (recorder := tracker.this_thread()):
             name = self._module_names.of(frame)
-            if self._sightings and self._top_call == id(frame):
-                self._sightings.see_model(private.called_module(frame))
+            if self._known_storages and self._top_call == id(frame):
+                self._known_storages.see_model(private.called_module(frame))
             tracker.modules.open(id(frame), recorder.thread_id, name, clock.now_ns())
 
     def _leave_module(self, frame: FrameType) -> None:
@@ -163,8 +165,8 @@ class TorchBackend(Backend):
             self._top_call = None
 
     def _after_update(self, optimizer: Any) -> None:
-        if self._sightings and self.tracker.is_tracing:
-            self._sightings.see_optimizer(optimizer)
+        if self._known_storages and self.tracker.is_tracing:
+            self._known_storages.see_optimizer(optimizer)
 
     def _before_transform(self, _frame: FrameType) -> None:
         self.keeps_tensors |= self.options.shapes and self.tracker.is_tracing

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import sys
 import tempfile
@@ -16,8 +15,8 @@ from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.budget import KinetoBudget
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use, wait_for_devices
 from nbprof.capture.backends.pytorch.kineto_log import kineto_log_captured
+from nbprof.capture.backends.pytorch.known_storages import KnownStorageLog
 from nbprof.capture.backends.pytorch.readiness import gpu_is_initialised
-from nbprof.capture.backends.pytorch.sightings import SightingLog
 from nbprof.capture.other_threads import wait_for_other_threads
 from nbprof.capture.python.clock_marks import ClockMarks
 from nbprof.errors import RecordingError, warnings_ignored
@@ -32,9 +31,11 @@ class TorchSession(Session):
     _inherited: ClassVar[TorchSession | None] = None
     """In a forked child, the parent's, which must be stopped before the child can have its own."""
 
-    def __init__(self, torch: Any, options: Options, sightings: SightingLog | None) -> None:
+    def __init__(
+        self, torch: Any, options: Options, known_storages: KnownStorageLog | None
+    ) -> None:
         super().__init__(options)
-        self.torch, self._sightings = torch, sightings
+        self.torch, self._known_storages = torch, known_storages
         self._tf32_allowed: bool | None = None
         self._export: IO[bytes] | None = None
         self._cupti_errors: set[str] = set()
@@ -70,8 +71,8 @@ class TorchSession(Session):
                 experimental_config=self._config(),
             )
             self._profile_hook = sys.getprofile()
-            if self._sightings:
-                self._sightings.look_everywhere()
+            if self._known_storages:
+                self._known_storages.look_everywhere()
             # PyTorch warns at the first of every thousand releases of memory from before the
             # trace. Make that one happen here, where the log is captured.
             older_memory = torch.UntypedStorage(1, device="cpu")
@@ -123,8 +124,8 @@ class TorchSession(Session):
                 result = private.stop_profiler(torch, profiler)
                 if self.options.stack and callable(self._profile_hook):
                     sys.setprofile(self._profile_hook)  # Stack recording displaced it.
-                if self._sightings:
-                    self._sightings.look_everywhere()
+                if self._known_storages:
+                    self._known_storages.look_everywhere()
                 self._export = _export(result)
             if self._cupti_errors:
                 self.warn(f"CUPTI reported {', '.join(sorted(self._cupti_errors))}.")
@@ -135,7 +136,7 @@ class TorchSession(Session):
         if self._export is None:
             return None
         with self._export as export:
-            return dataclasses.replace(read_kineto(export), tf32_allowed=self._tf32_allowed)
+            return read_kineto(export).with_settings(tf32_allowed=self._tf32_allowed)
 
     def abandon(self, in_forked_child: bool) -> None:
         """Discard the trace. An ordinary stop would crash anywhere but on the starting thread."""

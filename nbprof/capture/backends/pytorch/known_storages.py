@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _MOST_LOOKS = 200
 
 
-class SightingLog:
+class KnownStorageLog:
     """Keeps addresses only, and runs none of the user's code.
 
     The heap is searched when tracing starts and stops. A model or optimizer that lives only in
@@ -62,7 +62,7 @@ class SightingLog:
     def added_to(self, trace: Trace) -> Trace:
         import numpy as np
 
-        from nbprof.model.allocations import Sightings
+        from nbprof.model.allocations import KnownStorages
         from nbprof.model.columns import NONE
 
         if self._has_failed:
@@ -82,8 +82,8 @@ class SightingLog:
             )
             for time_ns, device, *figures, name in self._rows
         ]
-        sightings = Sightings(*np.array(rows, np.int64).reshape(-1, 7).T)
-        return replace(trace, sightings=sightings, strings=tuple(strings))
+        known_storages = KnownStorages(*np.array(rows, np.int64).reshape(-1, 7).T)
+        return replace(trace.with_memory(known_storages=known_storages), strings=tuple(strings))
 
     def _is_new(self, owner: Any) -> bool:
         known = self._seen.get(id(owner))
