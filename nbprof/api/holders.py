@@ -44,13 +44,13 @@ class Memory(Displayable):
 
 def memory(cpu: bool = False) -> Memory:
     """Find what holds GPU tensors, and with `cpu` host tensors too. It frees and keeps nothing."""
-    from nbprof.holders.inventory import take_inventory
+    from nbprof.tensors.inventory import take_inventory
 
     return Memory(take_inventory(cpu))
 
 
 def memory_after_release(cpu: bool) -> Memory:
-    from nbprof.holders.inventory import release, take_inventory
+    from nbprof.tensors.inventory import release, take_inventory
 
     released = release(cpu)
     return Memory(take_inventory(cpu), released)
@@ -62,6 +62,6 @@ def memory_at_failure(error: BaseException | None) -> Memory | None:
 
     if (failure := failed_allocation(error)) is None:
         return None
-    from nbprof.holders.inventory import inventory_at_failure
+    from nbprof.tensors.inventory import inventory_at_failure
 
     return Memory(inventory_at_failure(failure, error))

@@ -10,11 +10,11 @@ from statistics import median
 import numpy as np
 
 from nbprof.capture.controller import FAULT_AS_REASON, WHAT_A_STEP_IS, Controller
+from nbprof.capture.lines.clock_map import on_our_clock
+from nbprof.capture.lines.line_log import build_line_log
+from nbprof.capture.lines.own_magics import erase_own_magics
+from nbprof.capture.lines.spans import SpanRecorder
 from nbprof.capture.overhead import overhead_of
-from nbprof.capture.python.clock_map import on_our_clock
-from nbprof.capture.python.line_log import build_line_log
-from nbprof.capture.python.own_magics import erase_own_magics
-from nbprof.capture.python.spans import SpanRecorder
 from nbprof.model.columns import NONE, Mask
 from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.model.intervals import Intervals

@@ -9,13 +9,13 @@ from types import FrameType
 from nbprof import clock
 from nbprof.capture.backends.base import Backend, Session, WaitReason
 from nbprof.capture.backends.choice import Backends
-from nbprof.capture.other_threads import OtherThreads
+from nbprof.capture.lines.hook import Watch
+from nbprof.capture.lines.interrupts import is_from_a_signal_handler
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.capture.overhead import FEWEST_STEPS, HookCounts, StepTimes
-from nbprof.capture.python.hook import Watch
-from nbprof.capture.python.interrupts import is_from_a_signal_handler
-from nbprof.capture.python.tracker import Tracker
-from nbprof.capture.side_effects import WakeupSignal, break_blocking_call, interrupts_held
-from nbprof.capture.watchdog import Watchdog
+from nbprof.capture.process.other_threads import OtherThreads
+from nbprof.capture.process.side_effects import WakeupSignal, break_blocking_call, interrupts_held
+from nbprof.capture.process.watchdog import Watchdog
 from nbprof.errors import Faults, RecordingError
 from nbprof.options import Options
 from nbprof.steps import StepCounts

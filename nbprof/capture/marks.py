@@ -8,7 +8,7 @@ from contextlib import ContextDecorator
 from numbers import Integral
 from typing import Any
 
-from nbprof.capture.python.signposts import log_signpost
+from nbprof.capture.lines.signposts import log_signpost
 from nbprof.capture.recorder import active_recorder
 from nbprof.errors import OptionError
 

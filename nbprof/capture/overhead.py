@@ -8,7 +8,7 @@ from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
 
 from nbprof import clock
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.tracker import Tracker
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Overhead, Trace

@@ -386,7 +386,7 @@ def test_a_saved_profile_names_only_the_holders_that_it_shows(kernel, cell, tmp_
     path = str(tmp_path / "saved.nbprof")
     kernel.run(f"live = nbprof.last()\nlive.save({path!r})\nsaved = nbprof.load({path!r})")
     assert kernel.value("str(saved)") == kernel.value("str(live)")
-    segments = kernel.value("repr(saved._analysis.recording.processes[0].trace.segments)")
+    segments = kernel.value("repr(saved._analysis.recording.processes[0].trace.memory.segments)")
     assert "SECRET" not in segments
     assert ("keepsakes" in segments) == (cell == FRAGMENTED)
 

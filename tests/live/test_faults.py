@@ -37,7 +37,10 @@ def plant(kernel, function):
     ("function", "task"),
     [
         ("controller.Controller._tick", "make its periodic checks"),
-        ("other_threads.OtherThreads.sample", "sample the machine's speed and the other threads"),
+        (
+            "process.other_threads.OtherThreads.sample",
+            "sample the machine's speed and the other threads",
+        ),
     ],
 )
 def test_the_limit_holds_after_a_fault_in_the_watchdog(kernel, function, task):

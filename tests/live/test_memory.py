@@ -131,7 +131,7 @@ def test_the_search_does_not_break_a_thread_that_is_building_a_tuple(fresh):
     fresh.run(
         """
         import threading
-        from nbprof.holders import garbage
+        from nbprof.tensors import garbage
         begun, resume, built = threading.Event(), threading.Event(), []
         def items():
             begun.set(); resume.wait()

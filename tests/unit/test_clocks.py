@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nbprof.capture.python.clock_map import on_our_clock
-from nbprof.capture.python.clock_marks import MARK_PREFIX, SPANS_PER_MARK
+from nbprof.capture.lines.clock_map import on_our_clock
+from nbprof.capture.lines.clock_marks import MARK_PREFIX, SPANS_PER_MARK
 from tests.support.files import notes
 from tests.support.traces import Job, document, operator, profile_of, read
 

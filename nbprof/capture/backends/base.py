@@ -8,9 +8,9 @@ from collections.abc import Callable, Sized
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
 
 from nbprof.capture.backends.budget import Budget
-from nbprof.capture.python.clock_marks import ClockMarks
-from nbprof.capture.python.hook import Watch, Watches
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.clock_marks import ClockMarks
+from nbprof.capture.lines.hook import Watch, Watches
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.errors import warn
 from nbprof.gpu import driver
 from nbprof.model.notes import Note

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.tracker import Tracker
 
 LAUNCH_BYTES = 1500
 """A launch and its kernel."""

@@ -7,8 +7,8 @@ import importlib.util
 from collections.abc import Iterator
 
 from nbprof.capture.backends.base import Backend, Control, WaitReason
-from nbprof.capture.python.hook import Watches
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.hook import Watches
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.errors import RecordingError
 from nbprof.model.notes import Note
 from nbprof.options import FRAMEWORKS, Options

@@ -9,7 +9,7 @@ from types import FrameType
 from nbprof.capture.backends.base import Backend, Session, WaitReason
 from nbprof.capture.backends.jax import private
 from nbprof.capture.backends.jax.session import JaxSession
-from nbprof.capture.python.hook import Watch, Watches
+from nbprof.capture.lines.hook import Watch, Watches
 
 
 class JaxBackend(Backend):

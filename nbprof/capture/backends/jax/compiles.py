@@ -10,7 +10,7 @@ from typing import Any
 
 from nbprof import clock
 from nbprof.capture.backends.jax import private
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
 from nbprof.source import user_code
 

@@ -15,8 +15,8 @@ from nbprof.capture.backends.growth import EVENT_BYTES, EventsByGrowth
 from nbprof.capture.backends.jax import private
 from nbprof.capture.backends.jax.compiles import CompileListener
 from nbprof.capture.backends.jax.waiting import wait_for_work
-from nbprof.capture.python.clock_marks import ClockMarks
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.clock_marks import ClockMarks
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.errors import RecordingError
 from nbprof.model.markers import THREAD_MARK_PREFIX
 from nbprof.model.notes import Note

@@ -25,8 +25,8 @@ from nbprof.capture.backends.pytorch.readiness import (
 )
 from nbprof.capture.backends.pytorch.session import TorchSession
 from nbprof.capture.backends.pytorch.training import TrainingWatch
-from nbprof.capture.python.hook import Watch, Watches
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.hook import Watch, Watches
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.errors import RecordingError
 from nbprof.gpu import driver
 from nbprof.options import Options

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from nbprof.capture.backends.budget import LAUNCH_BYTES, Budget
 from nbprof.capture.backends.growth import EVENT_BYTES, EventsByGrowth, HeapGrowth
-from nbprof.capture.other_threads import OtherThreadsTime
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.process.other_threads import OtherThreadsTime
 from nbprof.options import Options
 
 # What each thing needs at the stop, and while the profiler runs.

@@ -11,8 +11,8 @@ from typing import Any
 
 from nbprof import clock
 from nbprof.capture.backends.pytorch import private
-from nbprof.capture.python.signposts import log_signpost
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.signposts import log_signpost
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.model.markers import COMPILE_SPAN_PREFIX, Compile
 
 _LONGEST_REASON = 1000

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import Any
 
 from nbprof.capture.backends.pytorch import private
-from nbprof.capture.python.frames import variable_of
+from nbprof.capture.lines.frames import variable_of
 from nbprof.errors import Faults
 
 

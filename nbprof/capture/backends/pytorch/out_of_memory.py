@@ -7,7 +7,7 @@ from traceback import walk_tb
 
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.allocator import could_expand_segments
-from nbprof.capture.python.sources import Sources
+from nbprof.capture.lines.sources import Sources
 from nbprof.model.origin import SourceLine
 from nbprof.model.segments import FailedAllocation
 

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from types import FrameType, GetSetDescriptorType
 from typing import Any, NamedTuple
 
-from nbprof.capture.side_effects import call_before
+from nbprof.capture.process.side_effects import call_before
 
 # Library functions whose calls are watched, as (end of path, name). Watching, unlike PyTorch's
 # global hooks, leaves fast paths and compiled graphs alone.

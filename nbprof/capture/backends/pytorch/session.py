@@ -17,8 +17,8 @@ from nbprof.capture.backends.pytorch.device_wait import devices_in_use, wait_for
 from nbprof.capture.backends.pytorch.kineto_log import kineto_log_captured
 from nbprof.capture.backends.pytorch.known_storages import KnownStorageLog
 from nbprof.capture.backends.pytorch.readiness import gpu_is_initialised
-from nbprof.capture.other_threads import wait_for_other_threads
-from nbprof.capture.python.clock_marks import ClockMarks
+from nbprof.capture.lines.clock_marks import ClockMarks
+from nbprof.capture.process.other_threads import wait_for_other_threads
 from nbprof.errors import RecordingError, warnings_ignored
 from nbprof.gpu import driver
 from nbprof.options import Options

@@ -14,8 +14,8 @@ from nbprof import clock
 from nbprof.capture.backends.base import Control
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.workers import WorkerLogs
-from nbprof.capture.python.hook import Watch, Watches
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.hook import Watch, Watches
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.model.markers import (
     CHECKPOINT_SPAN,
     EVALUATION_SPAN,

@@ -18,7 +18,7 @@ from nbprof.capture.backends.pytorch.worker_probe import (
     SampledStack,
     WorkerProbe,
 )
-from nbprof.capture.python.sources import Sources
+from nbprof.capture.lines.sources import Sources
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 

@@ -6,9 +6,9 @@ import threading
 from types import FrameType
 
 from nbprof import clock
-from nbprof.capture.python.hook import Watch, Watches
-from nbprof.capture.python.line_recorder import LineRecorder
-from nbprof.capture.python.muting import Muter
+from nbprof.capture.lines.hook import Watch, Watches
+from nbprof.capture.lines.line_recorder import LineRecorder
+from nbprof.capture.lines.muting import Muter
 
 _DISPLAY_HOOK = "/IPython/core/displayhook.py", "__call__"
 

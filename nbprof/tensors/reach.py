@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from nbprof.capture.python.sources import Sources
-from nbprof.holders.roots import Root, boundaries, class_dict, mro, users_modules
-from nbprof.holders.walk import Walk
+from nbprof.capture.lines.sources import Sources
+from nbprof.tensors.roots import Root, boundaries, class_dict, mro, users_modules
+from nbprof.tensors.walk import Walk
 
 _SEARCH_SECONDS = 1
 

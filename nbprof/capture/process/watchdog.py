@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from types import FrameType
 
-from nbprof.capture.python.interrupts import starts_uninterrupted
+from nbprof.capture.lines.interrupts import starts_uninterrupted
 from nbprof.errors import Faults
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.storages import Storage, instances_of, storages_of
-from nbprof.holders.garbage import find_garbage
-from nbprof.holders.paths import Paths
-from nbprof.holders.roots import Root, boundaries, find_roots
-from nbprof.holders.stores import find_stores
-from nbprof.holders.walk import Walk
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
+from nbprof.tensors.garbage import find_garbage
+from nbprof.tensors.paths import Paths
+from nbprof.tensors.roots import Root, boundaries, find_roots
+from nbprof.tensors.stores import find_stores
+from nbprof.tensors.walk import Walk
 
 GARBAGE = "garbage awaiting collection"
 UNSORTED = "no variable (garbage, libraries or running code)"

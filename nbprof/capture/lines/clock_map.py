@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nbprof.capture.python.clock_marks import MARK_PREFIX, SPANS_PER_MARK, ClockMarks
+from nbprof.capture.lines.clock_marks import MARK_PREFIX, SPANS_PER_MARK, ClockMarks
 from nbprof.model.columns import Ints
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace

@@ -11,7 +11,7 @@ from array import array
 from typing import Any
 
 from nbprof import clock
-from nbprof.capture.python.interrupts import starts_uninterrupted
+from nbprof.capture.lines.interrupts import starts_uninterrupted
 from nbprof.model.markers import GC_SPAN
 
 _FIELDS = 4

@@ -13,8 +13,8 @@ from itertools import pairwise, takewhile
 from types import FrameType, FunctionType, MemberDescriptorType
 from typing import Any
 
-from nbprof.holders.roots import Root, attribute_dict, class_dict, mro
-from nbprof.holders.walk import Walk
+from nbprof.tensors.roots import Root, attribute_dict, class_dict, mro
+from nbprof.tensors.walk import Walk
 
 _LONGEST_KEY = 40
 _MODULE_INTERNALS = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")

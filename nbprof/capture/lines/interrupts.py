@@ -15,7 +15,7 @@ from collections.abc import Callable
 from traceback import walk_tb
 from typing import Any, TypeVar
 
-from nbprof.capture.side_effects import break_blocking_call
+from nbprof.capture.process.side_effects import break_blocking_call
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -16,8 +16,8 @@ from types import CodeType, FrameType
 
 import psutil
 
-from nbprof.capture.python.bytecode import CompiledText, Positions
-from nbprof.capture.python.hook import is_cell_body
+from nbprof.capture.lines.bytecode import CompiledText, Positions
+from nbprof.capture.lines.hook import is_cell_body
 from nbprof.errors import warnings_ignored
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine

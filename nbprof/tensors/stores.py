@@ -11,9 +11,9 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from nbprof.capture.backends.pytorch import private
-from nbprof.holders.paths import Paths
-from nbprof.holders.roots import Root
-from nbprof.holders.walk import Walk
+from nbprof.tensors.paths import Paths
+from nbprof.tensors.roots import Root
+from nbprof.tensors.walk import Walk
 
 _SEQUENCES = {*map(id, (list, deque, set))}
 _MAPPINGS = {*map(id, (dict, defaultdict, OrderedDict))}

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nbprof.capture.python.bytecode import Positions, offsets_that_continue
-from nbprof.capture.python.hook import is_cell_body
-from nbprof.capture.python.line_recorder import (
+from nbprof.capture.lines.bytecode import Positions, offsets_that_continue
+from nbprof.capture.lines.hook import is_cell_body
+from nbprof.capture.lines.line_recorder import (
     CALL_BEGINS,
     KINDS,
     LINE_BEGINS,
@@ -18,7 +18,7 @@ from nbprof.capture.python.line_recorder import (
     LineRecorder,
     Stack,
 )
-from nbprof.capture.python.tracker import Tracker
+from nbprof.capture.lines.tracker import Tracker
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.notes import Note

@@ -18,15 +18,15 @@ from nbprof.capture.backends.pytorch.out_of_memory import was_making_optimizer_s
 from nbprof.capture.backends.pytorch.readiness import imported_torch
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
-from nbprof.holders.census import UNSORTED, Census, collector_paused, take_census
-from nbprof.holders.cleanup import Planner, without_promise
-from nbprof.holders.failed_code import read_failed_code
-from nbprof.holders.roots import drop, find_roots
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
 from nbprof.model.notes import Note
 from nbprof.model.segments import FailedAllocation, Segment
 from nbprof.model.state import DeviceState
 from nbprof.shell import current_shell
+from nbprof.tensors.census import UNSORTED, Census, collector_paused, take_census
+from nbprof.tensors.cleanup import Planner, without_promise
+from nbprof.tensors.failed_code import read_failed_code
+from nbprof.tensors.roots import drop, find_roots
 
 _LEAST_UNSORTED_SHARE = 0.05
 

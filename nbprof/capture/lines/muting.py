@@ -6,10 +6,10 @@ from types import FrameType
 from typing import NamedTuple
 
 from nbprof import clock
-from nbprof.capture.python.hook import Hook
-from nbprof.capture.python.hot_code import WINDOW, HotCodeFinder
-from nbprof.capture.python.line_recorder import KINDS, LineRecorder
-from nbprof.capture.python.sources import Sources
+from nbprof.capture.lines.hook import Hook
+from nbprof.capture.lines.hot_code import WINDOW, HotCodeFinder
+from nbprof.capture.lines.line_recorder import KINDS, LineRecorder
+from nbprof.capture.lines.sources import Sources
 
 
 class _Silence(NamedTuple):

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nbprof.analysis.memory import fragmentation
-from nbprof.holders.census import Census, Claim, Name
-from nbprof.holders.failed_code import FailedCode, last_name
-from nbprof.holders.paths import is_expression
 from nbprof.model.holders import TRACEBACK, Cleanup, Holder
 from nbprof.model.segments import FailedAllocation, Segment
+from nbprof.tensors.census import Census, Claim, Name
+from nbprof.tensors.failed_code import FailedCode, last_name
+from nbprof.tensors.paths import is_expression
 
 _LEAST_GRAPH_SHARE = 0.02
 _MOST_GROUPS = 12

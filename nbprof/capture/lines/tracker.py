@@ -12,18 +12,18 @@ from types import FrameType
 from typing import Any
 
 from nbprof import clock
-from nbprof.capture.python.displays import Displays
-from nbprof.capture.python.hook import Hook, Watch, Watches
-from nbprof.capture.python.hot_code import WINDOW, HotCodeFinder
-from nbprof.capture.python.interrupts import Postponer, is_from_a_signal_handler
-from nbprof.capture.python.line_recorder import CALL_RESUMES, LineRecorder
-from nbprof.capture.python.monitoring import MonitoringHook, monitoring
-from nbprof.capture.python.muting import Muter
-from nbprof.capture.python.signposts import SignpostLog
-from nbprof.capture.python.sources import Sources
-from nbprof.capture.python.spans import CollectionTimer, SpanRecorder
-from nbprof.capture.python.tracing import ProfileHook, TraceHook
-from nbprof.capture.watchdog import Watchdog
+from nbprof.capture.lines.displays import Displays
+from nbprof.capture.lines.hook import Hook, Watch, Watches
+from nbprof.capture.lines.hot_code import WINDOW, HotCodeFinder
+from nbprof.capture.lines.interrupts import Postponer, is_from_a_signal_handler
+from nbprof.capture.lines.line_recorder import CALL_RESUMES, LineRecorder
+from nbprof.capture.lines.monitoring import MonitoringHook, monitoring
+from nbprof.capture.lines.muting import Muter
+from nbprof.capture.lines.signposts import SignpostLog
+from nbprof.capture.lines.sources import Sources
+from nbprof.capture.lines.spans import CollectionTimer, SpanRecorder
+from nbprof.capture.lines.tracing import ProfileHook, TraceHook
+from nbprof.capture.process.watchdog import Watchdog
 from nbprof.errors import Faults
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY

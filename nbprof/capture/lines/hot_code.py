@@ -13,9 +13,9 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 
 from nbprof import clock
-from nbprof.capture.python.bytecode import Positions
-from nbprof.capture.python.hook import HotCode
-from nbprof.capture.python.line_recorder import (
+from nbprof.capture.lines.bytecode import Positions
+from nbprof.capture.lines.hook import HotCode
+from nbprof.capture.lines.line_recorder import (
     CALL_BEGINS,
     CALL_RESUMES,
     CARRIES_ON,

@@ -16,8 +16,8 @@ from typing import Any, TypeAlias
 
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.storages import Storage, storages_of
-from nbprof.holders.graphs import Graphs
-from nbprof.holders.roots import Root, attribute_dict
+from nbprof.tensors.graphs import Graphs
+from nbprof.tensors.roots import Root, attribute_dict
 
 Expander: TypeAlias = Callable[[Any], list[object]]
 

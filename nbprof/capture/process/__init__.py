@@ -1,0 +1,1 @@
+"""What a recording does to the whole process: its signals, its forks and its threads."""
