@@ -315,7 +315,11 @@ class ProcessAnalysis:
     @property
     def untraced_notes(self) -> tuple[Note, ...]:
         reason = None if self.trace.is_memory_snapshot else self.trace.gaps.untraced_reason
-        return (Note(f"Nothing was traced, because {reason}.", warning=True),) if reason else ()
+        return (
+            (Note("untraced", f"Nothing was traced, because {reason}.", warning=True),)
+            if reason
+            else ()
+        )
 
     @property
     def notes(self) -> tuple[Note, ...]:

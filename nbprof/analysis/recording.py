@@ -280,7 +280,7 @@ class Analysis:
             *of_job,
             *of_processes,
             *self._overhead_notes,
-            *(Note(text, warning=True) for text in self.diagnosis.failures),
+            *(Note("fault", text, warning=True) for text in self.diagnosis.failures),
         )
 
     @property
@@ -291,8 +291,9 @@ class Analysis:
                 "measured against untraced steps" if overhead.method == "measured" else "estimated"
             )
             yield Note(
+                "overhead",
                 f"Tracing slows the host: it added about {duration(overhead.added_ns)} of work, "
-                f"which is {share} of the traced time ({how})."
+                f"which is {share} of the traced time ({how}).",
             )
 
 

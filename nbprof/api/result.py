@@ -198,7 +198,11 @@ def merge(profiles: Iterable[Profile | BaseException | None]) -> Profile:
     ranks, notes = {}, []
     for position, profile in enumerate(profiles):
         if profile is None or isinstance(profile, BaseException):
-            notes.append(Note(f"Item {position}, for rank {position}, held no profile.", True))
+            notes.append(
+                Note(
+                    "ranks-missing", f"Item {position}, for rank {position}, held no profile.", True
+                )
+            )
             continue
         if not isinstance(profile, Profile):
             raise OptionError(f"only Profiles can be merged, not a {type(profile).__name__}")

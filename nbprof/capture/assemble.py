@@ -187,13 +187,13 @@ def _side_notes(trace: Trace, unseen_work: str | None) -> Iterator[Note]:
     """Warn of what the choice of options has hidden or distorted."""
     if unseen_work:
         text = f"Other threads {unseen_work}, but their operators and lines were not traced"
-        yield Note(f"{text}; --threads traces them.", warning=True)
+        yield Note("threads-untraced", f"{text}; --threads traces them.", warning=True)
     if trace.memory.shapes_kept_tensors:
         text = (
             "With --shapes, PyTorch keeps the tensors of torch.func's transforms until tracing "
             "ends, so this run used more memory than it would otherwise."
         )
-        yield Note(text, warning=True)
+        yield Note("shapes-kept-tensors", text, warning=True)
 
 
 def _traced_time(
@@ -241,20 +241,30 @@ def _tracing_notes(controller: Controller, start_ns: int) -> list[Note]:
             f"ran on: tracing ended because {controller.cut_reason}. "
             f"Stopping it took {duration(controller.stopping_ns)}."
         )
-        notes.append(Note(text, warning=True))
+        notes.append(Note("cut", text, warning=True))
     elif wanted := controller.options.steps:
         steps = controller.tracker.steps.count_since(controller.skipped)
         took = f"only {counted(steps, 'step')}" if steps else f"no steps ({WHAT_A_STEP_IS})"
         if steps < wanted:
             text = f"--steps {wanted} had no effect: the traced code took {took}."
-            notes.append(Note(text, warning=not steps))
+            notes.append(Note("steps-not-reached", text, warning=not steps))
     if began > 0:
-        notes.append(Note(f"Operators were traced from {began:.2f} s, {controller.start_reason}."))
+        notes.append(
+            Note(
+                "late-start",
+                f"Operators were traced from {began:.2f} s, {controller.start_reason}.",
+            )
+        )
     if controller.missed_gpu_work:
         text = "Another library or thread began using the GPU first; that work was not traced."
-        notes.append(Note(f"{text} Run the code again, or use --force.", warning=True))
+        notes.append(
+            Note("gpu-work-missed", f"{text} Run the code again, or use --force.", warning=True)
+        )
     if session.on_gpu:
         notes.append(
-            Note("After tracing, GPU launches can stay slower until the process restarts.")
+            Note(
+                "slower-launches",
+                "After tracing, GPU launches can stay slower until the process restarts.",
+            )
         )
     return notes

@@ -27,7 +27,7 @@ def with_frameworks(
 ) -> Snapshot:
     devices = tuple(_with_allocator(device, allocator) for device in snapshot.devices)
     strays = tuple(
-        Note(stray_context_warning(device), warning=True)
+        Note("stray-context", stray_context_warning(device), warning=True)
         for device in devices
         if device.context_is_stray
     )
@@ -69,8 +69,8 @@ def _on_other_hardware(snapshot: Snapshot) -> Snapshot:
             "device readings are available only for NVIDIA GPUs."
         )
         fork_safe = not (torch and torch.cuda.is_initialized())
-        return dataclasses.replace(snapshot, fork_safe=fork_safe, notes=(Note(text),))
+        return dataclasses.replace(snapshot, fork_safe=fork_safe, notes=(Note("rocm", text),))
     if platform.system() == "Darwin":
         text = "Apple GPUs offer no contexts, device readings or kernel traces; CPU work is traced."
-        return dataclasses.replace(snapshot, notes=(Note(text),))
+        return dataclasses.replace(snapshot, notes=(Note("apple-gpu", text),))
     return snapshot

@@ -32,10 +32,10 @@ def with_rank(trace: Trace, backends: Backends, forks: int) -> Trace:
     notes = trace.notes
     if any(backend.has_started_processes for backend in backends):
         text = "The code started processes, and what they did is not in this profile."
-        notes += (Note(f"{text} {_HOW_TO_PROFILE_RANKS}", warning=True),)
+        notes += (Note("processes-started", f"{text} {_HOW_TO_PROFILE_RANKS}", warning=True),)
     elif forks and START_WORKERS_SPAN not in trace.strings:
         text = f"The code forked ({forks:,}x). What child processes did is not in this profile."
-        notes += (Note(f"{text} {_HOW_TO_PROFILE_RANKS}"),)
+        notes += (Note("forked", f"{text} {_HOW_TO_PROFILE_RANKS}"),)
     return dataclasses.replace(trace, rank=rank, world_size=world_size, notes=notes)
 
 

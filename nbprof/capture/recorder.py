@@ -144,7 +144,7 @@ class Recorder:
                 trace = with_rank(trace, self._controller.backends, self.forks)
             with self.faults.contained(_READ_DEVICES):
                 trace = self._devices.added_to(trace) if self._devices else trace
-            faults = (Note(text, warning=True) for text in self.faults.warnings)
+            faults = (Note("fault", text, warning=True) for text in self.faults.warnings)
             return dataclasses.replace(
                 trace,
                 origin_ns=trace.origin_ns + self._unix_offset_ns,
@@ -170,7 +170,7 @@ class Recorder:
             texts.append(f"{self._dropped_annotations:,} annotations outside the trace were cut.")
         if self.signposts.dropped:
             texts.append(f"The last {self.signposts.dropped:,} signposts were cut.")
-        return [Note(text) for text in texts]
+        return [Note("marks-cut", text) for text in texts]
 
 
 def _count_fork() -> None:

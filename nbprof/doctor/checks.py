@@ -15,9 +15,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import nbprof
+from nbprof.capture.process_state import current_state
 from nbprof.doctor.trial import KERNELS
 from nbprof.gpu import driver
-from nbprof.model.state import ABOUT_NVML
+from nbprof.model.scrubbing import scrubbed
+from nbprof.model.state import ABOUT_NVML, NVML_NOTE, Snapshot
 
 _TRIAL_SECONDS = 180
 _OLDEST_TORCH = (2, 4)
@@ -43,8 +45,8 @@ class Examination:
     def __iter__(self) -> Iterator[Check]:
         versions = f"Python {platform.python_version()}, IPython {_version('ipython')}"
         yield Check("ok", f"nbprof {nbprof.__version__}, {versions}")
-        state = nbprof.state().to_dict()
-        yield from _check_driver(state)
+        snapshot = scrubbed(current_state())
+        yield from _check_driver(snapshot)
         yield from _check_environment()
         if util.find_spec("torch") is None:
             self.verdict = "GPU tracing needs PyTorch or JAX, and the doctor can try only PyTorch."
@@ -52,9 +54,9 @@ class Examination:
             return
         yield _check_torch_version()
         yield from _check_cupti_version()
-        yield from self._check_trial(state)
+        yield from self._check_trial(snapshot)
 
-    def _check_trial(self, state: dict[str, Any]) -> Iterator[Check]:
+    def _check_trial(self, state: Snapshot) -> Iterator[Check]:
         try:
             trial = _run_trial()
         except ChildProcessError as error:
@@ -64,9 +66,9 @@ class Examination:
             yield Check("FAIL", "The test trace recorded no operators.", " ".join(trial["notes"]))
         elif trial["has_gpu"]:
             yield from self._check_kernels(trial)
-        elif not state["devices"]:
+        elif not state.devices:
             gpus = "There is no usable GPU here."
-            if driver.is_installed() and not state["driver_version"]:
+            if driver.is_installed() and not state.driver_version:
                 gpus = "PyTorch found no GPU, and the driver cannot be read (see above)."
             self.verdict = f"{gpus} Profiling works, and covers the CPU."
             yield Check("ok", "A test trace on the CPU recorded its operators.")
@@ -94,18 +96,18 @@ class Examination:
             yield Check("FAIL", finding, " ".join(dict.fromkeys(trial["notes"])))
 
 
-def _check_driver(state: dict[str, Any]) -> Iterator[Check]:
-    if state["devices"]:
-        names = ", ".join(device["name"] or "unknown" for device in state["devices"])
-        cuda = f" (for CUDA up to {state['cuda_version']})" if state["cuda_version"] else ""
-        version = state["driver_version"] or "of an unknown version"
+def _check_driver(state: Snapshot) -> Iterator[Check]:
+    if state.devices:
+        names = ", ".join(device.name or "unknown" for device in state.devices)
+        cuda = f" (for CUDA up to {state.cuda_version})" if state.cuda_version else ""
+        version = state.driver_version or "of an unknown version"
         yield Check("ok", f"Driver {version}{cuda} works, and the GPUs can be read: {names}")
-    for device in state["devices"]:
-        if reason := device["unavailable"].get("name"):
-            yield Check("FAIL", f"GPU {device['nvml_index']} does not answer: {reason}.")
-    for note in state["notes"]:
-        yield Check("note", note, ABOUT_NVML if "NVML" in note else "")
-    if state["devices"] and not driver.is_installed():
+    for device in state.devices:
+        if reason := device.unavailable.get("name"):
+            yield Check("FAIL", f"GPU {device.nvml_index} does not answer: {reason}.")
+    for note in state.notes:
+        yield Check("note", note.text, ABOUT_NVML if note.code == NVML_NOTE else "")
+    if state.devices and not driver.is_installed():
         advice = "In a container, give it the driver's compute capability."
         yield Check("note", "The GPUs can be read, but the CUDA library was not found.", advice)
 

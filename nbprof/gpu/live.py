@@ -7,7 +7,7 @@ from typing import Any
 
 from nbprof.gpu.snapshot import DriverFacts, build_snapshot, read_nvml
 from nbprof.model.plain import plain
-from nbprof.model.state import ABOUT_NVML
+from nbprof.model.state import ABOUT_NVML, NVML_NOTE
 
 
 def live_reading() -> dict[str, Any]:
@@ -15,9 +15,11 @@ def live_reading() -> dict[str, Any]:
     facts, (reading, problem) = DriverFacts.now(), read_nvml()
     snapshot = build_snapshot(facts, reading, problem)
     notes = plain(snapshot.notes)
+    if any(note.code == NVML_NOTE for note in snapshot.notes):
+        notes.append(ABOUT_NVML)
     return {
         "time": time.time(),
         "problem": problem,
         "devices": plain(snapshot.devices),
-        "notes": [*notes, ABOUT_NVML] if any("NVML" in note for note in notes) else notes,
+        "notes": notes,
     }

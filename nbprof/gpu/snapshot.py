@@ -14,7 +14,14 @@ from nbprof.gpu.history import HISTORY
 from nbprof.gpu.monitor import shared_monitor
 from nbprof.gpu.numbering import guess_from_mask, match_by_uuid
 from nbprof.model.notes import Note
-from nbprof.model.state import DeviceState, DriverState, GpuProcess, Snapshot, throttle_words
+from nbprof.model.state import (
+    NVML_NOTE,
+    DeviceState,
+    DriverState,
+    GpuProcess,
+    Snapshot,
+    throttle_words,
+)
 
 _NVML_FIELDS = (
     *("memory_used_bytes", "memory_total_bytes", "utilization_percent", "power_watts"),
@@ -82,12 +89,19 @@ def build_snapshot(
     ]
     is_initialised = facts.state == "initialised"
     was_forked_too_late = HISTORY.initialised_in not in (None, os.getpid())
-    notes = [Note(text, warning=True) for text in _warnings(facts, readings, was_forked_too_late)]
-    notes += [Note(problem, warning=bool(devices))] if problem else []
+    notes = [
+        Note("cuda-setup", text, warning=True)
+        for text in _warnings(facts, readings, was_forked_too_late)
+    ]
+    notes += [Note(NVML_NOTE, problem, warning=bool(devices))] if problem else []
     if reading and not readings:
-        notes.append(Note("The NVIDIA driver is running but has no GPU."))
+        notes.append(Note("no-gpu", "The NVIDIA driver is running but has no GPU."))
     if any(map(_omits_this_process, devices)):
-        notes.append(Note("NVML does not list this process by its PID, as is usual in containers."))
+        notes.append(
+            Note(
+                NVML_NOTE, "NVML does not list this process by its PID, as is usual in containers."
+            )
+        )
     return Snapshot(
         driver=facts.state,
         fork_safe=not (is_initialised or was_forked_too_late),

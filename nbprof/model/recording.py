@@ -92,8 +92,8 @@ class Recording:
         processes = (replace(each, trace=change(each.trace)) for each in self.processes)
         return replace(self, processes=tuple(processes))
 
-    def with_warning(self, text: str) -> Recording:
-        note = scrubbed(Note(text, warning=True))
+    def with_warning(self, code: str, text: str) -> Recording:
+        note = scrubbed(Note(code, text, warning=True))
         return self.with_each_trace(lambda trace: replace(trace, notes=(note, *trace.notes)))
 
 
@@ -102,15 +102,14 @@ def _cut(trace: Trace, shown: TimeRange | None, of_all: TimeRange) -> Trace:
         return trace
     part = (trace.during(shown) or trace).shifted(-of_all.start_ns)
     start_ms, end_ms = shown.start_ns / 1e6, shown.end_ns / 1e6
-    notes = [
-        Note(f"This is the part from {start_ms:,.3f} to {end_ms:,.3f} ms of a longer profile.")
-    ]
+    text = f"This is the part from {start_ms:,.3f} to {end_ms:,.3f} ms of a longer profile."
+    notes = [Note("range", text)]
     if trace.line_log and trace.line_log.stacks.folded_hits.any():
         text = (
             "The full profile keeps only totals for some runs of lines. They cannot be placed in a "
             "range, so host times and runs by line are lower bounds."
         )
-        notes.append(Note(text, warning=True))
+        notes.append(Note("runs-folded", text, warning=True))
     untraced_reason = None if part.traced.total_ns else "the range holds no traced time"
     gaps = trace.gaps
     part = part.with_gaps(

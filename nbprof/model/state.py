@@ -11,6 +11,8 @@ from nbprof.model.origin import Origin
 
 DriverState: TypeAlias = Literal["not-loaded", "loaded", "initialised"]
 
+NVML_NOTE = "nvml"
+"""The code of the notes on what NVML could not tell."""
 ABOUT_NVML = "NVML is NVIDIA's library for reading GPUs, which nvidia-smi also uses."
 
 POWER_CAP = 0x4

@@ -21,7 +21,7 @@ from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
 from nbprof.model.notes import Note
 from nbprof.model.segments import FailedAllocation, Segment
-from nbprof.model.state import DeviceState
+from nbprof.model.state import NVML_NOTE, DeviceState
 from nbprof.shell import current_shell
 from nbprof.tensors.census import UNSORTED, Census, collector_paused, take_census
 from nbprof.tensors.cleanup import Planner, without_promise
@@ -82,14 +82,14 @@ def _inventory(
         text = (
             "There was no time to tell which tensors are garbage. `%gpumemory --release` frees any."
         )
-        notes.append(Note(text, warning=True))
+        notes.append(Note("garbage-unsorted", text, warning=True))
     segments = [each for each in read_segments() if is_wanted(f"cuda:{each.device}")]
 
     readings: dict[str, DeviceState] = {}
     if driver.devices_with_context():
         snapshot = read_snapshot()
         readings = {d.label: d for d in snapshot.devices if d.primary_context}
-        notes += [note for note in snapshot.notes if "NVML" in note.text]
+        notes += [note for note in snapshot.notes if note.code == NVML_NOTE]
     allocator = {f"cuda:{i}": c for i, c in (read_allocator() or {}).items() if c.reserved_bytes}
     devices = filter(is_wanted, sorted({*readings, *allocator, *(h.device for h in holders)}))
     accounts = tuple(
@@ -121,29 +121,29 @@ def _inventory(
 
 def _notes(torch: Any, census: Census, is_host_settled: bool) -> list[Note]:
     if torch is None:
-        return [Note("PyTorch is not imported, and only its tensors can be named.")]
+        return [Note("no-torch", "PyTorch is not imported, and only its tensors can be named.")]
     notes = []
     if census.was_cut_short:
         text = "The search ran out of time, so some holders hold more than is shown."
-        notes.append(Note(text, warning=True))
+        notes.append(Note("search-cut-short", text, warning=True))
     if census.met_backward:
         text = (
             "A thread was in a backward pass or working on gradients, so graphs and gradients "
             "could not be read safely and were skipped. Some holders hold more than is shown."
         )
-        notes.append(Note(text, warning=True))
+        notes.append(Note("backward-running", text, warning=True))
     if census.met_deep_graph:
         text = (
             "An autograd graph was too deep to read safely, and its older part was skipped, so "
             "some holders hold more than is shown. A running sum such as `total += loss` makes "
             "such a graph; add `loss.item()` instead."
         )
-        notes.append(Note(text, warning=True))
+        notes.append(Note("graph-too-deep", text, warning=True))
     if not private.can_read_graphs(torch):
         text = "This PyTorch is too old to show what autograd graphs keep, so that is unnamed."
-        notes.append(Note(text, warning=True))
+        notes.append(Note("graphs-unreadable", text, warning=True))
     if not is_host_settled and census.on("cpu".__eq__).claims:
-        notes.append(Note("Host tensors are left out; `--cpu` lists them."))
+        notes.append(Note("host-left-out", "Host tensors are left out; `--cpu` lists them."))
     return notes
 
 

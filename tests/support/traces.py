@@ -158,3 +158,7 @@ def profile_from(trace):
 def trace_of(profile):
     (process,) = profile._analysis.processes
     return process.trace
+
+
+def note_codes(profile):
+    return [note.code for note in profile._analysis.notes]

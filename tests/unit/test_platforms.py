@@ -9,6 +9,7 @@ import pytest
 
 from nbprof.capture.backends.pytorch.readiness import gpu_could_be_initialised
 from nbprof.doctor import checks
+from nbprof.model.state import DeviceState, Snapshot
 from nbprof.source.user_code import is_user_file
 from tests.support.files import load_bytes, notes
 
@@ -37,14 +38,15 @@ def test_the_doctor_knows_that_windows_needs_a_later_pytorch(monkeypatch, system
 
 
 @pytest.mark.parametrize(
-    ("devices", "words"), [([{}], "built for AMD GPUs"), ([], "the driver cannot be read")]
+    ("devices", "words"),
+    [((DeviceState(),), "built for AMD GPUs"), ((), "the driver cannot be read")],
 )
 def test_the_doctor_says_why_pytorch_has_no_gpu(monkeypatch, devices, words):
     trial = {"operators": 1, "has_gpu": False, "cuda": None, "hip": "7"}
     monkeypatch.setattr(checks, "_run_trial", lambda: trial)
     monkeypatch.setattr(checks.driver, "is_installed", lambda: True)
     examination = checks.Examination()
-    (check,) = examination._check_trial({"devices": devices, "driver_version": None})
+    (check,) = examination._check_trial(Snapshot(driver="loaded", fork_safe=True, devices=devices))
     assert words in check.finding + examination.verdict
 
 

@@ -77,7 +77,7 @@ class Coverage:
     @property
     def likely_causes(self) -> tuple[Note, ...]:
         causes = _LIKELY_CAUSES.get(self.status)
-        return (Note(causes, warning=True),) if causes else ()
+        return (Note("gpu-records-missing", causes, warning=True),) if causes else ()
 
 
 def launch_records(trace: Trace, links: Links) -> LaunchRecords:

@@ -49,14 +49,18 @@ def rank_notes(ranks: Sequence[RankRow], world_size: int) -> Iterator[Note]:
         edges = zip([-1, *present], [*present, size], strict=True)
         absent = [range(low + 1, high) for low, high in edges if high > low + 1]
         text = f"There is no profile for {named_ranks(absent)} of this job's {size:,}."
-        yield Note(f"{text} A rank leaves none if it is killed or not profiled.", True)
+        yield Note(
+            "ranks-missing", f"{text} A rank leaves none if it is killed or not profiled.", True
+        )
     if errors_ns := [row.clock_error_ns for row in ranks[1:] if row.clock_error_ns is not None]:
         yield Note(
+            "clocks-aligned",
             "The clocks were aligned by the ends of matching collectives, to within "
-            f"{duration(max(errors_ns))}."
+            f"{duration(max(errors_ns))}.",
         )
     if loose := [row.rank for row in ranks if row.clock_offset_ns is None]:
         yield Note(
+            "clocks-unaligned",
             f"Too few collectives match to align the clock of {named_ranks(loose)}, so it is "
-            "taken as it is, with an unknown error."
+            "taken as it is, with an unknown error.",
         )

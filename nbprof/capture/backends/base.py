@@ -75,8 +75,8 @@ class Session(ABC):
         It is on the framework's clock, and its threads have their native ids.
         """
 
-    def warn(self, text: str) -> None:
-        self.notes.append(Note(text, warning=True))
+    def warn(self, code: str, text: str) -> None:
+        self.notes.append(Note(code, text, warning=True))
 
 
 class Backend(ABC):

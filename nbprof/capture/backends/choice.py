@@ -92,6 +92,7 @@ class Backends:
         """Name the frameworks that were imported and not traced."""
         return [
             Note(
+                "other-framework",
                 f"{traced.name} was traced, and not {other.name}; --framework {other.module} "
                 "chooses that.",
                 warning=other in self._allowed and other.reason_to_wait() is None,

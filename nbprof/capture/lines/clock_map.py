@@ -72,7 +72,9 @@ def on_our_clock(trace: Trace, marks: ClockMarks | None, unix_offset_ns: int) ->
         trace.with_gaps(gpu_gap_explained=warning is _SET_BACK),
         events=replace(trace.events, end_ns=trace.events.end_ns.clip(trace.events.start_ns)),
         strings=tuple("" if text.startswith(MARK_PREFIX) else text for text in trace.strings),
-        notes=(*trace.notes, Note(warning, warning=True)) if warning else trace.notes,
+        notes=(*trace.notes, Note("clock-stepped", warning, warning=True))
+        if warning
+        else trace.notes,
     )
 
 

@@ -28,12 +28,14 @@ _Place: TypeAlias = tuple[int, int]
 """The id of a code object, and an offset in it."""
 
 _MUTED = Note(
+    "muted",
     "Plain Python that ran very often was left to run unwatched, so that tracing would slow it "
-    "less. Its time is on its loop or its caller, and runs marked ≥ are lower bounds."
+    "less. Its time is on its loop or its caller, and runs marked ≥ are lower bounds.",
 )
 _SHORTENED = Note(
+    "stacks-shortened",
     "The code had too many different call stacks to keep, so a line's time may leave out some of "
-    "what it called."
+    "what it called.",
 )
 
 

@@ -60,7 +60,7 @@ class Sources:
                 f"{name} has changed since its code was loaded, so the text of some lines is not "
                 "shown, and their numbers are the old ones. Reload it, or restart."
             )
-            yield Note(text, warning=True)
+            yield Note("file-changed", text, warning=True)
 
     def adopt(self, filename: str) -> None:
         self._is_user_file[filename] = True

@@ -276,7 +276,7 @@ class Tracker:
             self.main.pause(self.main.log[-2])
         if self.logs_lines and not self._lost_hook:
             text = "A debugger or an error suspended line tracing, so some work has no line."
-            self.notes.append(Note(text, warning=True))
+            self.notes.append(Note("hook-lost", text, warning=True))
         self._lost_hook = True
 
     def _check(self) -> None:
@@ -323,4 +323,4 @@ class Tracker:
         else:
             return
         self.logs_lines = False
-        self.notes.append(Note(text, warning=True))
+        self.notes.append(Note("hook-taken", text, warning=True))

@@ -105,7 +105,7 @@ def _trace(data: Any) -> Trace:
         line_log=line_log,
         memory=Memory(allocations, segments=segments, failed_allocation=failure),
         provenance=Provenance("the allocator"),
-        notes=tuple(map(Note, notes)),
+        notes=tuple(Note("snapshot-history", text) for text in notes),
     )
 
 

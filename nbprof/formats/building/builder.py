@@ -38,7 +38,7 @@ class TraceBuilder:
         self.cut_off = False
         self.starts_at_zero = False
         """Whether a time of 0 is real, rather than the stamp of an event that was not timed."""
-        self.warnings: list[str] = []
+        self._warnings: list[Note] = []
         self.gpu_gap: str | None = None
         """Why the file lacks records from the GPU, if its reader knows."""
         self.unread_device: str | None = None
@@ -51,6 +51,9 @@ class TraceBuilder:
             device = int(number[1])
         index = device if isinstance(device, int) and 0 <= device < limits.MOST_DEVICES else 0
         return self._lanes[str(process), str(stream), index]
+
+    def warn(self, code: str, text: str) -> None:
+        self._warnings.append(Note(code, text, warning=True))
 
     def add(self, events: Events) -> None:
         """Append the events. Those without a usable time are left out and counted."""
@@ -77,7 +80,8 @@ class TraceBuilder:
         strings = tuple(self.strings)
         lanes = tuple(Lane(id, device, natural(process)) for process, id, device in self._lanes)
         events, skew_warnings = without_skew(events, strings, lanes)
-        self.warnings += skew_warnings
+        for text in skew_warnings:
+            self.warn("skew", text)
         start_ns, end_ns = _extent(events)
         unseen = self.unread_device is not None and not events.on_device.any()
         return Trace(
@@ -109,20 +113,22 @@ class TraceBuilder:
         return events.take(kept) if lost else events
 
     def _notes(self) -> tuple[Note, ...]:
-        texts = []
+        texts = {}
         if self.cut_off:
-            texts.append(
+            texts["file-cut-off"] = (
                 "The file was cut off; the events before the cut are shown. Files are not in time "
                 "order, so work may be missing from any part of the recording."
             )
         if self.unread_device:
-            texts.append(f"Work on {self.unread_device} devices is not shown.")
+            texts["device-unread"] = f"Work on {self.unread_device} devices is not shown."
         if self.gpu_gap:
-            texts.append(self.gpu_gap)
+            texts["gpu-records-missing"] = self.gpu_gap
         if self.lost_events:
-            lost = f"{self.lost_events:,}"
-            texts.append(f"Events left out because they are unreadable or have no time: {lost}.")
-        return tuple(Note(text, warning=True) for text in texts + self.warnings)
+            texts["events-lost"] = (
+                "Events left out because they are unreadable or have no time: "
+                f"{self.lost_events:,}."
+            )
+        return (*(Note(code, text, warning=True) for code, text in texts.items()), *self._warnings)
 
 
 def spans(starts_us: Sequence[Raw], durations_us: Sequence[Any], **columns: Ints | int) -> Events:

@@ -18,8 +18,9 @@ from nbprof.model.trace import Trace
 from nbprof.source.frame_names import Frame, shortened, users_frames
 
 _FUNCTION_LEVEL = Note(
+    "function-level",
     "The source view comes from the trace's Python stacks, so each row is a function or a call "
-    "site rather than a line, and the code itself is not in the file."
+    "site rather than a line, and the code itself is not in the file.",
 )
 
 

@@ -39,9 +39,19 @@ def _trace_from_version_1(trace: Any) -> Any:
 
 
 def _from_version_2(manifest: Any) -> Any:
+    _give_notes_codes(manifest["recording"])
     for process in manifest["recording"]["processes"]:
-        process["trace"] = _grouped(process["trace"])
+        trace = process["trace"]
+        for holder in filter(None, (trace, trace.get("state_before"), trace.get("state_after"))):
+            _give_notes_codes(holder)
+        process["trace"] = _grouped(trace)
     return manifest
+
+
+def _give_notes_codes(holder: Any) -> None:
+    """Only one code changes a report: that of the note which a finding repeats."""
+    for note in holder.get("notes", ()):
+        note["code"] = "stray-context" if "holds no tensors" in note["text"] else "saved"
 
 
 def _grouped(trace: Any) -> Any:

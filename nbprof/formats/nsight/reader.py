@@ -87,16 +87,19 @@ class _NsightReader:
                 else "it has no CUDA or NVTX events; record with: nsys profile --trace=cuda,nvtx"
             )
         if database.rows(_GRAPHS, "start", most=1):
-            builder.warnings.append(
+            builder.warn(
+                "graphs-whole",
                 "CUDA graphs were traced as wholes, so each counts as one kernel, with any gaps, "
                 "copies and collectives in it. To see inside them, record with: "
-                "nsys profile --cuda-graph-trace=node"
+                "nsys profile --cuda-graph-trace=node",
             )
         epoch = database.rows("TARGET_INFO_SESSION_START_TIME", "utcEpochNs", most=1)
         base_ns = max(0, int(integers(epoch[0])[0])) if epoch else 0
         devices = self._devices()
         if database.is_damaged:
-            builder.warnings.append("The database is damaged or cut off, so events are missing.")
+            builder.warn(
+                "file-damaged", "The database is damaged or cut off, so events are missing."
+            )
         return builder.build(events, base_ns % _LATEST_NS, devices=devices)
 
     def _add_work(self, table: str, kind: Kind, name_columns: list[str]) -> None:

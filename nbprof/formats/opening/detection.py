@@ -42,7 +42,7 @@ def read_file(path: Path, progress: Progress) -> Recording:
     recording = recording.with_each_trace(_with_any_unrecorded_gpu)
     if file.is_damaged:
         text = "The file's compression is damaged, so events may be wrong or missing."
-        return recording.with_warning(text)
+        return recording.with_warning("file-damaged", text)
     return recording
 
 
@@ -110,7 +110,7 @@ def _with_any_unrecorded_gpu(trace: Trace) -> Trace:
         "This trace has operators that run on a GPU, but holds no kernels. Record the GPU's "
         "activity too, with nbprof or torch.profiler."
     )
-    notes = (Note(text, warning=True), *trace.notes)
+    notes = (Note("gpu-unrecorded", text, warning=True), *trace.notes)
     return replace(trace.with_gaps(gpu_unobserved=True, gpu_gap_explained=True), notes=notes)
 
 

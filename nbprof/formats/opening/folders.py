@@ -52,6 +52,7 @@ def read_folder(folder: Path, progress: Progress) -> Recording:
         return newest
     which = "the newest that is readable" if failures else "the newest"
     return newest.with_warning(
+        "other-runs",
         f"The folder holds {len(paths):,} traces, and this is only {which}. "
         "Load a file to see another.",
     )
@@ -77,19 +78,18 @@ def _each_readable(
 
 def _as_job(run: _Run, failures: dict[Path, str], trace_count: int) -> Recording:
     """Join the ranks. The notes name no file, because file names often hold the host's name."""
-    texts = []
+    notes = []
     for path, cause in failures.items():
         rank = _rank_in_name(path)
-        texts.append(
-            f"A file{'' if rank is None else f' for rank {rank}'} cannot be read: {cause}."
-        )
+        text = f"A file{'' if rank is None else f' for rank {rank}'} cannot be read: {cause}."
+        notes.append(Note("file-unreadable", text, warning=True))
     if others := trace_count - len(run.ranks) - len(failures):
-        texts.append(
+        text = (
             f"The folder holds more than one run. This is the newest, which leaves out "
             f"{counted(others, 'trace')}; nbprof.merge() joins any that you load yourself."
         )
-    notes = (*(Note(text, warning=True) for text in texts), *run.doubts)
-    return Recording.of_ranks(run.ranks.values(), notes)
+        notes.append(Note("other-runs", text, warning=True))
+    return Recording.of_ranks(run.ranks.values(), (*notes, *run.doubts))
 
 
 def _files_newest_first(folder: Path) -> list[Path]:
@@ -152,7 +152,7 @@ class _Run:
             f"Rank {self._newest.rank} was not recorded at the same time as {named_ranks(apart)}, "
             "so they may be from different runs."
         )
-        return [Note(text, warning=True)] if apart else []
+        return [Note("ranks-apart", text, warning=True)] if apart else []
 
     def _gap_ns(self, trace: Trace) -> int:
         both = (trace, self._newest)

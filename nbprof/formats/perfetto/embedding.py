@@ -41,7 +41,7 @@ def restore(value: Any, visible: Trace, event_count: int) -> Recording:
     text = (
         f"Only the events of this nbprof export were read, not its source lines, because {cause}."
     )
-    return Recording.of(visible).with_warning(text)
+    return Recording.of(visible).with_warning("embedding-unread", text)
 
 
 def _device_ns(trace: Trace) -> int:

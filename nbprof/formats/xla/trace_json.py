@@ -48,9 +48,10 @@ def read_xla(blocks: Iterable[bytes]) -> Recording:
     unnamed = np.array([process not in processes for process, _ in rows], bool)
     builder.lost_events += int(unnamed[events.lane].sum())
     if truncated := len(events) == _MOST_EVENTS:
-        builder.warnings.append(
+        builder.warn(
+            "profiler-full",
             "XLA cuts its JSON at a million events, so the end is missing. The .xplane.pb file "
-            "beside it is whole."
+            "beside it is whole.",
         )
     trace = build_trace(
         builder,

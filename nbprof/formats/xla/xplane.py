@@ -72,7 +72,7 @@ def read_xspace(xspace: bytes) -> Trace:
     launches = ~on_gpu & (events.correlation != NONE)
     truncated = _dropped_events(xspace) or max(on_gpu.sum(), launches.sum()) >= _MOST_GPU_EVENTS
     if truncated:
-        builder.warnings.append("XLA's profiler was full and dropped the last events.")
+        builder.warn("profiler-full", "XLA's profiler was full and dropped the last events.")
     return build_trace(
         builder,
         events,

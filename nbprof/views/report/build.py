@@ -140,11 +140,11 @@ def _device_sentences(analysis: Analysis) -> tuple[str, ...]:
 
 
 def _warnings(analysis: Analysis) -> tuple[str, ...]:
-    """List the warnings that neither the headline nor a finding already gives."""
-    said = {text for each in analysis.diagnosis.problems for text in each.measured.repeated_notes}
+    """List the warnings, but for those that the headline or a finding of their name gives."""
+    said = {finding.rule for finding in analysis.findings}
     if not (analysis.is_job or analysis.lines):
-        said.update(note.text for note in analysis.processes[0].untraced_notes)
-    return tuple(note.text for note in analysis.notes if note.warning and note.text not in said)
+        said.add("untraced")
+    return tuple(note.text for note in analysis.notes if note.warning and note.code not in said)
 
 
 def _rankings(analysis: Analysis, faults: Faults) -> tuple[Table, ...]:

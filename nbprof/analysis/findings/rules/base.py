@@ -68,11 +68,6 @@ class Rule:
     def describe(self, program: Program) -> Wording:
         raise NotImplementedError
 
-    @property
-    def repeated_notes(self) -> tuple[str, ...]:
-        """List the profile's notes that the message already includes."""
-        return ()
-
 
 @dataclass(frozen=True)
 class KernelRule(Rule):

@@ -29,13 +29,9 @@ class StrayContext(Rule):
             line = SourceLine(origin.file, origin.line, origin.source)
         return cls(Cost(line=line), strays)
 
-    @property
-    def repeated_notes(self) -> tuple[str, ...]:
-        return tuple(map(stray_context_warning, self.devices))
-
     def describe(self, program: Program) -> Wording:
         return Wording(
-            " ".join(self.repeated_notes),
+            " ".join(map(stray_context_warning, self.devices)),
             "Name the device in calls such as `synchronize()`, `mem_get_info()` and "
             "`torch.load()`, or hide the others with `CUDA_VISIBLE_DEVICES`. `%gpustate` "
             "shows which cell created it.",

@@ -83,7 +83,10 @@ class JaxSession(Session):
     def stop(self, interrupts: Sized) -> None:
         private.remove_listener(self._jax, self._listener)
         if not wait_in_background(lambda: wait_for_work(self._jax), interrupts, patience=1):
-            self.warn("JAX was still working when tracing stopped, so its last work is missing.")
+            self.warn(
+                "work-unfinished",
+                "JAX was still working when tracing stopped, so its last work is missing.",
+            )
         self.stop_ns = clock.now_ns()
         if self.clock_marks:
             self.clock_marks.add()
@@ -114,7 +117,7 @@ class JaxSession(Session):
             pass
 
     def _explain(self) -> None:
-        self.notes.append(Note(_ASYNCHRONOUS))
+        self.notes.append(Note("asynchronous", _ASYNCHRONOUS))
         for option in ("memory", "shapes", "stack"):
             if getattr(self.options, option):
-                self.warn(f"--{option} works only with PyTorch, and was ignored.")
+                self.warn("option-ignored", f"--{option} works only with PyTorch, and was ignored.")

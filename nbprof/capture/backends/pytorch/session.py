@@ -128,7 +128,7 @@ class TorchSession(Session):
                     self._known_storages.look_everywhere()
                 self._export = _export(result)
             if self._cupti_errors:
-                self.warn(f"CUPTI reported {', '.join(sorted(self._cupti_errors))}.")
+                self.warn("cupti-error", f"CUPTI reported {', '.join(sorted(self._cupti_errors))}.")
 
     def read(self) -> Trace | None:
         from nbprof.formats.kineto.reader import read_kineto
@@ -164,11 +164,17 @@ class TorchSession(Session):
         torch = self.torch
         if not (self.options.force or gpu_is_initialised(torch)) or not torch.cuda.is_available():
             if torch.backends.mps.is_built() or getattr(torch.version, "xpu", None):
-                self.warn("Only NVIDIA and AMD GPUs can be traced; this profile covers the CPU.")
+                self.warn(
+                    "gpu-untraceable",
+                    "Only NVIDIA and AMD GPUs can be traced; this profile covers the CPU.",
+                )
             return False
         if not private.can_trace_gpu(torch):
             cure = " On Windows that needs PyTorch 2.7." if sys.platform == "win32" else ""
-            self.warn(f"This build of PyTorch can use the GPU but cannot trace it.{cure}")
+            self.warn(
+                "gpu-untraceable",
+                f"This build of PyTorch can use the GPU but cannot trace it.{cure}",
+            )
             return False
         return True
 
@@ -179,7 +185,10 @@ class TorchSession(Session):
             trace_only=not self.options.stack,  # Skips building an event list that we never read.
         )
         if "profile_all_threads" in unknown:
-            self.warn("This PyTorch is too old to record the operators of other threads.")
+            self.warn(
+                "threads-untraced",
+                "This PyTorch is too old to record the operators of other threads.",
+            )
         self._all_threads = self.options.threads and "profile_all_threads" not in unknown
         return config
 
@@ -187,7 +196,10 @@ class TorchSession(Session):
         devices = devices_in_use(self.torch)
         unfinished = wait_for_devices(self.torch, devices, interrupts, patience=1)
         for device in unfinished:
-            self.warn(f"GPU {device} failed or did not finish, so its last work may be missing.")
+            self.warn(
+                "work-unfinished",
+                f"GPU {device} failed or did not finish, so its last work may be missing.",
+            )
         idle = [device for device in devices if device not in unfinished]
         if idle and self.torch.cuda.is_initialized():
             # A runtime call that must show in the trace: it tells an idle GPU from an unseen one.

@@ -69,7 +69,7 @@ class WorkerLogs:
             with suppress(OSError):
                 self._logs = {p.name: _lines_of(p) for p in folder.glob(f"{BATCHES_FOLDER}/*")}
                 faults = {line for p in folder.glob(f"*{FAULT_SUFFIX}") for line in _lines_of(p)}
-                self._notes += [Note(text, warning=True) for text in sorted(faults)]
+                self._notes += [Note("fault", text, warning=True) for text in sorted(faults)]
             shutil.rmtree(folder, ignore_errors=True)
 
     def workers(self, start_ns: int, end_ns: int) -> tuple[Worker, ...]:
