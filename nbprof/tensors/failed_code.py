@@ -12,8 +12,8 @@ from traceback import walk_tb
 from typing import Any
 
 from nbprof.capture.backends.pytorch.out_of_memory import errors_behind
-from nbprof.capture.lines.sources import Sources
 from nbprof.errors import warnings_ignored
+from nbprof.source.sources import Sources
 from nbprof.tensors.reach import Reach
 
 _ADDING_METHODS = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from nbprof.capture.lines.sources import Sources
+from nbprof.source.sources import Sources
 from nbprof.tensors.roots import Root, boundaries, class_dict, mro, users_modules
 from nbprof.tensors.walk import Walk
 

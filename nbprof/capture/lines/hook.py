@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from inspect import CO_NEWLOCALS
 from types import CodeType, FrameType
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -77,8 +76,3 @@ class Hook(Protocol):
         """Stop reporting all but the calls of these watched functions."""
 
     def remove(self) -> None: ...
-
-
-def is_cell_body(code: CodeType) -> bool:
-    """Say whether this is top-level code, which stays on its line while it awaits."""
-    return not code.co_flags & CO_NEWLOCALS  # Not by name: IPython 7 renames a cell's code.

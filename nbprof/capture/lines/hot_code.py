@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
 
 from nbprof import clock
-from nbprof.capture.lines.bytecode import Positions
 from nbprof.capture.lines.hook import HotCode
 from nbprof.capture.lines.line_recorder import (
     CALL_BEGINS,
@@ -23,6 +22,7 @@ from nbprof.capture.lines.line_recorder import (
     NO_LINE,
     LineRecorder,
 )
+from nbprof.source.bytecode import Positions
 
 WINDOW = 2 * 64
 """In items of the log."""

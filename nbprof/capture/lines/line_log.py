@@ -8,8 +8,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nbprof.capture.lines.bytecode import Positions, offsets_that_continue
-from nbprof.capture.lines.hook import is_cell_body
 from nbprof.capture.lines.line_recorder import (
     CALL_BEGINS,
     KINDS,
@@ -23,6 +21,7 @@ from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
+from nbprof.source.bytecode import Positions, is_cell_body, offsets_that_continue
 
 _Place: TypeAlias = tuple[int, int]
 """The id of a code object, and an offset in it."""

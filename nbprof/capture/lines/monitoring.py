@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from nbprof.capture.lines.bytecode import Positions, begins_on_its_first_line
-from nbprof.capture.lines.hook import HotCode, Listener, Watch, is_cell_body
+from nbprof.capture.lines.hook import HotCode, Listener, Watch
 from nbprof.capture.lines.interrupts import starts_uninterrupted
+from nbprof.source.bytecode import Positions, begins_on_its_first_line, is_cell_body
 
 monitoring: Any = getattr(sys, "monitoring", None)
 

@@ -9,7 +9,7 @@ from nbprof import clock
 from nbprof.capture.lines.hook import Hook
 from nbprof.capture.lines.hot_code import WINDOW, HotCodeFinder
 from nbprof.capture.lines.line_recorder import KINDS, LineRecorder
-from nbprof.capture.lines.sources import Sources
+from nbprof.source.sources import Sources
 
 
 class _Silence(NamedTuple):

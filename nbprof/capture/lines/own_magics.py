@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from nbprof.capture.lines.line_recorder import KINDS, NO_LINE, LineRecorder
-from nbprof.capture.lines.sources import Sources
+from nbprof.source.sources import Sources
 
 # Not the line magic %gpuprofile, whose statement is the user's.
 _OWN_MAGIC = re.compile(

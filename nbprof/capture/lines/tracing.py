@@ -17,8 +17,9 @@ from types import CodeType, FrameType
 from typing import Any, TypeAlias
 
 from nbprof import clock
-from nbprof.capture.lines.hook import HotCode, Listener, Watch, is_cell_body
+from nbprof.capture.lines.hook import HotCode, Listener, Watch
 from nbprof.capture.lines.interrupts import starts_uninterrupted
+from nbprof.source.bytecode import is_cell_body
 from nbprof.source.user_code import SHARED_FILENAMES
 
 _Callback: TypeAlias = Callable[[FrameType, str, Any], Any]

@@ -20,7 +20,6 @@ from nbprof.capture.lines.line_recorder import CALL_RESUMES, LineRecorder
 from nbprof.capture.lines.monitoring import MonitoringHook, monitoring
 from nbprof.capture.lines.muting import Muter
 from nbprof.capture.lines.signposts import SignpostLog
-from nbprof.capture.lines.sources import Sources
 from nbprof.capture.lines.spans import CollectionTimer, SpanRecorder
 from nbprof.capture.lines.tracing import ProfileHook, TraceHook
 from nbprof.capture.process.watchdog import Watchdog
@@ -31,6 +30,7 @@ from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.origin import Origin
 from nbprof.options import Options, package_paths
+from nbprof.source.sources import Sources
 from nbprof.source.user_code import is_our_file
 from nbprof.steps import StepCounter
 

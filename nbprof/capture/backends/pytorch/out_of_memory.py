@@ -7,9 +7,9 @@ from traceback import walk_tb
 
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.allocator import could_expand_segments
-from nbprof.capture.lines.sources import Sources
 from nbprof.model.origin import SourceLine
 from nbprof.model.segments import FailedAllocation
+from nbprof.source.sources import Sources
 
 _ON_HOST = re.compile("CPUAllocator.*(can't allocate memory|not enough memory)", re.DOTALL)
 _ON_GPU = re.compile(r"(CUDA|HIP)\b.{0,20}out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")

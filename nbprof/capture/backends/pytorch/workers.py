@@ -18,9 +18,9 @@ from nbprof.capture.backends.pytorch.worker_probe import (
     SampledStack,
     WorkerProbe,
 )
-from nbprof.capture.lines.sources import Sources
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
+from nbprof.source.sources import Sources
 
 if TYPE_CHECKING:
     from nbprof.model.workers import Worker

@@ -16,13 +16,12 @@ from types import CodeType, FrameType
 
 import psutil
 
-from nbprof.capture.lines.bytecode import CompiledText, Positions
-from nbprof.capture.lines.hook import is_cell_body
 from nbprof.errors import warnings_ignored
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 from nbprof.paths import short_path
 from nbprof.shell import current_shell
+from nbprof.source.bytecode import CompiledText, Positions, is_cell_body
 from nbprof.source.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
 
 _CELL_MAGIC = re.compile(r"%%(\w+)")

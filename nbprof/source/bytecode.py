@@ -6,6 +6,7 @@ import dis
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
+from inspect import CO_NEWLOCALS
 from itertools import groupby, pairwise
 from types import CodeType
 
@@ -30,6 +31,11 @@ class Positions:
 
     def line_at(self, code: CodeType, offset: int) -> int:
         return self.at(code, offset)[0]
+
+
+def is_cell_body(code: CodeType) -> bool:
+    """Say whether this is top-level code, which stays on its line while it awaits."""
+    return not code.co_flags & CO_NEWLOCALS  # Not by name: IPython 7 renames a cell's code.
 
 
 def begins_on_its_first_line(code: CodeType) -> bool:
