@@ -14,7 +14,7 @@ ON_GPU := $(if $(NBPROF_SIMGPU),"$(NBPROF_SIMGPU)/run" "$(GPU)/lib")
 
 NPM := PATH="$(BIN):$$PATH" npm --prefix labextension --silent
 NODE_MODULES := labextension/node_modules/.package-lock.json
-ASSETS := nbprof/views/static labextension/prebuilt
+ASSETS := nbprof/views/render/static labextension/prebuilt
 
 .PHONY: demo lab tutorials test-package test test-traces test-gpu test-browser lint check-frontend assets benchmarks
 .PHONY: test-colab environment browser-environment gpu-environment colab-environment

@@ -20,7 +20,7 @@ def seconds(path):
     from nbprof.analysis import process
     from nbprof.analysis.efficiency.rows import WorkByRow
     from nbprof.analysis.findings.rules.low_efficiency import LowEfficiency
-    from nbprof.views.report import outlook
+    from nbprof.views.report.profile import outlook
     from nbprof.views.timeline import origins
 
     added, depth = [0], [0]

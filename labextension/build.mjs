@@ -14,7 +14,7 @@ const cssAsText = {
 };
 
 const common = { bundle: true, format: "esm", target: "es2022", plugins: [cssAsText] };
-const served = { ...common, minify: true, outdir: "../nbprof/views/static" };
+const served = { ...common, minify: true, outdir: "../nbprof/views/render/static" };
 
 await Promise.all([
   build({ ...served, entryPoints: ["src/hosts/output.ts"], format: "iife", globalName: "nbprof" }),

@@ -60,7 +60,7 @@ class Comparison(Displayable):
         return drawn(lambda: comparison_chart(self._difference))
 
     def _text(self) -> str:
-        from nbprof.views.comparison import render_comparison_text
+        from nbprof.views.report.comparison import render_comparison_text
 
         return render_comparison_text(self._difference)
 
@@ -68,7 +68,7 @@ class Comparison(Displayable):
         return f"<nbprof.Comparison: {self.verdict}>"
 
     def _html(self) -> str:
-        from nbprof.views.comparison import render_comparison_html
+        from nbprof.views.report.comparison import render_comparison_html
 
         return render_comparison_html(self._difference)
 

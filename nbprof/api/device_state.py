@@ -52,7 +52,7 @@ class State(Displayable):
         return state
 
     def _text(self) -> str:
-        from nbprof.views.state import render_state_text
+        from nbprof.views.report.state import render_state_text
 
         return render_state_text(self._snapshot)
 
@@ -60,7 +60,7 @@ class State(Displayable):
         return f"<nbprof.State: driver {self.driver}, {len(self.devices)} devices>"
 
     def _html(self) -> str:
-        from nbprof.views.state import render_state_html
+        from nbprof.views.report.state import render_state_html
 
         return render_state_html(self._snapshot)
 

@@ -29,7 +29,7 @@ class Memory(Displayable):
         return figures
 
     def _text(self) -> str:
-        from nbprof.views.holders import render_holders_text
+        from nbprof.views.report.memory import render_holders_text
 
         return render_holders_text(self._inventory, self._released)
 
@@ -37,7 +37,7 @@ class Memory(Displayable):
         return f"<nbprof.Memory: {len(self.holders)} holders>"
 
     def _html(self) -> str:
-        from nbprof.views.holders import render_holders_html
+        from nbprof.views.report.memory import render_holders_html
 
         return render_holders_html(self._inventory, self._released)
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from nbprof.analysis.recording import Analysis
     from nbprof.model.recording import Recording
     from nbprof.views.plots import Plots
-    from nbprof.views.report.build import Report
+    from nbprof.views.report.profile.build import Report
     from nbprof.views.widgets.profile import ProfileWidget
 
 
@@ -175,7 +175,7 @@ class Profile(Displayable):
 
     @cached_property
     def _report(self) -> Report:
-        from nbprof.views.report.build import build_report
+        from nbprof.views.report.profile.build import build_report
 
         return build_report(self._analysis)
 

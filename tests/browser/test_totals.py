@@ -13,7 +13,7 @@ from nbprof.model.columns import NONE
 from nbprof.units import duration
 from nbprof.views.render.html import render_html
 from nbprof.views.render.interactive import with_data, with_script
-from nbprof.views.targets import key_of, line_key
+from nbprof.views.report.targets import key_of, line_key
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.coarsen import coarsened
 from nbprof.views.timeline.codec import encode

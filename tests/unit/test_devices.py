@@ -11,8 +11,8 @@ from nbprof.gpu import driver, worker
 from nbprof.gpu.numbering import guess_from_mask
 from nbprof.gpu.worker import thinned
 from nbprof.model.state import DeviceState, Snapshot
-from nbprof.views.excerpt import gpu_excerpt
-from nbprof.views.report.device_changes import device_changes
+from nbprof.views.report.excerpt import gpu_excerpt
+from nbprof.views.report.profile.device_changes import device_changes
 from tests.support.made_up import small_trace
 from tests.support.traces import changed, profile_from, samples_of
 

@@ -9,9 +9,10 @@ from IPython.lib.pretty import pretty
 import nbprof
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
-from nbprof.views import comparison, plots
+from nbprof.views import plots
 from nbprof.views.render import interactive, text
-from nbprof.views.report import build, rankings
+from nbprof.views.report import comparison
+from nbprof.views.report.profile import build, rankings
 from tests.support.made_up import marked_trace, small_profile
 from tests.support.traces import Job, profile_from
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import nbprof
 from nbprof.model.columns import NONE
-from nbprof.views.assets import script
+from nbprof.views.render.assets import script
 from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
 from nbprof.views.render.page import render_page
 from nbprof.views.timeline.build import build_timeline

@@ -15,7 +15,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from nbprof.model.trace import Overhead
 from nbprof.model.workers import Worker
-from nbprof.views.targets import CRITICAL_PATH_KEY
+from nbprof.views.report.targets import CRITICAL_PATH_KEY
 from nbprof.views.timeline.build import build_timeline
 from tests.support.made_up import line_log
 from tests.support.traces import (

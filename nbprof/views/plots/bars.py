@@ -10,7 +10,6 @@ from plotly.graph_objects import Bar, Figure
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import OptionError
 from nbprof.units import counted
-from nbprof.views.palette import GPU_COLOUR, HOST_COLOUR
 from nbprof.views.plots.style import (
     FAINT,
     NS_PER_MS,
@@ -21,6 +20,7 @@ from nbprof.views.plots.style import (
     why_no_gpu_work,
     wrapped,
 )
+from nbprof.views.report.palette import GPU_COLOUR, HOST_COLOUR
 
 _MOST_STEP_BARS = 300
 _FEW_STEPS = 12

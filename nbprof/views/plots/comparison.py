@@ -9,15 +9,15 @@ from plotly.subplots import make_subplots
 
 from nbprof.analysis.comparison.difference import Difference
 from nbprof.errors import fault_warned
-from nbprof.views.comparison import (
+from nbprof.views.plots.style import NS_PER_MS, empty_figure, label_bars, styled
+from nbprof.views.report.comparison import (
     changed_causes,
     changed_kernels,
     changed_lines,
     line_label,
     verdict_sentence,
 )
-from nbprof.views.palette import GPU_COLOUR
-from nbprof.views.plots.style import NS_PER_MS, empty_figure, label_bars, styled
+from nbprof.views.report.palette import GPU_COLOUR
 
 _COLOURS = {"before": "#999999", "after": GPU_COLOUR}
 _MOST_POINTS = 1000

@@ -14,8 +14,8 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.model.columns import Ints, lookup, sum_by
 from nbprof.units import elided, size
-from nbprof.views.palette import SERIES_COLOURS
 from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, rank_prefix, styled
+from nbprof.views.report.palette import SERIES_COLOURS
 
 _STRETCHES = 400
 _MIB = 2**20

@@ -15,7 +15,6 @@ from nbprof.analysis.recording import Analysis
 from nbprof.errors import fault_warned
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
-from nbprof.views.palette import SERIES_COLOURS, colour
 from nbprof.views.plots.style import (
     NS_PER_MS,
     as_text,
@@ -25,6 +24,7 @@ from nbprof.views.plots.style import (
     styled,
     why_no_gpu_work,
 )
+from nbprof.views.report.palette import SERIES_COLOURS, colour
 from nbprof.views.timeline.counter_lanes import counter_lanes
 from nbprof.views.timeline.parts import Readings
 

@@ -14,9 +14,9 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import ShapeRow
 from nbprof.errors import fault_warned
 from nbprof.units import duration, elided
-from nbprof.views.palette import GPU_COLOUR, SERIES_COLOURS
 from nbprof.views.plots.style import empty_figure, qualified, styled, wrapped
-from nbprof.views.report.outlook import efficiency_cell
+from nbprof.views.report.palette import GPU_COLOUR, SERIES_COLOURS
+from nbprof.views.report.profile.outlook import efficiency_cell
 
 _MOST_POINTS = 200
 _LARGEST_MARKER = 36

@@ -10,10 +10,10 @@ from __future__ import annotations
 import base64
 from itertools import groupby
 
-from nbprof.views.palette import colour
 from nbprof.views.render.templating import template
-from nbprof.views.report.build import Report
-from nbprof.views.report.overview import Strip
+from nbprof.views.report.palette import colour
+from nbprof.views.report.profile.build import Report
+from nbprof.views.report.profile.overview import Strip
 
 _STRIP_HEIGHT = 20
 

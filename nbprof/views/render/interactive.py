@@ -13,9 +13,9 @@ from collections.abc import Callable
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
 from nbprof.shell import current_shell
-from nbprof.views.assets import script
+from nbprof.views.render.assets import script
 from nbprof.views.render.html import render_html
-from nbprof.views.report.build import Report
+from nbprof.views.report.profile.build import Report
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.codec import encode_within
 from nbprof.views.timeline.parts import Timeline

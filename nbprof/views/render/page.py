@@ -8,7 +8,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.units import duration
 from nbprof.views.render.html import render_html
 from nbprof.views.render.interactive import with_data, with_script, with_timeline
-from nbprof.views.report.build import build_report
+from nbprof.views.report.profile.build import build_report
 from nbprof.views.timeline.codec import encode
 
 _HEAD = """<!doctype html>

@@ -10,8 +10,8 @@ from functools import cache
 import jinja2
 from markupsafe import Markup, escape
 
-from nbprof.views.palette import CAUSE_COLOURS, colour
 from nbprof.views.report.glossary import COLUMNS, TERM, meaning_of_term
+from nbprof.views.report.palette import CAUSE_COLOURS, colour
 from nbprof.views.report.table import IDLE_COLUMN
 
 _CODE = re.compile("`([^`]+)`")
@@ -29,7 +29,7 @@ def template(name: str) -> jinja2.Template:
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nbprof.views"),
+        loader=jinja2.PackageLoader("nbprof.views.render"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -9,11 +9,11 @@ from itertools import accumulate, groupby
 
 from nbprof.units import elided
 from nbprof.views.render.layout import WIDTH, grid_lines, joined, paragraphs, wrapped
-from nbprof.views.report.build import Report
-from nbprof.views.report.findings import FindingView
-from nbprof.views.report.overview import Overview
+from nbprof.views.report.profile.build import Report
+from nbprof.views.report.profile.findings import FindingView
+from nbprof.views.report.profile.overview import Overview
+from nbprof.views.report.profile.time_bar import BarPart
 from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow
-from nbprof.views.report.time_bar import BarPart
 
 _BAR_WIDTH = 10
 _STRIP_WIDTH = 60

@@ -1,180 +1,259 @@
-"""The memory of a recording, for its report."""
+"""The report of `%gpumemory`, and of an out-of-memory error."""
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from nbprof.analysis.core.kernel_names import LONGEST
-from nbprof.analysis.memory.advice import bytes_by_use, peak_advice
-from nbprof.analysis.memory.fragmentation import is_fragmented, request_text
-from nbprof.analysis.memory.history import MemoryRow, gpus_or_host
-from nbprof.analysis.memory.peak import PeakRow, Use
-from nbprof.analysis.process import ProcessAnalysis
-from nbprof.units import counted, elided, percent, size
+from nbprof.analysis.memory import fragmentation
+from nbprof.model.holders import (
+    EARLIER_TRACEBACK,
+    TRACEBACK,
+    DeviceAccount,
+    Holder,
+    Inventory,
+    Release,
+    graph_keepers,
+)
+from nbprof.model.segments import FailedAllocation
+from nbprof.units import counted, elided, known, size
+from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
+from nbprof.views.render.templating import template
+from nbprof.views.render.text import table_lines
 from nbprof.views.report.segments import segments_table
-from nbprof.views.report.table import MOST_ROWS, Table, TableRow
+from nbprof.views.report.table import Table, TableRow
 
-_LEAST_NAMED_SHARE = 0.05
-_OLDER = f"({Use.OLDER.label})"
+_MOST_HOLDERS = 12
+_MOST_DETAILS = 10
+_LEAST_UNLIMITED_SHARE = 0.9
+_PARTS = {
+    "named": "named_bytes",
+    "unnamed": "unnamed_bytes",
+    "cached": "cached_bytes",
+    "private pools": "private_bytes",
+    "context": "context_bytes",
+    "other processes": "other_processes_bytes",
+}
+_PRIVATE_POOLS = (
+    "Private pools are free memory that only a CUDA graph or a `MemPool` can use. It stays "
+    "reserved until that is deleted. `torch.compile`'s `reduce-overhead` mode makes such graphs."
+)
+_EXPLANATION = (
+    "Unnamed memory is allocated but reached from no name, as the workspaces of libraries are. "
+    "Cached memory is free for PyTorch's own reuse. The context is the driver's share."
+)
 
 
-def memory_sentences(process: ProcessAnalysis) -> tuple[str, ...]:
-    if process.trace.is_memory_snapshot:
-        return tuple(map(_at_the_end, process.memory))
-    return tuple(
-        " ".join(filter(None, [_totals(row, process), _parts(row, process)]))
-        for row in _rows_shown(process)
+@dataclass(frozen=True)
+class _Report:
+    headline: str
+    warnings: list[str]
+    advice: list[str]
+    code: tuple[str, ...]
+    tables: list[Table]
+    accounts: list[tuple[str, ...]]
+    footnotes: list[str]
+    account_columns: tuple[str, ...]
+
+
+def render_holders_text(inventory: Inventory, released: Release | None) -> str:
+    report = _report(inventory, released)
+    return joined(
+        [
+            wrapped(report.headline, ""),
+            paragraphs(report.warnings, "! "),
+            [*paragraphs(report.advice, ""), *(f"    {line}" for line in report.code)],
+            *(table_lines(table, len(table.rows)) for table in report.tables),
+            grid_lines(report.account_columns, report.accounts),
+            paragraphs(report.footnotes, "- "),
+        ]
     )
 
 
-def snapshot_headline(process: ProcessAnalysis) -> Iterator[str]:
-    if failure := process.trace.memory.failed_allocation:
-        place = f" at {failure.line.place}" if failure.line else ""
-        asked = request_text(failure)
-        yield f"{failure.device} ran out of memory{place}, asking for {asked}"
-    row = max(
-        process.memory, key=lambda r: r.peak_allocated_bytes or r.allocated_bytes or 0, default=None
-    )
-    if row is None or row.peak_allocated_bytes is None:
-        yield "This memory snapshot has no history of allocations, so its peak is not known"
-        return
-    yield f"In this memory snapshot, {row.device} peaked at {size(row.peak_allocated_bytes)}"
-    lines = _sums([each for each in process.peak_tensors if each.device == row.device], _place)
-    del lines[None]
-    for line, size_bytes in lines.most_common(1):
-        share = percent(size_bytes, row.peak_allocated_bytes)
-        yield f"The line that allocated the most of that ({share}) is {line}"
+def render_holders_html(inventory: Inventory, released: Release | None) -> str:
+    return template("holders.html").render(report=_report(inventory, released))
 
 
-def memory_tables(process: ProcessAnalysis) -> list[Table]:
-    """Split the peak in each way that the trace allows, and draw the segments if they matter."""
-    trace, labels = process.trace, {each.label for each in gpus_or_host(process.memory_histories)}
-    rows = [row for row in process.peak_tensors if row.device in labels]
-    splits: dict[str, tuple[Callable[[PeakRow], str | None], str]] = {
-        "line": (_line, "(no line of yours)"),
-        "use": (lambda row: row.use if process.program.has_operators else None, ""),
-        "module": (lambda row: row.module, "(outside any module)"),
-        "operator": (lambda row: row.operator, "(outside any operator)"),
-        "phase": (lambda row: row.phase, ""),
-    }
-    tables = [_split(f"Memory at the peak, by {by}", rows, *splits[by]) for by in splits]
-    tables.append(_largest(rows))
-    if trace.is_memory_snapshot and not rows:
-        tables.append(_at_the_end_by_line(process))
-    failure = trace.memory.failed_allocation
-    if trace.is_memory_snapshot or (failure and is_fragmented(failure)):
-        tables.append(segments_table(trace.memory.segments))
-    return list(filter(None, tables))
-
-
-def _rows_shown(process: ProcessAnalysis) -> list[MemoryRow]:
-    return [row for row in process.memory if row.device != "cpu"] or process.memory
-
-
-def _totals(row: MemoryRow, process: ProcessAnalysis) -> str:
-    peak_bytes = row.peak_allocated_bytes
-    if row.allocated_before_bytes is None:
-        return f"Tensors made on {row.device} while tracing peaked at {size(peak_bytes or 0)}."
-    before, after = size(row.allocated_before_bytes), size(row.allocated_after_bytes or 0)
-    text = f"Tensors on {row.device} took {before} before and {after} after"
-    if before == after:
-        text = f"Tensors on {row.device} took {after} before and after"
-    if row.reserved_after_bytes is not None:
-        text += f", when PyTorch had reserved {size(row.reserved_after_bytes)}"
-    if peak_bytes is not None:
-        return f"{text}. They peaked at {size(peak_bytes)}."
-    could_record = process.trace.is_live and process.trace.memory.known_storages is None
-    return f"{text}. `--memory` finds the peak." if could_record else f"{text}."
-
-
-def _parts(row: MemoryRow, process: ProcessAnalysis) -> str:
-    sums = bytes_by_use(process, row.device)
-    least_bytes = _LEAST_NAMED_SHARE * sums.total()
-    parts = [f"{use.label} {size(n)}" for use, n in sums.most_common() if n >= least_bytes]
-    if not parts or set(sums) <= {Use.OTHER}:
-        return ""
-    if rest_bytes := sum(n for n in sums.values() if n < least_bytes):
-        parts.append(f"the rest {size(rest_bytes)}")
-    advice = peak_advice(process, row.device)
-    return f"At the peak: {', '.join(parts)}." + (
-        f" If memory is short: {advice}" if advice else ""
+def _report(inventory: Inventory, released: Release | None) -> _Report:
+    failure, tables = inventory.failure, [_holders_table(inventory)]
+    if failure and fragmentation.is_fragmented(failure):
+        tables += filter(None, [segments_table(inventory.segments)])
+    occasion = _failed(failure) if failure else _released(released) if released else ""
+    has_pools = any(account.private_bytes for account in inventory.devices)
+    parts = [part for part in _PARTS if has_pools or part != "private pools"]
+    return _Report(
+        headline=f"{occasion} {_held(inventory)}".lstrip(),
+        warnings=[note.text for note in inventory.notes if note.warning],
+        advice=[*_causes(inventory), *_cleanup(inventory)],
+        code=inventory.cleanup.code if inventory.cleanup else (),
+        tables=[table for table in tables if table.rows],
+        accounts=[_account_row(each, parts) for each in inventory.devices if each.device != "cpu"],
+        footnotes=[*_footnotes(inventory), *[_PRIVATE_POOLS] * has_pools],
+        account_columns=("device", *parts, "used"),
     )
 
 
-def _at_the_end(row: MemoryRow) -> str:
-    text = (
-        f"At the end, tensors on {row.device} took {size(row.allocated_bytes or 0)} of the "
-        f"{size(row.reserved_bytes or 0)} that PyTorch had reserved."
-    )
-    largest = row.largest_free_block_bytes
-    return f"{text} The largest free block was {size(largest)}." if largest else text
+def _failed(failure: FailedAllocation) -> str:
+    text = "Out of memory"
+    if line := failure.line:
+        text += f" at {line.place} (`{elided(line.source.strip(), 80)}`)"
+    if failure.asked_bytes:
+        text += f", asking for {fragmentation.request_text(failure)}"
+    device = {"cpu": "the host", "cuda": "a GPU"}.get(failure.device, failure.device)
+    return f"{text} on {device}."
 
 
-def _place(row: PeakRow) -> str | None:
-    return f"{row.file} line {row.line}" if row.file else None
+def _released(release: Release) -> str:
+    """Lead with the driver's share, which includes whatever was deleted just before."""
+    dropped = elided(", ".join(release.dropped), 80)
+    text = f"Dropped {dropped} and collected garbage" if dropped else "Collected garbage"
+    if release.freed_bytes or not release.returned_bytes:
+        text += f", freeing {size(release.freed_bytes)}"
+    if release.returned_bytes:
+        text = f"Returned {size(release.returned_bytes)} to the driver. {text}"
+    return f"{text}."
 
 
-def _line(row: PeakRow) -> str | None:
-    return f"{row.file}:{row.line}  {(row.source or '').strip()}" if row.file else None
+def _held(inventory: Inventory) -> str:
+    """Sum the holders' table, and name its first row."""
+    if not inventory.holders:
+        return "No tensors were found."
+    first, total = inventory.holders[0], sum(holder.bytes for holder in inventory.holders)
+    is_one_device = len({holder.device for holder in inventory.holders}) == 1
+    where = {"garbage": f"is {first.name}", "other": "belongs to no variable"}
+    part = where.get(first.kind, f"is in {first.name}")
+    on_device = "" if is_one_device else f" on {first.device}"
+    return f"Tensors hold {size(total)}, of which {size(first.bytes)}{on_device} {part}."
 
 
-def _sums(rows: Sequence[PeakRow], key: Callable[[PeakRow], str | None]) -> Counter[str | None]:
-    sums = Counter[str | None]()
-    for row in rows:
-        sums[key(row)] += row.bytes
-    return sums
-
-
-def _split(
-    title: str, rows: Sequence[PeakRow], key: Callable[[PeakRow], str | None], unknown: str
-) -> Table | None:
-    def label(row: PeakRow) -> str:
-        is_older = row.count is None or (row.phase is None and row.use != Use.OTHER.label)
-        return key(row) or (_OLDER if is_older else unknown)
-
-    if not any(map(key, rows)):
-        return None
-    return _table_of_sizes(title, _sums(rows, label), rows[0].device != "cpu", ".peak_tensors")
-
-
-def _at_the_end_by_line(process: ProcessAnalysis) -> Table | None:
-    sums = Counter[str | None]()
-    for block in (
-        b for each in process.trace.memory.segments for b in each.blocks if not b.is_free
-    ):
-        sums[block.holder or "(no stack recorded)"] += block.size_bytes
-    return _table_of_sizes("Memory at the end, by line", sums, True, "the file") if sums else None
-
-
-def _table_of_sizes(title: str, sums: Counter[str | None], on_gpu: bool, place: str) -> Table:
-    whole, parts = sums.total() or 1, sums.most_common()
-    rows = tuple(
-        TableRow(elided(label or "", LONGEST + 16), (size(n), percent(n, whole)), n / whole)
-        for label, n in parts[:MOST_ROWS]
-    )
-    rest = parts[MOST_ROWS:]
-    left_out = f"{len(rest):,} more ({size(sum(n for _, n in rest))}) in {place}" if rest else ""
-    return Table(title, ("size", "share"), rows, on_gpu, left_out)
-
-
-def _largest(rows: Sequence[PeakRow]) -> Table | None:
-    known = sorted((row for row in rows if row.count), key=lambda row: -(row.tensor_bytes or 0))
-    if not known:
-        return None
-    shown = tuple(
-        TableRow(
-            elided(" · ".join(filter(None, _origin(row))) or "(origin not recorded)", LONGEST + 40),
-            (size(row.tensor_bytes or 0), f"{row.count:,}"),
-            (row.tensor_bytes or 0) / (known[0].tensor_bytes or 1),
+def _causes(inventory: Inventory) -> Iterator[str]:
+    failure, cleanup = inventory.failure, inventory.cleanup
+    if failure:
+        yield from _need(inventory, failure)
+    if inventory.broke_optimizer:
+        yield "Make the optimizer again before you rerun: the error left its state half built."
+    if failure and fragmentation.is_fragmented(failure):
+        yield fragmentation.diagnosis(failure, inventory.segments)
+        yield fragmentation.advice(failure)
+    keepers = [
+        f"{each.name} keeps {size(each.graph_bytes)}"
+        for each in graph_keepers(inventory.holders)
+        if each.kind in ("variable", "traceback")
+        and each.name not in (TRACEBACK, EARLIER_TRACEBACK)
+    ]
+    if keepers:
+        yield (
+            f"Through autograd graphs, {', and '.join(keepers)} of activations alive. Unless a "
+            "backward pass is still to come, keep `.item()` or `.detach()` of a result, not the "
+            "tensor itself."
         )
-        for row in known[:MOST_ROWS]
-    )
-    hidden = sum(row.count or 0 for row in known[MOST_ROWS:])
-    left_out = f"{counted(hidden, 'more tensor')} in .peak_tensors" if hidden else ""
-    on_gpu = known[0].device != "cpu"
-    return Table("Largest tensors at the peak", ("size", "count"), shown, on_gpu, left_out)
+    if failure and cleanup and cleanup.refilled:
+        yield (
+            f"Results pile up in {' and '.join(cleanup.refilled)}, and will again. Keep `.item()` "
+            "or `.cpu()` of each: even a small slice keeps its whole tensor on the GPU."
+        )
+    card_bytes = max((account.total_bytes or 0 for account in inventory.devices), default=0)
+    if failure and 0 < (failure.total_bytes or 0) < _LEAST_UNLIMITED_SHARE * card_bytes:
+        limit = size(failure.total_bytes or 0)
+        yield f"PyTorch is limited to {limit} of this GPU's {size(card_bytes)}."
 
 
-def _origin(row: PeakRow) -> tuple[str | None, ...]:
-    return row.use if row.use != Use.OTHER.label else None, row.module, row.operator, _place(row)
+def _need(inventory: Inventory, failure: FailedAllocation) -> Iterator[str]:
+    """Say that the code must need less, unless the clean-up is enough or may be."""
+    is_enough = inventory.cleanup.is_enough if inventory.cleanup else None
+    is_too_large = fragmentation.is_too_large(failure)
+    if (failure.asked_bytes or 0) > (failure.total_bytes or math.inf):
+        cause = f"That is more than all the {size(failure.total_bytes or 0)} that PyTorch can use."
+    elif is_too_large and not is_enough:
+        own = size(failure.own_bytes or 0)
+        cause = f"The code had itself built {own} when it failed, and would fail again as it is."
+    elif is_enough is False:
+        cause = "No variable that can be spared would make room for it."
+    else:
+        return
+    saves = any(each.graph_bytes for each in inventory.holders)
+    if saves and failure.in_model:
+        yield (
+            f"{cause} Use a smaller batch, or activation checkpointing. If no backward pass "
+            "follows, use `torch.no_grad()`."
+        )
+    elif failure.in_model:
+        yield f"{cause} Use a smaller batch."
+    else:
+        no_grad = ", or use `torch.no_grad()` if no backward pass follows" * saves
+        yield f"{cause} The code must need less: try a smaller batch or smaller tensors{no_grad}."
+
+
+def _cleanup(inventory: Inventory) -> Iterator[str]:
+    cleanup = inventory.cleanup
+    if not cleanup or not cleanup.code:
+        return
+    if cleanup.lost:
+        yield f"The code below loses {', and '.join(cleanup.lost)}. Save what you need first."
+    if cleanup.freed_bytes is None:
+        yield "This lets go of the graphs:"
+    else:
+        enough = ", which makes room for that request" if cleanup.is_enough else ""
+        yield f"This frees {size(cleanup.freed_bytes)}{enough}:"
+
+
+def _holders_table(inventory: Inventory) -> Table:
+    holders = inventory.holders
+    rows = [
+        TableRow(
+            label=elided(holder.name + _in_brief(holder), 90),
+            figures=(size(holder.bytes), holder.device, holder.kind),
+            share=holder.bytes / holders[0].bytes,
+            detail=_in_detail(holder),
+        )
+        for holder in holders[:_MOST_HOLDERS]
+    ]
+    rest = holders[_MOST_HOLDERS:]
+    left_out = f"{len(rest):,} more ({size(sum(h.bytes for h in rest))}) in nbprof.memory()"
+    on_gpu = any(holder.device != "cpu" for holder in holders)
+    columns = ("size", "device", "kind")
+    return Table("Holder", columns, tuple(rows), on_gpu, left_out if rest else "")
+
+
+def _in_brief(holder: Holder) -> str:
+    storages, parts = holder.storages, []
+    if len(storages) == 1 and not holder.graph_bytes:
+        if storages[0].path != holder.name:
+            parts.append(storages[0].path.removeprefix(f"{holder.name}, "))
+    else:
+        parts.append(counted(len(storages), "tensor"))
+    if holder.graph_bytes:
+        parts.append(f"{size(holder.graph_bytes)} in autograd graphs")
+    if gradient_bytes := sum(each.bytes for each in storages if each.path.endswith(".grad")):
+        parts.append(f"{size(gradient_bytes)} of gradients")
+    others = Counter(name for each in storages for name in each.also_held_by)
+    if others:
+        parts.append("also in " + ", ".join(name for name, _ in others.most_common(3)))
+    return f"  ({'; '.join(parts)})" if parts else ""
+
+
+def _in_detail(holder: Holder) -> str:
+    if len(holder.storages) == 1 or holder.kind in ("other", "garbage"):
+        return ""
+    lines = [f"{size(each.bytes):>10}  {each.path}" for each in holder.storages[:_MOST_DETAILS]]
+    return "\n".join([*lines, "…"] if len(holder.storages) > _MOST_DETAILS else lines)
+
+
+def _account_row(account: DeviceAccount, parts: list[str]) -> tuple[str, ...]:
+    sizes = (known(getattr(account, _PARTS[part]), size) for part in parts)
+    total = f" of {size(account.total_bytes)}" if account.total_bytes else ""
+    return account.device, *sizes, known(account.used_bytes, size) + total
+
+
+def _footnotes(inventory: Inventory) -> Iterator[str]:
+    if inventory.releasable_bytes and not inventory.cleanup:
+        flag = " --cpu" * any(holder.device == "cpu" for holder in inventory.holders)
+        yield (
+            f"`%gpumemory --release{flag}` frees the {size(inventory.releasable_bytes)} that only "
+            "outputs, tracebacks and garbage hold."
+        )
+    yield from (note.text for note in inventory.notes if not note.warning)
+    if any(account.device != "cpu" for account in inventory.devices):
+        yield _EXPLANATION

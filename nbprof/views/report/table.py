@@ -8,7 +8,7 @@ from typing import Self
 
 from nbprof.analysis.core.kernel_names import LONGEST
 from nbprof.units import duration, elided, known, percent
-from nbprof.views.targets import Target
+from nbprof.views.report.targets import Target
 
 IDLE_COLUMN = "GPU idle"
 MOST_ROWS = 15

@@ -16,8 +16,8 @@ from nbprof.model.columns import NONE, Ints
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Signpost
 from nbprof.units import elided
-from nbprof.views.palette import CAUSE_COLOURS
-from nbprof.views.targets import key_of
+from nbprof.views.report.palette import CAUSE_COLOURS
+from nbprof.views.report.targets import key_of
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.origins import Origins

@@ -11,7 +11,7 @@ from nbprof.analysis.time.steps import spans_on_host
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
-from nbprof.views.report.overview import busy_in_words
+from nbprof.views.report.profile.overview import busy_in_words
 from nbprof.views.timeline.parts import SliceLane, Slices
 from nbprof.views.timeline.rows import stacked
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nbprof.analysis.recording import Analysis
 from nbprof.model.columns import NONE, Ints, lookup
-from nbprof.views.targets import key_of
+from nbprof.views.report.targets import key_of
 from nbprof.views.timeline.coarsen import coarsened
 from nbprof.views.timeline.flame import FrameTable
 from nbprof.views.timeline.parts import (

@@ -19,7 +19,7 @@ from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN, MODULE_PREFIX
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 from nbprof.units import elided
-from nbprof.views.targets import key_of, line_key
+from nbprof.views.report.targets import key_of, line_key
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.parts import Label
 

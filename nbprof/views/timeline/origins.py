@@ -16,7 +16,7 @@ from nbprof.analysis.tables.collectives import KINDS
 from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.model.events import Kind
 from nbprof.units import elided
-from nbprof.views.targets import CRITICAL_PATH_KEY, finding_key, key_of
+from nbprof.views.report.targets import CRITICAL_PATH_KEY, finding_key, key_of
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels, Path
 from nbprof.views.timeline.parts import Label

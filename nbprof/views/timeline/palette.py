@@ -1,7 +1,7 @@
 """The legend. Hues come from the report's palette, and differ in lightness as well."""
 
 from nbprof.model.events import Kind
-from nbprof.views.palette import CAUSE_COLOURS, GPU_COLOUR, HOST_COLOUR
+from nbprof.views.report.palette import CAUSE_COLOURS, GPU_COLOUR, HOST_COLOUR
 from nbprof.views.timeline.parts import Category
 
 LINE = Category("Line", "#8fa3bf")

@@ -9,7 +9,7 @@ from typing import Any
 import traitlets
 
 from nbprof.shell import cell_is_running
-from nbprof.views.assets import script
+from nbprof.views.render.assets import script
 from nbprof.views.widgets.fallback import FallbackWidget
 
 _PERIOD_SECONDS = 1

@@ -7,7 +7,7 @@ from collections import deque
 
 import traitlets
 
-from nbprof.views.assets import script
+from nbprof.views.render.assets import script
 from nbprof.views.timeline.parts import Timeline
 from nbprof.views.widgets.detail import DetailWidget
 

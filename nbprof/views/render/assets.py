@@ -6,4 +6,4 @@ from importlib.resources import files
 
 @cache
 def script(name: str) -> str:
-    return (files("nbprof.views") / "static" / f"{name}.js").read_text(encoding="utf-8")
+    return (files("nbprof.views.render") / "static" / f"{name}.js").read_text(encoding="utf-8")

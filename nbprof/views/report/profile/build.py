@@ -10,19 +10,19 @@ from nbprof.analysis.findings.cost import ALL_TRACED_TIME
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
 from nbprof.units import counted, percent
-from nbprof.views.report.device_changes import DeviceChanges, device_changes
-from nbprof.views.report.findings import FindingView, compiles_table, finding_views
-from nbprof.views.report.headline import headline, without_findings
-from nbprof.views.report.memory import memory_sentences, memory_tables
-from nbprof.views.report.outlook import faster_gpu_sentence
-from nbprof.views.report.overview import Overview, build_overview, device_sentence
-from nbprof.views.report.rankings import ranking_tables
-from nbprof.views.report.ranks import rank_table
-from nbprof.views.report.source_table import source_table
+from nbprof.views.report.profile.device_changes import DeviceChanges, device_changes
+from nbprof.views.report.profile.findings import FindingView, compiles_table, finding_views
+from nbprof.views.report.profile.headline import headline, without_findings
+from nbprof.views.report.profile.memory import memory_sentences, memory_tables
+from nbprof.views.report.profile.outlook import faster_gpu_sentence
+from nbprof.views.report.profile.overview import Overview, build_overview, device_sentence
+from nbprof.views.report.profile.rankings import ranking_tables
+from nbprof.views.report.profile.ranks import rank_table
+from nbprof.views.report.profile.source_table import source_table
+from nbprof.views.report.profile.time_bar import BarPart, time_bar
+from nbprof.views.report.profile.window import window_sentence
+from nbprof.views.report.profile.work import generation_sentence, phases_sentence
 from nbprof.views.report.table import Table
-from nbprof.views.report.time_bar import BarPart, time_bar
-from nbprof.views.report.window import window_sentence
-from nbprof.views.report.work import generation_sentence, phases_sentence
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 60

@@ -8,8 +8,8 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import duration, percent
-from nbprof.views.palette import CAUSE_COLOURS
 from nbprof.views.report.glossary import meaning_of
+from nbprof.views.report.palette import CAUSE_COLOURS
 
 _LEAST_LABELLED_SHARE = 0.005
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from nbprof.analysis.tables.attribution import ModuleRow, class_of
 from nbprof.model.markers import MODULE_PREFIX
-from nbprof.views.report.outlook import rate_cell
+from nbprof.views.report.profile.outlook import rate_cell
 from nbprof.views.report.table import Table, TableRow, count_cell, named_row, ranking, time_cell
-from nbprof.views.targets import Target
+from nbprof.views.report.targets import Target
 
 _MOST_IN_TREE = 14
 _SHOWN_AT_FIRST = 10

@@ -11,9 +11,9 @@ from nbprof.model.origin import Origin
 from nbprof.model.state import ABOUT_NVML, DeviceState, GpuProcess, Snapshot
 from nbprof.shell import current_shell
 from nbprof.units import UNKNOWN, known, size
-from nbprof.views.excerpt import gpu_excerpt
 from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
 from nbprof.views.render.templating import template
+from nbprof.views.report.excerpt import gpu_excerpt
 
 ABOUT_CONTEXTS = (
     "A context is what CUDA sets up on a GPU when a process first uses it. It keeps hundreds of "

@@ -11,9 +11,9 @@ from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
 from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
-from nbprof.views.report.outlook import loader_sentence
+from nbprof.views.report.profile.outlook import loader_sentence
 from nbprof.views.report.table import Table, TableRow
-from nbprof.views.targets import Target, finding_key, line_key
+from nbprof.views.report.targets import Target, finding_key, line_key
 
 _MOST_COMPILES = 15
 

@@ -8,7 +8,7 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.device_usage import UsageRow
 from nbprof.model.state import DeviceState, Snapshot
 from nbprof.units import UNKNOWN, known, percent, size
-from nbprof.views.state import ABOUT_CONTEXTS, by_whom
+from nbprof.views.report.state import ABOUT_CONTEXTS, by_whom
 
 _COLUMNS: tuple[str, ...] = ("device", "context", "memory used")
 _SAMPLED_COLUMNS = ("peak memory", "energy", "throttled")

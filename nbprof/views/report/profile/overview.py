@@ -11,7 +11,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.devices import DeviceRow
 from nbprof.model.intervals import Intervals
 from nbprof.units import counted, duration, percent, size
-from nbprof.views.report.ranks import ranks_to_show
+from nbprof.views.report.profile.ranks import ranks_to_show
 
 _SLICES = 360
 _MOST_DEVICES = 16

@@ -7,7 +7,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.ranks import RankRow
 from nbprof.units import duration
 from nbprof.views.report.table import Table, TableRow, known_cell
-from nbprof.views.targets import Target
+from nbprof.views.report.targets import Target
 
 _MOST_RANKS = 16
 

@@ -1,0 +1,1 @@
+"""The report of a profile. `build.py` puts its parts in order."""
