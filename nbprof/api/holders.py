@@ -25,7 +25,7 @@ class Memory(Displayable):
     def to_dict(self) -> dict[str, Any]:
         """Return all the figures as plain data that `json.dumps` accepts."""
         figures: dict[str, Any] = plain(replace(self._inventory, segments=()))
-        del figures["segments"]
+        del figures["segments"], figures["graph_keepers"]
         return figures
 
     def _text(self) -> str:
@@ -58,7 +58,7 @@ def memory_after_release(cpu: bool) -> Memory:
 
 def memory_at_failure(error: BaseException | None) -> Memory | None:
     """Find what holds memory after an out-of-memory error. Return None for any other error."""
-    from nbprof.capture.backends.pytorch.out_of_memory import failed_allocation
+    from nbprof.tensors.out_of_memory import failed_allocation
 
     if (failure := failed_allocation(error)) is None:
         return None

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from nbprof import clock
-from nbprof.capture.backends.pytorch.allocator import read_allocator
 from nbprof.capture.process_state import with_frameworks
 from nbprof.errors import MonitorError
 from nbprof.gpu import driver
@@ -13,6 +12,7 @@ from nbprof.gpu.history import HISTORY
 from nbprof.gpu.monitor import shared_monitor
 from nbprof.gpu.protocol import SAMPLED_FIELDS
 from nbprof.gpu.snapshot import DriverFacts, build_snapshot, cuda_indices
+from nbprof.tensors.allocator import read_allocator
 
 if TYPE_CHECKING:
     from nbprof.model.samples import Samples

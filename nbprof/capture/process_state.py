@@ -7,12 +7,13 @@ import platform
 import sys
 from collections.abc import Mapping
 
-from nbprof.capture.backends.pytorch.allocator import AllocatorCounters, read_allocator
-from nbprof.capture.backends.pytorch.readiness import imported_torch, machine_has_rocm
 from nbprof.gpu.history import HISTORY
+from nbprof.gpu.rocm import machine_has_rocm
 from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.notes import Note
 from nbprof.model.state import DeviceState, Snapshot, stray_context_warning
+from nbprof.tensors.allocator import AllocatorCounters, read_allocator
+from nbprof.tensors.private import imported_torch
 
 _OTHER_GPU_LIBRARIES = ("cupy", "jax", "numba.cuda", "pycuda", "tensorflow", "onnxruntime", "warp")
 """Their memory and their work are invisible here, so with them no context is called stray."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -12,9 +11,6 @@ from nbprof.model.segments import FailedAllocation, Segment
 HolderKind: TypeAlias = Literal["variable", "output", "traceback", "garbage", "other"]
 
 TRACEBACK, EARLIER_TRACEBACK = "the last traceback", "an earlier traceback"
-
-_LEAST_GRAPH_SHARE = 0.1
-_LEAST_GRAPH_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -39,12 +35,6 @@ class Holder:
     """Largest first."""
     graph_bytes: int = 0
     """The part of `bytes` that it keeps through autograd graphs."""
-
-
-def graph_keepers(holders: Sequence[Holder]) -> list[Holder]:
-    """Choose the holders whose graphs are worth a word."""
-    least_bytes = max(_LEAST_GRAPH_BYTES, _LEAST_GRAPH_SHARE * sum(h.bytes for h in holders))
-    return [holder for holder in holders if holder.graph_bytes >= least_bytes]
 
 
 @dataclass(frozen=True)
@@ -98,6 +88,8 @@ class Inventory:
     segments: tuple[Segment, ...] = ()
     broke_optimizer: bool = False
     """Whether the failure left an optimizer's state half built."""
+    graph_keepers: tuple[Holder, ...] = ()
+    """The holders of large autograd graphs, without their `storages`."""
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.storages import Storage, instances_of, storages_of
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
+from nbprof.tensors import private
 from nbprof.tensors.garbage import find_garbage
 from nbprof.tensors.paths import Paths
 from nbprof.tensors.roots import Root, boundaries, find_roots
+from nbprof.tensors.storages import Storage, instances_of, storages_of
 from nbprof.tensors.stores import find_stores
 from nbprof.tensors.walk import Walk
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from nbprof.analysis.memory import fragmentation
+from nbprof import fragmentation
 from nbprof.model.holders import TRACEBACK, Cleanup, Holder
 from nbprof.model.segments import FailedAllocation, Segment
 from nbprof.tensors.census import Census, Claim, Name

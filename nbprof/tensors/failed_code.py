@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from traceback import walk_tb
 from typing import Any
 
-from nbprof.capture.backends.pytorch.out_of_memory import errors_behind
 from nbprof.errors import warnings_ignored
 from nbprof.source.sources import Sources
+from nbprof.tensors.out_of_memory import errors_behind
 from nbprof.tensors.reach import Reach
 
 _ADDING_METHODS = ("append", "appendleft", "extend", "insert", "add", "update", "setdefault")

@@ -11,7 +11,7 @@ from types import ModuleType
 import numpy as np
 from numpy.typing import NDArray
 
-from nbprof.capture.backends.pytorch.storages import objects_of_types, subclasses
+from nbprof.tensors.storages import objects_of_types, subclasses
 
 
 def find_garbage(deadline: float) -> list[object] | None:

@@ -16,9 +16,9 @@ from itertools import chain
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
-from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.backward_guard import BackwardIsRunning, read_safely
-from nbprof.capture.backends.pytorch.storages import instances_of
+from nbprof.tensors import private
+from nbprof.tensors.backward_guard import BackwardIsRunning, read_safely
+from nbprof.tensors.storages import instances_of
 
 DEEPEST = 8000
 _MOST_UNMEASURED = 2 * DEEPEST

@@ -7,28 +7,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from nbprof.analysis.memory.fragmentation import largest_free_block_bytes, on_device, private_bytes
-from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.allocator import (
-    AllocatorCounters,
-    read_allocator,
-    read_segments,
-)
-from nbprof.capture.backends.pytorch.out_of_memory import was_making_optimizer_state
-from nbprof.capture.backends.pytorch.readiness import imported_torch
+from nbprof.fragmentation import largest_free_block_bytes, on_device, private_bytes
 from nbprof.gpu import driver
 from nbprof.gpu.snapshot import read_snapshot
-from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release, graph_keepers
+from nbprof.model.holders import DeviceAccount, Holder, Inventory, Release
 from nbprof.model.notes import Note
 from nbprof.model.segments import FailedAllocation, Segment
 from nbprof.model.state import NVML_NOTE, DeviceState
 from nbprof.shell import current_shell
+from nbprof.tensors import private
+from nbprof.tensors.allocator import (
+    AllocatorCounters,
+    read_allocator,
+    read_segments,
+)
 from nbprof.tensors.census import UNSORTED, Census, collector_paused, take_census
 from nbprof.tensors.cleanup import Planner, without_promise
 from nbprof.tensors.failed_code import read_failed_code
+from nbprof.tensors.out_of_memory import was_making_optimizer_state
+from nbprof.tensors.private import imported_torch
 from nbprof.tensors.roots import drop, find_roots
 
 _LEAST_UNSORTED_SHARE = 0.05
+_LEAST_GRAPH_SHARE = 0.1
+_LEAST_GRAPH_BYTES = 1 << 20
 
 
 def take_inventory(cpu: bool) -> Inventory:
@@ -97,7 +99,8 @@ def _inventory(
         for device in devices
     )
     code = read_failed_code(torch, shell, error)
-    planner = Planner(census, graph_keepers(holders), segments, code, shell is not None)
+    keepers = _graph_keepers(holders)
+    planner = Planner(census, keepers, segments, code, shell is not None)
     if failure:
         failure = replace(failure, own_bytes=planner.own_bytes(failure))
     inventory = Inventory(
@@ -108,6 +111,7 @@ def _inventory(
         failure=failure,
         segments=_with_holders(segments, census) if failure else (),
         broke_optimizer=failure is not None and was_making_optimizer_state(error),
+        graph_keepers=keepers,
     )
     if census.was_cut_short or census.met_backward:
         return inventory
@@ -117,6 +121,11 @@ def _inventory(
     if is_unsorted and cleanup and not cleanup.is_enough:
         cleanup = replace(cleanup, is_enough=None)
     return replace(inventory, releasable_bytes=planner.freed_bytes(), cleanup=cleanup)
+
+
+def _graph_keepers(holders: Sequence[Holder]) -> tuple[Holder, ...]:
+    least_bytes = max(_LEAST_GRAPH_BYTES, _LEAST_GRAPH_SHARE * sum(h.bytes for h in holders))
+    return tuple(replace(h, storages=()) for h in holders if h.graph_bytes >= least_bytes)
 
 
 def _notes(torch: Any, census: Census, is_host_settled: bool) -> list[Note]:

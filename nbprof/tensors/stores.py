@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
-from nbprof.capture.backends.pytorch import private
+from nbprof.tensors import private
 from nbprof.tensors.paths import Paths
 from nbprof.tensors.roots import Root
 from nbprof.tensors.walk import Walk
@@ -99,6 +99,6 @@ def _local_name(walk: Walk, paths: Paths, position: int) -> str | None:
     if type(frame) is not FrameType or not (name := paths.local_name(position)):
         return None
     function = frame.f_code.co_name
-    while frame and frame.f_code.co_name != private.MODULE_CALL[1]:
+    while frame and frame.f_code.co_name != private.MODULE_CALL_NAME:
         frame = frame.f_back
     return None if frame else f"{function}()'s local {name}"

@@ -14,10 +14,10 @@ from itertools import compress
 from types import FrameType, FunctionType, ModuleType, TracebackType
 from typing import Any, TypeAlias
 
-from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.storages import Storage, storages_of
+from nbprof.tensors import private
 from nbprof.tensors.graphs import Graphs
 from nbprof.tensors.roots import Root, attribute_dict
+from nbprof.tensors.storages import Storage, storages_of
 
 Expander: TypeAlias = Callable[[Any], list[object]]
 

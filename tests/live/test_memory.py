@@ -196,7 +196,7 @@ def test_a_backward_pass_that_starts_between_the_check_and_the_read_is_seen(fres
     fresh.run(
         """
         import threading
-        from nbprof.capture.backends.pytorch import backward_guard as guard
+        from nbprof.tensors import backward_guard as guard
         inside, leave, reads = threading.Event(), threading.Event(), []
         loss = torch.ones(1, requires_grad=True).sum()
         loss.register_hook(lambda _: (inside.set(), leave.wait(), None)[-1])

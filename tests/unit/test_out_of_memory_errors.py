@@ -2,9 +2,10 @@
 
 import pytest
 
-from nbprof.analysis.memory.fragmentation import request_text, would_fit
-from nbprof.capture.backends.pytorch.out_of_memory import failed_allocation
+from nbprof.analysis.memory.fragmentation import request_text
+from nbprof.fragmentation import would_fit
 from nbprof.model.segments import Block, FailedAllocation, Segment
+from nbprof.tensors.out_of_memory import failed_allocation
 
 MIB = 1 << 20
 OutOfMemoryError = type("OutOfMemoryError", (RuntimeError,), {"__module__": "torch"})

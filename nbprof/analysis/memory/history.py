@@ -8,7 +8,7 @@ import numpy as np
 
 from nbprof.analysis.core.links import Links, stacks_at
 from nbprof.analysis.core.names import written_operators
-from nbprof.analysis.memory.fragmentation import largest_free_block_bytes, on_device
+from nbprof.fragmentation import largest_free_block_bytes, on_device
 from nbprof.model.allocations import Allocations
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.state import DeviceState

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nbprof.analysis.memory import fragmentation
+from nbprof.fragmentation import is_fragmented, is_too_large
 from nbprof.model.holders import (
     EARLIER_TRACEBACK,
     TRACEBACK,
@@ -15,7 +16,6 @@ from nbprof.model.holders import (
     Holder,
     Inventory,
     Release,
-    graph_keepers,
 )
 from nbprof.model.segments import FailedAllocation
 from nbprof.units import counted, elided, known, size
@@ -78,7 +78,7 @@ def render_holders_html(inventory: Inventory, released: Release | None) -> str:
 
 def _report(inventory: Inventory, released: Release | None) -> _Report:
     failure, tables = inventory.failure, [_holders_table(inventory)]
-    if failure and fragmentation.is_fragmented(failure):
+    if failure and is_fragmented(failure):
         tables += filter(None, [segments_table(inventory.segments)])
     occasion = _failed(failure) if failure else _released(released) if released else ""
     has_pools = any(account.private_bytes for account in inventory.devices)
@@ -134,12 +134,12 @@ def _causes(inventory: Inventory) -> Iterator[str]:
         yield from _need(inventory, failure)
     if inventory.broke_optimizer:
         yield "Make the optimizer again before you rerun: the error left its state half built."
-    if failure and fragmentation.is_fragmented(failure):
+    if failure and is_fragmented(failure):
         yield fragmentation.diagnosis(failure, inventory.segments)
         yield fragmentation.advice(failure)
     keepers = [
         f"{each.name} keeps {size(each.graph_bytes)}"
-        for each in graph_keepers(inventory.holders)
+        for each in inventory.graph_keepers
         if each.kind in ("variable", "traceback")
         and each.name not in (TRACEBACK, EARLIER_TRACEBACK)
     ]
@@ -163,10 +163,9 @@ def _causes(inventory: Inventory) -> Iterator[str]:
 def _need(inventory: Inventory, failure: FailedAllocation) -> Iterator[str]:
     """Say that the code must need less, unless the clean-up is enough or may be."""
     is_enough = inventory.cleanup.is_enough if inventory.cleanup else None
-    is_too_large = fragmentation.is_too_large(failure)
     if (failure.asked_bytes or 0) > (failure.total_bytes or math.inf):
         cause = f"That is more than all the {size(failure.total_bytes or 0)} that PyTorch can use."
-    elif is_too_large and not is_enough:
+    elif is_too_large(failure) and not is_enough:
         own = size(failure.own_bytes or 0)
         cause = f"The code had itself built {own} when it failed, and would fail again as it is."
     elif is_enough is False:

@@ -8,6 +8,7 @@ from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.memory import fragmentation
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.fragmentation import is_fragmented, on_device
 from nbprof.model.segments import FailedAllocation, Segment
 
 
@@ -22,9 +23,9 @@ class Fragmentation(Rule):
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         failure = process.trace.memory.failed_allocation
-        if failure is None or not fragmentation.is_fragmented(failure):
+        if failure is None or not is_fragmented(failure):
             return None
-        segments = fragmentation.on_device(process.trace.memory.segments, failure.device)
+        segments = on_device(process.trace.memory.segments, failure.device)
         return cls(Cost(line=failure.line), failure, segments)
 
     def describe(self, program: Program) -> Wording:

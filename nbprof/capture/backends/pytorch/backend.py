@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from nbprof import clock
 from nbprof.capture.backends.base import Backend, Control, Session, WaitReason
 from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.allocator import read_segments
 from nbprof.capture.backends.pytorch.compiles import CompileLog
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use
 from nbprof.capture.backends.pytorch.known_storages import KnownStorageLog
@@ -21,7 +20,6 @@ from nbprof.capture.backends.pytorch.module_names import ModuleNames
 from nbprof.capture.backends.pytorch.readiness import (
     gpu_could_be_initialised,
     gpu_is_initialised,
-    imported_torch,
 )
 from nbprof.capture.backends.pytorch.session import TorchSession
 from nbprof.capture.backends.pytorch.training import TrainingWatch
@@ -30,6 +28,8 @@ from nbprof.capture.lines.tracker import Tracker
 from nbprof.errors import RecordingError
 from nbprof.gpu import driver
 from nbprof.options import Options
+from nbprof.tensors.allocator import read_segments
+from nbprof.tensors.private import imported_torch, is_inside_backward
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
@@ -103,7 +103,7 @@ class TorchBackend(Backend):
         )
 
     def can_switch_now(self) -> bool:
-        if private.is_inside_backward(self._torch):
+        if is_inside_backward(self._torch):
             return False
         # Waiting for the device would invalidate a CUDA graph that is being captured.
         return not (self._uses_a_gpu and self._torch.cuda.is_current_stream_capturing())

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from nbprof import clock
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.module_names import ModuleNames, descendants
-from nbprof.capture.backends.pytorch.storages import instances_of, storages_of
 from nbprof.errors import Faults
 from nbprof.model.markers import TensorRole
+from nbprof.tensors.storages import instances_of, storages_of
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace

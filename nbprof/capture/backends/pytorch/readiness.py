@@ -7,20 +7,9 @@ import sys
 from typing import Any
 
 from nbprof.gpu import driver
+from nbprof.gpu.rocm import machine_has_rocm
 
-_ROCM_DEVICE = "/dev/kfd"
 _WSL2_DEVICE = "/dev/dxg"
-
-
-def imported_torch() -> Any:
-    """PyTorch if its import has finished, else None."""
-    torch = sys.modules.get("torch")
-    is_importing = getattr(getattr(torch, "__spec__", None), "_initializing", False)
-    return None if is_importing or not hasattr(torch, "autograd") else torch
-
-
-def machine_has_rocm() -> bool:
-    return os.path.exists(_ROCM_DEVICE)
 
 
 def gpu_is_initialised(torch: Any) -> bool:

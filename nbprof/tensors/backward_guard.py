@@ -14,7 +14,7 @@ from itertools import compress
 from types import FrameType
 from typing import Any, TypeVar
 
-from nbprof.capture.backends.pytorch import private
+from nbprof.tensors import private
 
 T = TypeVar("T")
 

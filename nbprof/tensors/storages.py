@@ -10,8 +10,8 @@ from functools import partial
 from itertools import chain, compress
 from typing import Any, NamedTuple
 
-from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.backward_guard import BackwardIsRunning, read_safely
+from nbprof.tensors import private
+from nbprof.tensors.backward_guard import BackwardIsRunning, read_safely
 
 
 class Storage(NamedTuple):

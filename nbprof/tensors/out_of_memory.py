@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from traceback import walk_tb
 
-from nbprof.capture.backends.pytorch import private
-from nbprof.capture.backends.pytorch.allocator import could_expand_segments
 from nbprof.model.origin import SourceLine
 from nbprof.model.segments import FailedAllocation
 from nbprof.source.sources import Sources
+from nbprof.tensors import private
+from nbprof.tensors.allocator import could_expand_segments
 
 _ON_HOST = re.compile("CPUAllocator.*(can't allocate memory|not enough memory)", re.DOTALL)
 _ON_GPU = re.compile(r"(CUDA|HIP)\b.{0,20}out of memory|CU(BLAS|DNN)_STATUS_ALLOC_FAILED")
@@ -83,7 +83,7 @@ def _is_torchs(error: BaseException) -> bool:
 
 
 def _is_in_model(error: BaseException) -> bool:
-    passes = private.MODULE_CALL[1], private.ENGINE_RUN
+    passes = private.MODULE_CALL_NAME, private.ENGINE_RUN
     return any(frame.f_code.co_name in passes for frame, _ in walk_tb(error.__traceback__))
 
 

@@ -7,8 +7,8 @@ import re
 import sys
 from dataclasses import dataclass
 
-from nbprof.capture.backends.pytorch.readiness import imported_torch
 from nbprof.model.segments import Segment
+from nbprof.tensors.private import imported_torch
 
 _SETTINGS = ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_HIP_ALLOC_CONF")
 _EXPANDS = re.compile(r"expandable_segments\s*:\s*True")
