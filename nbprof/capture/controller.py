@@ -286,7 +286,8 @@ class Controller:
             return self._end_requested
         if options.steps and self.tracker.steps.count_since(self.skipped) >= options.steps:
             return f"--steps {options.steps} was reached"
-        if self.session and self.session.budget.is_spent(self.tracker):
+        calls = self.tracker.hook.calls if self.tracker.hook else 0
+        if self.session and self.session.budget.is_spent(self.tracker.traced_entries, calls):
             return (
                 f"it would soon have needed {options.limit:g} MB "
                 "(raise --limit, or choose a window with --skip and --steps)"

@@ -14,25 +14,34 @@ def fit(steps):
         model(x).sum().backward()
         optimizer.step()
     return steps
+def await_the_end():
+    "Wait for the watchdog, which a busy machine can hold up for any length of time."
+    deadline = time.monotonic() + 60
+    while torch.autograd._profiler_enabled() and time.monotonic() < deadline:
+        time.sleep(0.01)
+def spin():
+    for _ in range(2000):
+        x.t()  # Three operators.
+    await_the_end()
 ''', "/lib/site-packages/trainer.py", "exec"))
 """
 
 
 @pytest.mark.parametrize("options", ["", "--no-lines", "--stack"])
-@pytest.mark.parametrize("work", ["fit(3000)", "len([x @ x for _ in range(30_000)]) // 10"])
+@pytest.mark.parametrize("work", ["fit(300)", "len([x @ x for _ in range(3000)]) // 10"])
 def test_the_limit_ends_the_trace_and_the_cell_runs_on(kernel, options, work):
     kernel.run(TRAINING)
-    reply = kernel.run(f"%%gpuprofile --limit 10 {options}\n{work}")
+    reply = kernel.run(f"%%gpuprofile --limit 2 {options}\n{work}")
     profile = kernel.profile()
-    assert reply.result == "3000"
+    assert reply.result == "300"
     assert profile["truncated"]
     assert 0 < profile["traced_ns"] < profile["wall_ns"]
-    assert 0 < sum(operator["count"] for operator in profile["operators"]) < 12_000
+    assert 0 < sum(operator["count"] for operator in profile["operators"]) < 2400
     assert "was traced, and the code ran on" in reply.text
 
 
 def test_large_tensors_and_slow_lines_do_not_use_up_the_limit(kernel):
-    kernel.run("%%gpuprofile --limit 10\nbig = torch.ones(50_000_000)\ntime.sleep(0.3)\ndel big")
+    kernel.run("%%gpuprofile --limit 2\nbig = torch.ones(10_000_000)\ntime.sleep(0.1)\ndel big")
     assert not kernel.profile()["truncated"]
 
 
@@ -40,11 +49,22 @@ def test_a_worker_thread_is_limited_while_the_cell_waits(kernel):
     kernel.run(TRAINING)
     kernel.run(
         """
-        %%gpuprofile --limit 10 --threads
-        worker = threading.Thread(target=fit, args=[3000]); worker.start(); worker.join()
+        def wait_for_the_stop():
+            deadline = time.monotonic() + 60
+            while torch.autograd.profiler._enable_profiler is not enable:  # nbprof patches it.
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+        enable = torch.autograd.profiler._enable_profiler
         """
     )
-    assert 0 < by_name(kernel.profile()["operators"])["aten::addmm"]["count"] < 3000
+    kernel.run(
+        """
+        %%gpuprofile --limit 2 --threads
+        worker = threading.Thread(target=lambda: (fit(100), wait_for_the_stop(), fit(1)))
+        worker.start(); worker.join()
+        """
+    )
+    assert 0 < by_name(kernel.profile()["operators"])["aten::addmm"]["count"] <= 100
 
 
 def test_the_trace_does_not_end_inside_backward(kernel):
@@ -102,6 +122,7 @@ def test_a_skip_that_is_never_reached_says_so(kernel):
     ids=["plain", "after a RecursionError", "after a debugger"],
 )
 def test_the_limit_holds_inside_one_library_call(kernel, prelude):
+    kernel.run(TRAINING)
     kernel.run(
         """
         import io, pdb
@@ -109,19 +130,21 @@ def test_the_limit_holds_inside_one_library_call(kernel, prelude):
         def deepen():
             try: deepen()
             except RecursionError: pass
-        source = "def spin():\\n  for _ in range(200_000): x.t()"
-        exec(compile(source, "/site-packages/a.py", "exec"))
         """
     )
-    kernel.run(f"%%gpuprofile --limit 30\n{prelude}\nspin()")
-    assert 10_000 < kernel.value("int(nbprof.last().operators['count'].sum())") < 100_000
+    kernel.run(f"%%gpuprofile --limit 6\n{prelude}\nspin()")
+    assert 3000 < kernel.value("int(nbprof.last().operators['count'].sum())") <= 6000
     assert kernel.value("str(nbprof.last())").startswith("The trace was cut short, and covers")
 
 
 def test_long_tensor_lists_count_against_the_limit(kernel):
-    kernel.run("many = [torch.ones(2, 3, 4, 5) for _ in range(1000)]")
-    kernel.run("%%gpuprofile --shapes --limit 60\nfor _ in range(1000): torch.cat(many)")
-    assert 90 < by_name(kernel.profile()["operators"])["aten::cat"]["count"] < 400  # 0.3 MB each.
+    kernel.run(TRAINING + "many = [torch.ones(2, 3, 4, 5) for _ in range(1000)]")
+    kernel.run(
+        "%%gpuprofile --shapes --limit 15\nfor _ in range(100): torch.cat(many)\nawait_the_end()"
+    )
+    profile = kernel.profile()
+    assert profile["truncated"]
+    assert by_name(profile["operators"])["aten::cat"]["count"] > 22  # 0.3 MB each.
 
 
 def test_only_the_newest_profile_is_kept(kernel):
@@ -156,9 +179,10 @@ def test_a_skipped_step_is_not_shown_when_its_mark_follows_its_update(kernel):
 
 
 def test_stacks_count_against_the_limit_inside_a_library(kernel):
-    kernel.run("import copy; nested = [[i, {'a': i}] for i in range(20_000)]")
-    kernel.run("%%gpuprofile --stack --limit 200\ncopy.deepcopy(nested);")
-    assert 50_000 < kernel.value("len(nbprof.last().events)") < 270_000  # 1.6 kB each.
+    kernel.run(TRAINING + "import copy; nested = [[i, {'a': i}] for i in range(450)]")
+    kernel.run("%%gpuprofile --stack --limit 12\ncopy.deepcopy(nested); await_the_end()")
+    assert kernel.profile()["truncated"]
+    assert 3000 < kernel.value("len(nbprof.last().events)") < 27_000  # 1.6 kB each.
 
 
 def test_the_limit_holds_in_a_library_loop_that_calls_only_c(kernel):

@@ -14,6 +14,7 @@ for turn in range(2):
 """
 TORCH = "import ctypes, time, torch\nx = torch.ones(8)"
 NO_COUNTER = "from nbprof.capture.backends.pytorch import private\nprivate._BLOCK_COUNTER = 'no'"
+NO_GLIBC = "from nbprof.capture.backends import growth\ngrowth._glibc_gauge = lambda: None"
 NO_PROC = "import psutil\npsutil.PROCFS_PATH = '/absent'"
 
 
@@ -63,8 +64,9 @@ def test_a_pause_in_recording_is_not_blamed_on_the_clock(kernel):
     assert ("aten::sin" in reply.text, "clock" in reply.text) == (True, False)
 
 
-@pytest.mark.parametrize("hidden", [NO_COUNTER, f"{NO_COUNTER}\n{NO_PROC}"], ids=["macOS", "bare"])
+@pytest.mark.parametrize("hidden", [NO_GLIBC, NO_PROC], ids=["macOS", "bare"])
 def test_the_limit_with_no_count_of_operators(new_kernel, hidden):
+    hidden = f"{NO_COUNTER}\n{hidden}"
     kernel = new_kernel(OMP_NUM_THREADS="1")
     kernel.run(f"{TORCH}\n{hidden}")
     kernel.run(

@@ -102,6 +102,12 @@ class Tracker:
         hook = self.hook.callbacks if self.hook else ()
         return [*hook, self._collections.on_collection, Watchdog.__bool__]
 
+    @property
+    def traced_entries(self) -> int:
+        """How many runs of lines and spans the trace will hold."""
+        runs = sum(len(each.log) for each in self.recorders) // 2 - self.untraced_runs
+        return (runs if self.logs_lines else 0) + len(self.modules) + len(self.annotations)
+
     def start(self, watches: Watches, caller: FrameType | None) -> None:
         """Install a hook. `caller`, if any, is on a line that counts."""
         self._watches = {**watches, **self.displays.watches}

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from nbprof import clock
 from nbprof.capture.backends.base import Session, wait_in_background
-from nbprof.capture.backends.budget import Budget
-from nbprof.capture.backends.growth import EVENT_BYTES, EventsByGrowth
+from nbprof.capture.backends.budget import EVENT_BYTES, Budget, UncountedEvents
+from nbprof.capture.backends.growth import Heap
 from nbprof.capture.backends.jax import private
 from nbprof.capture.backends.jax.compiles import CompileListener
 from nbprof.capture.backends.jax.waiting import wait_for_work
@@ -25,7 +25,7 @@ from nbprof.options import Options
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
 
-_MOST_SPANS_PER_BOUNDARY = 10_000
+_MOST_SPANS_PER_ENTRY = 10_000
 _ASYNCHRONOUS = (
     "JAX dispatches asynchronously. A jitted function's work is charged to the line that called "
     "it, whenever it ran, and a line that reads a result also waits for what came before."
@@ -35,13 +35,16 @@ _ASYNCHRONOUS = (
 class _JaxBudget(Budget):
     def __init__(self, limit_mb: float, compiles: CompileListener) -> None:
         super().__init__(limit_mb)
-        self._events, self._compiles = EventsByGrowth(_MOST_SPANS_PER_BOUNDARY), compiles
-        self._stages = compiles.stage_count
+        self._heap, self._compiles, self._stages = Heap(), compiles, compiles.stage_count
+        self._events = UncountedEvents(self._heap.read(), _MOST_SPANS_PER_ENTRY)
 
-    def profiler_bytes(self, tracker: Tracker, entries: int) -> float:
+    def profiler_bytes(self, entries: int, calls: int) -> float:
         earlier, self._stages = self._stages, self._compiles.stage_count
-        has_compiled = self._stages != earlier
-        return self._events.estimate(entries, growth_is_explained=has_compiled) * EVENT_BYTES
+        if self._stages != earlier:  # A compile keeps memory of its own.
+            self._events.add_reading(self._heap.read(), entries, is_explained=True)
+        elif heap_bytes := self._heap.read_if_due():
+            self._events.add_reading(heap_bytes, entries)
+        return self._events.count * EVENT_BYTES
 
 
 class JaxSession(Session):
