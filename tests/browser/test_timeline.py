@@ -187,7 +187,8 @@ def test_untraced_time_is_hatched(show):
     untraced, idle = (
         [timeline.pixel(s + i / 800, "gemm")[3] for i in range(8)] for s in (0.73, 0.53)
     )
-    assert (any(untraced), any(idle)) == (True, False)
+    assert any(untraced)
+    assert not any(idle)
 
 
 def test_it_follows_the_theme_the_size_and_the_screen(show):

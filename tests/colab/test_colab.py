@@ -60,14 +60,14 @@ def test_a_pytorch_training_cell(kernel, options):
     )
     profile = kernel.value("p.to_dict()")
     lines, inner = lines_of(profile, reply.cell), lines_of(profile, earlier.cell)[5]
-    assert (profile["gpu_trace"]["status"], len(profile["steps"])) == ("complete", 10)
-    assert (lines[2]["source"], inner["source"]) == (
-        "!echo a magic",
-        "    return model(batch).sum()",
-    )
+    assert profile["gpu_trace"]["status"] == "complete"
+    assert len(profile["steps"]) == 10
+    assert lines[2]["source"] == "!echo a magic"
+    assert inner["source"] == "    return model(batch).sum()"
     assert lines[4]["gpu_ns"] > inner["gpu_ns"] > 0 < lines[5]["gpu_ns"]
     assert by_name(profile["modules"])["model.1 (Tanh)"]["count"] == 10
-    assert ("the gpu was" in reply.text.lower(), reply.stderr) == (True, "")
+    assert "the gpu was" in reply.text.lower()
+    assert reply.stderr == ""
     assert "data-nbprof-data" in reply.html
 
     for chart in ("timeline", "kernels", "steps", "devices", "memory"):
@@ -97,4 +97,5 @@ def test_a_jax_training_cell(kernel):
     assert lines_of(profile, reply.cell)[6]["hits"] == len(profile["steps"]) == 5
     finding = profile["findings"][0]
     assert (finding["rule"], finding["file"], finding["line"]) == ("recompile", reply.cell, 6)
-    assert (reply.stderr, kernel.value("'tensorflow' in sys.modules")) == ("", False)
+    assert reply.stderr == ""
+    assert kernel.value("'tensorflow' in sys.modules") is False

@@ -73,7 +73,8 @@ def test_generate(kernel):
     assert not profile["steps"][0]["warmup"]
     first_token_s = kernel.value("Clock.times[1] - began")  # The first is the prompt.
     assert profile["inference"]["first_token_ns"] / 1e9 == pytest.approx(first_token_s, rel=0.15)
-    assert (profile["inference"]["tokens"], "The first token took" in reply.text) == (24, True)
+    assert profile["inference"]["tokens"] == 24
+    assert "The first token took" in reply.text
 
     kernel.run("%%gpuprofile --steps 5 --include transformers\nmodel.generate(prompt, **settings);")
     profile = kernel.profile()

@@ -48,7 +48,8 @@ def test_a_training_loop_has_lines_steps_and_a_timeline(kernel, tmp_path):
     assert kernel.value(f"{dispatches}.line.unique().tolist()") == [3]
     assert "asynchronously" in reply.text
     assert "data-nbprof-data" in reply.html
-    assert (reply.stderr, profile["compiles"]) == ("", [])
+    assert reply.stderr == ""
+    assert profile["compiles"] == []
     assert kernel.value("nbprof.load('p.nbprof').to_dict()") == profile
     assert [path.name for path in tmp_path.iterdir()] == ["p.nbprof"]
 

@@ -88,7 +88,8 @@ def test_ranks_forked_from_a_cell(new_kernel, magic):
 
     kernel.run(f"{magic}launch()")
     balanced = kernel.value("nbprof.load('run/').to_dict()")
-    assert (len(balanced["ranks"]), stragglers(balanced)) == (2, [])
+    assert len(balanced["ranks"]) == 2
+    assert stragglers(balanced) == []
 
 
 def test_ipyparallel(new_kernel, tmp_path):

@@ -27,8 +27,10 @@ def test_a_training_step(gpu_kernel):
     (device,) = profile["devices"]
     lines, inner = lines_of(profile, reply.cell), lines_of(profile, earlier.cell)[2]
     assert profile["gpu_trace"]["status"] == "complete"
-    assert (kernel_lines(kernel, "sin_kernel"), kernel_lines(kernel, "exp_kernel")) == ([2], [3])
-    assert (lines[2]["gpu_ns"], device["memcpy_bytes"]) == (device["memcpy_ns"], 64 * 64 * 4)
+    assert kernel_lines(kernel, "sin_kernel") == [2]
+    assert kernel_lines(kernel, "exp_kernel") == [3]
+    assert lines[2]["gpu_ns"] == device["memcpy_ns"]
+    assert device["memcpy_bytes"] == 64 * 64 * 4
     assert lines[3]["gpu_ns"] == lines[3]["self_gpu_ns"] + inner["gpu_ns"]
     assert lines[4]["gpu_ns"] == by_name(profile["operators"])["aten::matmul"]["gpu_ns"] > 0
     all_work = device["kernel_ns"] + device["memcpy_ns"] + device["memset_ns"]
@@ -55,7 +57,8 @@ def test_work_that_outlasts_its_cell_is_waited_for(gpu_kernel):
     kernel.run("torch.cuda._sleep(10**8)\n%gputrace stop")
     profile = kernel.profile()
     (device,) = profile["devices"]
-    assert (device["kernel_count"], kernel_lines(kernel, "spin_kernel")) == (2, [2, 1])
+    assert device["kernel_count"] == 2
+    assert kernel_lines(kernel, "spin_kernel") == [2, 1]
     assert device["busy_ns"] <= profile["traced_ns"] <= profile["wall_ns"]
 
 
@@ -78,7 +81,8 @@ def test_planted_kernels(gpu_kernel):
 
     kernel.run("%%gpuprofile --limit 5\nfor _ in range(50_000):\n    simgpu.launch('bare', 1)")
     profile = kernel.profile()
-    assert (profile["truncated"], profile["gpu_trace"]["status"]) == (True, "complete")
+    assert profile["truncated"] is True
+    assert profile["gpu_trace"]["status"] == "complete"
 
 
 @pytest.mark.parametrize(
@@ -159,7 +163,8 @@ def test_stacks_that_begin_inside_a_call_do_not_give_it_the_rest_of_the_cell(gpu
     )
     profile = kernel.profile()
     functions = by_name(profile["functions"])
-    assert (functions["relu"]["count"], functions["rgb_to_hsv"]["count"]) == (5, 5)
+    assert functions["relu"]["count"] == 5
+    assert functions["rgb_to_hsv"]["count"] == 5
     calls = "p.events.query('kind == \"python\"')"
     loop_ns = kernel.value(f"int({calls}[{calls}.name.str.endswith(': relu')].start_ns.min())")
     starts = f"{calls}[{calls}.name.str.endswith('_lazy_init')]"

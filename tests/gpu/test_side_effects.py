@@ -28,7 +28,8 @@ def test_the_first_kernel_is_caught(gpu_kernel, first_touch):
     )
     profile = kernel.profile()
     assert kernel.value("[before, driver_state()]") == [None, [0]]
-    assert (kernel_lines(kernel, "Fill"), kernel_lines(kernel, "sin_kernel")) == ([5], [5])
+    assert kernel_lines(kernel, "Fill") == [5]
+    assert kernel_lines(kernel, "sin_kernel") == [5]
     assert profile["gpu_trace"]["status"] == "complete"
     assert "when the code initialised CUDA" in notes_of(profile)
 

@@ -49,12 +49,14 @@ weights, x = [jnp.eye(side) for _ in range(4)], jnp.ones((side, side))
 )
 def test_a_kernel_with_no_operator(machine, setup, launch):
     run = machine.compare(setup, f"for _ in range(10):\n    {launch}")
-    assert (len(run.work("twice")), run.sources_of("twice")) == (10, {launch})
+    assert len(run.work("twice")) == 10
+    assert run.sources_of("twice") == {launch}
 
 
 def test_cupy_can_be_the_first_to_use_the_gpu(machine):
     run = machine.profile(machine.kernel(), f"{CUPY}for _ in range(10):\n    twice(x, x)")
-    assert (len(run.work("twice")), run.sources_of("twice")) == (10, {"twice(x, x)"})
+    assert len(run.work("twice")) == 10
+    assert run.sources_of("twice") == {"twice(x, x)"}
 
 
 @pytest.mark.also_on("cpu")

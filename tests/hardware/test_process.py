@@ -147,4 +147,5 @@ def test_the_doctor(machine):
     done = subprocess.run(
         [sys.executable, "-m", "nbprof", "doctor"], capture_output=True, text=True
     )
-    assert (done.returncode, "GPU tracing works here" in done.stdout) == (0, True), done.stdout
+    assert done.returncode == 0, done.stdout
+    assert "GPU tracing works here" in done.stdout, done.stdout

@@ -67,7 +67,8 @@ def test_compiled_training(machine, mode, tmp_path_factory):
     assert {row["file"] for row in first.figures["lines"]} == {first.reply.cell}
 
     run = machine.compare(setup, STEPS, **cache)
-    assert (run.figures["compiles"], len(run.figures["steps"])) == ([], 5)
+    assert run.figures["compiles"] == []
+    assert len(run.figures["steps"]) == 5
     if machine.has_gpu:
         assert run.sources_of("triton") == {"loss = model(x).square().mean()", "loss.backward()"}
         graphs = [event for event in run.events if "GraphLaunch" in event["name"]]

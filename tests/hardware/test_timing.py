@@ -69,7 +69,8 @@ def test_twenty_profiles_in_one_process(machine, kernel):
         kernel.run("time.sleep(0.3)")  # CUPTI has lost records after idle gaps.
         run = machine.profile(kernel, work, name=f"profile-{number}")
         run.check_whole()
-        assert (len(run.work("sin_kernel")), run.sources_of("sin_kernel")) == (50, {"x.sin()"})
+        assert len(run.work("sin_kernel")) == 50
+        assert run.sources_of("sin_kernel") == {"x.sin()"}
         launched_ns = {
             e["correlation"]: e["start_ns"] for e in run.events if e["kind"] == "runtime"
         }

@@ -80,7 +80,8 @@ def test_marks_carry_their_kind_and_counts(kernel):
 def test_the_headline_opens_with_the_error(kernel):
     reply = kernel.run("%%gpuprofile\nx @ x\nundefined", expect_error=True)
     assert reply.text.startswith("The code raised NameError")
-    assert (kernel.profile()["error"], "No rule found" in reply.text) == ("NameError", False)
+    assert kernel.profile()["error"] == "NameError"
+    assert "No rule found" not in reply.text
 
 
 def test_a_loop_of_small_operators_is_blamed_rather_than_backward(kernel):
@@ -108,7 +109,8 @@ def test_workers_that_restart_each_epoch_are_named(kernel):
         """
     )
     (finding,) = (each for each in kernel.profile()["findings"] if each["rule"] == "dataloader")
-    assert (finding["line"], "persistent_workers" in finding["advice"]) == (4, True)
+    assert finding["line"] == 4
+    assert "persistent_workers" in finding["advice"]
 
 
 def test_a_slow_line_after_the_loop_leads_the_headline(kernel):
@@ -148,7 +150,5 @@ def test_a_failed_cell_with_stacks_stops_tracing_before_its_traceback(kernel):
         """
     )
     kernel.run("%%gpuprofile --stack\nx @ x\nraise Probe", expect_error=True)
-    assert (kernel.value("any(was_tracing) or not was_tracing"), kernel.profile()["truncated"]) == (
-        False,
-        False,
-    )
+    assert kernel.value("any(was_tracing) or not was_tracing") is False
+    assert kernel.profile()["truncated"] is False

@@ -15,7 +15,8 @@ def test_without_a_framework_there_are_line_times(new_kernel):
     assert "neither PyTorch nor JAX was imported" in reply.text
     profile = kernel.profile()
     assert lines_of(profile, reply.cell)[3]["cpu_ns"] >= 50e6
-    assert (profile["traced_ns"], profile["gpu_trace"]["status"]) == (0, "none")
+    assert profile["traced_ns"] == 0
+    assert profile["gpu_trace"]["status"] == "none"
 
 
 @pytest.mark.parametrize("separator", ["\n", "; "])
@@ -40,7 +41,8 @@ def test_force_without_pytorch_still_runs_the_cell(new_kernel):
     kernel = new_kernel()
     kernel.run("import sys; sys.modules['torch'] = sys.modules['jax'] = None")
     reply = kernel.run("%%gpuprofile --force\n6 * 7")
-    assert (reply.result, "PyTorch cannot be imported" in reply.text) == ("42", True)
+    assert reply.result == "42"
+    assert "PyTorch cannot be imported" in reply.text
 
 
 def test_kinetos_daemon_mode_works_and_is_mentioned(new_kernel):

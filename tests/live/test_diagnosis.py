@@ -120,7 +120,8 @@ def test_against_aligns_lines_across_an_edit(kernel):
 @pytest.mark.parametrize("name", ["x", "no_such_variable"])
 def test_against_must_name_a_profile(kernel, name):
     reply = kernel.run(f"%%gpuprofile --against {name}\nprint('ran')", expect_error=True)
-    assert (repr(name) in reply.stderr, reply.stdout) == (True, "")
+    assert repr(name) in reply.stderr
+    assert reply.stdout == ""
 
 
 def test_running_a_cell_again_adds_a_line_when_the_change_is_clear(kernel):

@@ -36,7 +36,8 @@ def test_each_hot_loop_keeps_its_own_time_and_its_hits_are_lower_bounds(kernel):
     lines = lines_of(kernel.profile(), reply.cell)
     assert [n for n in lines if lines[n]["hits_are_lower_bound"]] == [2, 3, 6, 7]
     assert 1000 < lines[3]["hits"] < 300_000
-    assert (lines[5]["hits"], lines[8]["hits"]) == (100, 1)
+    assert lines[5]["hits"] == 100
+    assert lines[8]["hits"] == 1
     first, second = (lines[n]["cpu_ns"] + lines[n + 1]["cpu_ns"] for n in (2, 6))
     assert min(first, second) > kernel.profile()["wall_ns"] / 10
     assert places_of(kernel, "aten::cosh") == [[reply.cell, 8]]
@@ -86,7 +87,8 @@ def test_muted_code_is_watched_again_in_the_next_recording(kernel):
     kernel.run("%%gpuprofile\nfib(24), add_up(100_000)")
     kernel.run("%%gpuprofile\nfib(5), add_up(7)")
     lines = lines_of(kernel.profile(), helpers.cell)
-    assert (lines[2]["hits"], lines[6]["hits"]) == (15, 7)
+    assert lines[2]["hits"] == 15
+    assert lines[6]["hits"] == 7
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ def test_functions_from_earlier_cells(kernel):
     assert places(kernel, "aten::abs") == {(reply.cell, 3)}
     profile = kernel.profile()
     caller, callee = lines_of(profile, reply.cell)[3], lines_of(profile, earlier.cell)
-    assert (caller["hits"], callee[2]["hits"]) == (3, 3)
+    assert caller["hits"] == 3
+    assert callee[2]["hits"] == 3
     assert caller["cpu_ns"] == caller["self_cpu_ns"] + callee[2]["cpu_ns"] + callee[3]["cpu_ns"]
     assert 30e6 <= sum(line["self_cpu_ns"] for line in profile["lines"]) <= profile["wall_ns"]
 
@@ -277,7 +278,8 @@ def test_our_own_magics_are_not_the_users_lines_or_time(kernel):
     kernel.run("%gputrace status\nx.cos()\n%gputrace stop")
     profile = kernel.profile()
     sources = [line["source"] for line in profile["lines"]]
-    assert (len(sources), "%" in "".join(sources)) == (4, False)
+    assert len(sources) == 4
+    assert "%" not in "".join(sources)
     # Three cells, two of which have a magic before their end.
     assert kernel.value("len(nbprof.last()._analysis.traced)") == 5
 

@@ -84,7 +84,8 @@ def test_an_error_is_raised_unchanged_after_the_work_so_far(kernel):
 
 def test_a_syntax_error_starts_nothing(kernel):
     reply = kernel.run("%%gpuprofile\nx = = 1", expect_error=True)
-    assert (reply.error["ename"], reply.displays) == ("SyntaxError", [])
+    assert reply.error["ename"] == "SyntaxError"
+    assert reply.displays == []
 
 
 def test_an_interrupt_keeps_the_work_so_far(kernel):
@@ -198,7 +199,8 @@ def test_a_cell_whose_end_was_skipped_is_finished_before_the_next(kernel):
     assert "an interrupt left running" in kernel.run("x + x").stderr
     kernel.run("get_ipython().events.unregister('pre_execute', restore)")
     operators = kernel.value("skipped.operators.name.tolist()")
-    assert ("aten::mm" in operators, "aten::add" in operators) == (True, False)
+    assert "aten::mm" in operators
+    assert "aten::add" not in operators
 
 
 def test_an_interrupt_during_the_start_leaves_nothing_running(kernel):
@@ -210,4 +212,5 @@ def test_an_interrupt_during_the_start_leaves_nothing_running(kernel):
         """
     )
     reply = kernel.run("with patch, nbprof.profile():\n    print('ran')", expect_error=True)
-    assert (reply.error["ename"], reply.stdout) == ("KeyboardInterrupt", "")
+    assert reply.error["ename"] == "KeyboardInterrupt"
+    assert reply.stdout == ""

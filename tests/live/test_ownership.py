@@ -39,7 +39,8 @@ def test_a_second_start_leaves_the_first_running(kernel):
     kernel.run("%gputrace start")
     assert "already running" in kernel.run("%gputrace start", expect_error=True).stderr
     nested = kernel.run("%%gpuprofile\nx.sin().numel()")
-    assert (nested.result, "already running" in nested.stderr) == ("64", True)
+    assert nested.result == "64"
+    assert "already running" in nested.stderr
     kernel.run("%gputrace stop")
     assert "aten::sin" in operators(kernel)
 

@@ -61,7 +61,8 @@ def test_a_pause_in_recording_is_not_blamed_on_the_clock(kernel):
         x.sin();
         """
     )
-    assert ("aten::sin" in reply.text, "clock" in reply.text) == (True, False)
+    assert "aten::sin" in reply.text
+    assert "clock" not in reply.text
 
 
 @pytest.mark.parametrize("hidden", [NO_GLIBC, NO_PROC], ids=["macOS", "bare"])
@@ -109,6 +110,7 @@ def test_nothing_that_only_posix_has_is_needed(new_kernel):
         """
     )
     reply = kernel.run(TWO_OPERATORS.format(between="pass").replace("file", "file --save p.nbprof"))
-    assert (reply.stderr, kernel.run("%gpustate\n%gpumemory --cpu").stderr) == ("", "")
+    assert reply.stderr == ""
+    assert kernel.run("%gpustate\n%gpumemory --cpu").stderr == ""
     assert_on_their_lines(kernel)
     assert kernel.value("nbprof.load('p.nbprof').to_dict()") == kernel.profile()

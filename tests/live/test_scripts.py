@@ -99,7 +99,8 @@ def test_run_leaves_the_streams_and_print_to_the_script(python, monkeypatch):
         raise KeyError("mine")
         """
     done = python(source, "-m", "nbprof", "run", "script.py")
-    assert (done.returncode, done.stderr.splitlines()[-1]) == (1, "KeyError: 'mine'")
+    assert done.returncode == 1
+    assert done.stderr.splitlines()[-1] == "KeyError: 'mine'"
     assert done.stdout.startswith("surrogateescape\n")
     assert "print(sys.stdout.errors)" in done.stdout
 
@@ -112,4 +113,6 @@ def test_a_summary_is_printed_in_any_encoding(encoding):
         env={**os.environ, "PYTHONIOENCODING": encoding},
         capture_output=True,
     )
-    assert (done.returncode, done.stderr, b"GPU busy" in done.stdout) == (0, b"", True)
+    assert done.returncode == 0
+    assert done.stderr == b""
+    assert b"GPU busy" in done.stdout

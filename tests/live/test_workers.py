@@ -153,7 +153,9 @@ def test_workers_that_start_before_tracing_log_only_the_traced_batches(kernel):
     )
     kernel.run("tempfile.tempdir = None")
     seen, usual = kernel.value("seen"), kernel.value("sys.getswitchinterval()")
-    assert (seen[5][1], seen[18][1], seen[-1][1]) == (0, 1, 0)
+    assert seen[5][1] == 0
+    assert seen[18][1] == 1
+    assert seen[-1][1] == 0
     assert seen[18][0] < seen[-1][0] == usual
     assert worker_seconds(kernel.profile(), "time.sleep(0.01)") > 0
 

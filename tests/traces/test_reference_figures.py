@@ -85,7 +85,8 @@ def test_a_folder_of_ranks_is_one_job(folder, tmp_path):
     for rank, (device, row) in enumerate(zip(figures["devices"], figures["ranks"], strict=True)):
         (expected,) = REFERENCE[f"{name}/rank-{rank}.json.gz"]["devices"].values()
         assert {key: device[key] for key in SAME_NAME} == {key: expected[key] for key in SAME_NAME}
-        assert (device["rank"], row["comm_ns"]) == (rank, expected["nccl_busy_ns"])
+        assert device["rank"] == rank
+        assert row["comm_ns"] == expected["nccl_busy_ns"]
         assert device["busy_ns"] + device["idle_ns"] == figures["traced_ns"]
     assert [finding.rule for finding in job.findings] == [
         "exposed-communication",

@@ -66,7 +66,8 @@ def test_only_a_training_all_reduce_gets_advice_on_gradients(collective, trains,
         job.run(5000, "c10d::op", f"ncclKernel_{collective}")
 
     advice = finding_of(loop(step), "exposed-communication").advice
-    assert ("no_sync" in advice, "gradient" in advice) == (has_no_sync, has_no_sync)
+    assert ("no_sync" in advice) == has_no_sync
+    assert ("gradient" in advice) == has_no_sync
 
 
 def test_fp32_convolution():
@@ -76,11 +77,9 @@ def test_fp32_convolution():
         )
 
     advice = finding_of(convolutions("volta_scudnn_128x64_relu"), "fp32-convolution").advice
-    assert ("float16" in advice, "bfloat16" in advice, "GradScaler" in advice) == (
-        True,
-        False,
-        False,
-    )
+    assert "float16" in advice
+    assert "bfloat16" not in advice
+    assert "GradScaler" not in advice
     assert rules(convolutions("volta_fp16_s884cudnn_fp16_256x128")) == []
     assert rules(convolutions("sm80_xmma_fprop_implicit_gemm_tf32f32_tf32f32_f32", (8, 0))) == []
     assert rules(convolutions("implicit_convolve_sgemm<__half, __half>")) == []
@@ -123,7 +122,8 @@ def test_cpu_operator(name, advised):
         job.run(100)
 
     finding = finding_of(loop(step), "cpu-operator")
-    assert (name in finding.message, advised in finding.advice) == (True, True)
+    assert name in finding.message
+    assert advised in finding.advice
 
 
 @pytest.mark.parametrize(("period_us", "expected"), [(5000, "took turns"), (1250, None)])

@@ -86,7 +86,8 @@ def test_folded_lines_are_left_out_with_a_warning():
 def test_an_untraced_range_is_not_called_idle():
     trace = replace(small_trace(), traced=Intervals.union([0, 800_000], [710_000, 1_000_000]))
     part = profile_from(trace).between(720_000, 790_000)
-    assert ("Nothing was traced" in str(part), part.to_dict()["breakdown"]) == (True, None)
+    assert "Nothing was traced" in str(part)
+    assert part.to_dict()["breakdown"] is None
 
 
 @pytest.mark.parametrize("range_ns", [(5, 1), (0, float("nan"))])

@@ -44,7 +44,8 @@ def test_times_come_back_to_ours(theirs, slow_us):
 @pytest.mark.parametrize("step_us", [3000, 1e6])
 def test_a_step_is_undone_and_reported(step_us):
     times_us, (note,) = mapped(lambda us: 5e6 + us + step_us * (us > 420_000))
-    assert (times_us, "stepped" in note.text) == (pytest.approx(OURS_US, abs=0.5), True)
+    assert times_us == pytest.approx(OURS_US, abs=0.5)
+    assert "stepped" in note.text
 
 
 def test_a_clock_that_was_set_back_is_reported():

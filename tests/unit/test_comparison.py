@@ -73,7 +73,8 @@ def test_like_runs_list_no_specks_as_changes():
         return profile_from(replace(small_trace(), line_log=replace(log, runs=runs)))
 
     like, unlike = (nbprof.compare(run(0), run(ns)) for ns in (1, 100_000))
-    assert ("model(x)" in str(like), "model(x)" in str(unlike)) == (False, True)
+    assert "model(x)" not in str(like)
+    assert "model(x)" in str(unlike)
     assert "No line, kernel or kind of idle time changed" in str(like)
     assert like.plot().data == ()
 
@@ -134,7 +135,8 @@ STALLS = [40, 40, 40, 40, 790] * 4
 )
 def test_the_verdict_is_about_the_whole_cell(before, after, verdict, measure):
     comparison = nbprof.compare(before, after)
-    assert (comparison.verdict, comparison.to_dict()["judged_by"]) == (verdict, measure)
+    assert comparison.verdict == verdict
+    assert comparison.to_dict()["judged_by"] == measure
 
 
 def test_when_the_step_and_the_total_disagree_both_are_given():

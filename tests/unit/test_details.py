@@ -127,7 +127,8 @@ def test_the_exports_events_alone_give_them_back(tmp_path):
 def test_repeated_arguments_are_stored_once():
     steps = (span("cpu_op", "op", 10 + n, 1, **INPUTS | {"External id": n}) for n in range(50))
     trace = trace_of(loaded(*steps))
-    assert (len(trace.details), trace.events.external_id.tolist()) == (1, list(range(50)))
+    assert len(trace.details) == 1
+    assert trace.events.external_id.tolist() == list(range(50))
 
 
 @pytest.mark.parametrize(

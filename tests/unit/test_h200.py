@@ -20,14 +20,16 @@ FOLDER = Path(__file__).parents[1] / "data/h200"
 def test_pytorch(file, kernel, count, graph_launches):
     profile = nbprof.load(FOLDER / file)
     figures, names = profile.to_dict(), profile.events.name
-    assert (figures["gpu_trace"]["status"], figures["notes"]) == ("complete", [])
+    assert figures["gpu_trace"]["status"] == "complete"
+    assert figures["notes"] == []
     assert sum(row["count"] for row in figures["kernels"] if kernel in row["name"]) == count
     assert names.str.contains("GraphLaunch").sum() == graph_launches
 
 
 def test_jax():
     figures = nbprof.load(FOLDER / "jax-training.xplane.pb.gz").to_dict()
-    assert (figures["gpu_trace"]["status"], figures["notes"]) == ("complete", [])
+    assert figures["gpu_trace"]["status"] == "complete"
+    assert figures["notes"] == []
     assert {row["count"] % 10 for row in figures["kernels"]} == {0}  # It took ten steps.
 
 

@@ -36,7 +36,9 @@ def test_summary(tmp_path, capsys):
 def test_bad_input_is_one_line_and_status_2(capsys, arguments, cause):
     assert main(arguments) == 2
     output = capsys.readouterr()
-    assert (output.out, output.err.count("\n"), cause in output.err) == ("", 1, True)
+    assert output.out == ""
+    assert output.err.count("\n") == 1
+    assert cause in output.err
 
 
 @pytest.mark.parametrize(

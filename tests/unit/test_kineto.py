@@ -55,7 +55,8 @@ def test_epoch_timestamps_keep_every_digit():
     data = document([operator("a", "FIRST", 1), operator("b", "SECOND", 1)])
     data = data.replace(b'"FIRST"', b"1712195498123456.001")
     trace = read(data.replace(b'"SECOND"', b"1712195498123456.004"))
-    assert (trace.origin_ns, trace.events.start_ns.tolist()) == (1712195498123456001, [0, 3])
+    assert trace.origin_ns == 1712195498123456001
+    assert trace.events.start_ns.tolist() == [0, 3]
 
 
 def test_metadata_after_the_events():
@@ -65,7 +66,9 @@ def test_metadata_after_the_events():
             STEP, baseTimeNanoseconds=10**18, deviceProperties=devices, distributedInfo={"rank": 3}
         )
     )
-    assert (trace.origin_ns, trace.devices.info_of(0).name, trace.rank) == (10**18 + 10_000, "A", 3)
+    assert trace.origin_ns == 10**18 + 10_000
+    assert trace.devices.info_of(0).name == "A"
+    assert trace.rank == 3
 
 
 def test_device_properties():
@@ -98,7 +101,8 @@ def test_allocations_are_in_time_order_and_within_the_trace():
         "allocated_bytes": [512, -1],
         "reserved_bytes": [1024, -1],
     }
-    assert (trace.wall_ns, read(document(STEP)).memory.allocations) == (25_000, None)
+    assert trace.wall_ns == 25_000
+    assert read(document(STEP)).memory.allocations is None
 
 
 def test_the_oldest_dialect():
@@ -122,7 +126,8 @@ def test_only_work_counts_as_busy_and_annotations_are_clipped():
         kernel("open", 0, 1, 900, cat="gpu_user_annotation"),
         kernel("Stream Sync", 2, 20, 20, cat="cuda_sync"),
     ).to_dict()
-    assert (figures["wall_ns"], figures["devices"][0]["busy_ns"]) == (30_000, 5000)
+    assert figures["wall_ns"] == 30_000
+    assert figures["devices"][0]["busy_ns"] == 5000
 
 
 @pytest.mark.parametrize("block_bytes", [1, 7, 100, 333])
@@ -135,7 +140,9 @@ def test_any_cut_between_blocks_gives_the_same_events(monkeypatch, block_bytes, 
     ]
     whole = {"traceEvents": events, "deviceProperties": [{"id": 0, "name": "A"}, {"id": 1}]}
     trace = read(json.dumps(whole, indent=indent, ensure_ascii=False).encode())
-    assert (names(trace), trace.notes, trace.devices.info_of(0).name) == (tricky, (), "A")
+    assert names(trace) == tricky
+    assert trace.notes == ()
+    assert trace.devices.info_of(0).name == "A"
 
 
 @pytest.mark.parametrize(
@@ -151,13 +158,16 @@ def test_any_cut_between_blocks_gives_the_same_events(monkeypatch, block_bytes, 
 def test_names_that_kineto_leaves_unescaped(written, expected, position):
     events = [*STEP[:position], operator("NAME", 1, 1), *STEP[position:]]
     trace = read(document(events, traceName="x").replace(b"NAME", written))
-    assert (names(trace)[position], len(trace.events), trace.notes) == (expected, 4, ())
+    assert names(trace)[position] == expected
+    assert len(trace.events) == 4
+    assert trace.notes == ()
 
 
 def test_losses_are_counted():
     events = [*STEP, kernel("unstamped", 2, 0, 0), operator("no time", None, 1), 42]
     trace = read(document(events))
-    assert (len(trace.events), trace.wall_ns) == (3, 25_000)
+    assert len(trace.events) == 3
+    assert trace.wall_ns == 25_000
     assert trace.notes[0].text.endswith(": 3.")
 
 

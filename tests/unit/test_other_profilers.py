@@ -48,7 +48,8 @@ def test_nsight(tmp_path):
     assert (coverage["launches"], coverage["launches_without_activity"]) == (2, 1)
     ranges = events[events.kind == "annotation"]
     assert dict(zip(ranges.name, ranges.end_ns, strict=True)) == {"step": 15, "open": 50}
-    assert (os.listdir(tmp_path), path.read_bytes()) == ([path.name], nsight_export())
+    assert os.listdir(tmp_path) == [path.name]
+    assert path.read_bytes() == nsight_export()
     assert load_bytes(gzip.compress(nsight_export())).to_dict() == figures
 
 
@@ -62,7 +63,8 @@ def test_a_graph_that_nsight_traced_whole_is_one_kernel():
         )
     )
     figures = profile.to_dict()
-    assert (figures["devices"][0]["busy_ns"], figures["gpu_trace"]["status"]) == (950, "complete")
+    assert figures["devices"][0]["busy_ns"] == 950
+    assert figures["gpu_trace"]["status"] == "complete"
     assert figures["kernels"][0]["name"] == "CUDA graph 3"
     assert "--cuda-graph-trace=node" in notes(profile)
 
@@ -83,7 +85,8 @@ def test_nsight_cannot_show_that_the_host_ran_python():
 def test_a_cut_nsight_export_keeps_what_is_readable():
     double = "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL SELECT * FROM CUPTI_ACTIVITY_KIND_KERNEL"
     profile = load_bytes(nsight_export(*[double] * 10)[:-4096])
-    assert (0 < profile.kernels["count"][0] < 1024, "cut off" in notes(profile)) == (True, True)
+    assert 0 < profile.kernels["count"][0] < 1024
+    assert "cut off" in notes(profile)
 
 
 def test_another_database_is_refused():
@@ -135,11 +138,10 @@ def test_the_legacy_profilers_gpu_spans_are_not_kernels():
     events = [event | {"pid": "CPU functions"}, event | {"pid": "CUDA functions"}]
     profile = load_bytes(json.dumps(events).encode())
     figures = profile.to_dict()
-    assert (figures["operators"][0]["cpu_ns"], figures["gpu_trace"]["status"]) == (
-        26_700,
-        "missing",
-    )
-    assert ("legacy" in notes(profile), "CUPTI" in notes(profile)) == (True, False)
+    assert figures["operators"][0]["cpu_ns"] == 26_700
+    assert figures["gpu_trace"]["status"] == "missing"
+    assert "legacy" in notes(profile)
+    assert "CUPTI" not in notes(profile)
 
 
 @pytest.mark.parametrize("as_events", [True, False])

@@ -34,7 +34,8 @@ ORDINARY = "CUDA out of memory. Tried to allocate {} MiB. GPU 0 has a total capa
 )
 def test_the_device_and_the_request_are_read(text, device, asked):
     failure = failed_allocation(OutOfMemoryError(text))
-    assert (failure.device, request_text(failure)) == (device, asked)
+    assert failure.device == device
+    assert request_text(failure) == asked
 
 
 def test_another_librarys_error_of_that_name_is_not_pytorchs():

@@ -78,4 +78,5 @@ def test_a_trace_shifts_all_that_it_holds():
     trace = marked_trace().shifted(7)
     assert trace.traced.start_ns[0] == trace.line_log.runs.start_ns[0] == 7
     assert (trace.compiles[0].start_ns, trace.compiles[0].duration_ns) == (350_007, 100_000)
-    assert (trace.step_marks[0].time_ns, trace.signposts[0].time_ns) == (500_007, 750_007)
+    assert trace.step_marks[0].time_ns == 500_007
+    assert trace.signposts[0].time_ns == 750_007

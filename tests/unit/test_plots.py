@@ -74,7 +74,8 @@ def test_many_steps_are_thinned_without_losing_the_slowest():
     )
     figure = profile.plot.steps()
     elapsed_ms = figure.data[0].y
-    assert (len(elapsed_ms), figure.layout.title.text[-6:]) == (300, "each 3")
+    assert len(elapsed_ms) == 300
+    assert figure.layout.title.text[-6:] == "each 3"
     assert elapsed_ms.max() * 1e6 == pytest.approx(profile.steps.elapsed_ns.max())
 
 

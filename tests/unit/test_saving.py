@@ -82,7 +82,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     (path := tmp_path / "p.nbprof").write_bytes(b"old")
     with pytest.raises(nbprof.Error, match="No space left"):
         profile_of(launch(1, 1)).save(path)
-    assert (os.listdir(tmp_path), path.read_bytes()) == (["p.nbprof"], b"old")
+    assert os.listdir(tmp_path) == ["p.nbprof"]
+    assert path.read_bytes() == b"old"
 
 
 def test_convert(tmp_path, capsys):
@@ -98,7 +99,8 @@ def test_save_in_a_kernel(new_kernel, tmp_path):
     kernel = new_kernel()
     for code in ("%%gpuprofile --save no/p.nbprof\nprint(1)", "%gpuprofile --save p.x print(1)"):
         reply = kernel.run(code, expect_error=True)
-        assert (reply.stdout, "cannot save" in reply.stderr) == ("", True)
+        assert reply.stdout == ""
+        assert "cannot save" in reply.stderr
 
     cell = "import os, sys\nprint('numpy' in sys.modules)\nos.mkdir('sub'); os.chdir('sub')"
     assert kernel.run(f"%%gpuprofile --save 'my p.nbprof'\n{cell}").stdout == "False\n"

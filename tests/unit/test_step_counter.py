@@ -30,7 +30,8 @@ def counter_after(signs):
 )
 def test_updates_are_grouped_into_iterations(signs, ends):
     counter = counter_after(signs)
-    assert (counter.ends_since(0), counter.count) == (ends, len(ends))
+    assert counter.ends_since(0) == ends
+    assert counter.count == len(ends)
 
 
 def test_a_step_that_is_under_way_does_not_count():
@@ -39,4 +40,5 @@ def test_a_step_that_is_under_way_does_not_count():
 
 def test_the_rest_of_a_step_that_began_before_tracing_joins_the_next():
     counter = counter_after("dddgdddgdddg")
-    assert (counter.ends_since(2), counter.count_since(StepCounts(updates=2))) == ([8, 12], 2)
+    assert counter.ends_since(2) == [8, 12]
+    assert counter.count_since(StepCounts(updates=2)) == 2
