@@ -17,7 +17,7 @@ from nbprof.api.comparison import as_profile, compare
 from nbprof.api.files import check_destination, save_or_rescue
 from nbprof.api.holders import Memory, memory_at_failure
 from nbprof.api.result import Profile
-from nbprof.capture.process.side_effects import TerminationHandler, interrupts_held
+from nbprof.capture.process.signals import TerminationHandler, interrupts_held
 from nbprof.capture.recorder import Recorder
 from nbprof.errors import OptionError, RecordingError, fault_warned, logged, warn, write
 from nbprof.options import DEFAULT_LIMIT_MB, Options

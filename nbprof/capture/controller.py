@@ -14,7 +14,7 @@ from nbprof.capture.lines.interrupts import is_from_a_signal_handler
 from nbprof.capture.lines.tracker import Tracker
 from nbprof.capture.overhead import FEWEST_STEPS, HookCounts, StepTimes
 from nbprof.capture.process.other_threads import OtherThreads
-from nbprof.capture.process.side_effects import WakeupSignal, break_blocking_call, interrupts_held
+from nbprof.capture.process.signals import WakeupSignal, interrupts_held, wake_main_thread
 from nbprof.capture.process.watchdog import Watchdog
 from nbprof.errors import Faults, RecordingError
 from nbprof.options import Options
@@ -92,7 +92,7 @@ class Controller:
         self._watchdog = Watchdog(
             self._poll, self._tick, max(self._budget_check_ns, _SHORTEST_POLL_NS), self.faults
         )
-        self._wakeup = WakeupSignal()
+        self._wakeup = WakeupSignal(self._watchdog.poll_if_safe)
         self._profiler_is_free = threading.Event()
 
     @property
@@ -114,6 +114,7 @@ class Controller:
                 self.backends.import_one()
             except RecordingError as error:
                 self._give_up(str(error))
+        self._wakeup.install()
         self._checkpoint()
         self._had_a_context = self.backends.have_a_context()
         watches = {**self.backends.watches(), _SHOW_TRACEBACK: Watch(self._before_traceback)}
@@ -124,6 +125,7 @@ class Controller:
         """Stop everything. Call this on the thread that opened."""
         self._is_deciding = True
         self._watchdog.stop()
+        self._wakeup.uninstall()
         with self.faults.contained(_STOP_FOLLOWING):
             self.tracker.stop(is_final=True)
         with self.faults.contained(_STOP_WATCHING):
@@ -140,11 +142,11 @@ class Controller:
         """Stop everything and discard the trace, where the thread that opened no longer exists."""
         self._is_deciding = True
         self._watchdog.stop()
+        self._wakeup.uninstall()
         self.tracker.stop(is_final=False)
         self.backends.close()
         if self.session and self.is_tracing:
             self.session.abandon(in_forked_child)
-            self._wakeup.uninstall()
         self.session = None
         self._give_up("the thread that started the recording ended without stopping it")
 
@@ -222,7 +224,7 @@ class Controller:
             return None
         # After a fault, the owner looks for itself.
         if self.faults.attempt("check the limit", lambda: bool(self._reason_to_end()), True):
-            self._wakeup.send()
+            wake_main_thread()
         return self._budget_check_ns
 
     def _begin_if_ready(self) -> int:
@@ -270,8 +272,6 @@ class Controller:
                 self.other_threads = OtherThreads()
             # CUPTI records the launches of every thread, traced or not.
             self._others_add_to_trace = self.session.on_gpu or not self.other_threads
-            if self._others_add_to_trace:
-                self._wakeup.install(self._watchdog.poll_if_safe)
             self._watchdog.start()
 
     def _end_if_due(self, session: Session, backend: Backend) -> None:
@@ -307,7 +307,6 @@ class Controller:
                 with self.faults.contained(_STOP_FOLLOWING):
                     keep = self.backend.step_watches if times_steps else ()
                     self.tracker.stop(is_final=False, keep=keep)
-                self._wakeup.uninstall()
                 self.session.stop(interrupts)
                 self.stopping_ns = clock.now_ns() - self.session.stop_ns
                 self.step_times.next_phase()
@@ -346,9 +345,8 @@ class Controller:
         else:
             self.tracker.check_at_next_boundary()
             for _ in range(_HANDOVER_SECONDS * 10):
-                self._wakeup.send()
                 self._watchdog.request_poll()
-                break_blocking_call()
+                wake_main_thread()
                 if self._profiler_is_free.wait(0.09):
                     break
         return not self.is_tracing and self._profiler_is_free.wait()

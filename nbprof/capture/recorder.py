@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 from nbprof import clock
 from nbprof.capture.controller import Controller
 from nbprof.capture.device_watch import DeviceWatch
-from nbprof.capture.process.side_effects import after_each_fork, interrupts_held
+from nbprof.capture.process.forks import after_each_fork
+from nbprof.capture.process.signals import interrupts_held
 from nbprof.capture.ranks import with_rank
 from nbprof.errors import RecordingError
 from nbprof.gpu.history import HISTORY

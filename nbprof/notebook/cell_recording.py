@@ -9,7 +9,7 @@ from typing import Any
 from IPython.display import display
 
 from nbprof.api.profiler import Profiler
-from nbprof.capture.process.side_effects import interrupts_held
+from nbprof.capture.process.signals import interrupts_held
 from nbprof.errors import fault_warned, warn
 from nbprof.notebook.reruns import Reruns
 from nbprof.options import Options

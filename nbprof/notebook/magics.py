@@ -18,7 +18,7 @@ from IPython.core.magic import (
 )
 
 from nbprof import clock
-from nbprof.capture.process.side_effects import interrupts_held
+from nbprof.capture.process.signals import interrupts_held
 from nbprof.errors import warn
 from nbprof.notebook import arguments
 from nbprof.notebook.reruns import Reruns

@@ -43,10 +43,11 @@ def test_the_process_is_left_as_it_was(tmp_path):
         warn()
         with nbprof.profile(quiet=True) as p:
             modules = set(sys.modules)
-            freed, is_free = make().run(), signal.getsignal(signal.SIGURG) == signal.SIG_DFL
+            freed = make().run()
             for i in range(600_000): pass
             imported = sorted(sys.modules.keys() - modules)
             warn()
+        is_free = signal.getsignal(signal.SIGURG) == signal.SIG_DFL
         signal.raise_signal(signal.SIGINT)
         print(json.dumps([freed, is_free, imported, shown, log.tell() > 0, list(p.modules.name)]))
     """
@@ -126,12 +127,13 @@ def test_a_hostile_environment_costs_neither_the_program_nor_the_profile(tmp_pat
     assert printed(tmp_path, source) == [1, 1]
 
 
-def test_sigterm_ends_a_rank_that_is_stuck(tmp_path):
+def test_sigterm_saves_the_profile_and_then_ends_the_process(tmp_path):
     source = """
-        import ctypes
-        libc, mutex = ctypes.CDLL(None), ctypes.create_string_buffer(64)
-        with nbprof.profile(save="run/"):
-            libc.pthread_mutex_lock(mutex); print(flush=True); libc.pthread_mutex_lock(mutex)
+        with nbprof.profile(save="run/", quiet=True):
+            if not (child := os.fork()):
+                os._exit(signal.getsignal(signal.SIGTERM) != signal.SIG_DFL)
+            assert os.waitpid(child, 0)[1] == 0, "the child kept the handler"
+            print(flush=True); time.sleep(200)
     """
     with subprocess.Popen(script(tmp_path, source), cwd=tmp_path, stdout=subprocess.PIPE) as rank:
         rank.stdout.readline()
@@ -140,6 +142,24 @@ def test_sigterm_ends_a_rank_that_is_stuck(tmp_path):
             assert rank.wait(100) == -signal.SIGTERM
         finally:
             rank.kill()
+    assert len(list(tmp_path.glob("run/*.nbprof"))) == 1
+
+
+def test_an_interrupt_that_lands_in_the_hook_breaks_the_wait_that_follows(tmp_path):
+    source = """
+        from nbprof.capture.lines.line_recorder import LineRecorder
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def interrupted(self, frame, *arguments):
+            if frame.f_code.co_name == "wait":
+                raise KeyboardInterrupt
+        LineRecorder.line, sleep, start = interrupted, time.sleep, time.monotonic()
+        def wait():
+            sleep(100)
+        with nbprof.profile(quiet=True):
+            try: wait()
+            except KeyboardInterrupt: print(time.monotonic() - start)
+    """
+    assert printed(tmp_path, source) < 100
 
 
 def test_threads_that_are_busy_at_the_stop_come_to_no_harm(tmp_path):

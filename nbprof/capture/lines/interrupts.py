@@ -15,7 +15,7 @@ from collections.abc import Callable
 from traceback import walk_tb
 from typing import Any, TypeVar
 
-from nbprof.capture.process.side_effects import break_blocking_call
+from nbprof.capture.process.signals import wake_main_thread
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -52,7 +52,7 @@ class Postponer:
             raise error
         if self._timer is None or self._timer.finished.is_set():
             # The code may block before it reaches a check for signals.
-            self._timer = threading.Timer(_PATIENCE_SECONDS, break_blocking_call)
+            self._timer = threading.Timer(_PATIENCE_SECONDS, wake_main_thread)
             self._timer.start()
         self._interrupter[signal.SIGINT]
 

@@ -9,7 +9,7 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any, NamedTuple
 
-from nbprof.capture.process.side_effects import modules_stubbed
+from nbprof.capture.process.patches import modules_stubbed
 
 # Library functions whose calls are watched, as (end of path, name).
 _BRIDGE = "/jax/_src/xla_bridge.py"

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from contextlib import AbstractContextManager
 
-from nbprof.capture.process.side_effects import stderr_filtered
+from nbprof.capture.process.patches import stderr_filtered
 
 _KINETO_LINE = re.compile(
     rb"^(?:(?:VERBOSE|INFO|WARNING|ERROR|STAGE|USDT):\d{4}-\d\d-\d\d "

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, suppress
 from types import FrameType
 from typing import Any
 
-from nbprof.capture.process.side_effects import call_before
+from nbprof.capture.process.patches import call_before
 from nbprof.tensors.private import MODULE_CALL_NAME
 
 # Library functions whose calls are watched, as (end of path, name). Watching, unlike PyTorch's
