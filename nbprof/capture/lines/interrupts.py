@@ -10,15 +10,19 @@ from __future__ import annotations
 import _thread
 import dis
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from traceback import walk_tb
 from typing import Any, TypeVar
 
 from nbprof.capture.process.signals import wake_main_thread
+from nbprof.errors import RecordingError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_NEWEST_PYTHON = (3, 14)
+"""Raise this once the tests of interrupts in tests/live pass on a newer one."""
 _AFTER_YIELD_FROM = 2
 """With this argument, RESUME does not run signal handlers."""
 _PATIENCE_SECONDS = 0.05
@@ -26,6 +30,8 @@ _PATIENCE_SECONDS = 0.05
 
 def starts_uninterrupted(function: Function) -> Function:
     """Remove the check for signals that a function makes before any `try` can cover it."""
+    if sys.version_info[:2] > _NEWEST_PYTHON:
+        return function  # No recording will start, but files can still be loaded.
     code = function.__code__
     bytecode = bytearray(code.co_code)
     resume = next(each for each in dis.get_instructions(code) if each.opname == "RESUME")
@@ -41,6 +47,12 @@ class _Interrupter:
 
 class Postponer:
     def __init__(self) -> None:
+        if sys.version_info[:2] > _NEWEST_PYTHON:
+            newest = ".".join(map(str, _NEWEST_PYTHON))
+            raise RecordingError(
+                f"this nbprof records only up to Python {newest}, because its hooks depend on the "
+                "bytecode (upgrade nbprof, or use an older Python)"
+            )
         self._interrupter = _Interrupter()
         self._timer: threading.Timer | None = None
 
