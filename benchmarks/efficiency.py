@@ -20,7 +20,7 @@ def seconds(path):
     from nbprof.analysis import process
     from nbprof.analysis.efficiency.rows import WorkByRow
     from nbprof.analysis.findings.rules.low_efficiency import LowEfficiency
-    from nbprof.views.report.profile import outlook
+    from nbprof.views.report.profile import predictions
     from nbprof.views.timeline import origins
 
     added, depth = [0], [0]
@@ -44,7 +44,7 @@ def seconds(path):
         time_calls(WorkByRow, name)
     time_calls(LowEfficiency, "measure")
     for name in ("_predicted", "prediction_in_words"):
-        time_calls(outlook, name)
+        time_calls(predictions, name)
     time_calls(origins, "recorded_path")
     started = time.process_time()
     nbprof.load(path)._repr_html_()

@@ -18,6 +18,17 @@ def can_display() -> bool:
     return shell is not None and getattr(session, "pid", os.getpid()) == os.getpid()
 
 
+def can_link() -> bool:
+    """Whether an output can be linked to its kernel, which needs a page that outputs share.
+
+    Colab gives each output a frame of its own. A link there would deliver nothing, and making one
+    would turn on Colab's custom widget manager.
+    """
+    shell = current_shell()
+    is_colab = any(base.__module__.startswith("google.colab") for base in type(shell).__mro__)
+    return hasattr(shell, "kernel") and not is_colab
+
+
 def cell_is_running() -> bool:
     """Whether the shell is in a cell. Any thread may ask."""
     shell = current_shell()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
     from nbprof.analysis.comparison.difference import Difference
     from nbprof.analysis.comparison.verdict import Verdict
+    from nbprof.views.report.blocks import Report
 
 
 class Comparison(Displayable):
@@ -59,18 +60,13 @@ class Comparison(Displayable):
 
         return drawn(lambda: comparison_chart(self._difference))
 
-    def _text(self) -> str:
-        from nbprof.views.report.comparison import render_comparison_text
+    def _make_report(self) -> Report:
+        from nbprof.views.report.comparison import comparison_report
 
-        return render_comparison_text(self._difference)
+        return comparison_report(self._difference)
 
     def __repr__(self) -> str:
         return f"<nbprof.Comparison: {self.verdict}>"
-
-    def _html(self) -> str:
-        from nbprof.views.report.comparison import render_comparison_html
-
-        return render_comparison_html(self._difference)
 
 
 def compare(before: Profile, after: Profile, noise: float | None = None) -> Comparison:

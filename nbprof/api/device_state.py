@@ -14,6 +14,7 @@ from nbprof.model.scrubbing import scrubbed
 from nbprof.model.state import DeviceState, DriverState, Snapshot
 
 if TYPE_CHECKING:
+    from nbprof.views.report.blocks import Report
     from nbprof.views.widgets.devices import DevicesWidget
 
 
@@ -51,18 +52,13 @@ class State(Displayable):
         state: dict[str, Any] = plain(self._snapshot)
         return state
 
-    def _text(self) -> str:
-        from nbprof.views.report.state import render_state_text
+    def _make_report(self) -> Report:
+        from nbprof.views.report.state import state_report
 
-        return render_state_text(self._snapshot)
+        return state_report(self._snapshot)
 
     def __repr__(self) -> str:
         return f"<nbprof.State: driver {self.driver}, {len(self.devices)} devices>"
-
-    def _html(self) -> str:
-        from nbprof.views.report.state import render_state_html
-
-        return render_state_html(self._snapshot)
 
 
 def state() -> State:

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 import html
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from nbprof.errors import Error, logged
+
+if TYPE_CHECKING:
+    from nbprof.views.report.blocks import Report
 
 
 class Displayable(ABC):
@@ -20,14 +25,17 @@ class Displayable(ABC):
         cls._repr_pretty_ = Displayable._repr_pretty_  # type: ignore[method-assign]
 
     @abstractmethod
-    def _text(self) -> str: ...
+    def _make_report(self) -> Report: ...
 
-    @abstractmethod
-    def _html(self) -> str: ...
+    @cached_property
+    def _report(self) -> Report:
+        return self._make_report()
 
     def __str__(self) -> str:
         try:
-            return self._text()
+            from nbprof.views.render.text import render_text
+
+            return render_text(self._report)
         except Error:
             raise
         except Exception as fault:
@@ -37,8 +45,16 @@ class Displayable(ABC):
         printer.text(str(self))
 
     def _repr_html_(self) -> str:
+        return self._html_or_text(self._html)
+
+    def _html(self) -> str:
+        from nbprof.views.render.html import render_html
+
+        return render_html(self._report)
+
+    def _html_or_text(self, draw: Callable[[], str]) -> str:
         try:
-            return self._html()
+            return draw()
         except Error:
             raise
         except Exception as fault:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nbprof.api.display import Displayable
 from nbprof.model.holders import Holder, Inventory, Release
 from nbprof.model.plain import plain
 from nbprof.model.scrubbing import scrubbed
+
+if TYPE_CHECKING:
+    from nbprof.views.report.blocks import Report
 
 
 class Memory(Displayable):
@@ -28,18 +31,13 @@ class Memory(Displayable):
         del figures["segments"], figures["graph_keepers"]
         return figures
 
-    def _text(self) -> str:
-        from nbprof.views.report.memory import render_holders_text
+    def _make_report(self) -> Report:
+        from nbprof.views.report.memory import memory_report
 
-        return render_holders_text(self._inventory, self._released)
+        return memory_report(self._inventory, self._released)
 
     def __repr__(self) -> str:
         return f"<nbprof.Memory: {len(self.holders)} holders>"
-
-    def _html(self) -> str:
-        from nbprof.views.report.memory import render_holders_html
-
-        return render_holders_html(self._inventory, self._released)
 
 
 def memory(cpu: bool = False) -> Memory:

@@ -18,6 +18,7 @@ from nbprof.api.display import Displayable
 from nbprof.api.what_if import WhatIf, try_change
 from nbprof.errors import OptionError, RecordingError
 from nbprof.model.notes import Note
+from nbprof.shell import can_link
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from nbprof.analysis.recording import Analysis
     from nbprof.model.recording import Recording
     from nbprof.views.plots import Plots
-    from nbprof.views.report.profile.build import Report
+    from nbprof.views.report.blocks import Report
     from nbprof.views.widgets.profile import ProfileWidget
 
 
@@ -147,20 +148,26 @@ class Profile(Displayable):
         """
         files.save(self._analysis, path)
 
-    def _text(self) -> str:
-        from nbprof.views.render.text import render_text
+    def _make_report(self) -> Report:
+        from nbprof.views.report.profile.build import profile_report
 
-        return render_text(self._report)
+        return profile_report(self._analysis)
 
     def __repr__(self) -> str:
         return (
             f"<nbprof.Profile: {self._report.headline if self._recording else 'still recording'}>"
         )
 
-    def _html(self) -> str:
+    def _html(self, may_link: bool = False) -> str:
         from nbprof.views.render.interactive import render_output
 
-        return render_output(self._analysis, self._report)
+        return render_output(self._analysis, self._report, may_link)
+
+    def _repr_mimebundle_(self, **_options: Any) -> dict[str, str]:
+        """Give IPython an output that is linked to the kernel, in place of `_repr_html_`'s."""
+        if self._recording is None or not can_link():
+            return {}
+        return {"text/html": self._html_or_text(lambda: self._html(may_link=True))}
 
     def __reduce__(self) -> tuple[type[Profile], tuple[Recording | None]]:
         return Profile, (self._recording and self._analysis.for_saving(),)
@@ -172,12 +179,6 @@ class Profile(Displayable):
         if self._recording is None:
             raise RecordingError("this profile has no result until its recording has finished")
         return Analysis(self._recording)
-
-    @cached_property
-    def _report(self) -> Report:
-        from nbprof.views.report.profile.build import build_report
-
-        return build_report(self._analysis)
 
 
 def load(path: str | os.PathLike[str]) -> Profile:

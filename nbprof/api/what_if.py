@@ -49,7 +49,7 @@ def try_change(
 ) -> WhatIf:
     from nbprof.analysis.replay.replay import Factors
     from nbprof.analysis.replay.what_if import Prediction
-    from nbprof.views.report.profile.outlook import prediction_in_words
+    from nbprof.views.report.profile.predictions import prediction_in_words
 
     if not isinstance(kernels, Mapping):
         raise OptionError(

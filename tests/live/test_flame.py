@@ -4,6 +4,7 @@ import pytest
 
 import nbprof
 from nbprof.views.timeline.build import build_timeline
+from tests.support.reports import source_rows
 from tests.support.timelines import flame_paths, lit, rows_of
 
 SET_UP = """
@@ -48,7 +49,7 @@ def test_calls_nest_as_they_ran_and_backward_work_has_its_module(profile):
     backward = ("y.sum().backward()", "net (Net)", "net.fc (Linear)")
     assert any(path[:3] == backward and path[-1] == "aten::mm" for path in paths)
 
-    (inner,) = [row for row in profile._report.source.rows if "self.fc(x)" in row.label]
+    (inner,) = [row for row in source_rows(profile) if "self.fc(x)" in row.label]
     names = {
         timeline.labels[label].name
         for _, row in rows_of(timeline)

@@ -70,6 +70,7 @@ def test_only_reduced_outputs_have_links_and_old_links_are_released(new_kernel):
     kernel = new_kernel()
     (shown,) = kernel.run(IMPORT + "display(small_profile())").displays
     assert set(shown) == {"text/html", "text/plain"}
+    assert 'data-link=""' in kernel.value("large_profile()._repr_html_()[:100]")
     assert not kernel.value("'anywidget' in __import__('sys').modules")
 
     kernel.run(

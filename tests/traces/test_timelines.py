@@ -8,6 +8,7 @@ from nbprof.model.events import Kind
 from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.parts import SliceLane, Slices
+from tests.support.reports import finding_cards, tables
 from tests.support.timelines import flame_paths, gpu_ns, lit, rows_of
 from tests.support.traces import trace_of
 from tests.traces.conftest import recordings
@@ -39,7 +40,7 @@ def test_all_device_work_is_drawn_and_no_folder_is_named(path, reference):
 )
 def test_a_click_lights_up_what_is_counted(folder, name):
     profile = nbprof.load(folder / name)
-    analysis, report = profile._analysis, profile._report
+    analysis = profile._analysis
     timeline, checked = build_timeline(analysis), 0
     counting = {
         "Kernels": ["GPU"],
@@ -49,14 +50,14 @@ def test_a_click_lights_up_what_is_counted(folder, name):
         "Modules by class": ["GPU", "backward"],
         "Collectives": ["total"],
     }
-    for table in report.rankings:
+    for table in tables(profile):
         columns = counting.get(table.title.removesuffix(", all ranks"), ())
         for row in table.rows[:3] if columns else ():
             counted_ns = sum(row.figures[table.columns.index(each)].value for each in columns)
             assert gpu_ns(lit(timeline, row.target)[1]) == counted_ns, (table.title, row.label)
             checked += 1
     assert checked >= 8
-    for view, problem in zip(report.findings, analysis.diagnosis.problems, strict=True):
+    for view, problem in zip(finding_cards(profile), analysis.diagnosis.problems, strict=True):
         cost, times_ns = problem.measured.cost, lit(timeline, view.target)[1]
         idle_ns = sum(ns for cause, ns in cost.ns_by_cause.items() if not cause.is_busy)
         assert times_ns["Idle"] == idle_ns, view.title

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from nbprof.units import percent
 from nbprof.views.timeline.build import build_timeline
+from tests.support.reports import time_bar
 from tests.support.traces import Job, kernel, launch, operator, profile_of, span
 
 BUSY = ("compute", "communication", "copy")
@@ -74,10 +75,10 @@ def test_the_causes_sum_to_the_window_and_choose_the_bottleneck(profile):
 def test_the_headline_and_the_bar_give_the_accounts_figures(profile):
     figures, report = profile.to_dict(), profile._report
     if (time := figures["breakdown"]) is None:
-        assert report.time_bar == ()
+        assert time_bar(profile).parts == ()
         return
     by_cause, window_ns = time["ns_by_cause"], time["window_ns"]
-    assert sorted(round(part.share * window_ns) for part in report.time_bar) == sorted(
+    assert sorted(round(part.share * window_ns) for part in time_bar(profile).parts) == sorted(
         filter(None, by_cause.values())
     )
     if idle := re.search(r"was idle for (\S+) of", report.headline):
@@ -169,7 +170,7 @@ def test_the_window_is_the_steady_steps_and_the_headline_starts_with_what_it_mis
         "Most of the time (910 ms of 960 ms) was spent in set-up and warm-up, mostly compiling "
         "(900 ms). In the 5 steady steps (50.0 ms), the GPU spent 100% of each step computing."
     )
-    assert "5 steady steps (50.0 ms" in profile._report.window
+    assert "5 steady steps (50.0 ms" in time_bar(profile).caption
 
 
 def test_a_few_lost_records_qualify_the_headline():

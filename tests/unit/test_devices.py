@@ -11,8 +11,8 @@ from nbprof.gpu import driver, worker
 from nbprof.gpu.numbering import guess_from_mask
 from nbprof.gpu.worker import thinned
 from nbprof.model.state import DeviceState, Snapshot
+from nbprof.views.report.blocks import Grid
 from nbprof.views.report.excerpt import gpu_excerpt
-from nbprof.views.report.profile.device_changes import device_changes
 from tests.support.made_up import small_trace
 from tests.support.traces import changed, profile_from, samples_of
 
@@ -97,8 +97,8 @@ def test_memory_that_was_not_read_at_the_start_is_not_shown_as_a_change():
         return Snapshot(driver="initialised", fork_safe=False, devices=(device,))
 
     trace = changed(small_trace(), state_before=state(None), state_after=state(324 << 20))
-    changes = device_changes(profile_from(trace)._analysis.processes[0])
-    assert changes.rows == [("cuda:0", "none", "324 MiB at the end")]
+    (grid,) = profile_from(trace)._report.all(Grid)
+    assert grid.rows == [("cuda:0", "none", "324 MiB at the end")]
 
 
 def test_a_driver_without_nvml_is_not_called_missing(monkeypatch):

@@ -1,7 +1,7 @@
 """A fault in one part of a report, a comparison or a chart costs that part, and one warning."""
 
 import html
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 from IPython.lib.pretty import pretty
@@ -9,9 +9,12 @@ from IPython.lib.pretty import pretty
 import nbprof
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
+from nbprof.model.holders import DeviceAccount, HeldStorage, Holder, Inventory
+from nbprof.model.state import DeviceState, Snapshot
 from nbprof.views import plots
 from nbprof.views.render import interactive, text
-from nbprof.views.report import comparison
+from nbprof.views.report import comparison, memory, state
+from nbprof.views.report.blocks import Fold
 from nbprof.views.report.profile import build, rankings
 from tests.support.made_up import marked_trace, small_profile
 from tests.support.traces import Job, profile_from
@@ -27,29 +30,32 @@ def words(report):
     return " ".join(str(report).split())
 
 
+def lost_blocks(whole, report):
+    """Name the blocks that changed or went. A fold that opened in their place is no change."""
+    kept = [replace(b, is_open=False) if isinstance(b, Fold) else b for b in report.blocks]
+    return {getattr(b, "title", type(b).__name__) for b in whole.blocks if b not in kept}
+
+
 @pytest.mark.parametrize(
-    ("module", "maker", "parts"),
+    ("module", "maker", "part"),
     [
-        (build, "headline", {"headline"}),
-        (build, "faster_gpu_sentence", {"window"}),
-        (build, "window_sentence", {"window"}),
-        (build, "time_bar", {"time_bar"}),
-        (build, "source_table", {"source"}),
-        (build, "build_overview", {"overview"}),
-        (build, "device_sentence", {"about_devices"}),
-        (build, "compiles_table", {"rankings"}),
-        (rankings, "module_tree", {"rankings"}),
+        (build, "headline", "Headline"),
+        (build, "faster_gpu_sentence", "TimeBar"),
+        (build, "window_sentence", "TimeBar"),
+        (build, "time_bar", "TimeBar"),
+        (build, "source_table", "Your code, in all the traced time"),
+        (build, "build_overview", "Overview"),
+        (build, "device_sentence", "Devices"),
+        (build, "compiles_table", "Compiles"),
+        (rankings, "module_tree", "Modules"),
     ],
 )
-def test_a_part_of_the_report_fails_alone(monkeypatch, faults, module, maker, parts):
+def test_a_part_of_the_report_fails_alone(monkeypatch, faults, module, maker, part):
     trace = replace(marked_trace(), step_marks=())
     whole = profile_from(trace)._report
     monkeypatch.setattr(module, maker, broken)
     profile = profile_from(trace)
-    report = profile._report
-    changed = {f.name for f in fields(report) if getattr(report, f.name) != getattr(whole, f.name)}
-    assert changed == {"warnings", *parts}
-    assert len(report.rankings) >= len(whole.rankings) - 1
+    assert lost_blocks(whole, profile._report) == {"Warnings", part}
     assert words(profile).count(WARNING) == profile._repr_html_().count(WARNING) == 1
     assert "in broken" in faults.take()
 
@@ -126,6 +132,39 @@ def test_a_comparison_keeps_its_verdict_and_other_tables(monkeypatch, faults, br
         assert "gemm" in report
         assert "No line, kernel" not in report
     assert faults.take()
+
+
+def a_state():
+    device = DeviceState(cuda_index=0, primary_context=True, reserved_bytes=1 << 20)
+    return nbprof.State(Snapshot(driver="initialised", fork_safe=False, devices=(device,)))
+
+
+def a_memory():
+    holder = Holder("x", "variable", "cuda:0", 512, (HeldStorage("x", 512, ()),))
+    return nbprof.Memory(Inventory((holder,), (DeviceAccount("cuda:0", 512),)))
+
+
+@pytest.mark.parametrize(
+    ("make", "module", "maker", "part"),
+    [
+        (a_state, state, "_changes", "Group"),
+        (a_state, state, "_row", "Grid"),
+        (a_state, state, "_details", "Sentences"),
+        (a_memory, memory, "_held", "Headline"),
+        (a_memory, memory, "_causes", "Group"),
+        (a_memory, memory, "_in_brief", "Holder"),
+        (a_memory, memory, "_account_row", "Grid"),
+    ],
+)
+def test_a_part_of_the_state_or_the_memory_fails_alone(
+    monkeypatch, faults, make, module, maker, part
+):
+    whole = make()._report
+    monkeypatch.setattr(module, maker, broken)
+    result = make()
+    assert lost_blocks(whole, result._report) == {"Warnings", part}
+    assert words(result).count(WARNING) == result._repr_html_().count(WARNING) == 1
+    assert "in broken" in faults.take()
 
 
 def test_a_panel_of_a_chart_fails_alone(monkeypatch, faults, capsys):

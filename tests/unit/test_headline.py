@@ -7,6 +7,7 @@ import pytest
 
 from nbprof.model.trace import Overhead
 from tests.support.files import load_bytes
+from tests.support.reports import finding_cards, source_rows
 from tests.support.traces import Job, document
 
 
@@ -39,7 +40,8 @@ def test_no_cause_is_called_the_largest_above_a_larger_finding():
     report = profile._report
     assert (profile.to_dict()["bottleneck"], profile.findings[0].rule) == ("launch", "sync")
     assert "largest" not in report.headline
-    assert f"after a sync ({re.search(r'[0-9]+%', report.findings[0].title)[0]})" in report.headline
+    share = re.search("[0-9]+%", finding_cards(profile)[0].title)[0]
+    assert f"after a sync ({share})" in report.headline
 
 
 def test_the_line_that_the_headline_names_is_in_the_table():
@@ -53,9 +55,9 @@ def test_the_line_that_the_headline_names_is_in_the_table():
             job.python(20_000)
         job.run(30_000)
         job.wait()
-    report = load_bytes(document(job.events))._report
-    assert "a.py line 99" in report.headline
-    assert "99" in [row.number for row in report.source.rows]
+    profile = load_bytes(document(job.events))
+    assert "a.py line 99" in profile._report.headline
+    assert "99" in [row.number for row in source_rows(profile)]
 
 
 @pytest.mark.parametrize("steps", [2, 3])

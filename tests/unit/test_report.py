@@ -1,5 +1,6 @@
 import re
 from html.parser import HTMLParser
+from typing import get_args
 
 import pytest
 
@@ -8,10 +9,14 @@ from nbprof.analysis.core.kernel_names import short_kernel_name
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import duration, percent
 from nbprof.views.render.html import render_html
-from nbprof.views.render.templating import template
+from nbprof.views.render.text import render_text
+from nbprof.views.report import blocks
 from nbprof.views.report.glossary import COLUMNS, meaning_of
+from nbprof.views.report.table import Table, TableRow
+from nbprof.views.report.targets import Target
 from tests.support.made_up import line_log
 from tests.support.ranks import rank_documents
+from tests.support.reports import source_rows, tables
 from tests.support.traces import Job, kernel, launch, operator, profile_from, profile_of, read
 
 HOSTILE = "<img src=x onerror=alert(1)></script>&\"'\x1b[2J"
@@ -42,6 +47,50 @@ def test_names_stay_text():
     assert page.text.count(HOSTILE) >= 4
     assert "onerror" not in page.attributes
     assert "\x1b" not in str(profile)
+
+
+def example(kind, text):
+    """Make a block with the text wherever it can go."""
+    row = TableRow(text, (text,), detail=text * 2, target=Target(text, text))
+    return {
+        blocks.Headline: blocks.Headline(text),
+        blocks.Warnings: blocks.Warnings([text]),
+        blocks.Sentences: blocks.Sentences([text, f"`{text}`"], "footnote"),
+        blocks.Code: blocks.Code([text]),
+        Table: Table(text, (text,), (row,), True, left_out=text),
+        blocks.Grid: blocks.Grid([text], [[text]]),
+        blocks.Group: blocks.Group([blocks.Code([text])]),
+        blocks.Fold: blocks.Fold(text, text, [blocks.Code([text])]),
+        blocks.FindingCard: blocks.FindingCard(1, *[text] * 5, row.target, text),
+        blocks.TimeBar: blocks.TimeBar([blocks.BarPart(text, 1, text, "red", text, text)], text),
+        blocks.Overview: blocks.Overview(
+            (blocks.Strip(text, text, True, (1,) * 60),), (True,) * 60, text, text
+        ),
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", get_args(blocks.Block))
+def test_both_renderers_draw_each_kind_of_block_and_keep_its_text_as_text(kind):
+    report = blocks.Report([example(kind, HOSTILE)])
+    page, text = Page(render_html(report)), render_text(report)
+    assert HOSTILE in page.text
+    assert "onerror" not in page.attributes
+    assert "<img src=x" in text
+    assert "\x1b" not in text
+
+
+def test_empty_blocks_draw_nothing():
+    empty = [
+        blocks.Warnings([]),
+        blocks.Sentences([""]),
+        blocks.Code([]),
+        blocks.Grid(["a"], []),
+        Table("a", ("b",), (), True),
+        blocks.TimeBar([], ""),
+    ]
+    report = blocks.Report([*empty, blocks.Fold("a", "b", [blocks.Group(empty)])])
+    assert render_text(report) == ""
+    assert render_html(report).count("<") == render_html(blocks.Report([])).count("<")
 
 
 def test_the_headline_never_calls_lost_work_idle():
@@ -98,24 +147,27 @@ def test_the_first_screen_answers_in_order_and_the_rest_is_folded():
 
 
 def test_a_line_that_waits_has_the_longest_bar():
-    _, work, wait = sleepy_profile()._report.source.rows
+    _, work, wait = source_rows(sleepy_profile())
     assert (wait.share, wait.idle_share, wait.idle_cause) == (0, 1, "python")
     assert work.share == pytest.approx(4 / 46, abs=0.01)
 
 
 def test_every_column_and_cause_explains_itself():
     job = nbprof.merge([profile_from(read(each)) for each in rank_documents(steps=4)])
-    for report in (sleepy_profile()._report, job._report):
-        tables = filter(None, [report.source, report.ranks, *report.rankings])
-        assert {column for table in tables for column in table.columns} <= set(COLUMNS)
+    for profile in (sleepy_profile(), job):
+        assert {column for table in tables(profile) for column in table.columns} <= set(COLUMNS)
     assert all(meaning_of(cause, True) for cause in Cause)
 
 
 def test_prose_sets_code_apart_and_explains_a_term_once():
-    prose = template("report.html").environment.filters["prose"]
-    html = prose("The host <b> and the host call `f(host, '<')` in my_host.py or host.py.")
+    sentence = "The host <b> and the host call `f(host, '<')` in my_host.py or host.py."
+    html = render_html(blocks.Report([blocks.Sentences([sentence])]))
     assert html.count("<abbr") == 1
-    assert re.sub("<[^>]*>", "", html).startswith("The host &lt;b&gt; and the host call f(host,")
+    assert (
+        re.sub("<[^>]*>", "", html)
+        .lstrip()
+        .startswith("The host &lt;b&gt; and the host call f(host,")
+    )
     assert re.search("<code[^>]*>f\\(host, &#39;&lt;&#39;\\)</code>", html)
 
 

@@ -6,6 +6,7 @@ import pytest
 from nbprof.model.markers import Compile
 from nbprof.model.state import DeviceState, Snapshot
 from nbprof.model.trace import Overhead
+from tests.support.reports import time_bar
 from tests.support.traces import Job, launch, samples_of
 
 STEPS = 20
@@ -245,7 +246,7 @@ def test_the_idle_ends_of_a_file_raise_no_finding():
     job.python(900_000)
     job.call("cudaDeviceSynchronize", 1)
     assert rules(job.profile()) == []
-    assert "900 ms before and after the recorded work" in job.profile()._report.window
+    assert "900 ms before and after the recorded work" in time_bar(job.profile()).caption
 
 
 @pytest.mark.parametrize(("added_ms", "expected"), [(2, ["python-bound"]), (48, [])])

@@ -32,6 +32,7 @@ from nbprof.views.timeline.parts import (
 from nbprof.views.timeline.rows import stacked
 from tests.support.made_up import large_profile, line_log, small_profile, small_trace
 from tests.support.ranks import rank_documents
+from tests.support.reports import finding_cards
 from tests.support.timelines import flame_paths, lit, rows_of
 from tests.support.traces import (
     Job,
@@ -248,7 +249,7 @@ def test_a_finding_lights_up_the_kernels_that_it_counts():
             job.run(100)
         job.wait()
     profile = job.profile()
-    (view,) = profile._report.findings
+    (view,) = finding_cards(profile)
     assert view.finding.message.startswith("60 matrix products")
     assert lit(build_timeline(profile._analysis), view.target)[0] == {"Kernel": 60}
 

@@ -18,6 +18,7 @@ from nbprof.model.workers import Worker
 from nbprof.views.report.targets import CRITICAL_PATH_KEY
 from nbprof.views.timeline.build import build_timeline
 from tests.support.made_up import line_log
+from tests.support.reports import time_bar
 from tests.support.traces import (
     Job,
     kernel,
@@ -74,7 +75,9 @@ def test_removing_the_loader_leaves_the_gpu_as_the_limit():
 
 
 def test_a_busy_gpu_would_gain_from_a_faster_one():
-    assert "would save about 50% of each step" in loop(lambda job, _: job.run(6000))._report.window
+    assert (
+        "would save about 50% of each step" in time_bar(loop(lambda job, _: job.run(6000))).caption
+    )
 
 
 def test_the_range_allows_for_tracing():
@@ -326,7 +329,7 @@ def test_a_trace_with_no_launch_that_matches_a_kernel_still_has_a_report():
     profile = profile_of(*events, *(launch(n + 100, 2000 * n + 5) for n in range(5)))
     with pytest.raises(nbprof.Error, match="no record of its work"):
         profile.what_if()
-    assert "would" not in profile._report.window
+    assert "would" not in time_bar(profile).caption
 
 
 def test_a_replay_that_a_speed_up_slows_is_refused(monkeypatch):

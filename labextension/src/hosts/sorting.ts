@@ -46,7 +46,7 @@ export function makeSortable(report: HTMLElement, prepare: (rows: ParentNode) =>
 async function unpack(table: HTMLElement, prepare: (rows: ParentNode) => void): Promise<Rows> {
   const packed = table.dataset.nbprofReserve;
   const body = element("tbody");
-  // Python's templates have escaped the user's text.
+  // Python's template has escaped the user's text.
   if (packed) body.innerHTML = await inflate(fromBase64(packed)).text();
   prepare(body);
   return [...body.rows];

@@ -16,7 +16,7 @@ from nbprof.errors import fault_warned
 from nbprof.units import duration, elided
 from nbprof.views.plots.style import empty_figure, qualified, styled, wrapped
 from nbprof.views.report.palette import GPU_COLOUR, SERIES_COLOURS
-from nbprof.views.report.profile.outlook import efficiency_cell
+from nbprof.views.report.profile.efficiency import efficiency_cell
 
 _MOST_POINTS = 200
 _LARGEST_MARKER = 36

@@ -12,10 +12,9 @@ from collections.abc import Callable
 
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
-from nbprof.shell import current_shell
 from nbprof.views.render.assets import script
 from nbprof.views.render.html import render_html
-from nbprof.views.report.profile.build import Report
+from nbprof.views.report.blocks import Report
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.timeline.codec import encode_within
 from nbprof.views.timeline.parts import Timeline
@@ -24,9 +23,18 @@ MOST_OUTPUT_BYTES = 500_000
 _LEAST_DATA_BYTES = 50_000
 
 
-def render_output(analysis: Analysis, report: Report) -> str:
-    """Render a notebook output. Detail that does not fit comes over a kernel link, if possible."""
-    return with_timeline(analysis, report, lambda timeline: _fitted_output(timeline, report))
+def render_output(analysis: Analysis, report: Report, may_link: bool = False) -> str:
+    """Render a notebook output. With `may_link`, open a kernel link if some detail is cut."""
+
+    def draw(timeline: Timeline) -> str:
+        content, is_whole = fitted_content(timeline, report)
+        if is_whole or not may_link:
+            return with_script(content)
+        from nbprof.views.widgets.link import open_link  # Importing ipywidgets takes a while.
+
+        return with_script(content, open_link(timeline))
+
+    return with_timeline(analysis, report, draw)
 
 
 def with_timeline(analysis: Analysis, report: Report, draw: Callable[[Timeline], str]) -> str:
@@ -36,26 +44,6 @@ def with_timeline(analysis: Analysis, report: Report, draw: Callable[[Timeline],
         if (timeline := build_timeline(analysis)).lanes:
             return draw(timeline)
     return render_html(report.with_warnings(faults.warnings))
-
-
-def _fitted_output(timeline: Timeline, report: Report) -> str:
-    content, is_whole = fitted_content(timeline, report)
-    if is_whole or not _can_link():
-        return with_script(content)
-    from nbprof.views.widgets.link import open_link  # Importing ipywidgets takes a while.
-
-    return with_script(content, open_link(timeline))
-
-
-def _can_link() -> bool:
-    """Whether a kernel link can work: it needs a kernel, and a page shared with the output.
-
-    Colab gives each output a frame of its own. A link there would deliver nothing, and making one
-    would turn on Colab's custom widget manager.
-    """
-    shell = current_shell()
-    is_colab = any(base.__module__.startswith("google.colab") for base in type(shell).__mro__)
-    return hasattr(shell, "kernel") and not is_colab
 
 
 def fitted_content(timeline: Timeline, report: Report) -> tuple[str, bool]:

@@ -8,7 +8,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.units import duration
 from nbprof.views.render.html import render_html
 from nbprof.views.render.interactive import with_data, with_script, with_timeline
-from nbprof.views.report.profile.build import build_report
+from nbprof.views.report.profile.build import profile_report
 from nbprof.views.timeline.codec import encode
 
 _HEAD = """<!doctype html>
@@ -24,7 +24,7 @@ body { margin: 16px 24px; font-family: system-ui, sans-serif; --nbprof-lanes-hei
 
 
 def render_page(analysis: Analysis) -> str:
-    report = build_report(analysis)
+    report = profile_report(analysis)
     body = with_timeline(
         analysis,
         report,

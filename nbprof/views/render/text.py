@@ -1,48 +1,95 @@
-"""The report as plain text, for terminals."""
+"""A report as plain text, for terminals."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
+from typing import assert_never
 
 from nbprof.units import elided
-from nbprof.views.render.layout import WIDTH, grid_lines, joined, paragraphs, wrapped
-from nbprof.views.report.profile.build import Report
-from nbprof.views.report.profile.findings import FindingView
-from nbprof.views.report.profile.overview import Overview
-from nbprof.views.report.profile.time_bar import BarPart
+from nbprof.views.report.blocks import (
+    BarPart,
+    Block,
+    Code,
+    FindingCard,
+    Fold,
+    Grid,
+    Group,
+    Headline,
+    Overview,
+    Report,
+    Sentences,
+    TimeBar,
+    Warnings,
+)
 from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow
 
+_WIDTH = 110
 _BAR_WIDTH = 10
 _STRIP_WIDTH = 60
-_RANKED_ROWS = 6
 _LEVELS = " ▁▂▃▄▅▆▇█"
 _UNTRACED = "╱"  # noqa: RUF001
 
 
 def render_text(report: Report) -> str:
-    blocks = [
-        [report.headline],
-        wrapped(report.generation or "", ""),
-        paragraphs(report.warnings, "! "),
-        [*_legend(report.time_bar), *wrapped(report.window, "")],
-    ]
-    blocks += [_finding(number, view) for number, view in enumerate(report.findings, start=1)]
-    blocks.append(wrapped(report.without_findings or "", ""))
-    blocks += [table_lines(t, len(t.rows)) for t in (report.source, report.ranks) if t]
-    blocks.append(paragraphs(report.memory, ""))
-    blocks.append(list(_overview(report.overview)) if report.overview else [])
-    blocks += [table_lines(table, table.shown_rows or _RANKED_ROWS) for table in report.rankings]
-    blocks.append(paragraphs(report.about_devices, ""))
-    if devices := report.devices:
-        blocks[-1] += [*grid_lines(devices.columns, devices.rows), *wrapped(devices.footnote, "")]
-    blocks.append(paragraphs(report.footnotes, "- "))
-    return joined(blocks)
+    return "\n".join(map(_printable, _spaced(report.blocks)))
 
 
-def table_lines(table: Table, most_rows: int) -> list[str]:
+def _lines(block: Block) -> Iterable[str]:
+    match block:
+        case Headline():
+            return _wrapped([block.text]) if block.wraps else [block.text]
+        case Warnings():
+            return _wrapped(block.texts, "! ")
+        case Sentences():
+            return _wrapped(block.texts, block.bullet)
+        case Code():
+            return [f"    {line}" for line in block.lines]
+        case Table():
+            return _table(block) if block.rows else []
+        case Grid():
+            return _grid(block) if block.rows else []
+        case Group():
+            return [line for each in block.blocks for line in _lines(each)]
+        case Fold():
+            return _spaced(block.blocks)
+        case FindingCard():
+            return _finding(block)
+        case TimeBar():
+            return [*_legend(block.parts), *_wrapped([block.caption])]
+        case Overview():
+            return _overview(block)
+    assert_never(block)
+
+
+def _spaced(blocks: Iterable[Block]) -> list[str]:
+    """Put a blank line between the blocks that are not empty."""
+    drawn = filter(None, (list(_lines(block)) for block in blocks))
+    return [line for lines in drawn for line in ("", *lines)][1:]
+
+
+def _printable(line: str) -> str:
+    """Replace control characters, as names come from files and users."""
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in line).rstrip()
+
+
+def _wrapped(texts: Iterable[str], bullet: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, initial_indent=bullet, subsequent_indent="  ", break_on_hyphens=False
+    )
+    return [line for text in texts for line in wrapper.wrap(text)]
+
+
+def _grid(grid: Grid) -> list[str]:
+    widths = [max(map(len, cells)) for cells in zip(grid.columns, *grid.rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)) for row in (grid.columns, *grid.rows)]
+
+
+def _table(table: Table) -> list[str]:
+    most_rows = table.shown_rows or len(table.rows)
     rows = [_with_cause_in_words(row, table) for row in table.rows[:most_rows]]
     widths = [
         max([len(column), *(len(row.figures[i]) for row in rows if row.figures)])
@@ -54,7 +101,7 @@ def table_lines(table: Table, most_rows: int) -> list[str]:
         cells = (
             text.rjust(w) for text, w in zip(figures or [""] * len(widths), widths, strict=True)
         )
-        return elided(f"{'  '.join(cells)}  {bar:{_BAR_WIDTH}}  {label}", WIDTH + 30)
+        return elided(f"{'  '.join(cells)}  {bar:{_BAR_WIDTH}}  {label}", _WIDTH + 30)
 
     def label(row: TableRow) -> str:
         is_numbered = number_width and not row.is_heading
@@ -69,19 +116,15 @@ def table_lines(table: Table, most_rows: int) -> list[str]:
 
 def _legend(time_bar: Sequence[BarPart]) -> Iterator[str]:
     for group, parts in groupby((part for part in time_bar if part.group), lambda part: part.group):
-        yield from wrapped(", ".join(f"{part.label} {part.text}" for part in parts), f"{group}: ")
+        yield from _wrapped(
+            [", ".join(f"{each.label} {each.text}" for each in parts)], f"{group}: "
+        )
 
 
-def _finding(number: int, view: FindingView) -> list[str]:
-    finding = view.finding
-    place = f" at {view.place}: {(finding.source or '').strip()}" if view.place else ""
-    title = elided(f"{number}. {view.title}{place}", WIDTH)
-    return [
-        title,
-        *wrapped(finding.message, "  "),
-        *wrapped(finding.advice, "  "),
-        *wrapped(view.prediction, "  "),
-    ]
+def _finding(card: FindingCard) -> list[str]:
+    place = f" at {card.place}: {card.source}" if card.place else ""
+    title = elided(f"{card.number}. {card.title}{place}", _WIDTH)
+    return [title, *_wrapped([card.message, card.advice, card.prediction], "  ")]
 
 
 def _overview(overview: Overview) -> Iterator[str]:

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from nbprof.analysis.comparison.difference import Change, Difference
 from nbprof.analysis.comparison.lines import LineChange
 from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.errors import Faults
 from nbprof.units import duration, elided
-from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
-from nbprof.views.render.templating import template
+from nbprof.views.report.blocks import (
+    INCOMPLETE,
+    Grid,
+    Headline,
+    Report,
+    Sentences,
+    Warnings,
+    each_alone,
+)
 
 _MOST_ROWS = 8
 # A row's change is shown if it is this share of the whole time,
@@ -27,20 +34,16 @@ _MEASURES = {
 }
 
 
-@dataclass(frozen=True)
-class Grid:
-    columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    names: int = 1
-    """How many of the first columns are not figures."""
-
-
-@dataclass(frozen=True)
-class _Report:
-    headline: str
-    warnings: tuple[str, ...]
-    grids: list[Grid]
-    footnote: str
+def comparison_report(difference: Difference) -> Report:
+    faults, footnotes = Faults(), []
+    headline = faults.attempt("word the verdict", lambda: verdict_sentence(difference), INCOMPLETE)
+    grids = each_alone(_GRIDS, difference, faults)
+    # With a table missing, the footnote could say that nothing changed.
+    if not (difference.faults or faults.warnings):
+        with faults.contained("write the footnote"):
+            footnotes.append(_footnote(difference))
+    warnings = Warnings((*difference.notes, *difference.faults, *faults.warnings))
+    return Report([Headline(headline), warnings, *grids, Sentences(footnotes, "footnote", "- ")])
 
 
 def verdict_sentence(difference: Difference, against: str = "before") -> str:
@@ -62,38 +65,6 @@ def verdict_sentence(difference: Difference, against: str = "before") -> str:
     if deciding.verdict == "faster":
         ratio, low, high = 1 / ratio, 1 / high, 1 / low
     return f"{ratio:.2f}x {deciding.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}"
-
-
-def render_comparison_text(difference: Difference) -> str:
-    report = _report(difference)
-    return joined(
-        [
-            wrapped(report.headline, ""),
-            paragraphs(report.warnings, "! "),
-            *(grid_lines(grid.columns, grid.rows) for grid in report.grids),
-            wrapped(report.footnote, "- "),
-        ]
-    )
-
-
-def render_comparison_html(difference: Difference) -> str:
-    return template("comparison.html").render(vars(_report(difference)))
-
-
-def _report(difference: Difference) -> _Report:
-    faults, grids = Faults(), []
-    headline = faults.attempt("word the verdict", lambda: verdict_sentence(difference), "")
-    for subject, make_grid in _GRIDS.items():
-        with faults.contained(f"compare the {subject}"):
-            grids.append(make_grid(difference))
-    # With a table missing, the footnote could say that nothing changed.
-    is_whole = not (difference.faults or faults.warnings)
-    footnote = (
-        faults.attempt("write the footnote", lambda: _footnote(difference), "") if is_whole else ""
-    )
-    return _Report(
-        headline, (*difference.notes, *difference.faults, *faults.warnings), grids, footnote
-    )
 
 
 def line_label(line: LineChange) -> str:
@@ -144,11 +115,12 @@ def _line_grid(difference: Difference) -> Grid:
         )
         for line in changed_lines(difference)
     ]
-    return Grid(("Line", "", f"host{each}", *[f"GPU{each}"] * on_gpu), rows, names=2)
+    return Grid(("Line", "", f"host{each}", *[f"GPU{each}"] * on_gpu), rows, first_figure=2)
 
 
 def _change_grid(title: str, changes: list[Change], difference: Difference) -> Grid:
-    return Grid((title, f"time{_per_step(difference)}", "change"), list(map(_row, changes)))
+    columns = (title, f"time{_per_step(difference)}", "change")
+    return Grid(columns, list(map(_row, changes)), first_figure=1)
 
 
 def _step_grid(difference: Difference) -> Grid:
@@ -158,16 +130,18 @@ def _step_grid(difference: Difference) -> Grid:
         for name, steps_ns in runs.items()
         if steps_ns
     ]
-    return Grid(("Steps", "count", "first", "fastest", "slowest"), rows)
+    return Grid(("Steps", "count", "first", "fastest", "slowest"), rows, first_figure=1)
 
 
 _GRIDS: dict[str, Callable[[Difference], Grid]] = {
-    "lines": _line_grid,
-    "idle time": lambda difference: _change_grid(
+    "compare the lines": _line_grid,
+    "compare the idle time": lambda difference: _change_grid(
         "GPU idle", changed_causes(difference), difference
     ),
-    "kernels": lambda difference: _change_grid("Kernel", changed_kernels(difference), difference),
-    "steps": _step_grid,
+    "compare the kernels": lambda difference: _change_grid(
+        "Kernel", changed_kernels(difference), difference
+    ),
+    "compare the steps": _step_grid,
 }
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 from nbprof.analysis.memory import fragmentation
+from nbprof.errors import Faults
 from nbprof.fragmentation import is_fragmented, is_too_large
 from nbprof.model.holders import (
     EARLIER_TRACEBACK,
@@ -19,9 +19,18 @@ from nbprof.model.holders import (
 )
 from nbprof.model.segments import FailedAllocation
 from nbprof.units import counted, elided, known, size
-from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
-from nbprof.views.render.templating import template
-from nbprof.views.render.text import table_lines
+from nbprof.views.report.blocks import (
+    INCOMPLETE,
+    Block,
+    Code,
+    Grid,
+    Group,
+    Headline,
+    Report,
+    Sentences,
+    Warnings,
+    each_alone,
+)
 from nbprof.views.report.segments import segments_table
 from nbprof.views.report.table import Table, TableRow
 
@@ -46,53 +55,27 @@ _EXPLANATION = (
 )
 
 
-@dataclass(frozen=True)
-class _Report:
-    headline: str
-    warnings: list[str]
-    advice: list[str]
-    code: tuple[str, ...]
-    tables: list[Table]
-    accounts: list[tuple[str, ...]]
-    footnotes: list[str]
-    account_columns: tuple[str, ...]
-
-
-def render_holders_text(inventory: Inventory, released: Release | None) -> str:
-    report = _report(inventory, released)
-    return joined(
-        [
-            wrapped(report.headline, ""),
-            paragraphs(report.warnings, "! "),
-            [*paragraphs(report.advice, ""), *(f"    {line}" for line in report.code)],
-            *(table_lines(table, len(table.rows)) for table in report.tables),
-            grid_lines(report.account_columns, report.accounts),
-            paragraphs(report.footnotes, "- "),
-        ]
+def memory_report(inventory: Inventory, released: Release | None) -> Report:
+    faults = Faults()
+    headline = faults.attempt(
+        "make the headline", lambda: _headline(inventory, released), INCOMPLETE
     )
+    makers: dict[str, Callable[[Inventory], Block | None]] = {
+        "word the advice": _advice,
+        "make the table of holders": _holders_table,
+        "make the table of segments": _segments,
+        "make the table of devices": _accounts,
+        "write the footnotes": lambda each: Sentences(list(_footnotes(each)), "footnote", "- "),
+    }
+    body = each_alone(makers, inventory, faults)
+    warnings = [note.text for note in inventory.notes if note.warning]
+    return Report([Headline(headline), Warnings((*warnings, *faults.warnings)), *body])
 
 
-def render_holders_html(inventory: Inventory, released: Release | None) -> str:
-    return template("holders.html").render(report=_report(inventory, released))
-
-
-def _report(inventory: Inventory, released: Release | None) -> _Report:
-    failure, tables = inventory.failure, [_holders_table(inventory)]
-    if failure and is_fragmented(failure):
-        tables += filter(None, [segments_table(inventory.segments)])
+def _headline(inventory: Inventory, released: Release | None) -> str:
+    failure = inventory.failure
     occasion = _failed(failure) if failure else _released(released) if released else ""
-    has_pools = any(account.private_bytes for account in inventory.devices)
-    parts = [part for part in _PARTS if has_pools or part != "private pools"]
-    return _Report(
-        headline=f"{occasion} {_held(inventory)}".lstrip(),
-        warnings=[note.text for note in inventory.notes if note.warning],
-        advice=[*_causes(inventory), *_cleanup(inventory)],
-        code=inventory.cleanup.code if inventory.cleanup else (),
-        tables=[table for table in tables if table.rows],
-        accounts=[_account_row(each, parts) for each in inventory.devices if each.device != "cpu"],
-        footnotes=[*_footnotes(inventory), *[_PRIVATE_POOLS] * has_pools],
-        account_columns=("device", *parts, "used"),
-    )
+    return f"{occasion} {_held(inventory)}".lstrip()
 
 
 def _failed(failure: FailedAllocation) -> str:
@@ -126,6 +109,11 @@ def _held(inventory: Inventory) -> str:
     part = where.get(first.kind, f"is in {first.name}")
     on_device = "" if is_one_device else f" on {first.device}"
     return f"Tensors hold {size(total)}, of which {size(first.bytes)}{on_device} {part}."
+
+
+def _advice(inventory: Inventory) -> Group:
+    code = inventory.cleanup.code if inventory.cleanup else ()
+    return Group([Sentences([*_causes(inventory), *_cleanup(inventory)]), Code(code)])
 
 
 def _causes(inventory: Inventory) -> Iterator[str]:
@@ -240,6 +228,21 @@ def _in_detail(holder: Holder) -> str:
     return "\n".join([*lines, "…"] if len(holder.storages) > _MOST_DETAILS else lines)
 
 
+def _segments(inventory: Inventory) -> Table | None:
+    failure = inventory.failure
+    return segments_table(inventory.segments) if failure and is_fragmented(failure) else None
+
+
+def _accounts(inventory: Inventory) -> Grid:
+    parts = [part for part in _PARTS if part != "private pools" or _has_pools(inventory)]
+    rows = [_account_row(each, parts) for each in inventory.devices if each.device != "cpu"]
+    return Grid(("device", *parts, "used"), rows)
+
+
+def _has_pools(inventory: Inventory) -> bool:
+    return any(account.private_bytes for account in inventory.devices)
+
+
 def _account_row(account: DeviceAccount, parts: list[str]) -> tuple[str, ...]:
     sizes = (known(getattr(account, _PARTS[part]), size) for part in parts)
     total = f" of {size(account.total_bytes)}" if account.total_bytes else ""
@@ -256,3 +259,5 @@ def _footnotes(inventory: Inventory) -> Iterator[str]:
     yield from (note.text for note in inventory.notes if not note.warning)
     if any(account.device != "cpu" for account in inventory.devices):
         yield _EXPLANATION
+    if _has_pools(inventory):
+        yield _PRIVATE_POOLS

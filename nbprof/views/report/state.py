@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
+from nbprof.errors import Faults
 from nbprof.model.origin import Origin
 from nbprof.model.state import ABOUT_NVML, DeviceState, GpuProcess, Snapshot
 from nbprof.shell import current_shell
 from nbprof.units import UNKNOWN, known, size
-from nbprof.views.render.layout import grid_lines, joined, paragraphs, wrapped
-from nbprof.views.render.templating import template
+from nbprof.views.report.blocks import (
+    Block,
+    Code,
+    Grid,
+    Group,
+    Headline,
+    Report,
+    Sentences,
+    Warnings,
+    each_alone,
+)
 from nbprof.views.report.excerpt import gpu_excerpt
 
 ABOUT_CONTEXTS = (
@@ -40,42 +49,27 @@ _FIELD_NAMES = {
 }
 
 
-@dataclass(frozen=True)
-class Change:
-    sentence: str
-    source: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class StateReport:
-    headline: str
-    consequence: str
-    warnings: list[str]
-    changes: list[Change]
-    columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    details: list[str]
-    footnotes: list[str]
-
-
-def render_state_html(snapshot: Snapshot) -> str:
-    return template("state.html").render(report=_report(snapshot))
-
-
-def render_state_text(snapshot: Snapshot) -> str:
-    report = _report(snapshot)
-    return joined(
+def state_report(snapshot: Snapshot) -> Report:
+    faults = Faults()
+    notes = [note.text for note in snapshot.notes if not note.warning]
+    headline = notes.pop(0) if notes and not snapshot.devices else _headline(snapshot)
+    warnings = [note.text for note in snapshot.notes if note.warning]
+    makers: dict[str, Callable[[Snapshot], Block | None]] = {
+        "say what initialised CUDA": _changes,
+        "make the table of devices": _table,
+    }
+    body = each_alone(makers, snapshot, faults)
+    details: list[str] = faults.attempt("describe the devices", lambda: _descriptions(snapshot), [])
+    if any("NVML" in text for text in (headline, *warnings, *details, *notes)):
+        notes.append(ABOUT_NVML)
+    forking = [_ABOUT_FORKING] if snapshot.driver == "initialised" else []
+    return Report(
         [
-            paragraphs([report.headline, report.consequence], ""),
-            paragraphs(report.warnings, "! "),
-            [
-                line
-                for change in report.changes
-                for line in (*wrapped(change.sentence, ""), *(f"    {c}" for c in change.source))
-            ],
-            grid_lines(report.columns, report.rows),
-            paragraphs(report.details, ""),
-            paragraphs(report.footnotes, "- "),
+            Group([Headline(headline), Sentences(forking)]),
+            Warnings((*warnings, *faults.warnings)),
+            *body,
+            Sentences(details, "small"),
+            Sentences([*notes, *_about_the_table(snapshot)], "footnote", "- "),
         ]
     )
 
@@ -90,26 +84,6 @@ def by_whom(origin: Origin | None) -> str:
     if cell is None:
         return "by this program"
     return f"by a background thread after {cell}" if origin.in_background else f"by {cell}"
-
-
-def _report(snapshot: Snapshot) -> StateReport:
-    devices = snapshot.devices
-    notes = [note.text for note in snapshot.notes if not note.warning]
-    headline = notes.pop(0) if notes and not devices else _headline(snapshot)
-    warnings = [note.text for note in snapshot.notes if note.warning]
-    details = [f"{d.label}: {'; '.join(parts)}." for d in devices if (parts := _details(d))]
-    if any("NVML" in text for text in (headline, *warnings, *details, *notes)):
-        notes.append(ABOUT_NVML)
-    return StateReport(
-        headline=headline,
-        consequence=_ABOUT_FORKING if snapshot.driver == "initialised" else "",
-        warnings=warnings,
-        changes=_changes(snapshot),
-        columns=_COLUMNS,
-        rows=[_row(device) for device in devices],
-        details=details,
-        footnotes=[*notes, *_about_the_table(snapshot)],
-    )
 
 
 def _about_the_table(snapshot: Snapshot) -> Iterator[str]:
@@ -134,26 +108,25 @@ def _headline(snapshot: Snapshot) -> str:
     return f"The CUDA driver is {state}{forking}."
 
 
-def _changes(snapshot: Snapshot) -> list[Change]:
+def _changes(snapshot: Snapshot) -> Group | None:
     if snapshot.driver != "initialised":
-        return []
+        return None
     events = [(snapshot.initialised_by, "CUDA was initialised", None)] + [
         (d.context_created_by, f"The context on {d.label} was created", d.cuda_index)
         for d in snapshot.devices
         if d.primary_context
     ]
     when, next_step = _unseen()
-    changes = []
+    changes: list[Block] = []
     # Changes with one origin share its source, which is shown after the last of them.
     for origin, group in groupby(events, key=lambda event: event[0]):
         _, subjects, indices = zip(*group, strict=True)
         by = by_whom(origin) if _was_seen(origin) else when
         source = gpu_excerpt(origin.source, indices) if origin and not origin.in_background else ()
-        changes += [Change(f"{subject} {by}.", ()) for subject in subjects[:-1]]
-        changes.append(Change(f"{subjects[-1]} {by}.", source))
+        changes += [Sentences([f"{subject} {by}." for subject in subjects]), Code(source)]
     if not all(_was_seen(origin) for origin, _, _ in events):
-        changes.append(Change(next_step, ()))
-    return changes
+        changes.append(Sentences([next_step]))
+    return Group(changes)
 
 
 def _was_seen(origin: Origin | None) -> bool:
@@ -169,6 +142,10 @@ def _unseen() -> tuple[str, str]:
         "before nbprof was loaded with `%load_ext`",
         "To find the cell, restart the kernel and run `%load_ext nbprof` before anything else.",
     )
+
+
+def _table(snapshot: Snapshot) -> Grid:
+    return Grid(_COLUMNS, [_row(device) for device in snapshot.devices])
 
 
 def _row(device: DeviceState) -> tuple[str, ...]:
@@ -192,6 +169,10 @@ def _row(device: DeviceState) -> tuple[str, ...]:
 def _flag_words(flags: int) -> list[str]:
     wait = [f"waits for the GPU {_WAITS[flags & 0x7]}"] if flags & 0x7 in _WAITS else []
     return [*wait, *(words for bit, words in _FLAGS.items() if flags & bit)]
+
+
+def _descriptions(snapshot: Snapshot) -> list[str]:
+    return [f"{d.label}: {'; '.join(parts)}." for d in snapshot.devices if (parts := _details(d))]
 
 
 def _details(device: DeviceState) -> list[str]:

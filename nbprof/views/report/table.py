@@ -1,4 +1,4 @@
-"""A table that is ready to draw, as text or as HTML."""
+"""The block that is a table: rows with a label, a bar and figures."""
 
 from __future__ import annotations
 
@@ -59,7 +59,9 @@ class Table:
     left_out: str = ""
     """What the table does not show, and where to find it."""
     shown_rows: int | None = None
-    """How many rows the text shows, if more than usual make sense only together."""
+    """How many rows the text shows, if not all."""
+    longer: Table | None = None
+    """A form with more rows, which HTML offers in a fold in place of `left_out`."""
     reserve: tuple[TableRow, ...] | None = None
     """The other rows that sorting can bring into view. None if the table cannot be sorted."""
     bar: str = ""

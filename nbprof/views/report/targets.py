@@ -1,6 +1,6 @@
 """What a click on a part of the report shows on the timeline.
 
-A template puts a target on any element with `{{ target.attributes | xmlattr }}`.
+The HTML template puts a target on any element with `{{ target.attributes | xmlattr }}`.
 """
 
 from __future__ import annotations

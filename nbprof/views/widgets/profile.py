@@ -12,7 +12,7 @@ from nbprof.errors import OptionError
 from nbprof.views.render.assets import script
 from nbprof.views.render.html import render_html
 from nbprof.views.render.interactive import fitted_content
-from nbprof.views.report.profile.build import Report
+from nbprof.views.report.blocks import Report
 from nbprof.views.timeline.build import build_timeline
 from nbprof.views.widgets.detail import DetailWidget
 from nbprof.views.widgets.fallback import FallbackWidget

@@ -1,125 +1,106 @@
-"""Assembles the report's content, which the text and HTML renderers both draw."""
+"""Puts the parts of a profile's report in order."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from nbprof.analysis.findings.cost import ALL_TRACED_TIME
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
 from nbprof.units import counted, percent
-from nbprof.views.report.profile.device_changes import DeviceChanges, device_changes
-from nbprof.views.report.profile.findings import FindingView, compiles_table, finding_views
+from nbprof.views.report.blocks import (
+    INCOMPLETE,
+    Block,
+    Fold,
+    Group,
+    Headline,
+    Overview,
+    Report,
+    Sentences,
+    TimeBar,
+    Warnings,
+)
+from nbprof.views.report.profile.device_changes import device_changes
+from nbprof.views.report.profile.findings import compiles_table, finding_cards
 from nbprof.views.report.profile.headline import headline, without_findings
 from nbprof.views.report.profile.memory import memory_sentences, memory_tables
-from nbprof.views.report.profile.outlook import faster_gpu_sentence
-from nbprof.views.report.profile.overview import Overview, build_overview, device_sentence
+from nbprof.views.report.profile.overview import build_overview, device_sentence
+from nbprof.views.report.profile.predictions import faster_gpu_sentence
 from nbprof.views.report.profile.rankings import ranking_tables
 from nbprof.views.report.profile.ranks import rank_table
 from nbprof.views.report.profile.source_table import source_table
-from nbprof.views.report.profile.time_bar import BarPart, time_bar
+from nbprof.views.report.profile.time_bar import time_bar
 from nbprof.views.report.profile.window import window_sentence
 from nbprof.views.report.profile.work import generation_sentence, phases_sentence
 from nbprof.views.report.table import Table
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 60
-_ROWS_ABRIDGED = 5
+_RANKED_ROWS_IN_TEXT = 6
 
 Part = TypeVar("Part")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Report:
-    headline: str
-    warnings: tuple[str, ...]
-    findings: tuple[FindingView, ...]
-    without_findings: str | None
-    time_bar: tuple[BarPart, ...]
-    ranks: Table | None
-    generation: str | None
-    window: str
-    memory: tuple[str, ...]
-    """Only if it was asked for, or is all that there is. Otherwise this is in `about_devices`."""
-    overview: Overview | None
-    source: Table | None
-    more_source: Table | None
-    """A longer `source`, if that one leaves lines out."""
-    rankings: tuple[Table, ...]
-    about_devices: tuple[str, ...]
-    devices: DeviceChanges | None
-    footnotes: tuple[str, ...]
-
-    def with_warnings(self, warnings: tuple[str, ...]) -> Report:
-        return replace(self, warnings=(*self.warnings, *warnings))
-
-    def abridged(self) -> Report:
-        """Cut the folded tables short, for an output that would be too large."""
-        more = "the rest are in the profile's DataFrames"
-        rankings = tuple(
-            replace(table, rows=table.rows[:_ROWS_ABRIDGED], left_out=more, reserve=None)
-            if table.rows[_ROWS_ABRIDGED:]
-            else table
-            for table in self.rankings
-        )
-        return replace(self, more_source=None, rankings=rankings)
-
-
-def build_report(analysis: Analysis) -> Report:
+def profile_report(analysis: Analysis) -> Report:
     """Build each part by itself. One that fails becomes a warning, and the others still show."""
     faults = Faults()
 
-    def part(name: str, make: Callable[[Analysis], Part]) -> Part | None:
+    def part(name: str, make: Callable[[Analysis], Part | None]) -> Part | None:
         return faults.attempt(f"make the {name}", lambda: make(analysis), None)
 
-    first = analysis.recording.processes[0].trace
-    has_times = not first.is_memory_snapshot
-    source, more_source = part("table of lines", _source_tables) or (None, None)
-    memory = part("sentences on memory", _memory_sentences) or ()
-    is_about_memory = not has_times or part("sentences on memory", _asked_for_memory)
-    changes = part("table of devices", _device_changes)
+    has_times = not analysis.recording.processes[0].trace.is_memory_snapshot
     window = (
         part("sentence on the window", window_sentence),
         part("sentence on the phases", phases_sentence),
         part("prediction for a faster GPU", faster_gpu_sentence),
     )
-    report = Report(
-        headline=part("headline", headline) or "This report is incomplete.",
-        warnings=part("warnings", _warnings) or (),
-        findings=part("findings", lambda analysis: finding_views(analysis, faults)) or (),
-        without_findings=part("findings", without_findings),
-        time_bar=part("time bar", time_bar) or (),
-        ranks=part("table of ranks", rank_table) if analysis.is_job else None,
-        window=" ".join(filter(None, window)),
-        generation=part("sentence on generation", generation_sentence),
-        memory=memory if is_about_memory else (),
-        overview=part("overview", build_overview) if has_times else None,
-        source=source,
-        more_source=more_source,
-        rankings=_rankings(analysis, faults),
-        about_devices=(
-            *(changes.sentences if changes else ()),
-            *(part("sentences on devices", _device_sentences) or ()),
-            *(() if is_about_memory else memory),
-        ),
-        devices=changes,
-        footnotes=part("notes", lambda analysis: tuple(_footnotes(analysis))) or (),
-    )
-    return report.with_warnings(faults.warnings)
+    findings = part("findings", lambda analysis: finding_cards(analysis, faults)) or []
+    source = part("table of lines", _source_table) if has_times else None
+    ranks = part("table of ranks", rank_table) if analysis.is_job else None
+    memory = part("sentences on memory", _memory_sentences) or ()
+    is_about_memory = not has_times or part("sentences on memory", _asked_for_memory)
+    changes, device_table = part("table of devices", _device_changes) or ([], [])
+    devices = [
+        *changes,
+        *(part("sentences on devices", _device_sentences) or ()),
+        *(() if is_about_memory else memory),
+    ]
+    notes = part("notes", lambda analysis: list(_footnotes(analysis))) or []
+    blocks: list[Block] = [
+        Headline(part("headline", headline) or INCOMPLETE, wraps=False),
+        Sentences([part("sentence on generation", generation_sentence) or ""]),
+        Warnings(part("warnings", _warnings) or ()),
+        TimeBar(part("time bar", time_bar) or (), " ".join(filter(None, window))),
+        *findings[:1],
+        Fold("More findings", ", ".join(each.title for each in findings[1:]), findings[1:]),
+        Sentences([part("findings", without_findings) or ""], "faint"),
+        *filter(None, [source, ranks]),
+        Sentences(memory if is_about_memory else (), "small"),
+        (part("overview", build_overview) if has_times else None) or Overview(),
+        *_folded(_rankings(analysis, faults), opens_first=not (source or ranks)),
+        Fold("Devices", " ".join(devices), [Group([Sentences(devices, "faint"), *device_table])]),
+        Fold("Notes", " ".join(notes), [Sentences(notes, "faint", bullet="- ")]),
+    ]
+    return Report(blocks).with_warnings(faults.warnings)
 
 
-def _source_tables(analysis: Analysis) -> tuple[Table | None, Table | None]:
-    """Make the table of lines, and a longer one if that leaves lines out."""
-    if analysis.processes[0].trace.is_memory_snapshot:
-        return None, None
+def _folded(tables: Sequence[Table], opens_first: bool) -> Iterator[Fold]:
+    for index, table in enumerate(tables):
+        hint = ", ".join(row.label.strip() for row in table.rows[:3])
+        shown = replace(table, shown_rows=table.shown_rows or _RANKED_ROWS_IN_TEXT)
+        yield Fold(table.title, hint, [shown], is_open=opens_first and index == 0)
+
+
+def _source_table(analysis: Analysis) -> Table | None:
     title = "Your code, summed over the ranks" if analysis.is_job else "Your code"
     if not _is_all_in_window(analysis):
         title += f", in {ALL_TRACED_TIME}"
-    source = source_table(analysis, title, _LINES_ON_SCREEN)
-    is_cut = source is not None and source.left_out
-    return source, source_table(analysis, "More lines", _LINES_FOLDED) if is_cut else None
+    table = source_table(analysis, title, _LINES_ON_SCREEN)
+    if table and table.left_out:
+        return replace(table, longer=source_table(analysis, "More lines", _LINES_FOLDED))
+    return table
 
 
 def _asked_for_memory(analysis: Analysis) -> bool:
@@ -131,7 +112,7 @@ def _memory_sentences(analysis: Analysis) -> tuple[str, ...]:
     return tuple(of_rank + sentence for sentence in memory_sentences(analysis.fullest))
 
 
-def _device_changes(analysis: Analysis) -> DeviceChanges | None:
+def _device_changes(analysis: Analysis) -> tuple[list[str], list[Block]] | None:
     return None if analysis.is_job else device_changes(analysis.processes[0])
 
 

@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.device_usage import UsageRow
 from nbprof.model.state import DeviceState, Snapshot
 from nbprof.units import UNKNOWN, known, percent, size
+from nbprof.views.report.blocks import Block, Grid, Sentences
 from nbprof.views.report.state import ABOUT_CONTEXTS, by_whom
 
 _COLUMNS: tuple[str, ...] = ("device", "context", "memory used")
 _SAMPLED_COLUMNS = ("peak memory", "energy", "throttled")
 
 
-@dataclass(frozen=True)
-class DeviceChanges:
-    sentences: list[str]
-    """What the recorded code did to the driver and the contexts."""
-    columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
-    footnote: str
-
-
-def device_changes(process: ProcessAnalysis) -> DeviceChanges | None:
+def device_changes(process: ProcessAnalysis) -> tuple[list[str], list[Block]] | None:
+    """Say what the recorded code did to the driver and the contexts, and tabulate the devices."""
     before, after = process.trace.devices.state_before, process.trace.devices.state_after
     if before is None or after is None:
         return None
@@ -41,7 +32,7 @@ def device_changes(process: ProcessAnalysis) -> DeviceChanges | None:
             row + _sampled(usage.get(device.cuda_index or 0), device)
             for row, device in zip(rows, visible, strict=True)
         ]
-    return DeviceChanges(_sentences(before, after), columns, rows, footnote)
+    return _sentences(before, after), [Grid(columns, rows), Sentences([footnote], "footnote")]
 
 
 def _earlier(device: DeviceState, before: Snapshot) -> DeviceState:

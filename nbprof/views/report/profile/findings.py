@@ -3,37 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from nbprof.analysis.findings.diagnosis import Finding, Problem
+from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.findings.recompile_reasons import in_words
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
 from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
-from nbprof.views.report.profile.outlook import loader_sentence
+from nbprof.views.report.blocks import FindingCard
+from nbprof.views.report.profile.predictions import loader_sentence
 from nbprof.views.report.table import Table, TableRow
 from nbprof.views.report.targets import Target, finding_key, line_key
 
 _MOST_COMPILES = 15
 
 
-@dataclass(frozen=True)
-class FindingView:
-    finding: Finding
-    title: str
-    place: str
-    target: Target
-    prediction: str = ""
-
-
-def finding_views(analysis: Analysis, faults: Faults) -> tuple[FindingView, ...]:
+def finding_cards(analysis: Analysis, faults: Faults) -> list[FindingCard]:
     problems = analysis.diagnosis.problems
-    views = list(map(_view, problems))
-    if views:
+    cards = [_card(number, problem) for number, problem in enumerate(problems, start=1)]
+    if cards:
         with faults.contained("make the prediction for the DataLoader"):
-            views[0] = replace(views[0], prediction=loader_sentence(analysis, problems[0]))
-    return tuple(views)
+            cards[0] = replace(cards[0], prediction=loader_sentence(analysis, problems[0]))
+    return cards
 
 
 def compiles_table(recorded: Iterable[Compile]) -> Table | None:
@@ -57,7 +49,7 @@ def compiles_table(recorded: Iterable[Compile]) -> Table | None:
     return Table("Compiles", ("time", "kind"), tuple(rows), False, left_out)
 
 
-def _view(problem: Problem) -> FindingView:
+def _card(number: int, problem: Problem) -> FindingCard:
     finding, cost = problem.finding, problem.measured.cost
     saving = f": {cost.percent(cost.ns)} ({duration(cost.ns)})" if cost.ns else ""
     place = cost.line.place if cost.line and not cost.is_spread else ""
@@ -66,4 +58,5 @@ def _view(problem: Problem) -> FindingView:
         target = replace(target, key=finding_key(problem), name=f"what {finding.rule} counts")
     elif cost.line:
         target = replace(target, key=line_key(cost.line), name=cost.line.place)
-    return FindingView(finding, finding.rule + saving, place, target)
+    title, source = finding.rule + saving, (finding.source or "").strip()
+    return FindingCard(number, title, place, source, finding.message, finding.advice, target)

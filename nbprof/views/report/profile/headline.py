@@ -13,8 +13,8 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import counted, duration, percent
+from nbprof.views.report.profile.efficiency import limit_sentence
 from nbprof.views.report.profile.memory import snapshot_headline
-from nbprof.views.report.profile.outlook import limit_sentence
 from nbprof.views.report.profile.window import steady_steps, what_the_window_misses
 from nbprof.views.report.profile.work import costliest_work, side_phases
 

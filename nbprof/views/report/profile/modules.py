@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from nbprof.analysis.tables.attribution import ModuleRow, class_of
 from nbprof.model.markers import MODULE_PREFIX
-from nbprof.views.report.profile.outlook import rate_cell
+from nbprof.views.report.profile.efficiency import rate_cell
 from nbprof.views.report.table import Table, TableRow, count_cell, named_row, ranking, time_cell
 from nbprof.views.report.targets import Target
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from nbprof.analysis.process import ProcessAnalysis
@@ -11,28 +9,11 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.devices import DeviceRow
 from nbprof.model.intervals import Intervals
 from nbprof.units import counted, duration, percent, size
+from nbprof.views.report.blocks import Overview, Strip
 from nbprof.views.report.profile.ranks import ranks_to_show
 
 _SLICES = 360
 _MOST_DEVICES = 16
-
-
-@dataclass(frozen=True)
-class Strip:
-    label: str
-    busy: str
-    on_gpu: bool
-    levels: tuple[float, ...]
-    """For each slice of time, the share that was busy."""
-
-
-@dataclass(frozen=True)
-class Overview:
-    strips: tuple[Strip, ...]
-    traced: tuple[bool, ...]
-    """For each slice, whether any of it was traced."""
-    start: str
-    end: str
 
 
 def build_overview(analysis: Analysis) -> Overview | None:

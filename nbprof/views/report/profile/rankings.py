@@ -9,8 +9,8 @@ from nbprof.analysis.tables.attribution import OperatorRow, ShapeRow
 from nbprof.errors import Faults
 from nbprof.model.markers import BUILT_IN_SPAN
 from nbprof.units import byte_rate, duration, elided, size
+from nbprof.views.report.profile.efficiency import efficiency_column, rate_cell
 from nbprof.views.report.profile.modules import module_classes, module_tree
-from nbprof.views.report.profile.outlook import efficiency_column, rate_cell
 from nbprof.views.report.table import (
     LONGEST_DETAIL,
     Table,

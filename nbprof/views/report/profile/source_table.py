@@ -11,8 +11,8 @@ from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.causes import CAUSES, Cause
 from nbprof.model.lines import enclosing_lines
 from nbprof.units import counted, elided
+from nbprof.views.report.profile.efficiency import efficiency_cell, efficiency_column
 from nbprof.views.report.profile.headline import LEAST_SECOND_LOSS
-from nbprof.views.report.profile.outlook import efficiency_cell, efficiency_column
 from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
 from nbprof.views.report.targets import Target, line_key
 

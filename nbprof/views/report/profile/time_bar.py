@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import duration, percent
+from nbprof.views.report.blocks import BarPart
 from nbprof.views.report.glossary import meaning_of
 from nbprof.views.report.palette import CAUSE_COLOURS
 
 _LEAST_LABELLED_SHARE = 0.005
-
-
-@dataclass(frozen=True)
-class BarPart:
-    label: str
-    share: float
-    text: str
-    colour: str
-    meaning: str
-    group: str
-    """What the legend files it under. It is "" if the segment is too thin for the legend."""
 
 
 def time_bar(analysis: Analysis) -> tuple[BarPart, ...]:
