@@ -9,178 +9,163 @@ from statistics import median
 
 import numpy as np
 
-from nbprof.capture.controller import FAULT_AS_REASON, WHAT_A_STEP_IS, Controller
-from nbprof.capture.lines.clock_map import on_our_clock
 from nbprof.capture.lines.line_log import build_line_log
 from nbprof.capture.lines.own_magics import erase_own_magics
 from nbprof.capture.lines.spans import SpanRecorder
+from nbprof.capture.logs import Logs
 from nbprof.capture.overhead import overhead_of
+from nbprof.capture.stretch import WHAT_A_STEP_IS, TracedStretch
 from nbprof.model.columns import NONE, Mask
 from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
-from nbprof.model.trace import Gaps, Trace
+from nbprof.model.trace import Trace
 from nbprof.units import counted, duration
 
 _BUSY_THREADS_SHARE, _BUSY_THREADS_NS = 0.2, 10_000_000
 
+_Spans = Sequence[tuple[int, int]]
 
-def assemble(
-    controller: Controller,
-    start_ns: int,
-    end_ns: int,
-    pauses: Sequence[tuple[int, int]],
-    notes: Sequence[Note],
-    unix_offset_ns: int,
-) -> Trace:
-    """Build the trace, which lasts until the GPU has finished too.
 
-    The given times and the result's origin are on nbprof's clock. Adding `unix_offset_ns` to
-    them gives Unix time.
+def assemble(logs: Logs, stretch: TracedStretch, export: Trace | None) -> Trace:
+    """Build the trace, which lasts until the GPU has finished too. This uses up the logs.
+
+    `export` is what the framework traced, if anything. Its times, and the result's origin, are on
+    nbprof's clock.
     """
-    session, tracker, faults = controller.session, controller.tracker, controller.faults
-    exported, untraced_reason = None, controller.untraced_reason
-    try:
-        if session and (read := session.read()):
-            exported = on_our_clock(read, session.clock_marks, unix_offset_ns)
-    except Exception as fault:
-        faults.add("read the framework's trace", fault)
-        untraced_reason = FAULT_AS_REASON
-    recorded = exported or Trace.untraced(0, 0, None)
-    events = recorded.events
-    saw_the_runtime = bool((events.kind == Kind.RUNTIME).any())
-    if session:
-        # These are nbprof's own calls, and those of threads that ran on while tracing stopped.
-        is_outside = (events.end_ns < session.start_ns) | (events.start_ns >= session.stop_ns)
-        events = _without_calls(events, is_outside)
-    left_out = [*tracker.displays.spans_ns]
-    if tracker.logs_lines:
-        with faults.contained("leave out its own magics"):
-            left_out += erase_own_magics(tracker.main, tracker.sources)
-    events = _without_spans(events, left_out, tracker.main.thread_id, recorded.lanes)
+    own_spans = _own_spans(logs)
+    trace = _with_gaps(export or Trace.untraced(0, 0, None), stretch)
+    trace = _without_own_calls(trace, stretch, own_spans, logs.main.thread_id)
+    events = trace.events
     is_work = events.on_device | (events.kind == Kind.OPERATOR)
-    end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, end_ns)))
+    start_ns = logs.start_ns
+    end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, logs.end_ns)))
+    if export:
+        trace = _within_stretch(trace, logs, stretch, end_ns, own_spans)
+    trace = _with_logs(trace, logs, stretch)
+    if export:
+        trace = _with_costs(trace, logs, stretch)
+    trace = trace.clipped(start_ns, end_ns).shifted(-start_ns)
+    trace = _with_lines(replace(trace, origin_ns=start_ns, wall_ns=end_ns - start_ns), logs)
+    return replace(trace, notes=(*trace.notes, *_notes_on_cut_marks(logs)))
 
-    traced = Intervals.union([], [])
-    if session and exported:
-        first_ns, last_ns = max(session.start_ns, start_ns), min(session.stop_ns, end_ns)
-        # With --stack, PyTorch also records our own calls on either side of the user's code.
-        is_outside = (events.end_ns <= first_ns) | (events.start_ns >= end_ns)
-        # If it starts in mid-cell, it gives wrong ends to the calls that were already open.
-        is_outside |= (events.start_ns < first_ns) & _on_thread(
-            events, tracker.main.thread_id, recorded.lanes
-        )
-        events = events.take(~(is_outside & (events.kind == Kind.PYTHON)))
-        events = events.clipped(first_ns, end_ns)
-        traced = _traced_time(events, [first_ns, last_ns], sorted([*pauses, *left_out]))
 
-    strings = list(recorded.strings)
-    lanes = [replace(lane, process=os.getpid()) for lane in recorded.lanes]
-    if len(tracker.modules):  # With --stack, Kineto has recorded the same calls under worse names.
+def _own_spans(logs: Logs) -> _Spans:
+    """Find when the recording thread showed a cell's value or ran our magics."""
+    spans_ns = [*logs.displays_ns]
+    if logs.has_lines:
+        with logs.faults.contained("leave out its own magics"):
+            spans_ns += erase_own_magics(logs.main, logs.sources)
+    return spans_ns
+
+
+def _with_gaps(trace: Trace, stretch: TracedStretch) -> Trace:
+    saw_the_runtime = bool((trace.events.kind == Kind.RUNTIME).any())
+    return trace.with_gaps(
+        truncated=trace.gaps.truncated or stretch.cut_reason is not None,
+        untraced_reason=stretch.untraced_reason,
+        gpu_unobserved=stretch.missed_gpu_work or (stretch.has_a_context and not saw_the_runtime),
+    )
+
+
+def _without_own_calls(
+    trace: Trace, stretch: TracedStretch, own_spans: _Spans, thread_id: int
+) -> Trace:
+    """Drop nbprof's calls, those of threads that ran on while tracing stopped, and their work."""
+    events = trace.events
+    is_unwanted = (events.end_ns < stretch.start_ns) | (events.start_ns >= stretch.stop_ns)
+    if own_spans:
+        spans = Intervals.union(*zip(*own_spans, strict=True))
+        is_unwanted |= _on_thread(trace, thread_id) & (spans.index_at(events.start_ns) != NONE)
+    is_call, launch = is_unwanted & ~events.on_device, launch_rows(events)
+    return replace(trace, events=events.take(~(is_call | (is_call[launch] & (launch != NONE)))))
+
+
+def _within_stretch(
+    trace: Trace, logs: Logs, stretch: TracedStretch, end_ns: int, own_spans: _Spans
+) -> Trace:
+    """Cut the events to the time that was traced, and state that time."""
+    events = trace.events
+    first_ns, last_ns = max(stretch.start_ns, logs.start_ns), min(stretch.stop_ns, end_ns)
+    # With --stack, PyTorch also records our own calls on either side of the user's code.
+    is_outside = (events.end_ns <= first_ns) | (events.start_ns >= end_ns)
+    # If it starts in mid-cell, it gives wrong ends to the calls that were already open.
+    is_outside |= (events.start_ns < first_ns) & _on_thread(trace, logs.main.thread_id)
+    events = events.take(~(is_outside & (events.kind == Kind.PYTHON))).clipped(first_ns, end_ns)
+    traced = _traced_time(events, [first_ns, last_ns], sorted([*logs.pauses_ns, *own_spans]))
+    return replace(trace, events=events, traced=traced)
+
+
+def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
+    """Add all that nbprof logged, but for the lines."""
+    events, strings = trace.events, list(trace.strings)
+    lanes = [replace(lane, process=os.getpid()) for lane in trace.lanes]
+    if len(logs.modules):  # With --stack, Kineto has recorded the same calls under worse names.
         events = events.take(events.kind != Kind.MODULE)
-    modules = _span_events(tracker.modules, Kind.MODULE, strings, lanes)
-    annotations = _span_events(tracker.annotations, Kind.ANNOTATION, strings, lanes)
-    events = Events.concatenate([events, modules, annotations])
-
-    line_log, line_notes = None, list[Note]()
-    if tracker.logs_lines:
-        line_lanes = [_lane_of(recorder.thread_id, lanes) for recorder in tracker.recorders]
-        with faults.contained("build the table of lines"):
-            line_log, line_notes = build_line_log(tracker, line_lanes, start_ns, end_ns)
-    has_a_context = controller.backends.have_a_context()
-    trace = Trace(
-        events=events,
+    modules = _span_events(logs.modules, Kind.MODULE, strings, lanes)
+    annotations = _span_events(logs.annotations, Kind.ANNOTATION, strings, lanes)
+    flags = stretch.options.flags_with_overhead()
+    return replace(
+        trace.with_settings(cpu_count=_usable_cores()),
+        events=Events.concatenate([events, modules, annotations]),
         strings=tuple(strings),
         lanes=tuple(lanes),
-        origin_ns=start_ns,
-        wall_ns=end_ns - start_ns,
-        traced=traced,
-        details=recorded.details,
-        devices=recorded.devices,
-        provenance=replace(
-            recorded.provenance, made_by="nbprof", options=controller.options.flags_with_overhead()
-        ),
-        settings=replace(recorded.settings, cpu_count=_usable_cores()),
-        memory=replace(
-            recorded.memory,
-            shapes_kept_tensors=any(backend.keeps_tensors for backend in controller.backends),
-        ),
-        step_marks=tuple(tracker.step_marks),
-        update_marks=_update_marks(controller),
-        compiles=tuple(tracker.compiles),
-        signposts=tuple(tracker.signposts.signposts),
-        gaps=Gaps(
-            truncated=recorded.gaps.truncated or controller.cut_reason is not None,
-            untraced_reason=untraced_reason,
-            gpu_unobserved=controller.missed_gpu_work or (has_a_context and not saw_the_runtime),
-            gpu_gap_explained=recorded.gaps.gpu_gap_explained,
-        ),
-        notes=(
-            *_tracing_notes(controller, start_ns),
-            *recorded.notes,
-            *tracker.notes,
-            *line_notes,
-            *notes,
-        ),
-    )
-    if session and exported:
-        with faults.contained("estimate its overhead"):
-            speed_ns = median(controller.speeds_ns)
-            overhead = overhead_of(trace, controller.hook_counts, controller.step_times, speed_ns)
-            trace = replace(trace, overhead=overhead)
-        assert controller.backend
-        trace = controller.backend.completed(trace, session.start_ns, min(session.stop_ns, end_ns))
-        unseen = _unseen_work(trace, controller)
-        notes = (*_side_notes(trace, unseen), *trace.notes)
-        trace = replace(trace.with_gaps(has_unseen_threads=bool(unseen)), notes=notes)
-    return replace(trace.clipped(start_ns, end_ns).shifted(-start_ns), line_log=line_log)
-
-
-def _without_spans(
-    events: Events, spans_ns: Sequence[tuple[int, int]], thread_id: int, lanes: Sequence[Lane]
-) -> Events:
-    """Drop what a thread did in these spans, as to show a cell's value or to run our magics."""
-    if not spans_ns:
-        return events
-    spans = Intervals.union(*zip(*spans_ns, strict=True))
-    return _without_calls(
-        events, _on_thread(events, thread_id, lanes) & (spans.index_at(events.start_ns) != NONE)
+        provenance=replace(trace.provenance, made_by="nbprof", options=flags),
+        step_marks=tuple(logs.step_marks),
+        update_marks=_update_marks(logs, stretch),
+        compiles=tuple(logs.compiles),
+        signposts=tuple(logs.signposts.signposts),
+        notes=(*stretch.notes, *_notes_on_stretch(logs, stretch), *trace.notes, *logs.notes),
     )
 
 
-def _on_thread(events: Events, thread_id: int, lanes: Sequence[Lane]) -> Mask:
-    return np.array([lane.id == str(thread_id) for lane in lanes], bool)[events.lane]
+def _with_costs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
+    """Add what tracing cost, and what the choice of options has hidden or distorted."""
+    with logs.faults.contained("estimate its overhead"):
+        overhead = overhead_of(trace, stretch.hook, logs.pace, median(logs.speeds_ns))
+        trace = replace(trace, overhead=overhead)
+    unseen = _unseen_work(trace, stretch.untraced_threads_cpu_ns, logs.main.thread_id)
+    notes = (*_side_notes(trace, unseen), *trace.notes)
+    return replace(trace.with_gaps(has_unseen_threads=bool(unseen)), notes=notes)
 
 
-def _without_calls(events: Events, is_unwanted: Mask) -> Events:
-    """Drop the host's events among these, and the GPU work that they launched."""
-    is_call, launch = is_unwanted & ~events.on_device, launch_rows(events)
-    return events.take(~(is_call | (is_call[launch] & (launch != NONE))))
+def _with_lines(trace: Trace, logs: Logs) -> Trace:
+    if logs.has_lines:
+        lanes = list(trace.lanes)
+        line_lanes = [_lane_of(thread.thread_id, lanes) for thread in logs.threads]
+        start_ns, end_ns = trace.origin_ns, trace.origin_ns + trace.wall_ns
+        with logs.faults.contained("build the table of lines"):
+            log, notes = build_line_log(logs, line_lanes, start_ns, end_ns)
+            return replace(trace, lanes=tuple(lanes), line_log=log, notes=(*trace.notes, *notes))
+    return trace
+
+
+def _on_thread(trace: Trace, thread_id: int) -> Mask:
+    return np.array([lane.id == str(thread_id) for lane in trace.lanes], bool)[trace.events.lane]
 
 
 def _usable_cores() -> int | None:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def _update_marks(controller: Controller) -> tuple[StepMark, ...]:
-    times_ns, skipped = controller.tracker.updates_ns, controller.skipped.updates
-    ends = (end - skipped for end in controller.tracker.steps.ends_since(skipped))
+def _update_marks(logs: Logs, stretch: TracedStretch) -> tuple[StepMark, ...]:
+    times_ns, skipped = logs.updates_ns, stretch.skipped.updates
+    ends = (end - skipped for end in logs.steps.ends_since(skipped))
     return tuple(StepMark(times_ns[end - 1]) for end in ends if end <= len(times_ns))
 
 
-def _unseen_work(trace: Trace, controller: Controller) -> str | None:
+def _unseen_work(trace: Trace, cpu_ns: int | None, thread_id: int) -> str | None:
     """Say what the threads that were not traced did, if it was much."""
-    events, threads = trace.events, controller.other_threads
-    if threads is None:
+    if cpu_ns is None:
         return None
-    launch, main = launch_rows(events), str(controller.tracker.main.thread_id)
-    others = [i for i, lane in enumerate(trace.lanes) if lane.id != main]
+    events, launch = trace.events, launch_rows(trace.events)
+    others = [i for i, lane in enumerate(trace.lanes) if lane.id != str(thread_id)]
     unseen = np.setdiff1d(others, events.lane[events.rows(Kind.OPERATOR)])
     if np.isin(events.lane[launch[launch != NONE]], unseen).any():
         return "launched GPU work"
-    is_much = threads.cpu_ns > max(_BUSY_THREADS_SHARE * trace.traced.total_ns, _BUSY_THREADS_NS)
-    return f"used {duration(threads.cpu_ns)} of CPU time" if is_much else None
+    is_much = cpu_ns > max(_BUSY_THREADS_SHARE * trace.traced.total_ns, _BUSY_THREADS_NS)
+    return f"used {duration(cpu_ns)} of CPU time" if is_much else None
 
 
 def _side_notes(trace: Trace, unseen_work: str | None) -> Iterator[Note]:
@@ -196,9 +181,7 @@ def _side_notes(trace: Trace, unseen_work: str | None) -> Iterator[Note]:
         yield Note("shapes-kept-tensors", text, warning=True)
 
 
-def _traced_time(
-    events: Events, span_ns: Sequence[int], pauses: Sequence[tuple[int, int]]
-) -> Intervals:
+def _traced_time(events: Events, span_ns: Sequence[int], pauses: _Spans) -> Intervals:
     """The span less the pauses between cells, plus whatever the GPU did during or after them."""
     first_ns, last_ns = min(span_ns), max(span_ns)
     edges = np.array([first_ns, *(edge for pause in pauses for edge in pause), last_ns])
@@ -229,42 +212,34 @@ def _lane_of(thread_id: int, lanes: list[Lane]) -> int:
     return lanes.index(lane)
 
 
-def _tracing_notes(controller: Controller, start_ns: int) -> list[Note]:
-    session = controller.session
-    if session is None or controller.backend is None:
-        return []
-    notes = [*controller.backends.notes(controller.backend), *session.notes]
-    began = (session.start_ns - start_ns) / 1e9
-    if controller.cut_reason:
+def _notes_on_stretch(logs: Logs, stretch: TracedStretch) -> Iterator[Note]:
+    if not stretch.has_begun:
+        return
+    if stretch.cut_reason:
         text = (
-            f"Only the time up to {duration(session.stop_ns - start_ns)} was traced, and the code "
-            f"ran on: tracing ended because {controller.cut_reason}. "
-            f"Stopping it took {duration(controller.stopping_ns)}."
+            f"Only the time up to {duration(stretch.stop_ns - logs.start_ns)} was traced, and the "
+            f"code ran on: tracing ended because {stretch.cut_reason}. "
+            f"Stopping it took {duration(stretch.stopping_ns)}."
         )
-        notes.append(Note("cut", text, warning=True))
-    elif wanted := controller.options.steps:
-        steps = controller.tracker.steps.count_since(controller.skipped)
+        yield Note("cut", text, warning=True)
+    elif (steps := logs.steps.count_since(stretch.skipped)) < (
+        wanted := stretch.options.steps or 0
+    ):
         took = f"only {counted(steps, 'step')}" if steps else f"no steps ({WHAT_A_STEP_IS})"
-        if steps < wanted:
-            text = f"--steps {wanted} had no effect: the traced code took {took}."
-            notes.append(Note("steps-not-reached", text, warning=not steps))
-    if began > 0:
-        notes.append(
-            Note(
-                "late-start",
-                f"Operators were traced from {began:.2f} s, {controller.start_reason}.",
-            )
-        )
-    if controller.missed_gpu_work:
+        text = f"--steps {wanted} had no effect: the traced code took {took}."
+        yield Note("steps-not-reached", text, warning=not steps)
+    if (began := (stretch.start_ns - logs.start_ns) / 1e9) > 0:
+        yield Note("late-start", f"Operators were traced from {began:.2f} s, {stretch.waited_for}.")
+    if stretch.missed_gpu_work:
         text = "Another library or thread began using the GPU first; that work was not traced."
-        notes.append(
-            Note("gpu-work-missed", f"{text} Run the code again, or use --force.", warning=True)
-        )
-    if session.on_gpu:
-        notes.append(
-            Note(
-                "slower-launches",
-                "After tracing, GPU launches can stay slower until the process restarts.",
-            )
-        )
-    return notes
+        yield Note("gpu-work-missed", f"{text} Run the code again, or use --force.", warning=True)
+    if stretch.on_gpu:
+        text = "After tracing, GPU launches can stay slower until the process restarts."
+        yield Note("slower-launches", text)
+
+
+def _notes_on_cut_marks(logs: Logs) -> Iterator[Note]:
+    if dropped := logs.dropped_annotations:
+        yield Note("marks-cut", f"{dropped:,} annotations outside the trace were cut.")
+    if dropped := logs.signposts.dropped:
+        yield Note("marks-cut", f"The last {dropped:,} signposts were cut.")

@@ -5,24 +5,27 @@ from __future__ import annotations
 import threading
 from enum import Enum, auto
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from nbprof import clock
-from nbprof.capture.backends.base import Backend, Session, WaitReason
+from nbprof.capture.backends.base import Backend, Requests, Session, WaitReason
 from nbprof.capture.backends.choice import Backends
 from nbprof.capture.lines.hook import Watch
 from nbprof.capture.lines.interrupts import is_from_a_signal_handler
 from nbprof.capture.lines.tracker import Tracker
-from nbprof.capture.overhead import FEWEST_STEPS, HookCounts, StepTimes
+from nbprof.capture.logs import Logs
 from nbprof.capture.process.other_threads import OtherThreads
 from nbprof.capture.process.signals import WakeupSignal, interrupts_held, wake_main_thread
 from nbprof.capture.process.watchdog import Watchdog
-from nbprof.errors import Faults, RecordingError
+from nbprof.capture.stretch import WHAT_A_STEP_IS, TracedStretch
+from nbprof.errors import RecordingError
 from nbprof.options import Options
-from nbprof.steps import StepCounts
 from nbprof.units import counted
 
-WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"
-FAULT_AS_REASON = "nbprof failed"
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
+
+_FAULT_AS_REASON = "nbprof failed"
 
 _CHECK_NS_PER_MB = 20_000
 """At this spacing, the fastest code uses a few percent of the limit between two checks."""
@@ -47,42 +50,30 @@ class _State(Enum):
 
 
 class Controller:
-    """Moves through the states in order, at the tracker's checkpoints.
+    """Decides when the framework's profiler starts and stops, and notes that in `stretch`.
 
-    A fault here ends the trace, never the user's code.
+    It moves through the states in order, at the tracker's checkpoints. A fault here ends the trace,
+    never the user's code.
     """
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
-        self.faults = Faults()
-        self.tracker = Tracker(
-            options, self.faults, self._checkpoint, lambda: self._watchdog.start()
+    def __init__(self, options: Options, logs: Logs) -> None:
+        self.stretch = TracedStretch(options)
+        self.tracker = tracker = Tracker(
+            options, logs, self._checkpoint, lambda: self._watchdog.start()
         )
-        self.backends = Backends(options, self.tracker, self)
-        self.backend: Backend | None = None
+        requests = Requests(
+            tracker.boundary, tracker.this_thread, tracker.callbacks, self._step_aside
+        )
+        self.backends = Backends(options, logs, requests)
+        self._options, self._logs, self._faults = options, logs, logs.faults
+        self._backend: Backend | None = None
         """The one that is or was traced."""
-        self.session: Session | None = None
-        self.untraced_reason: str | None = None
-        """Why nothing was traced. Like the next, it is a clause that follows "because"."""
-        self.cut_reason: str | None = None
-        """Why tracing ended before the recording did."""
-        self.start_reason = "as soon as that was safe"
-        """What tracing waited for, if it began late."""
-        self.missed_gpu_work = False
-        """Whether a context appeared while tracing had yet to begin, and may have run work."""
-        self.step_times = StepTimes()
-        self.speeds_ns = [clock.speed_ns()]
-        """A machine's speed varies, so it is sampled throughout."""
-        self.stopping_ns = 0
-        self.hook_counts = HookCounts()
-        """For the traced time, once that has ended."""
-        self.other_threads: OtherThreads | None = None
+        self._session: Session | None = None
+        self._other_threads: OtherThreads | None = None
         self.ends_with_cell = False
         self._state = _State.WAITING
         self._owner = threading.get_ident()
         self._budget_check_ns = int(min(max(options.limit, 50), 1000) * _CHECK_NS_PER_MB)
-        self.skipped = StepCounts()
-        """The steps that came before tracing."""
         self._had_a_context = True
         self._waits_for_a_backend = self._others_add_to_trace = False
         self._owner_has_checked = False
@@ -90,7 +81,7 @@ class Controller:
         self._is_deciding = False  # The wake-up signal can start a decision inside another.
         self._end_requested: str | None = None
         self._watchdog = Watchdog(
-            self._poll, self._tick, max(self._budget_check_ns, _SHORTEST_POLL_NS), self.faults
+            self._poll, self._tick, max(self._budget_check_ns, _SHORTEST_POLL_NS), self._faults
         )
         self._wakeup = WakeupSignal(self._watchdog.poll_if_safe)
         self._profiler_is_free = threading.Event()
@@ -103,13 +94,13 @@ class Controller:
     def status(self) -> str:
         if self.is_tracing:
             return "Operators are being traced."
-        if self.cut_reason:
-            return f"Tracing has ended, because {self.cut_reason}."
-        return f"So far only lines are recorded, because {self.untraced_reason}."
+        if self.stretch.cut_reason:
+            return f"Tracing has ended, because {self.stretch.cut_reason}."
+        return f"So far only lines are recorded, because {self.stretch.untraced_reason}."
 
     def open(self, caller: FrameType | None) -> None:
         """Start following the code, and start tracing too if that is already safe."""
-        if self.options.force:
+        if self._options.force:
             try:
                 self.backends.import_one()
             except RecordingError as error:
@@ -126,15 +117,15 @@ class Controller:
         self._is_deciding = True
         self._watchdog.stop()
         self._wakeup.uninstall()
-        with self.faults.contained(_STOP_FOLLOWING):
+        with self._faults.contained(_STOP_FOLLOWING):
             self.tracker.stop(is_final=True)
-        with self.faults.contained(_STOP_WATCHING):
+        with self._faults.contained(_STOP_WATCHING):
             self.backends.close()
         if self.is_tracing:
             self._end(None)
         elif self._state is _State.WAITING:
-            reason: str | None = FAULT_AS_REASON
-            with self.faults.contained("find why nothing was traced"):
+            reason: str | None = _FAULT_AS_REASON
+            with self._faults.contained("find why nothing was traced"):
                 reason = self._last_reason_to_wait()
             self._give_up(reason)
 
@@ -145,26 +136,43 @@ class Controller:
         self._wakeup.uninstall()
         self.tracker.stop(is_final=False)
         self.backends.close()
-        if self.session and self.is_tracing:
-            self.session.abandon(in_forked_child)
-        self.session = None
+        if self._session and self.is_tracing:
+            self._session.abandon(in_forked_child)
+        self._session, self._logs.is_tracing, self.stretch.has_begun = None, False, False
         self._give_up("the thread that started the recording ended without stopping it")
+
+    def export(self) -> Trace | None:
+        """After `close`, finish the stretch, and return what was traced, on nbprof's clock."""
+        from nbprof.capture.lines.clock_map import on_our_clock
+
+        session, backend, stretch = self._session, self._backend, self.stretch
+        stretch.has_a_context = self.backends.have_a_context()
+        if not (session and backend):
+            return None
+        stretch.notes = [*self.backends.notes(backend), *session.notes]
+        if self._other_threads:
+            stretch.untraced_threads_cpu_ns = self._other_threads.cpu_ns
+        try:
+            if (read := session.read()) is None:
+                return None
+            trace = on_our_clock(read, session.clock_marks, self._logs.unix_offset_ns)
+        except Exception as fault:
+            self._faults.add("read the framework's trace", fault)
+            stretch.untraced_reason = _FAULT_AS_REASON
+            return None
+        trace = trace.with_memory(shapes_kept_tensors=any(b.keeps_tensors for b in self.backends))
+        return backend.completed(trace, session.start_ns, min(session.stop_ns, self._logs.end_ns))
 
     @property
     def is_past_skipped_steps(self) -> bool:
         """Whether the next mark ends a traced step, and not one that --skip should have covered."""
-        return self.is_tracing and self.tracker.steps.marks >= self.skipped.marks
-
-    def after_step(self) -> None:
-        """Hear that the step counter has moved."""
-        self.step_times.add(self.tracker.steps.count)
-        self.tracker.boundary(at_once=True)
+        return self.is_tracing and self._logs.steps.marks >= self.stretch.skipped.marks
 
     def _before_traceback(self, frame: FrameType) -> None:
         """End a failed cell's trace now. IPython makes millions of calls to print a traceback."""
-        is_over = self.ends_with_cell and not self.tracker.sources.running(frame)
+        is_over = self.ends_with_cell and not self._logs.sources.running(frame)
         is_ours = threading.get_ident() == self._owner and not self._is_deciding
-        if self.options.stack and self.is_tracing and is_over and is_ours:
+        if self._options.stack and self.is_tracing and is_over and is_ours:
             self.close()
 
     def _tick(self) -> None:
@@ -176,11 +184,11 @@ class Controller:
         self._owner_has_checked = False
 
     def _sample(self) -> None:
-        with self.faults.contained("sample the machine's speed and the other threads"):
-            if len(self.speeds_ns) < _MOST_SPEEDS:
-                self.speeds_ns.append(clock.speed_ns(repeats=2))
-            if self.other_threads:
-                self.other_threads.sample()
+        with self._faults.contained("sample the machine's speed and the other threads"):
+            if len(self._logs.speeds_ns) < _MOST_SPEEDS:
+                self._logs.speeds_ns.append(clock.speed_ns(repeats=2))
+            if self._other_threads:
+                self._other_threads.sample()
 
     def _poll(self, frame: FrameType) -> None:
         if threading.get_ident() != self._owner or self._is_deciding:
@@ -201,9 +209,9 @@ class Controller:
         try:
             if self._state is _State.WAITING:
                 return self._begin_if_ready()
-            if self.is_tracing and self.session and self.backend:
-                self._end_if_due(self.session, self.backend)
-            elif self._state is _State.TIMING and self.step_times.has_enough:
+            if self.is_tracing and self._session and self._backend:
+                self._end_if_due(self._session, self._backend)
+            elif self._state is _State.TIMING and self._logs.pace.is_complete(clock.now_ns()):
                 self._state = _State.OVER
                 self._watchdog.stop()
                 self.tracker.stop(is_final=False)
@@ -223,20 +231,20 @@ class Controller:
         if not (self.is_tracing and self._others_add_to_trace):
             return None
         # After a fault, the owner looks for itself.
-        if self.faults.attempt("check the limit", lambda: bool(self._reason_to_end()), True):
+        if self._faults.attempt("check the limit", lambda: bool(self._reason_to_end()), True):
             wake_main_thread()
         return self._budget_check_ns
 
     def _begin_if_ready(self) -> int:
-        choice, skip, steps = self.backends.choose(), self.options.skip, self.tracker.steps.count
+        choice, skip, steps = self.backends.choose(), self._options.skip, self._logs.steps.count
         self._waits_for_a_backend = isinstance(choice, WaitReason)
         if isinstance(choice, WaitReason):
-            self.untraced_reason, self.start_reason = choice.if_never, choice.if_late
+            self.stretch.untraced_reason, self.stretch.waited_for = choice.if_never, choice.if_late
             return 0 if choice.may_end_at_any_line else _SHORTEST_LOAD_NS
         if steps < skip:
             took = counted(steps, "step") if steps else f"no steps ({WHAT_A_STEP_IS})"
-            self.untraced_reason = f"--skip {skip} was not reached: the code took {took}"
-            self.start_reason = f"after --skip {skip}"
+            self.stretch.untraced_reason = f"--skip {skip} was not reached: the code took {took}"
+            self.stretch.waited_for = f"after --skip {skip}"
             return self._budget_check_ns
         if choice.can_switch_now():
             self._begin(choice)
@@ -252,26 +260,31 @@ class Controller:
                 f"{choice.name} became ready only during the last line, perhaps on another "
                 "thread (run the code again)"
             )
-        return self.untraced_reason
+        return self.stretch.untraced_reason
 
     def _begin(self, backend: Backend) -> None:
-        steps = self.tracker.steps
+        steps = self._logs.steps
         # If the skipped steps were counted by their updates, their marks may still be to come.
-        self.skipped = steps.progress._replace(marks=max(steps.marks, self.options.skip))
-        if self.options.skip:
-            self.tracker.clear()  # So that lines and operators cover the same steps.
+        self.stretch.skipped = steps.progress._replace(marks=max(steps.marks, self._options.skip))
+        if self._options.skip:
+            self._logs.forget_lines_and_spans()  # So that lines and operators cover the same steps.
         elif not (self._had_a_context or backend.starts_with_contexts):
-            self.missed_gpu_work = self.backends.have_a_context()
+            self.stretch.missed_gpu_work = self.backends.have_a_context()
         with interrupts_held() as interrupts, self.tracker.off_the_clock():
-            self.session = backend.start_session(interrupts)
-            self.backend, self._state, self.untraced_reason = backend, _State.TRACING, None
-            self.tracker.begin_tracing(self.session.count_operators, self.session.on_gpu)
-            self.step_times.next_phase()
-            self.hook_counts = HookCounts.of(self.tracker)
-            if backend.traces_one_thread and not self.options.threads:
-                self.other_threads = OtherThreads()
+            self._session = backend.start_session(interrupts)
+            self._backend, self._state, self.stretch.untraced_reason = backend, _State.TRACING, None
+            self.tracker.begin_tracing(self._session.count_operators, self._session.on_gpu)
+            self._logs.is_tracing = self.stretch.has_begun = True
+            self._logs.pace.begin_tracing()
+            self.stretch.start_ns, self.stretch.on_gpu = (
+                self._session.start_ns,
+                self._session.on_gpu,
+            )
+            self.stretch.hook = self.tracker.hook_counts
+            if backend.traces_one_thread and not self._options.threads:
+                self._other_threads = OtherThreads()
             # CUPTI records the launches of every thread, traced or not.
-            self._others_add_to_trace = self.session.on_gpu or not self.other_threads
+            self._others_add_to_trace = self._session.on_gpu or not self._other_threads
             self._watchdog.start()
 
     def _end_if_due(self, session: Session, backend: Backend) -> None:
@@ -281,13 +294,13 @@ class Controller:
             self._end(reason)
 
     def _reason_to_end(self) -> str | None:
-        options = self.options
+        options = self._options
         if self._end_requested:
             return self._end_requested
-        if options.steps and self.tracker.steps.count_since(self.skipped) >= options.steps:
+        if options.steps and self._logs.steps.count_since(self.stretch.skipped) >= options.steps:
             return f"--steps {options.steps} was reached"
-        calls = self.tracker.hook.calls if self.tracker.hook else 0
-        if self.session and self.session.budget.is_spent(self.tracker.traced_entries, calls):
+        calls = self.tracker.hook_counts.calls
+        if self._session and self._session.budget.is_spent(self._logs.traced_entries, calls):
             return (
                 f"it would soon have needed {options.limit:g} MB "
                 "(raise --limit, or choose a window with --skip and --steps)"
@@ -295,44 +308,46 @@ class Controller:
         return None
 
     def _end(self, cut_reason: str | None) -> None:
-        assert self.session
-        assert self.backend
+        assert self._session
+        assert self._backend
         with interrupts_held() as interrupts:
-            self._state, self.cut_reason = _State.OVER, cut_reason
+            self._state, self.stretch.cut_reason = _State.OVER, cut_reason
+            self._logs.is_tracing = False
             try:
-                self.hook_counts = HookCounts.of(self.tracker).since(self.hook_counts)
+                self.stretch.hook = self.tracker.hook_counts.since(self.stretch.hook)
                 self._sample()
                 is_cut = cut_reason is not None and not self._end_requested
-                times_steps = is_cut and self.step_times.traced_steps > FEWEST_STEPS
-                with self.faults.contained(_STOP_FOLLOWING):
-                    keep = self.backend.step_watches if times_steps else ()
+                times_steps = is_cut and self._logs.pace.has_a_traced_pace
+                with self._faults.contained(_STOP_FOLLOWING):
+                    keep = self._backend.step_watches if times_steps else ()
                     self.tracker.stop(is_final=False, keep=keep)
-                self.session.stop(interrupts)
-                self.stopping_ns = clock.now_ns() - self.session.stop_ns
-                self.step_times.next_phase()
+                self._session.stop(interrupts)
+                self.stretch.stopping_ns = clock.now_ns() - self._session.stop_ns
+                self._logs.pace.end_tracing(clock.now_ns())
                 if times_steps:
                     self._state = _State.TIMING
                 else:
                     self._watchdog.stop()
             except Exception as error:
-                self.untraced_reason = self._as_reason("stop the trace", error)
+                self.stretch.untraced_reason = self._as_reason("stop the trace", error)
             finally:
+                self.stretch.stop_ns = self._session.stop_ns
                 self._profiler_is_free.set()
-            with self.faults.contained(_STOP_WATCHING):
+            with self._faults.contained(_STOP_WATCHING):
                 self.backends.after_tracing()
 
     def _as_reason(self, task: str, error: Exception) -> str:
         """Word an error to follow "because". Any but a RecordingError is a fault of ours."""
         if isinstance(error, RecordingError):
             return str(error)
-        self.faults.add(task, error)
-        return FAULT_AS_REASON
+        self._faults.add(task, error)
+        return _FAULT_AS_REASON
 
     def _give_up(self, reason: str | None) -> None:
-        self._state, self.untraced_reason = _State.OVER, reason
+        self._state, self.stretch.untraced_reason = _State.OVER, reason
         self._profiler_is_free.set()
 
-    def step_aside(self, framework: str) -> bool:
+    def _step_aside(self, framework: str) -> bool:
         """Make way for a profiler of the user's, on any thread. Return whether that succeeded."""
         reason = f"the code started its own {framework} profiler"
         if self._state is _State.WAITING:

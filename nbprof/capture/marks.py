@@ -60,7 +60,7 @@ def signpost(category: str, name: str, parameters: Mapping[str, Any] | None = No
     if not _is_being_compiled():
         log_signpost(category, name, parameters)
         if recorder := active_recorder():
-            recorder.signposts.add(category, name, parameters)
+            recorder.logs.signposts.add(category, name, parameters)
 
 
 def _is_being_compiled() -> bool:

@@ -6,13 +6,13 @@ import atexit
 import dataclasses
 import os
 import threading
-import time
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from nbprof import clock
 from nbprof.capture.controller import Controller
 from nbprof.capture.device_watch import DeviceWatch
+from nbprof.capture.logs import Logs
 from nbprof.capture.process.forks import after_each_fork
 from nbprof.capture.process.signals import interrupts_held
 from nbprof.capture.ranks import with_rank
@@ -37,22 +37,21 @@ def active_recorder() -> Recorder | None:
 
 
 class Recorder:
-    """One recording, from its start to its Trace. Its controller decides which part is traced."""
+    """One recording, from `start` to the Trace that `stop` returns. It shows and saves nothing.
+
+    Both may be called from inside a running loop, as from a library's callback, though not from
+    inside a backward pass or the capture of a CUDA graph. Only one recording runs at a time.
+    """
 
     def __init__(self, options: Options) -> None:
-        self._controller = Controller(options)
-        self._tracker = self._controller.tracker
-        self.faults = self._controller.faults
-        self.signposts = self._tracker.signposts
+        self.logs = Logs(options)
         self.forks = 0
-        self.start_ns = 0
-        self._unix_offset_ns = time.time_ns() - clock.now_ns()
-        self.pauses: list[tuple[int, int]] = []
+        self._controller = Controller(options, self.logs)
+        self._tracker = self._controller.tracker
         self._thread = threading.current_thread()
         self._process = os.getpid()
         self._paused_at_ns: int | None = None
         self._devices: DeviceWatch | None = None
-        self._dropped_annotations = 0
 
     @property
     def status(self) -> str:
@@ -75,13 +74,12 @@ class Recorder:
                 raise RecordingError("another nbprof recording is already running")
             _active = self
         try:
-            HISTORY.look(self.faults)
-            self._devices = self.faults.attempt(_READ_DEVICES, DeviceWatch, None)
+            HISTORY.look(self.logs.faults)
+            self._devices = self.logs.faults.attempt(_READ_DEVICES, DeviceWatch, None)
             self._controller.open(caller)
         except BaseException:
             self.release()
             raise
-        self.start_ns = self._tracker.start_ns
 
     def end_with_cell(self) -> None:
         """Promise that the recording will be stopped when the running cell ends."""
@@ -93,26 +91,28 @@ class Recorder:
 
     def resume(self) -> None:
         if self._paused_at_ns is not None:
-            self.pauses.append((self._paused_at_ns, clock.now_ns()))
+            self.logs.pauses_ns.append((self._paused_at_ns, clock.now_ns()))
             self._paused_at_ns = None
 
     def step(self, kind: str | None, samples: int | None, tokens: int | None) -> None:
+        logs = self.logs
         if self._controller.is_past_skipped_steps:
-            self._tracker.step_marks.append(StepMark(clock.now_ns(), kind, samples, tokens))
-        self._tracker.steps.marks += 1
-        self._controller.after_step()
+            logs.step_marks.append(StepMark(clock.now_ns(), kind, samples, tokens))
+        logs.steps.marks += 1
+        logs.pace.add(logs.steps.count, clock.now_ns())
+        self._tracker.boundary(at_once=True)
 
     def open_annotation(self, key: object, name: str) -> None:
-        tracker = self._tracker
-        tracker.boundary()
+        logs = self.logs
+        self._tracker.boundary()
         # While tracing, the budget bounds them.
-        if self._controller.is_tracing or len(tracker.annotations) < _MOST_UNTRACED_ANNOTATIONS:
-            tracker.annotations.open(key, threading.get_native_id(), name, clock.now_ns())
+        if logs.is_tracing or len(logs.annotations) < _MOST_UNTRACED_ANNOTATIONS:
+            logs.annotations.open(key, threading.get_native_id(), name, clock.now_ns())
         else:
-            self._dropped_annotations += 1
+            logs.dropped_annotations += 1
 
     def close_annotation(self, key: object) -> None:
-        self._tracker.annotations.close(key, clock.now_ns())
+        self.logs.annotations.close(key, clock.now_ns())
 
     def check_can_stop(self) -> None:
         if not self.is_on_this_thread and self._thread.is_alive():
@@ -124,31 +124,26 @@ class Recorder:
     def stop(self, at_last_line: bool = False) -> Trace:
         """`at_last_line` leaves out what followed the user's code, such as printing a traceback."""
         self.check_can_stop()
-        end_ns = clock.now_ns()
+        logs = self.logs
+        logs.end_ns = clock.now_ns()
         with interrupts_held():
             self.resume()
             self.release()
             if at_last_line:
-                end_ns = self._tracker.left_user_code_ns or end_ns
+                logs.end_ns = self._tracker.left_user_code_ns or logs.end_ns
 
             from nbprof.capture.assemble import assemble
 
-            trace = assemble(
-                self._controller,
-                self.start_ns,
-                end_ns,
-                self.pauses,
-                self._notes(),
-                self._unix_offset_ns,
-            )
-            with self.faults.contained("find this process's rank"):
+            export = self._controller.export()
+            trace = assemble(logs, self._controller.stretch, export)
+            with self.logs.faults.contained("find this process's rank"):
                 trace = with_rank(trace, self._controller.backends, self.forks)
-            with self.faults.contained(_READ_DEVICES):
+            with self.logs.faults.contained(_READ_DEVICES):
                 trace = self._devices.added_to(trace) if self._devices else trace
-            faults = (Note("fault", text, warning=True) for text in self.faults.warnings)
+            faults = (Note("fault", text, warning=True) for text in self.logs.faults.warnings)
             return dataclasses.replace(
                 trace,
-                origin_ns=trace.origin_ns + self._unix_offset_ns,
+                origin_ns=trace.origin_ns + logs.unix_offset_ns,
                 notes=(*faults, *trace.notes),
             )
 
@@ -162,16 +157,8 @@ class Recorder:
         finally:
             _active = None
             if self._devices:
-                with self.faults.contained(_READ_DEVICES):
+                with self.logs.faults.contained(_READ_DEVICES):
                     self._devices.stop()
-
-    def _notes(self) -> list[Note]:
-        texts = []
-        if self._dropped_annotations:
-            texts.append(f"{self._dropped_annotations:,} annotations outside the trace were cut.")
-        if self.signposts.dropped:
-            texts.append(f"The last {self.signposts.dropped:,} signposts were cut.")
-        return [Note("marks-cut", text) for text in texts]
 
 
 def _count_fork() -> None:

@@ -176,5 +176,5 @@ class ProfilingMagics(Magics):
         recorder = active_recorder()
         if recorder is None:
             return "No trace is running."
-        seconds = (clock.now_ns() - recorder.start_ns) / 1e9
+        seconds = (clock.now_ns() - recorder.logs.start_ns) / 1e9
         return f"A recording has been running for {seconds:.1f} s. {recorder.status}"

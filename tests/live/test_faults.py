@@ -77,7 +77,7 @@ def test_a_fault_leaves_the_operators(kernel, function, task):
     ("function", "task"),
     [
         ("backends.pytorch.session._export", "stop the trace"),
-        ("assemble.on_our_clock", "read the framework's trace"),
+        ("lines.clock_map.on_our_clock", "read the framework's trace"),
     ],
 )
 def test_a_fault_that_costs_the_trace_leaves_the_lines(kernel, function, task):

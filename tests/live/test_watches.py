@@ -7,10 +7,11 @@ import pytest
 
 from nbprof.capture.backends.jax.private import TRACE_STARTS
 from nbprof.capture.controller import Controller
+from nbprof.capture.logs import Logs
 from nbprof.options import Options
 
 FROM_JAX_0_12 = TRACE_STARTS[1]
-CONTROLLER = Controller(Options())
+CONTROLLER = Controller(Options(), Logs(Options()))
 # Lightning has two names, so its watches begin inside it. tests/colab runs the real library.
 ABSENT = {each for each in CONTROLLER.backends.watches() if not find_spec(each[0].split("/")[1])}
 WATCHED = sorted(

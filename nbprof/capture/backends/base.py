@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from nbprof.capture.backends.budget import Budget
 from nbprof.capture.lines.clock_marks import ClockMarks
 from nbprof.capture.lines.hook import Watch, Watches
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.lines.line_recorder import LineRecorder
+from nbprof.capture.logs import Logs
 from nbprof.errors import warn
 from nbprof.gpu import driver
 from nbprof.model.notes import Note
@@ -33,16 +34,17 @@ class WaitReason(NamedTuple):
     """Whether the wait can end with no slow import or library load first."""
 
 
-class Control(Protocol):
-    """What a back end can ask of the controller."""
+class Requests(NamedTuple):
+    """All that a back end can ask of the recording, besides writing to its logs."""
 
-    @property
-    def is_tracing(self) -> bool: ...
-
-    def step_aside(self, framework: str) -> bool:
-        """Make way for a profiler of the user's, and say whether that succeeded."""
-
-    def after_step(self) -> None: ...
+    boundary: Callable[..., None]
+    """Offer a checkpoint, which is taken if it is due or if `at_once` is given."""
+    this_thread: Callable[[], LineRecorder | None]
+    """Return the calling thread's log of lines, if the thread is being followed."""
+    hook_callbacks: Callable[[], list[Callable[..., Any]]]
+    """List our functions that the interpreter calls in the middle of the user's code."""
+    step_aside: Callable[[str], bool]
+    """Make way for the user's profiler of this framework, and say whether that succeeded."""
 
 
 class Session(ABC):
@@ -89,8 +91,8 @@ class Backend(ABC):
     traces_one_thread: ClassVar[bool] = False
     """Whether other threads are traced only with --threads."""
 
-    def __init__(self, options: Options, tracker: Tracker, control: Control):
-        self.options, self.tracker, self.control = options, tracker, control
+    def __init__(self, options: Options, logs: Logs, requests: Requests):
+        self.options, self.logs, self.requests = options, logs, requests
         self.step_watches: tuple[Watch, ...] = ()
         """The watches that count steps."""
         self.keeps_tensors = False

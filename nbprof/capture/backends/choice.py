@@ -6,9 +6,9 @@ import importlib
 import importlib.util
 from collections.abc import Iterator
 
-from nbprof.capture.backends.base import Backend, Control, WaitReason
+from nbprof.capture.backends.base import Backend, Requests, WaitReason
 from nbprof.capture.lines.hook import Watches
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.logs import Logs
 from nbprof.errors import RecordingError
 from nbprof.model.notes import Note
 from nbprof.options import FRAMEWORKS, Options
@@ -27,8 +27,8 @@ _NONE_IMPORTED = WaitReason(
 class Backends:
     """All the back ends of one recording."""
 
-    def __init__(self, options: Options, tracker: Tracker, control: Control):
-        self._all = [each(options, tracker, control) for each in _CLASSES]
+    def __init__(self, options: Options, logs: Logs, requests: Requests):
+        self._all = [each(options, logs, requests) for each in _CLASSES]
         self._allowed = [each for each in self._all if options.framework in ("auto", each.module)]
         self._is_forced = options.force
 

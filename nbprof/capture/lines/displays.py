@@ -14,8 +14,11 @@ _DISPLAY_HOOK = "/IPython/core/displayhook.py", "__call__"
 
 
 class Displays:
-    def __init__(self, recorder: LineRecorder, muter: Muter) -> None:
-        self.spans_ns: list[tuple[int, int]] = []
+    def __init__(
+        self, recorder: LineRecorder, muter: Muter, spans_ns: list[tuple[int, int]]
+    ) -> None:
+        """`spans_ns` gains the start and the end of each display."""
+        self.spans_ns = spans_ns
         self._recorder, self._muter = recorder, muter
         self._began: tuple[int, int] | None = None
 

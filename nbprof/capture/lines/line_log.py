@@ -16,7 +16,7 @@ from nbprof.capture.lines.line_recorder import (
     LineRecorder,
     Stack,
 )
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.logs import Logs
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.notes import Note
@@ -39,10 +39,10 @@ _SHORTENED = Note(
 
 
 def build_line_log(
-    tracker: Tracker, lanes: Sequence[int], start_ns: int, end_ns: int
+    logs: Logs, lanes: Sequence[int], start_ns: int, end_ns: int
 ) -> tuple[LineLog, list[Note]]:
-    """Build the log, and notes on it. `lanes` has an entry for each of the tracker's recorders."""
-    recorders, sources = tracker.recorders, tracker.sources
+    """Build the log, and notes on it. `lanes` has an entry for each thread of the logs."""
+    recorders, sources = logs.threads, logs.sources
     places = {(id(s.code), s.offset): s for recorder in recorders for s in recorder.stacks}
     line_of = {key: sources.line_at(s.code, s.offset) for key, s in places.items()}
     lines = sorted(set(line_of.values()), key=_reading_order)
@@ -63,7 +63,7 @@ def build_line_log(
         recorder.clear()
 
     all_runs = LineSpans.concatenate(runs).clipped(start_ns, end_ns).shifted(-start_ns)
-    muted = {index[line] for key, line in line_of.items() if tracker.muter.was_muted(*key)}
+    muted = {index[line] for key, line in line_of.items() if logs.muted & {key, (key[0], None)}}
     log = LineLog(
         lines=tuple(lines),
         stacks=Stacks.concatenate(stacks),

@@ -26,16 +26,19 @@ class Muter:
     Any work that is launched meanwhile lands there too. The next event ends the silence.
     """
 
-    def __init__(self, recorder: LineRecorder, finder: HotCodeFinder, sources: Sources) -> None:
+    def __init__(
+        self,
+        recorder: LineRecorder,
+        finder: HotCodeFinder,
+        sources: Sources,
+        places: set[tuple[int, int | None]],
+    ) -> None:
+        """`places` gains the code that is muted, as `Logs.muted` describes."""
         self.silence: _Silence | None = None
-        self.places: set[tuple[int, int | None]] = set()
-        """The id and the offset of all code that has been muted. None is for a whole function."""
+        self._places = places
         self.spent_ns = 0
         """On finding, muting and unmuting hot code."""
         self._recorder, self._finder, self._sources = recorder, finder, sources
-
-    def was_muted(self, code_id: int, offset: int) -> bool:
-        return not self.places.isdisjoint([(code_id, offset), (code_id, None)])
 
     def mute(self, hook: Hook, frame: FrameType) -> None:
         recorder, running = self._recorder, self._sources.running(frame)
@@ -48,8 +51,8 @@ class Muter:
         is_recursion = header is None and len(set(callees)) < len(callees)
         if header is None:
             header = stacks[depth + 1] if is_recursion else stacks[depth]
-        self.places.update((id(hot.owner.f_code), offset) for offset in hot.offsets)
-        self.places.update((id(code), None) for code in hot.functions)
+        self._places.update((id(hot.owner.f_code), offset) for offset in hot.offsets)
+        self._places.update((id(code), None) for code in hot.functions)
         recorder.charge(header, clock.now_ns())
         self.silence = _Silence(
             hook, len(recorder.log) - 2, stacks[depth] if is_recursion else None

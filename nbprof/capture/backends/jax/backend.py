@@ -44,7 +44,7 @@ class JaxBackend(Backend):
         return not private.is_finding_a_backend()
 
     def start_session(self, interrupts: Sized) -> Session:
-        session = JaxSession(sys.modules["jax"], self.options, self.tracker)
+        session = JaxSession(sys.modules["jax"], self.options, self.logs)
         session.start(interrupts)
         return session
 
@@ -55,12 +55,12 @@ class JaxBackend(Backend):
         return None
 
     def _after_starting(self, _frame: FrameType) -> None:
-        if not self.tracker.is_tracing:
-            self.tracker.boundary(at_once=True)
+        if not self.logs.is_tracing:
+            self.requests.boundary(at_once=True)
 
     def _before_another_profiler(self, _frame: FrameType) -> None:
         """Make way whichever framework is traced. If that fails, JAX copes without a crash."""
-        self.control.step_aside(self.name)
+        self.requests.step_aside(self.name)
 
 
 BACKEND = JaxBackend

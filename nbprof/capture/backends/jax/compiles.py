@@ -10,7 +10,7 @@ from typing import Any
 
 from nbprof import clock
 from nbprof.capture.backends.jax import private
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.logs import Logs
 from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
 from nbprof.source import user_code
 
@@ -21,18 +21,18 @@ _SAME_COMPILE_NS = 50_000_000
 
 
 class CompileListener:
-    """Gives the tracker each compile. Tracing, lowering and XLA's work count as one."""
+    """Logs each compile. Tracing, lowering and XLA's work count as one."""
 
-    def __init__(self, tracker: Tracker) -> None:
+    def __init__(self, logs: Logs) -> None:
         self.stage_count = 0
-        self._tracker = tracker
+        self._logs = logs
         self._stages_ns: dict[int, tuple[str, int, int]] = {}
         """For each thread: the function, and the start and end of its stages so far."""
         self._last_inputs: dict[object, tuple[str, ...]] = {}
 
     def __call__(self, event: str, seconds: float, **details: Any) -> None:
         # A fault would surface as a failure of the user's call.
-        with self._tracker.faults.contained("record a compile"):
+        with self._logs.faults.contained("record a compile"):
             if event.startswith(_STAGE):
                 self._add_stage(event, seconds, str(details.get("fun_name", "a function")))
 
@@ -49,7 +49,7 @@ class CompileListener:
         else:
             reason = self._why_again(private.jit_call_in_progress())
             done = Compile(name, start_ns, end_ns - start_ns, bool(reason), reason)
-            self._tracker.add_compile(done, JAX_COMPILE_SPAN_PREFIX)
+            self._logs.add_compile(done, JAX_COMPILE_SPAN_PREFIX)
 
     def _why_again(self, call: private.JitCall | None) -> str | None:
         """Only for the user's functions: JAX's own are meant to compile for each new shape."""

@@ -16,7 +16,7 @@ from nbprof.capture.backends.jax import private
 from nbprof.capture.backends.jax.compiles import CompileListener
 from nbprof.capture.backends.jax.waiting import wait_for_work
 from nbprof.capture.lines.clock_marks import ClockMarks
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.logs import Logs
 from nbprof.errors import RecordingError
 from nbprof.model.markers import THREAD_MARK_PREFIX
 from nbprof.model.notes import Note
@@ -48,10 +48,10 @@ class _JaxBudget(Budget):
 
 
 class JaxSession(Session):
-    def __init__(self, jax: Any, options: Options, tracker: Tracker) -> None:
+    def __init__(self, jax: Any, options: Options, logs: Logs) -> None:
         super().__init__(options)
         self._jax = jax
-        self._listener = CompileListener(tracker)
+        self._listener = CompileListener(logs)
         self._thread_id = threading.get_native_id()
         self._xspace: bytes | None = None
 

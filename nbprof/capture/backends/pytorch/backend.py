@@ -11,7 +11,7 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from nbprof import clock
-from nbprof.capture.backends.base import Backend, Control, Session, WaitReason
+from nbprof.capture.backends.base import Backend, Requests, Session, WaitReason
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.compiles import CompileLog
 from nbprof.capture.backends.pytorch.device_wait import devices_in_use
@@ -24,7 +24,7 @@ from nbprof.capture.backends.pytorch.readiness import (
 from nbprof.capture.backends.pytorch.session import TorchSession
 from nbprof.capture.backends.pytorch.training import TrainingWatch
 from nbprof.capture.lines.hook import Watch, Watches
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.logs import Logs
 from nbprof.errors import RecordingError
 from nbprof.gpu import driver
 from nbprof.options import Options
@@ -39,13 +39,13 @@ class TorchBackend(Backend):
     name, module, starts_with_contexts = "PyTorch", "torch", False
     traces_one_thread = True
 
-    def __init__(self, options: Options, tracker: Tracker, control: Control):
-        super().__init__(options, tracker, control)
-        self._training = TrainingWatch(tracker, control, self._after_update)
+    def __init__(self, options: Options, logs: Logs, requests: Requests):
+        super().__init__(options, logs, requests)
+        self._training = TrainingWatch(logs, requests, self._after_update)
         self.step_watches = tuple(self._training.step_watches.values())
         self._torch: Any = None
-        self._compile_log = CompileLog(tracker)
-        self._module_names = ModuleNames(tracker.faults)
+        self._compile_log = CompileLog(logs)
+        self._module_names = ModuleNames(logs.faults)
         self._known_storages: KnownStorageLog | None = None
         self._graph_replays = 0
         self._top_call: int | None = None
@@ -75,7 +75,7 @@ class TorchBackend(Backend):
     def open(self) -> None:
         self._compile_log.start()
         if self.is_imported:
-            private.hide_from_dynamo(self._torch, self.tracker.callbacks)
+            private.hide_from_dynamo(self._torch, self.requests.hook_callbacks())
 
     def after_tracing(self) -> None:
         self._training.worker_logs.close()
@@ -85,7 +85,7 @@ class TorchBackend(Backend):
         self._training.worker_logs.close()
 
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
-        logs, faults = self._training.worker_logs, self.tracker.faults
+        logs, faults = self._training.worker_logs, self.logs.faults
         if self._known_storages:
             with faults.contained("record what the allocator holds"):
                 trace = self._known_storages.added_to(trace).with_memory(segments=read_segments())
@@ -112,7 +112,7 @@ class TorchBackend(Backend):
         self._graph_replays = 0
         if self.options.memory:
             self._known_storages = KnownStorageLog(
-                self._torch, self._module_names, self.tracker.faults
+                self._torch, self._module_names, self.logs.faults
             )
         session = TorchSession(self._torch, self.options, self._known_storages)
         session.start(interrupts, self._before_another_profiler, lambda: self._graph_replays)
@@ -130,7 +130,7 @@ class TorchBackend(Backend):
         return self.is_imported and bool(self._torch.cuda.is_initialized())
 
     def _before_another_profiler(self) -> None:
-        if not self.control.step_aside(self.name):
+        if not self.requests.step_aside(self.name):
             raise RecordingError(
                 "nbprof is using PyTorch's profiler and cannot release it at this point; starting "
                 "a second one would crash the process"
@@ -141,39 +141,39 @@ class TorchBackend(Backend):
         torch = sys.modules.get("torch")
         if hasattr(torch, "compiler"):  # Else the import is failing.
             self._torch = torch
-            private.hide_from_dynamo(torch, self.tracker.callbacks)
-            self.tracker.boundary(at_once=True)
+            private.hide_from_dynamo(torch, self.requests.hook_callbacks())
+            self.requests.boundary(at_once=True)
 
     def _after_cuda_init(self, _frame: FrameType) -> None:
-        self.tracker.boundary(at_once=not self.tracker.is_tracing)
+        self.requests.boundary(at_once=not self.logs.is_tracing)
 
     def _enter_module(self, frame: FrameType) -> None:
-        tracker = self.tracker
-        if self._top_call is None and threading.get_native_id() == tracker.main.thread_id:
+        logs = self.logs
+        if self._top_call is None and threading.get_native_id() == logs.main.thread_id:
             self._top_call = id(frame)
             self._training.before_top_module(frame)
-        tracker.boundary()
-        if tracker.is_tracing and (recorder := tracker.this_thread()):
+        self.requests.boundary()
+        if logs.is_tracing and (recorder := self.requests.this_thread()):
             name = self._module_names.of(frame)
             if self._known_storages and self._top_call == id(frame):
                 self._known_storages.see_model(private.called_module(frame))
-            tracker.modules.open(id(frame), recorder.thread_id, name, clock.now_ns())
+            logs.modules.open(id(frame), recorder.thread_id, name, clock.now_ns())
 
     def _leave_module(self, frame: FrameType) -> None:
-        self.tracker.modules.close(id(frame), clock.now_ns())
+        self.logs.modules.close(id(frame), clock.now_ns())
         if self._top_call == id(frame):
             self._top_call = None
 
     def _after_update(self, optimizer: Any) -> None:
-        if self._known_storages and self.tracker.is_tracing:
+        if self._known_storages and self.logs.is_tracing:
             self._known_storages.see_optimizer(optimizer)
 
     def _before_transform(self, _frame: FrameType) -> None:
-        self.keeps_tensors |= self.options.shapes and self.tracker.is_tracing
+        self.keeps_tensors |= self.options.shapes and self.logs.is_tracing
 
     def _after_graph_replay(self, _frame: FrameType) -> None:
         self._graph_replays += 1
-        self.tracker.boundary()
+        self.requests.boundary()
 
     def _after_joining(self, _frame: FrameType) -> None:
         self._place = _place_in_group() or self._place

@@ -12,17 +12,17 @@ from typing import Any
 from nbprof import clock
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.lines.signposts import log_signpost
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.logs import Logs
 from nbprof.model.markers import COMPILE_SPAN_PREFIX, Compile
 
 _LONGEST_REASON = 1000
 
 
 class CompileLog:
-    """Gives the tracker each compile, and each of PyTorch's own signposts."""
+    """Logs each compile, and each of PyTorch's own signposts."""
 
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker = tracker
+    def __init__(self, logs: Logs) -> None:
+        self._logs = logs
         self._functions: dict[str, str] = {}
         self._logger = logging.getLogger(private.COMPILE_LOGGER)
         self._breaks_seen = 0
@@ -43,7 +43,7 @@ class CompileLog:
 
     def filter(self, record: logging.LogRecord) -> bool:
         # A fault would surface as a failure of the user's compile.
-        with self._tracker.faults.contained("record a compile"):
+        with self._logs.faults.contained("record a compile"):
             self._record(record)
         if self._lowered_from is None:
             return True
@@ -54,7 +54,7 @@ class CompileLog:
     def _record(self, record: logging.LogRecord) -> None:
         if signpost := private.logged_signpost(record):
             category, name, parameters = signpost
-            self._tracker.signposts.add(category, name, parameters)
+            self._logs.signposts.add(category, name, parameters)
             log_signpost(category, name, parameters)
         elif metrics := private.logged_compile(record):
             self._add(metrics)
@@ -77,7 +77,7 @@ class CompileLog:
             sorted(set(map(_break_in_words, new or metrics.get("restart_reasons") or ())))
         )
         reason = metrics.get("recompile_reason") or metrics.get("fail_reason")
-        self._tracker.add_compile(
+        self._logs.add_compile(
             Compile(
                 function=function,
                 start_ns=start_ns,

@@ -11,11 +11,11 @@ from types import FrameType
 from typing import Any
 
 from nbprof import clock
-from nbprof.capture.backends.base import Control
+from nbprof.capture.backends.base import Requests
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.workers import WorkerLogs
 from nbprof.capture.lines.hook import Watch, Watches
-from nbprof.capture.lines.tracker import Tracker
+from nbprof.capture.logs import Logs
 from nbprof.model.markers import (
     CHECKPOINT_SPAN,
     EVALUATION_SPAN,
@@ -32,9 +32,7 @@ _HOOKS = -1
 class TrainingWatch:
     """Feeds the tracker's step counter, from the first followed thread to train."""
 
-    def __init__(
-        self, tracker: Tracker, control: Control, after_update: Callable[[Any], None]
-    ) -> None:
+    def __init__(self, logs: Logs, requests: Requests, after_update: Callable[[Any], None]) -> None:
         """`after_update` is given each optimizer that has stepped."""
         self.step_watches = {
             private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
@@ -42,8 +40,8 @@ class TrainingWatch:
             private.BACKWARD: Watch(self._enter_backward, self._leave_backward),
             private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
         }
-        self.worker_logs = WorkerLogs(tracker.sources, tracker.notes)
-        self._tracker, self._control, self._after_update = tracker, control, after_update
+        self.worker_logs = WorkerLogs(logs.sources, logs.notes)
+        self._logs, self._requests, self._after_update = logs, requests, after_update
         self._called_modules: set[int] = set()
         self._model: int | None = None
         self._thread: int | None = None
@@ -71,7 +69,7 @@ class TrainingWatch:
 
     def before_top_module(self, frame: FrameType) -> None:
         """Count the calls of the model, which are the steps of a loop that does not train."""
-        steps = self._tracker.steps
+        steps = self._logs.steps
         if steps.has_run_backward:
             return
         module = id(private.called_module(frame))
@@ -81,7 +79,7 @@ class TrainingWatch:
             self._called_modules.add(module)
         if module == self._model:
             steps.calls += 1
-            self._control.after_step()
+            self._after_step()
 
     def _enter_optimizer(self, frame: FrameType) -> None:
         if not private.is_optimizer_step(frame):
@@ -102,7 +100,7 @@ class TrainingWatch:
 
     def _enter_backward(self, _frame: FrameType) -> None:
         if self._is_counted():
-            self._tracker.steps.has_run_backward = True
+            self._logs.steps.has_run_backward = True
             self._backward_depth += 1
 
     def _leave_backward(self, _frame: FrameType) -> None:
@@ -113,13 +111,17 @@ class TrainingWatch:
                 self._count_update(_HOOKS)
 
     def _count_update(self, optimizer: int) -> None:
-        self._tracker.steps.update(optimizer)
-        if self._control.is_tracing:
-            self._tracker.updates_ns.append(clock.now_ns())
-        self._control.after_step()
+        self._logs.steps.update(optimizer)
+        if self._logs.is_tracing:
+            self._logs.updates_ns.append(clock.now_ns())
+        self._after_step()
+
+    def _after_step(self) -> None:
+        self._logs.pace.add(self._logs.steps.count, clock.now_ns())
+        self._requests.boundary(at_once=True)
 
     def _is_counted(self) -> bool:
-        if self._thread is None and self._tracker.this_thread():
+        if self._thread is None and self._requests.this_thread():
             self._thread = threading.get_ident()
         return self._thread == threading.get_ident()
 
@@ -127,28 +129,28 @@ class TrainingWatch:
         """Tell optimizers apart without keeping them alive. A new one can reuse an old id."""
         known = self._optimizers.get(id(optimizer))
         if known is None or known[0]() is not optimizer:
-            known = weakref.ref(optimizer), self._tracker.steps.updates
+            known = weakref.ref(optimizer), self._logs.steps.updates
             self._optimizers[id(optimizer)] = known
         return known[1]
 
     def _before_batch(self, frame: FrameType) -> None:
-        tracker = self._tracker
-        if tracker.this_thread() or self._thread == threading.get_ident():
+        logs = self._logs
+        if self._requests.this_thread() or self._thread == threading.get_ident():
             # A batch is a step once code has run for it. Some trainers fetch several at once.
-            tracker.steps.batches += self._batch_came_at not in (None, tracker.boundaries)
-            tracker.steps.begin_batch()
-            logs = self.worker_logs
-            logs.count = max(logs.count or 0, private.worker_count(frame))
-            self._control.after_step()
+            logs.steps.batches += self._batch_came_at not in (None, logs.boundaries)
+            logs.steps.begin_batch()
+            workers = self.worker_logs
+            workers.count = max(workers.count or 0, private.worker_count(frame))
+            self._after_step()
 
     def _after_batch(self, frame: FrameType) -> None:
         has_returned = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RETURN_VALUE"
-        self._batch_came_at = self._tracker.boundaries if has_returned else None
+        self._batch_came_at = self._logs.boundaries if has_returned else None
 
     def _enter_start(self, frame: FrameType) -> None:
         if private.is_start_of_workers(frame):
             self._open(START_WORKERS_SPAN, frame)
-            if self._tracker.this_thread():
+            if self._requests.this_thread():
                 self.worker_logs.before_start(private.started_loader(frame))
 
     def _leave_start(self, frame: FrameType) -> None:
@@ -157,10 +159,10 @@ class TrainingWatch:
             self._close(frame)
 
     def _open(self, name: str, frame: FrameType) -> None:
-        tracker = self._tracker
-        if tracker.is_tracing and (recorder := tracker.this_thread()):
-            tracker.boundary()
-            tracker.annotations.open(id(frame), recorder.thread_id, name, clock.now_ns())
+        logs = self._logs
+        if logs.is_tracing and (recorder := self._requests.this_thread()):
+            self._requests.boundary()
+            logs.annotations.open(id(frame), recorder.thread_id, name, clock.now_ns())
 
     def _close(self, frame: FrameType) -> None:
-        self._tracker.annotations.close(id(frame), clock.now_ns())
+        self._logs.annotations.close(id(frame), clock.now_ns())

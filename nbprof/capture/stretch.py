@@ -1,0 +1,45 @@
+"""Which part of a recording was traced, and why that part."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from nbprof.capture.overhead import HookCounts
+from nbprof.model.notes import Note
+from nbprof.options import Options
+from nbprof.steps import StepCounts
+
+WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"
+
+
+@dataclass
+class TracedStretch:
+    """The controller fills this in as it decides, and assembly reads it once all is over.
+
+    Times are on nbprof's clock. Each reason is a clause that follows "because".
+    """
+
+    options: Options
+    has_begun: bool = False
+    start_ns: int = 0
+    stop_ns: int = 0
+    """Host events after this are nbprof's own."""
+    stopping_ns: int = 0
+    """How long the profiler took to stop."""
+    waited_for: str = "as soon as that was safe"
+    """When tracing began, in words, for where that was late."""
+    untraced_reason: str | None = None
+    """Why nothing was traced."""
+    cut_reason: str | None = None
+    """Why tracing ended before the recording did."""
+    skipped: StepCounts = StepCounts()  # noqa: RUF009
+    on_gpu: bool = False
+    has_a_context: bool = False
+    """Whether any GPU had one at the end."""
+    missed_gpu_work: bool = False
+    """Whether a context appeared while tracing had yet to begin, and may have run work."""
+    untraced_threads_cpu_ns: int | None = None
+    """None if every thread was traced."""
+    hook: HookCounts = field(default_factory=HookCounts)
+    notes: list[Note] = field(default_factory=list)
+    """What the back ends have to say."""
