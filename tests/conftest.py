@@ -1,3 +1,4 @@
+import compileall
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import nbprof
 from tests.support.fake_driver import FakeDriver, build
 from tests.support.kernel import Kernel
 
@@ -15,6 +17,11 @@ settings.load_profile("seeded")
 
 
 pytest.register_assert_rewrite("tests.support.invariants")
+
+
+def pytest_configure():
+    # Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile nbprof again.
+    compileall.compile_dir(Path(nbprof.__file__).parent, quiet=2)
 
 
 def pytest_addoption(parser):

@@ -1,6 +1,10 @@
 """CUPTI records the launches of every thread, so the limit must count them all."""
 
+import pytest
+
 from tests.support.kernel import notes_of
+
+pytestmark = pytest.mark.gpu
 
 LAUNCHES = 50_000
 SETUP = f"""

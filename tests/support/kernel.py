@@ -106,6 +106,9 @@ class Kernel:
         """The newest profile's figures."""
         return self.value("__import__('nbprof').last().to_dict()")
 
+    def note_codes(self, profile="__import__('nbprof').last()"):
+        return self.value(f"[note.code for note in {profile}._analysis.notes]")
+
     def state(self):
         return self.value("__import__('nbprof').state().to_dict()")
 
