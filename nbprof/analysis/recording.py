@@ -61,7 +61,7 @@ class Analysis:
     def of_each_process(self) -> Iterator[Analysis]:
         """Analyse each process as a recording of its own."""
         for process, whole in zip(self.recording.processes, self._wholes, strict=True):
-            yield Analysis(Recording((replace(process, role="main", clock=None),)), [whole])
+            yield Analysis(Recording((replace(process, clock=None),)), [whole])
 
     def for_saving(self) -> Recording:
         """Leave out the text that no view shows. Until then, comparisons use whole cells."""

@@ -24,6 +24,8 @@ class Columns:
     """Base of tables whose fields are all read-only arrays of one length."""
 
     def __post_init__(self) -> None:
+        if len(set(map(len, vars(self).values()))) != 1:
+            raise ValueError(f"the columns of {type(self).__name__} differ in length")
         for column in vars(self).values():
             column.setflags(write=False)
 

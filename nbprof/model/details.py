@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
-Dims: TypeAlias = Shape | tuple[Shape, ...]
+Dims: TypeAlias = tuple[int | Shape, ...]
 """One tensor's sizes or strides, or those of each tensor in a list."""
 Scalar: TypeAlias = bool | int | float | str
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
 
 from nbprof.errors import OptionError
 from nbprof.model.notes import Note
@@ -12,9 +11,6 @@ from nbprof.model.scrubbing import scrubbed
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Trace
 from nbprof.model.withholding import without_unshown_origins
-
-Role: TypeAlias = Literal["main", "rank"]
-"""A rank is one process of a distributed job, which is shown with the others."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,6 @@ class Clock:
 @dataclass(frozen=True, eq=False)
 class Process:
     trace: Trace
-    role: Role = "main"
     clock: Clock | None = None
     """Set once the ranks are aligned, after which their traces share `origin_ns` and `wall_ns`."""
     shown: TimeRange | None = None
@@ -46,6 +41,8 @@ class Recording:
     """Never empty. Ranks are in order."""
     notes: tuple[Note, ...] = ()
     """Notes on the recording as a whole."""
+    is_job: bool = False
+    """Whether the processes are the ranks of a distributed job, even if there is only one."""
 
     @classmethod
     def of(cls, trace: Trace) -> Recording:
@@ -55,13 +52,9 @@ class Recording:
     @classmethod
     def of_ranks(cls, processes: Iterable[Process], notes: Iterable[Note]) -> Recording:
         """Make a job whose clocks are not yet aligned. Each trace must know its rank."""
-        ranks = (replace(process, role="rank", clock=None) for process in processes)
+        ranks = (replace(process, clock=None) for process in processes)
         in_order = sorted(ranks, key=lambda each: each.trace.rank or 0)
-        return cls(tuple(in_order), scrubbed(tuple(notes)))
-
-    @property
-    def is_job(self) -> bool:
-        return self.processes[0].role == "rank"
+        return cls(tuple(in_order), scrubbed(tuple(notes)), is_job=True)
 
     @property
     def time_range(self) -> TimeRange:

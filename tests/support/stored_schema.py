@@ -2,9 +2,9 @@
 
 import dataclasses
 from enum import Enum
-from typing import get_args
+from typing import get_args, get_type_hints
 
-from nbprof.formats.native.schema import column_kind, field_types
+from nbprof.formats.native.schema import column_kind
 from nbprof.model.columns import Columns
 from nbprof.model.events import Kind
 from nbprof.model.recording import Recording
@@ -18,7 +18,7 @@ def stored_schema():
             for field in dataclasses.fields(annotation):
                 name, hint = (
                     f"{annotation.__name__}.{field.name}",
-                    field_types(annotation)[field.name],
+                    get_type_hints(annotation)[field.name],
                 )
                 if issubclass(annotation, Columns):
                     lines.add(f"{name}: column of {column_kind(hint)}")

@@ -104,6 +104,27 @@ def test_absent_fields_take_defaults_and_unknown_ones_are_ignored():
     assert (trace.notes, set(trace.events.shapes)) == ((), {-1})
 
 
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda trace: trace.update(wall_ns="long"), "wall_ns"),
+        (lambda trace: trace.update(wall_ns=2**64), "too large"),
+        (lambda trace: trace.pop("lanes"), "lanes"),
+        (lambda trace: trace["events"].update(lane=trace["traced"].pop("end_ns")), "length"),
+    ],
+)
+def test_a_damaged_manifest_names_its_fault(edit, cause):
+    with pytest.raises(nbprof.Error, match=f"damaged.*{cause}"):
+        load_bytes(edited(lambda manifest: edit(manifest["recording"]["processes"][0]["trace"])))
+
+
+def test_a_lone_surrogate_is_replaced():
+    def edit(manifest):
+        manifest["recording"]["processes"][0]["trace"]["error"] = "a\ud800"
+
+    assert trace_of(load_bytes(edited(edit))).error == "a?"
+
+
 def test_kinds_are_stored_by_name():
     def swap(manifest):
         names = {"KERNEL": "MEMSET", "MEMSET": "KERNEL"}

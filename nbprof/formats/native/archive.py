@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,9 +17,9 @@ from nbprof.errors import FormatError
 from nbprof.formats.io import limits
 from nbprof.formats.io.input_file import InputFile, Progress
 from nbprof.formats.native.consistency import check_consistency
-from nbprof.formats.native.migrations import VERSION, migrated
+from nbprof.formats.native.migrations import VERSION, Unrecorded, migrated
 from nbprof.formats.native.packing import Layout, pack, unpack
-from nbprof.formats.native.schema import SchemaError, from_data, to_data
+from nbprof.formats.native.schema import SchemaError, column_kind, parse, to_data
 from nbprof.model.columns import NONE
 from nbprof.model.events import Events, Kind
 from nbprof.model.recording import Recording
@@ -28,6 +29,7 @@ _MANIFEST = "trace.json"
 _ZIP_MAGIC = b"PK\x03\x04"
 _FIRST_NAME_OFFSET = 30
 _COMPRESSION_LEVEL = 4
+_UNKNOWN_BY_KIND = {"i": NONE, "f": np.nan, "b": False}
 # What zipfile, zlib, json and numpy raise for a damaged archive.
 _DAMAGE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OverflowError)
 
@@ -41,7 +43,7 @@ class _Marker:
 
 @dataclass(frozen=True)
 class _Manifest:
-    kinds: dict[int, str]
+    kinds: tuple[tuple[int, str], ...]
     """The name of each number in `events.kind`, so that the numbering is free to change."""
     columns: tuple[Layout, ...]
     recording: Any
@@ -68,7 +70,7 @@ def write_archive(recording: Recording, file: IO[bytes]) -> None:
 
         add(_MARKER, json.dumps(dataclasses.asdict(_Marker(VERSION))))
         data = to_data(recording, store)
-        kinds = {kind.value: kind.name for kind in Kind}
+        kinds = tuple((kind.value, kind.name) for kind in Kind)
         manifest = _Manifest(kinds, tuple(layouts), None)
         add(_MANIFEST, json.dumps({**to_data(manifest, store), "recording": data}))
 
@@ -81,21 +83,24 @@ def read_archive_file(file: InputFile) -> Recording:
 def read_archive(file: IO[bytes], progress: Progress) -> Recording:
     try:
         with ZipFile(file) as archive:
-            version = from_data(_Marker, _read_json(archive, _MARKER)).version
+            version = msgspec.convert(_read_json(archive, _MARKER), _Marker).version
             if version > VERSION:
                 raise FormatError(
                     f"it was saved by a newer nbprof, in format {version}, and this one reads up "
                     f"to format {VERSION}; run: pip install --upgrade nbprof"
                 )
-            manifest = from_data(_Manifest, migrated(_read_json(archive, _MANIFEST), version))
+            manifest = msgspec.convert(migrated(_read_json(archive, _MANIFEST), version), _Manifest)
             fetch = _Columns(archive, manifest, progress).fetch
-            recording = from_data(Recording, manifest.recording, fetch)
+            recording = msgspec.convert(
+                manifest.recording, Recording, str_keys=True, dec_hook=fetch
+            )
+        kinds = dict(manifest.kinds)
         recording = recording.with_each_trace(
-            lambda trace: dataclasses.replace(trace, events=_current(trace.events, manifest.kinds))
+            lambda trace: dataclasses.replace(trace, events=_current(trace.events, kinds))
         )
         check_consistency(recording)
         return recording
-    except SchemaError as error:
+    except (SchemaError, msgspec.ValidationError) as error:
         raise FormatError(f"it is a damaged .nbprof file: {error}") from None
     except (*_DAMAGE, TypeError, AttributeError):  # The last two from a migration.
         raise FormatError("it is an .nbprof file that was damaged or cut off") from None
@@ -104,6 +109,7 @@ def read_archive(file: IO[bytes], progress: Progress) -> Recording:
 class _Columns:
     def __init__(self, archive: ZipFile, manifest: _Manifest, progress: Progress) -> None:
         self._archive, self._progress = archive, progress
+        self._layouts = dict(enumerate(manifest.columns))
         self._unread = dict(enumerate(manifest.columns))
         self._done_bytes = 0
         self._total_bytes = sum(abs(layout.unpacked_bytes) for layout in manifest.columns)
@@ -111,10 +117,15 @@ class _Columns:
             size_gb = limits.LARGEST_COLUMNS_BYTES >> 30
             raise FormatError(f"it would need over {size_gb} GB of memory, which is the limit")
 
-    def fetch(self, index: Any) -> NDArray[Any]:
+    def fetch(self, annotation: Any, index: Any) -> NDArray[Any]:
+        kind = column_kind(annotation)
+        if isinstance(index, Unrecorded):
+            return np.full(self._layouts[index.as_long_as].rows, _UNKNOWN_BY_KIND[kind])
         if type(index) is not int or index not in self._unread:
             raise SchemaError("a column is missing")
         layout = self._unread.pop(index)
+        if np.dtype(layout.dtype).kind != kind:
+            raise SchemaError("a column has the wrong type")
         if layout.rows < 0 or not 1 <= layout.width <= np.dtype(layout.dtype).itemsize:
             raise SchemaError("a column has an impossible size")
         column = unpack(
@@ -138,7 +149,7 @@ def _read(archive: ZipFile, name: str, most_bytes: int) -> bytes:
 
 
 def _read_json(archive: ZipFile, name: str) -> Any:
-    return json.loads(_read(archive, name, limits.LARGEST_MANIFEST_BYTES))
+    return parse(_read(archive, name, limits.LARGEST_MANIFEST_BYTES))
 
 
 def _current(events: Events, kinds: dict[int, str]) -> Events:

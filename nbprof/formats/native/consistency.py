@@ -16,10 +16,7 @@ _LONGEST_NS = 2**63 - 1
 
 def check_consistency(recording: Recording) -> None:
     processes = recording.processes
-    _require(
-        len({process.role for process in processes}) == 1,
-        "its processes have roles that do not go together",
-    )
+    _require(len(processes) > 0, "it has no process")
     for process in processes:
         _check_trace(process.trace)
         shown = process.time_range
@@ -28,7 +25,7 @@ def check_consistency(recording: Recording) -> None:
             "its range lies outside the recording",
         )
     if not recording.is_job:
-        _require(len(processes) == 1, "its processes have roles that do not go together")
+        _require(len(processes) == 1, "it has several processes, but is not a job")
         return
     ranks = [process.trace.rank for process in processes]
     _require(

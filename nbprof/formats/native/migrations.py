@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from nbprof.model.events import Events
 
 VERSION = 3
 """Raise it, and add a migration, for any change to the model other than a field with a default."""
 
 
+class Unrecorded(NamedTuple):
+    """Stands in for the number of a column that is newer than the file."""
+
+    as_long_as: int
+
+
 def migrated(manifest: Any, version: int) -> Any:
     for migrate in (_from_version_1, _from_version_2)[max(version, 1) - 1 :]:
         manifest = migrate(manifest)
+    for process in manifest["recording"]["processes"]:
+        events = process["trace"]["events"]
+        for column in fields(Events):
+            events.setdefault(column.name, Unrecorded(events["kind"]))
     return manifest
 
 
@@ -39,8 +52,10 @@ def _trace_from_version_1(trace: Any) -> Any:
 
 
 def _from_version_2(manifest: Any) -> Any:
-    _give_notes_codes(manifest["recording"])
-    for process in manifest["recording"]["processes"]:
+    recording = manifest["recording"]
+    recording["is_job"] = any(each.get("role") == "rank" for each in recording["processes"])
+    _give_notes_codes(recording)
+    for process in recording["processes"]:
         trace = process["trace"]
         for holder in filter(None, (trace, trace.get("state_before"), trace.get("state_after"))):
             _give_notes_codes(holder)
@@ -66,5 +81,6 @@ def _grouped(trace: Any) -> Any:
         "settings": trace,
         "gaps": trace,
         "memory": trace | {"known_storages": trace.get("sightings")},
-        "devices": trace | {"info": trace.get("devices", []), "stated_peak": trace.get("peak")},
+        "devices": trace
+        | {"info": dict(trace.get("devices", ())), "stated_peak": trace.get("peak")},
     }
