@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
+from nbprof.launcher import rank
 from nbprof.paths import without_home
 
-_RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
 _LONGEST_CAUSE = 200
 _MOST_TASKS_NAMED = 3
 
@@ -68,7 +68,7 @@ def write(stream: TextIO | None, text: str) -> None:
 
 @contextmanager
 def warnings_ignored() -> Iterator[None]:
-    """Hide warnings. Unlike `catch_warnings`, this remembers which ones were already shown."""
+    """Hide warnings. After `catch_warnings`, those that the user has seen would show again."""
     filters: Any = warnings.filters
     ignore_all = ("ignore", None, Warning, None, 0)
     filters.insert(0, ignore_all)
@@ -83,8 +83,7 @@ def log_file(subject: str) -> Path | None:
     folder = os.environ.get("NBPROF_LOG")
     if not folder:
         return None
-    ranks = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
-    path = Path(folder, f"{subject}-rank{next(filter(str.isdecimal, ranks), 0)}.log").expanduser()
+    path = Path(folder, f"{subject}-rank{rank()}.log").expanduser()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,12 +19,12 @@ class _NotebookLine:
 
     encoding = "utf-8"
 
-    def __init__(self) -> None:
-        from IPython.display import display
-
-        self._handle = display({"text/plain": ""}, raw=True, display_id=True)
+    _handle: Any = None
 
     def write(self, text: str) -> None:
+        from IPython.display import display
+
+        self._handle = self._handle or display({"text/plain": ""}, raw=True, display_id=True)
         self._handle.update({"text/plain": text.strip()}, raw=True)
 
     def flush(self) -> None:
@@ -36,40 +35,27 @@ class _NotebookLine:
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     """Yield a function that updates the bar, given the work done and the total work."""
     in_notebook = can_display() and hasattr(current_shell(), "kernel")
-    is_watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
-    due = time.monotonic() + _PATIENCE_SECONDS
-    bar = None
-
-    def report(done: int, total: int) -> None:
-        nonlocal bar
-        if bar is None:
-            if is_watched and time.monotonic() >= due:
-                bar = _new_bar(label, done, total, _NotebookLine() if in_notebook else sys.stderr)
-        elif total != bar.total or done < bar.n:  # A second stage.
-            bar.initial = 0
-            bar.reset(total)
-        else:
-            bar.update(done - bar.n)
-
-    try:
-        yield report
-    finally:
-        if bar is not None:
-            bar.close()
-
-
-def _new_bar(label: str, done: int, total: int, file: object) -> Any:
+    if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
+        yield lambda done, total: None
+        return
     from tqdm import tqdm
 
     # By default tqdm leaves a thread behind, and its lock fixes multiprocessing's start method.
     unobtrusive: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
     unobtrusive.set_lock(threading.RLock())
-    return unobtrusive(
+    with unobtrusive(
         desc=label,
-        file=file,
-        initial=done,
-        total=total,
+        file=_NotebookLine() if in_notebook else sys.stderr,
+        total=1,
+        delay=_PATIENCE_SECONDS,
         leave=False,
         mininterval=0.25,
+        miniters=0,
         bar_format=_FORMAT,
-    )
+    ) as bar:
+
+        def report(done: int, total: int) -> None:
+            bar.total = total  # A second stage has its own.
+            bar.update(done - bar.n)
+
+        yield report

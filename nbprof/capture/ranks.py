@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from typing import TYPE_CHECKING
 
 from nbprof.capture.backends.choice import Backends
+from nbprof.launcher import rank_and_world_size
 from nbprof.model.markers import START_WORKERS_SPAN
 from nbprof.model.notes import Note
 from nbprof.shell import current_shell
@@ -14,11 +14,6 @@ from nbprof.shell import current_shell
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
 
-_VARIABLES = (
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 _HOW_TO_PROFILE_RANKS = (
     'To profile ranks, wrap their work in nbprof.profile(save="run/"), and then open '
     'nbprof.load("run/").'
@@ -28,7 +23,8 @@ _HOW_TO_PROFILE_RANKS = (
 def with_rank(trace: Trace, backends: Backends, forks: int) -> Trace:
     """Add the process's rank to the trace, and a note if it started other processes."""
     places = (backend.place_in_job() for backend in backends)
-    rank, world_size = next(filter(None, places), None) or _place_by_launcher() or (None, None)
+    place = next(filter(None, places), None) or rank_and_world_size() or _place_in_ipyparallel()
+    rank, world_size = place or (None, None)
     notes = trace.notes
     if any(backend.has_started_processes for backend in backends):
         text = "The code started processes, and what they did is not in this profile."
@@ -39,10 +35,6 @@ def with_rank(trace: Trace, backends: Backends, forks: int) -> Trace:
     return dataclasses.replace(trace, rank=rank, world_size=world_size, notes=notes)
 
 
-def _place_by_launcher() -> tuple[int, int | None] | None:
-    for names in _VARIABLES:
-        rank, world_size = (os.environ.get(name, "") for name in names)
-        if rank.isdecimal() and world_size.isdecimal() and int(world_size) > 1:
-            return int(rank), int(world_size)
-    engine = getattr(getattr(current_shell(), "kernel", None), "engine_id", None)  # ipyparallel's.
+def _place_in_ipyparallel() -> tuple[int, None] | None:
+    engine = getattr(getattr(current_shell(), "kernel", None), "engine_id", None)
     return (engine, None) if isinstance(engine, int) and engine >= 0 else None

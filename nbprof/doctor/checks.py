@@ -14,6 +14,8 @@ from importlib import metadata, util
 from pathlib import Path
 from typing import Any, Literal
 
+from packaging.version import Version
+
 import nbprof
 from nbprof.capture.process_state import current_state
 from nbprof.doctor.trial import KERNELS
@@ -127,9 +129,9 @@ def _check_environment() -> Iterator[Check]:
 
 def _check_torch_version() -> Check:
     version = _version("torch")
-    if version and _numbers(version) < _OLDEST_TORCH:
+    if version and Version(version).release < _OLDEST_TORCH:
         return Check("FAIL", f"PyTorch {version} is too old.", "Install PyTorch 2.4 or later.")
-    if version and sys.platform == "win32" and _numbers(version) < _OLDEST_TORCH_ON_WINDOWS:
+    if version and sys.platform == "win32" and Version(version).release < _OLDEST_TORCH_ON_WINDOWS:
         finding = f"PyTorch {version} cannot trace a GPU on Windows."
         return Check("note", finding, "Install PyTorch 2.7 or later.")
     return Check("ok", f"PyTorch {version or 'of an unknown version'}")
@@ -138,7 +140,7 @@ def _check_torch_version() -> Check:
 def _check_cupti_version() -> Iterator[Check]:
     first_bad, first_fixed = _CUPTI_THAT_LOSES_KERNELS
     for version in filter(None, map(_version, _CUPTI_PACKAGES)):
-        if first_bad <= _numbers(version) < first_fixed:
+        if first_bad <= Version(version).release < first_fixed:
             yield Check(
                 "note",
                 f"CUPTI {version} can lose a trace's first kernels, more with each trace.",
@@ -169,7 +171,3 @@ def _version(distribution: str) -> str | None:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
         return None
-
-
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))

@@ -11,7 +11,7 @@ from nbprof.paths import is_generated, short_path
 
 _KINETO_FRAME = re.compile(r"(?P<file>.+)\((?P<line>\d{1,9})\): (?P<function>.*)", re.DOTALL)
 _XLA_FRAME = re.compile(r"\$(?P<file>.+):(?P<line>\d{1,9}) (?P<function>.*)", re.DOTALL)
-_LONGEST_NAME = 2000
+LONGEST_NAME = 2000
 # Written unescaped, "torch\nn\functional.py" is valid JSON for a newline and a form feed.
 _WINDOWS_SEPARATORS = str.maketrans(
     {"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"}
@@ -35,6 +35,10 @@ class Frame:
     line: int
     function: str
 
+    @classmethod
+    def at(cls, path: str, line: int, function: str) -> Frame:
+        return cls(_short_path(path), line, function)
+
     @property
     def is_the_users(self) -> bool:
         """Whether this may be the user's code: neither generated nor in a known library."""
@@ -50,12 +54,10 @@ def users_frames(names: Iterable[str]) -> tuple[Frame, ...]:
 
 def _parse(name: str) -> Frame | None:
     """Parse a frame's name. Return None if it names no file, as for a built-in."""
-    found = len(name) <= _LONGEST_NAME and (
+    found = len(name) <= LONGEST_NAME and (
         _XLA_FRAME.fullmatch(name) or _KINETO_FRAME.fullmatch(name)
     )
-    return (
-        Frame(_short_path(found["file"]), int(found["line"]), found["function"]) if found else None
-    )
+    return Frame.at(found["file"], int(found["line"]), found["function"]) if found else None
 
 
 def shortened(name: str) -> str:

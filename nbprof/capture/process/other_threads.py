@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from nbprof import clock
 
@@ -70,7 +71,8 @@ def wait_for_other_threads() -> None:
     waited_for = _places()
     while waited_for and time.monotonic() < deadline:
         time.sleep(0.001)
-        now, running = _places(), _running_threads()
+        now, native_ids = _places(), running_threads()
+        running = {each.ident for each in threading.enumerate() if each.native_id in native_ids}
         waited_for = {t: at for t, at in waited_for.items() if now.get(t) == at and t in running}
 
 
@@ -80,11 +82,11 @@ def _places() -> dict[int, tuple[int, int]]:
     return places
 
 
-def _running_threads() -> set[int | None]:
-    """Find the threads that are on a CPU or waiting for one. Only Linux tells."""
+def running_threads() -> set[int]:
+    """Find the native ids of the threads that are on a CPU or waiting for one. Only Linux tells."""
     running = set()
-    for thread in threading.enumerate():
-        with suppress(OSError), open(f"/proc/self/task/{thread.native_id}/stat", "rb") as stat:
-            if stat.read().rpartition(b")")[2].split()[0] in (b"R", b"D"):
-                running.add(thread.ident)
+    for path in Path("/proc/self/task").glob("*/stat"):
+        with suppress(OSError):
+            if path.read_bytes().rpartition(b") ")[2][:1] in (b"R", b"D"):
+                running.add(int(path.parent.name))
     return running

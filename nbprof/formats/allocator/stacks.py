@@ -11,7 +11,7 @@ from nbprof.formats.building.batches import Memo
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.lines import LineLog, LineSpans, Stacks
 from nbprof.model.origin import SourceLine
-from nbprof.source.frame_names import users_frames
+from nbprof.source.frame_names import LONGEST_NAME, Frame
 
 _DEEPEST_STACK = 200
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
@@ -63,9 +63,12 @@ class SnapshotStacks:
         self.is_from_windows |= bool(_WINDOWS_PATH.match(file))
         if not _PYTHON_FILE.search(file) or (_INSTALLED.search(file) and function != "forward"):
             return NONE
-        for own in users_frames([f"{file}({number}): {function}"] if abs(number) < 2**31 else []):
-            line = SourceLine(own.file, own.line, own.function, function=own.function)
-            if self._lines[line] == len(self._known_lines):
-                self._known_lines.append(line)
-            return self._lines[line]
-        return NONE
+        if not 0 <= number < 2**31 or len(file) + len(function) > LONGEST_NAME:
+            return NONE
+        own = Frame.at(file, number, function)
+        if not own.is_the_users:
+            return NONE
+        line = SourceLine(own.file, number, function, function=function)
+        if self._lines[line] == len(self._known_lines):
+            self._known_lines.append(line)
+        return self._lines[line]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import codecs
+import gzip
 import json
 import os
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from nbprof.errors import FormatError
 from nbprof.formats.io import limits
@@ -23,13 +24,11 @@ Progress: TypeAlias = Callable[[int, int], None]
 BLOCK_BYTES = 1 << 19
 _HEAD_BYTES = 1 << 16
 _GZIP_MAGIC = b"\x1f\x8b"
-_GZIP_WINDOW = zlib.MAX_WBITS | 16
-# zlib withholds the output of a call that meets damage, so each call gets little input.
-_COMPRESSED_BLOCK_BYTES = 1 << 15
+_DAMAGE = zlib.error, gzip.BadGzipFile
 
 
-def blocks_of(stream: IO[bytes], size: int | None = None) -> Iterator[bytes]:
-    return iter(partial(stream.read, size or BLOCK_BYTES), b"")
+def blocks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(stream.read, BLOCK_BYTES), b"")
 
 
 class InputFile:
@@ -52,11 +51,8 @@ class InputFile:
     def blocks(self) -> Iterator[bytes]:
         """The content from its start."""
         with self.path.open("rb") as file:
-            blocks = blocks_of(file, _COMPRESSED_BLOCK_BYTES if self._layers else None)
-            for _ in range(self._layers):
-                blocks = self._gunzip(blocks)
             content_bytes = 0
-            for block in blocks:
+            for block in self._gunzip(file) if self._layers else blocks_of(file):
                 content_bytes += len(block)
                 limits.check_size(file.tell(), content_bytes)
                 yield block
@@ -86,37 +82,31 @@ class InputFile:
                 break
         return head[:_HEAD_BYTES]
 
-    def _gunzip(self, compressed: Iterable[bytes]) -> Iterator[bytes]:
-        # Not gzip.GzipFile, which discards what it has decompressed when the file ends early.
-        member = zlib.decompressobj(_GZIP_WINDOW)
-        for data in compressed:
-            while data:
-                if member.eof:
-                    if not _GZIP_MAGIC.startswith(data[:2]):
-                        return  # Padding.
-                    member = zlib.decompressobj(_GZIP_WINDOW)
-                before = member.copy()
-                try:
-                    block = member.decompress(data, 2 * BLOCK_BYTES)
-                except zlib.error:
-                    self.is_damaged = True
-                    yield _salvage(before.decompress, data)
-                    return
-                data = member.unused_data if member.eof else member.unconsumed_tail
-                if block:
-                    yield block
-        yield member.flush()
-
-
-def _salvage(decompress: Callable[[bytes], bytes], data: bytes) -> bytes:
-    """Everything up to the very byte at which decompression fails."""
-    salvaged = bytearray()
-    for position in range(len(data)):
+    def _gunzip(self, file: IO[bytes]) -> Iterator[bytes]:
+        """Give all that comes before a cut or damage. The content's own reader reports a cut."""
+        position = 0
         try:
-            salvaged += decompress(data[position : position + 1])
-        except zlib.error:
-            break
-    return bytes(salvaged)
+            for block in self._decompressed(file, position, BLOCK_BYTES):
+                position += len(block)
+                yield block
+        except EOFError:
+            pass
+        except _DAMAGE:
+            self.is_damaged = True
+            # A read that meets damage gives nothing, so read that stretch again byte by byte.
+            salvaged = bytearray()
+            with suppress(EOFError, *_DAMAGE):
+                for byte in self._decompressed(file, position, 1):
+                    salvaged += byte
+            yield bytes(salvaged)
+
+    def _decompressed(self, file: Any, start: int, block_bytes: int) -> Iterator[bytes]:
+        file.seek(0)
+        for _ in range(self._layers):
+            file = gzip.open(file)  # noqa: SIM115
+        file.seek(start)
+        # Not `read`, which drops what it has gathered when the file ends early.
+        return iter(partial(file.read1, block_bytes), b"")
 
 
 def as_utf8(blocks: Iterable[bytes], head: bytes) -> Iterator[bytes]:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
+from nbprof.capture.process.other_threads import running_threads
 from nbprof.gpu import driver
 
-_THREADS = Path("/proc/self/task")
 _POLL_SECONDS = 0.001
 _QUIET_POLLS = 3
 _LONGEST_POLLING_SECONDS = 10
@@ -33,11 +32,5 @@ def wait_for_work(jax: Any) -> bool:
 
 
 def _cpu_is_working() -> bool:
-    """Whether a thread that Python did not start is running, as XLA's do. Only Linux tells."""
-    pythons = {str(thread.native_id) for thread in threading.enumerate()}
-    for path in _THREADS.glob("*/stat"):
-        with suppress(OSError):
-            state = path.read_bytes().rpartition(b") ")[2][:1]
-            if state == b"R" and path.parent.name not in pythons:
-                return True
-    return False
+    """Whether a thread that Python did not start is running, as XLA's do."""
+    return bool(running_threads() - {thread.native_id for thread in threading.enumerate()})
