@@ -43,13 +43,12 @@ class Driver:
         import uuid  # Here, to keep %load_ext quick.
 
         raw = ctypes.create_string_buffer(16)
-        query = getattr(self._cuda, "cuDeviceGetUuid_v2", None) or self._cuda.cuDeviceGetUuid
-        return str(uuid.UUID(bytes=raw.raw)) if query(raw, device) == _SUCCESS else None
+        found = self._cuda.cuDeviceGetUuid_v2(raw, device) == _SUCCESS
+        return str(uuid.UUID(bytes=raw.raw)) if found else None
 
     def name(self, device: int) -> str | None:
         name = ctypes.create_string_buffer(256)
-        query = getattr(self._cuda, "cuDeviceGetName", None)
-        found = query is not None and query(name, len(name), device) == _SUCCESS
+        found = self._cuda.cuDeviceGetName(name, len(name), device) == _SUCCESS
         return name.value.decode(errors="replace") if found else None
 
     def wait_for(self, device: int) -> bool:

@@ -115,7 +115,7 @@ def _mig_instances(handle: Any) -> list[Any]:
 
 
 def _call_with_fallback(names: tuple[str, str], *arguments: Any) -> Any:
-    """Call a function by its current name, or by its deprecated one on an older driver."""
+    """Call a function by its current name, or by the deprecated one that driver 525 has."""
     current = getattr(pynvml, names[0], None)
     result = _or_none(current, *arguments) if current else None
     return getattr(pynvml, names[1])(*arguments) if result is None else result
@@ -125,15 +125,7 @@ def _memory(handle: Any) -> Any:
     if _UNIFIED_MEMORY.search(_or_none(pynvml.nvmlDeviceGetName, handle) or ""):
         raise _Unavailable("this GPU shares the host's memory")  # Any figure would mislead.
     # Version 1 counts the driver's own reserve as used, unlike nvidia-smi.
-    query = pynvml.nvmlDeviceGetMemoryInfo
-    return _or_none(query, handle, pynvml.nvmlMemory_v2) or query(handle)
-
-
-def _driver_memory(handle: Any) -> int:
-    reserved: int | None = getattr(_memory(handle), "reserved", None)
-    if reserved is None:
-        raise _Unavailable("this driver counts its reserve as used memory")
-    return reserved
+    return pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2)
 
 
 def _processes(handle: Any) -> list[tuple[int, int | None]]:
@@ -152,7 +144,7 @@ _QUERIES: dict[str, Callable[[Any], Any]] = {
     "name": pynvml.nvmlDeviceGetName,
     "memory_used_bytes": lambda h: _memory(h).used,
     "memory_total_bytes": lambda h: _memory(h).total,
-    "memory_driver_bytes": _driver_memory,
+    "memory_driver_bytes": lambda h: _memory(h).reserved,
     "utilization_percent": lambda h: pynvml.nvmlDeviceGetUtilizationRates(h).gpu,
     "power_watts": lambda h: pynvml.nvmlDeviceGetPowerUsage(h) / 1000,
     "power_limit_watts": lambda h: pynvml.nvmlDeviceGetEnforcedPowerLimit(h) / 1000,

@@ -35,7 +35,8 @@ class Positions:
 
 def is_cell_body(code: CodeType) -> bool:
     """Say whether this is top-level code, which stays on its line while it awaits."""
-    return not code.co_flags & CO_NEWLOCALS  # Not by name: IPython 7 renames a cell's code.
+    # Kept for Colab's IPython 7: it renames a cell's code, so the name does not tell.
+    return not code.co_flags & CO_NEWLOCALS
 
 
 def begins_on_its_first_line(code: CodeType) -> bool:

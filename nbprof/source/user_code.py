@@ -77,7 +77,7 @@ def _is_scratch_file(filename: str, module: str) -> bool:
 
 
 def is_cell(filename: str) -> bool:
-    # IPython 7 does not number the files that it compiles, but lists them in the line cache.
+    # Kept for Colab's IPython 7: it does not number its files, but lists them in the line cache.
     return filename in cell_numbers() or filename in getattr(linecache, "_ipython_cache", ())
 
 

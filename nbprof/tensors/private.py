@@ -6,7 +6,7 @@ import ctypes
 import gc
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from types import GetSetDescriptorType
 from typing import Any, NamedTuple
 
@@ -32,20 +32,18 @@ def is_inside_backward(torch: Any) -> bool:
 
     It restores the thread's profiler state when it returns, undoing a start or stop.
     """
-    current_task = getattr(torch._C, "_current_graph_task_id", None)
-    return current_task is not None and bool(current_task() != -1)
+    return bool(torch._C._current_graph_task_id() != -1)
 
 
 def tensor_base(torch: Any) -> Any:
     """The C class, whose methods no subclass has replaced."""
-    return getattr(torch._C, "TensorBase", torch.Tensor)
+    return torch._C.TensorBase
 
 
 def overrides_disabled(torch: Any) -> AbstractContextManager[Any]:
-    """Without it, a subclass's `__torch_function__` would see our questions."""
-    disable: Callable[[], AbstractContextManager[Any]]
-    disable = getattr(torch._C, "DisableTorchFunction", nullcontext)
-    return disable()
+    """Keep a subclass's `__torch_function__` from seeing our questions."""
+    disabled: AbstractContextManager[Any] = torch._C.DisableTorchFunction()
+    return disabled
 
 
 def is_wrapper(torch: Any, tensor: object) -> bool:

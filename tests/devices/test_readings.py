@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from nbprof.model.state import NVML_NOTE
 from tests.support.fake_driver import LOAD_DRIVER, create_context
-from tests.support.kernel import by_cuda_index, notes_of
+from tests.support.kernel import by_cuda_index, notes_of, state_note_codes
 
 MIB = 1 << 20
 
@@ -35,8 +36,7 @@ def nbprof_command(fake_driver):
         ("", "power_watts", 75.5, None),
         ("", "default_power_limit_watts", 70, None),
         ("", "energy_joules", None, "not offered by this driver"),
-        ("old_memory", "memory_used_bytes", 110 * MIB, None),
-        ("old_memory", "memory_driver_bytes", None, "counts its reserve as used"),
+        ("no_memory", "memory_used_bytes", None, "not supported"),
         ("unified", "memory_total_bytes", None, "shares the host's memory"),
         ("no_power", "power_watts", None, "not supported"),
         ("hot", "throttle_reasons", ["too hot (hardware)"], None),
@@ -97,7 +97,7 @@ def test_a_lost_gpu_and_a_container(kernel, fake_driver):
     state = kernel.state()
     assert by_cuda_index(state, "temperature_c") == [None, 41]
     assert "lost" in by_cuda_index(state, "unavailable")[0]["temperature_c"]
-    assert "containers" in notes_of(state)
+    assert state_note_codes(kernel).count(NVML_NOTE) == 1
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("hang", "stopped answering"), ("crash", "crashed")])

@@ -47,7 +47,7 @@ def test_the_line_that_initialises_cuda_is_also_blamed_for_its_context(new_kerne
 
 FIELD_FAULTS = {
     "no_memory": "memory_used_bytes",
-    "no_memory_v2": "memory_driver_bytes",
+    "no_memory_v2": "memory_used_bytes",
     "no_utilization": "utilization_percent",
     "no_power": "power_watts",
     "no_energy": "energy_joules",
@@ -113,3 +113,8 @@ def test_the_doctor(gpu_kernel, faults, status, sign):
     command = [sys.executable, "-m", "nbprof", "doctor"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (done.returncode, sign in done.stdout) == (status, True), done.stdout
+
+
+def test_the_private_name_that_finds_contexts_under_rocm_has_not_moved():
+    """It is absent from a build for the CPU, so tests/live/test_watches.py cannot check it."""
+    assert callable(pytest.importorskip("torch")._C._cuda_hasPrimaryContext)

@@ -1,6 +1,8 @@
-"""Each library function that nbprof watches by name is still there."""
+"""Each library function that nbprof watches, and each private name that it uses, is still there."""
 
+from importlib import import_module
 from importlib.util import find_spec
+from operator import attrgetter
 from pathlib import Path
 
 import pytest
@@ -30,3 +32,25 @@ def test_a_watched_function_has_not_moved(path, name):
     package, _, inside = path.lstrip("/").partition("/")
     file = Path(find_spec(package).origin).parent / inside
     assert name in names_in(compile(file.read_bytes(), file, "exec"))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "torch._C.DisableTorchFunction",
+        "torch._C.TensorBase",
+        "torch._C._current_graph_task_id",
+        "torch._C._profiler._RecordFunctionFast",
+        "torch.autograd._enable_record_function",
+        "torch.autograd.profiler.KinetoStepTracker._step_dict",
+        "torch.autograd.profiler._enable_profiler",
+        "torch.autograd.profiler._is_profiler_enabled",
+        "torch.autograd.profiler._run_on_profiler_stop",
+        "jax._src.profiler._profile_state.reset",
+    ],
+)
+def test_a_private_name_has_not_moved(name):
+    package, _, inside = name.partition(".")
+    if not find_spec(package):
+        pytest.skip(f"needs {package}")
+    assert attrgetter(inside)(import_module(package)) is not None

@@ -87,14 +87,8 @@ int nvmlDeviceGetMigDeviceHandleByIndex(intptr_t handle, unsigned slot, intptr_t
 }
 
 int nvmlDeviceGetMemoryInfo_v2(intptr_t handle, memory_v2 *memory) {
-    QUERY("old_memory");
+    QUERY("no_memory");
     *memory = (memory_v2){memory->version, 1000 * MIB, 10 * MIB, 0, handle * 100 * MIB};
-    return 0;
-}
-
-int nvmlDeviceGetMemoryInfo(intptr_t handle, uint64_t total_free_used[3]) {
-    total_free_used[0] = 1000 * MIB;
-    total_free_used[2] = (handle * 100 + 10) * MIB;
     return 0;
 }
 

@@ -121,6 +121,10 @@ def by_name(rows):
     return {row["name"]: row for row in rows}
 
 
+def state_note_codes(kernel):
+    return kernel.value("[note.code for note in nbprof.state()._snapshot.notes]")
+
+
 def notes_of(profile):
     return " ".join(profile["notes"])
 

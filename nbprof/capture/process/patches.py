@@ -37,7 +37,10 @@ def call_before(
 
 @contextmanager
 def modules_stubbed(*names: str) -> Iterator[None]:
-    """Make an import of any of these, none of which is imported yet, give an empty module."""
+    """Make an import of any of these, none of which is imported yet, give an empty module.
+
+    Kept for Colab's JAX 0.7.
+    """
     sys.modules.update({name: ModuleType(name) for name in names})
     try:
         yield

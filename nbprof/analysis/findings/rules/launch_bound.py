@@ -18,6 +18,7 @@ from nbprof.units import duration
 _LEAST_SHARE = 0.20
 _LONGEST_MEDIAN_KERNEL_NS = 25_000
 _FEWEST_KERNELS = 50
+# Kept for Colab's JAX 0.7.
 _WITHOUT_GRAPHS = (
     " No CUDA graph ran. Older releases of JAX turn theirs off while they are traced, so a jitted "
     "step may not wait like this otherwise: time it without profiling first."

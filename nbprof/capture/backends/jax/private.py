@@ -20,7 +20,10 @@ BACKEND_USERS = (_BRIDGE, "devices"), (_BRIDGE, "local_devices"), (_BRIDGE, "pro
 TRACE_STARTS = ("/jax/_src/profiler.py", "start_trace"), ("/jax/_src/profiler.py", "start")
 
 _JIT_CALLS = ("_python_pjit_helper", "cache_miss")
-"""Functions whose locals describe a jitted call. JAX 0.7 has both, and only the inner one does."""
+"""Functions whose locals describe a jitted call.
+
+Kept for Colab's JAX 0.7: the first. That release has both, and only the inner one describes it.
+"""
 
 
 class JitCall(NamedTuple):
@@ -47,9 +50,10 @@ def is_finding_a_backend() -> bool:
 
 
 def tensorflow_kept_out(jax: Any) -> AbstractContextManager[None]:
-    """Keep the start and stop of a trace from importing TensorFlow, as older releases do.
+    """Keep the start and stop of a trace from importing TensorFlow.
 
-    They set a flag in one of its modules, and print an error if it is not installed.
+    Kept for Colab's JAX 0.7: before 0.10 they set a flag in one of its modules, and print an error
+    if it is not installed.
     """
     is_needed = jax.__version_info__ < (0, 10) and "tensorflow" not in sys.modules
     names = ("tensorflow", "tensorflow.python.profiler.trace") if is_needed else ()
@@ -57,15 +61,14 @@ def tensorflow_kept_out(jax: Any) -> AbstractContextManager[None]:
 
 
 def forget_profiler() -> None:
-    """Without it, every start fails once a stop has."""
-    with suppress(AttributeError, KeyError):
-        sys.modules["jax._src.profiler"]._profile_state.reset()
+    """Every start would otherwise fail once a stop has."""
+    sys.modules["jax._src.profiler"]._profile_state.reset()
 
 
 def remove_listener(jax: Any, listener: Callable[..., None]) -> None:
-    """Unregister a listener, by a private function in releases before 0.7."""
+    """Kept for Colab's JAX 0.7: it has only a private function for this."""
     remove = getattr(jax.monitoring, "unregister_event_duration_listener", None)
-    with suppress(AttributeError, AssertionError, ValueError):
+    with suppress(AssertionError, ValueError):
         internals = sys.modules["jax._src.monitoring"]
         (remove or internals._unregister_event_duration_listener_by_callback)(listener)
 

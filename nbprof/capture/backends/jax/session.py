@@ -57,8 +57,8 @@ class JaxSession(Session):
 
     def start(self, interrupts: Sized) -> None:
         jax = self._jax
-        if not hasattr(jax.profiler, "ProfileOptions") or not hasattr(jax.profiler, "ProfileData"):
-            raise RecordingError(f"JAX {jax.__version__} is too old: it cannot read its own traces")
+        if jax.__version_info__ < (0, 7):
+            raise RecordingError(f"JAX {jax.__version__} is too old; install 0.7 or later")
         self.on_gpu = jax.default_backend() == "gpu"
         settings = jax.profiler.ProfileOptions()
         settings.python_tracer_level = 0  # It is slow, fills the trace, and displaces other hooks.

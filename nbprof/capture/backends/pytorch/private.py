@@ -7,7 +7,7 @@ import gc
 import logging
 import sys
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -151,9 +151,9 @@ def operator_counter(torch: Any) -> Callable[[], int] | None:
     return lambda: blocks.value * _OPERATORS_PER_BLOCK
 
 
-def quick_span(torch: Any) -> Callable[[str], AbstractContextManager[Any]] | None:
-    """Makes spans that last under a microsecond. Without it, lines rely on the system clock."""
-    return getattr(torch._C._profiler, "_RecordFunctionFast", None)
+def quick_span(torch: Any) -> Any:
+    """Makes spans that last under a microsecond."""
+    return torch._C._profiler._RecordFunctionFast
 
 
 def experimental_config(torch: Any, **wanted: bool) -> tuple[Any, set[str]]:
@@ -175,10 +175,6 @@ def can_trace_gpu(torch: Any) -> bool:
 def stop_profiler(torch: Any, profiler: Any) -> Any:
     """Stop without the built-in wait, which would create a context on the current device."""
     internals = torch.autograd.profiler
-    if not hasattr(internals, "_run_on_profiler_stop"):
-        profiler.use_device = None
-        profiler.__exit__(None, None, None)  # Slow in releases that build their event list here.
-        return profiler.kineto_results
     try:
         profiler.kineto_results = True  # Marks it as finished, for `another_profiler_is_on`.
         return internals._disable_profiler()
@@ -197,24 +193,22 @@ def stop_recording_operators(torch: Any) -> bool:
 def forget_profiler(torch: Any, profiler: Any) -> None:
     """Give up a profiler that can no longer be stopped."""
     profiler.kineto_results = True
-    with suppress(AttributeError):
-        torch.autograd.profiler._run_on_profiler_stop()
+    torch.autograd.profiler._run_on_profiler_stop()
 
 
 def stop_orphaned_profiler(torch: Any, profiler: Any) -> None:
     """Stop a profiler whose thread has ended, by first turning it on for this thread too.
 
-    Without it, PyTorch 2.11 and earlier can never start another.
+    Kept for Colab's PyTorch 2.11: it, and earlier releases, could otherwise never start another.
     """
-    with suppress(AttributeError, RuntimeError):
+    with suppress(RuntimeError):
         torch.autograd.profiler._enable_profiler(profiler.config(), profiler.kineto_activities)
         stop_profiler(torch, profiler)
 
 
 def record_on_this_thread(torch: Any, enabled: bool) -> None:
-    """Without it, a forked child keeps storing events that nobody will read."""
-    with suppress(AttributeError):
-        torch.autograd._enable_record_function(enabled)
+    """A forked child would otherwise keep storing events that nobody will read."""
+    torch.autograd._enable_record_function(enabled)
 
 
 def this_thread_is_profiled(torch: Any) -> bool:
@@ -223,11 +217,11 @@ def this_thread_is_profiled(torch: Any) -> bool:
 
 def another_profiler_is_on(torch: Any) -> bool:
     internals = torch.autograd.profiler
-    if this_thread_is_profiled(torch) or getattr(internals, "_is_profiler_enabled", False):
+    if this_thread_is_profiled(torch) or internals._is_profiler_enabled:
         return True
     # One that is warming up on a schedule sets neither flag. Searching the heap for it is slow,
     # so first ask whether torch.profiler has ever been used.
-    if not getattr(getattr(internals, "KinetoStepTracker", None), "_step_dict", None):
+    if not internals.KinetoStepTracker._step_dict:
         return False
     return any(
         type(found) is internals.profile
@@ -247,10 +241,7 @@ def before_any_profiler_starts(torch: Any, callback: Callable[[], None]) -> Call
 
 
 def rocm_devices_with_context(torch: Any) -> list[int]:
-    """Without it, only the current device is waited for."""
-    has_context = getattr(torch._C, "_cuda_hasPrimaryContext", None)
-    if has_context is None:
-        return [torch.cuda.current_device()]
+    has_context = torch._C._cuda_hasPrimaryContext
     return [device for device in range(torch.cuda.device_count()) if has_context(device)]
 
 

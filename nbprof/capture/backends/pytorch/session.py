@@ -93,9 +93,8 @@ class TorchSession(Session):
             self.budget = KinetoBudget(
                 self.options, self.on_gpu, self.count_operators, count_graph_replays
             )
-            if span := private.quick_span(torch):
-                self.clock_marks = ClockMarks(span, stretches=True)
-                self.clock_marks.add()
+            self.clock_marks = ClockMarks(private.quick_span(torch), stretches=True)
+            self.clock_marks.add()
         except Exception:
             # The caller gets no session, so nothing else could stop the profiler.
             self._unguard()
