@@ -3,7 +3,7 @@
 import os
 
 from tests.support.fake_driver import LOAD_DRIVER, create_context
-from tests.support.kernel import by_cuda_index, notes_of
+from tests.support.kernel import by_cuda_index, state_note_codes
 
 
 def test_each_change_is_traced_to_its_cell(kernel):
@@ -87,14 +87,14 @@ def test_warnings(kernel):
         assert "CUDA_VISIBLE_DEVICES was changed" in report
         assert "KINETO_USE_DAEMON" in report
     kernel.run("sys.modules['cupy'] = os")  # Its arrays would be invisible to us.
-    assert "holds no tensors" not in notes_of(kernel.state())
+    assert "stray-context" not in state_note_codes(kernel)
 
 
 def test_a_mask_changed_by_the_cell_that_initialised(kernel):
     kernel.run(
         f"{LOAD_DRIVER}; import os; cuda.cuInit(0); os.environ['CUDA_VISIBLE_DEVICES'] = '1'"
     )
-    assert "CUDA_VISIBLE_DEVICES was changed" in notes_of(kernel.state())
+    assert "cuda-setup" in state_note_codes(kernel)
 
 
 def test_tracing_waits_for_the_driver_under_a_cuda_build(kernel):
@@ -106,4 +106,4 @@ def test_tracing_waits_for_the_driver_under_a_cuda_build(kernel):
         "aten::zeros"
     }
     assert profile["gpu_trace"]["status"] == "missing"
-    assert "began using the GPU first" in notes_of(profile)
+    assert "gpu-work-missed" in kernel.note_codes()

@@ -34,5 +34,11 @@ def contents(value):
     return (value.dtype.name, value.tobytes()) if isinstance(value, np.ndarray) else value
 
 
+def note_text(profile, code):
+    """For a note whose figures matter."""
+    (text,) = (note.text for note in profile._analysis.notes if note.code == code)
+    return text
+
+
 def notes(profile):
     return " ".join(profile.to_dict()["notes"])

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import nbprof
 from nbprof.formats.xla.tracks import _work_details
 from nbprof.model.trace import DeviceInfo
-from tests.support.files import load_bytes, notes, reloaded
-from tests.support.traces import document, kernel, launch, profile_from, span, trace_of
+from tests.support.files import load_bytes, reloaded
+from tests.support.traces import document, kernel, launch, note_codes, profile_from, span, trace_of
 from tests.unit.test_other_profilers import FIRST, SECOND, nsight_export
 
 INPUTS = {
@@ -158,7 +158,7 @@ def test_a_bad_value_costs_only_its_argument(value, key, column):
     events = [EVENTS[1], EVENTS[2] | {"args": EVENTS[2]["args"] | {key: "@", "bytes": "#"}}]
     profile = load_bytes(document(events).replace(b'"@"', value.encode()).replace(b'"#"', b"1e999"))
     assert recorded(profile)["k"] == {k: v for k, v in EXPECTED["k"].items() if k != column}
-    assert "left out" not in notes(profile)
+    assert "events-lost" not in note_codes(profile)
 
 
 @given(

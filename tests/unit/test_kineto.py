@@ -175,7 +175,7 @@ def test_a_file_that_was_cut_off():
     data = document(STEP)
     trace = read(data[: data.index(b"gemm")])
     assert names(trace) == ["aten::mm", "cudaLaunchKernel"]
-    assert "cut off" in trace.notes[0].text
+    assert trace.notes[0].code == "file-cut-off"
 
 
 def test_gzip_is_recognised_by_content(tmp_path):

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbprof
-from tests.support.files import load_bytes, notes
-from tests.support.traces import document, kernel, launch, span
+from tests.support.files import load_bytes
+from tests.support.traces import document, kernel, launch, note_codes, span
 
 FIRST, SECOND = 1 << 24, 2 << 24
 
@@ -66,7 +66,7 @@ def test_a_graph_that_nsight_traced_whole_is_one_kernel():
     assert figures["devices"][0]["busy_ns"] == 950
     assert figures["gpu_trace"]["status"] == "complete"
     assert figures["kernels"][0]["name"] == "CUDA graph 3"
-    assert "--cuda-graph-trace=node" in notes(profile)
+    assert "graphs-whole" in note_codes(profile)
 
 
 def test_nsight_cannot_show_that_the_host_ran_python():
@@ -86,7 +86,7 @@ def test_a_cut_nsight_export_keeps_what_is_readable():
     double = "INSERT INTO CUPTI_ACTIVITY_KIND_KERNEL SELECT * FROM CUPTI_ACTIVITY_KIND_KERNEL"
     profile = load_bytes(nsight_export(*[double] * 10)[:-4096])
     assert 0 < profile.kernels["count"][0] < 1024
-    assert "cut off" in notes(profile)
+    assert "file-damaged" in note_codes(profile)
 
 
 def test_another_database_is_refused():
@@ -140,8 +140,7 @@ def test_the_legacy_profilers_gpu_spans_are_not_kernels():
     figures = profile.to_dict()
     assert figures["operators"][0]["cpu_ns"] == 26_700
     assert figures["gpu_trace"]["status"] == "missing"
-    assert "legacy" in notes(profile)
-    assert "CUPTI" not in notes(profile)
+    assert note_codes(profile) == ["gpu-records-missing"]
 
 
 @pytest.mark.parametrize("as_events", [True, False])

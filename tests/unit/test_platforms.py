@@ -12,6 +12,7 @@ from nbprof.doctor import checks
 from nbprof.model.state import DeviceState, Snapshot
 from nbprof.source.user_code import is_user_file
 from tests.support.files import load_bytes, notes
+from tests.support.traces import note_codes
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,9 @@ def field(number, content):
 def test_an_xplane_with_nameless_statistics_and_a_warning(warning):
     nameless = field(2, b"/host:__ScopeRangeCallStack__") + field(6, field(1, 2) + field(4, 1))
     profile = load_bytes(field(1, nameless) + field(3, warning))
-    assert profile.to_dict()["truncated"] == ("was full" in notes(profile)) == bool(warning)
+    assert (
+        profile.to_dict()["truncated"] == ("profiler-full" in note_codes(profile)) == bool(warning)
+    )
     assert "secret-host" not in notes(profile)
 
 

@@ -16,12 +16,13 @@ import nbprof
 from nbprof.api import files
 from nbprof.cli import main
 from nbprof.model.samples import Samples
-from tests.support.files import load_bytes, notes, reloaded
+from tests.support.files import load_bytes, reloaded
 from tests.support.traces import (
     changed,
     document,
     kernel,
     launch,
+    note_codes,
     operator,
     profile_from,
     profile_of,
@@ -61,7 +62,7 @@ def test_an_edited_export_is_read_from_its_events(tmp_path):
     assert load_bytes(json.dumps(document, sort_keys=True).encode()).to_dict() == profile.to_dict()
     document["traceEvents"].pop()
     loaded = load_bytes(json.dumps(document).encode())
-    assert "edited" in notes(loaded)
+    assert "embedding-unread" in note_codes(loaded)
     assert loaded.kernels.equals(profile.kernels)
 
 

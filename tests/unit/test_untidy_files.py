@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -12,9 +13,9 @@ from hypothesis import strategies as st
 import nbprof
 from nbprof.formats.io import limits
 from nbprof.formats.opening.files import read_path
-from tests.support.files import load_bytes, notes, reloaded
+from tests.support.files import load_bytes, note_text, reloaded
 from tests.support.ranks import rank_documents
-from tests.support.traces import document, kernel, launch, operator, span, trace_of
+from tests.support.traces import document, kernel, launch, note_codes, operator, span, trace_of
 
 EVENTS = [
     event
@@ -63,15 +64,27 @@ def test_a_cut_keeps_every_whole_event(size):
     whole = min(CLEAN[:size].count(b"\n    }"), len(EVENTS))
     profile = outcome(CLEAN[:size])
     assert (len(profile.events) if profile else 0) == whole
-    assert not whole or size > len(CLEAN) - 9 or "cut off" in notes(profile)
+    assert not whole or size > len(CLEAN) - 9 or "file-cut-off" in note_codes(profile)
 
 
 def test_cut_or_damaged_gzip_keeps_what_is_readable():
     data = gzip.compress(CLEAN)
     cut = load_bytes(data[:-60])
-    assert (0 < len(cut.events) < len(EVENTS), "cut off" in notes(cut)) == (True, True)
+    assert 0 < len(cut.events) < len(EVENTS)
+    assert "file-cut-off" in note_codes(cut)
     damaged = load_bytes(data[:-8] + bytes(8))
-    assert (len(damaged.events), "damaged" in notes(damaged)) == (len(EVENTS), True)
+    assert len(damaged.events) == len(EVENTS)
+    assert "file-damaged" in note_codes(damaged)
+
+
+def test_damage_to_gzip_loses_nothing_that_comes_before_it():
+    compressor = zlib.compressobj(wbits=zlib.MAX_WBITS | 16)
+    half = CLEAN[: len(CLEAN) // 2]
+    damaged = load_bytes(
+        compressor.compress(half) + compressor.flush(zlib.Z_SYNC_FLUSH) + b"\xff" * 9
+    )
+    assert len(damaged.events) == len(load_bytes(half).events) > 0
+    assert "file-damaged" in note_codes(damaged)
 
 
 @settings(max_examples=400)
@@ -109,11 +122,12 @@ def test_any_value_anywhere_costs_at_most_its_own_event(index, key, value):
 def test_zero_timestamps_do_not_stretch_the_trace():
     events = [operator("a", 17 * 10**14, 5), operator("b", 0, 3), kernel("c", 1, 0, 2)]
     profile = load_bytes(document(events))
-    assert (profile.to_dict()["wall_ns"], notes(profile)[-3:]) == (5000, " 2.")
+    assert profile.to_dict()["wall_ns"] == 5000
+    assert note_text(profile, "events-lost").endswith(" 2.")
 
 
 def test_a_second_document_is_not_dropped_silently():
-    assert f": {len(EVENTS)}." in notes(load_bytes(CLEAN + CLEAN))
+    assert f": {len(EVENTS)}." in note_text(load_bytes(CLEAN + CLEAN), "events-lost")
 
 
 @pytest.mark.parametrize(
@@ -175,7 +189,8 @@ def test_a_log_folder_gives_its_newest_readable_trace(tmp_path):
     (run / "host.1700000000001.pt.trace.json").write_bytes(document(EVENTS[:3]))
     (run / "host.1700000000003.pt.trace.json").write_bytes(b'{"traceEvents": [')
     profile = nbprof.load(tmp_path)
-    assert (len(profile.events), "holds 3 traces" in notes(profile)) == (len(EVENTS), True)
+    assert len(profile.events) == len(EVENTS)
+    assert "3" in note_text(profile, "other-runs")
 
 
 def test_whole_numbers_written_with_a_point():
