@@ -12,6 +12,9 @@ def add_up(count):
     for i in range(count):
         total += i
     return total
+def count_to(count):
+    for i in range(count):
+        total = i
 """
 
 
@@ -21,46 +24,65 @@ def places_of(kernel, name):
 
 
 def test_each_hot_loop_keeps_its_own_time_and_its_hits_are_lower_bounds(kernel):
+    kernel.run(
+        """
+        from itertools import chain, islice
+        readings_ns = []
+        def timed(items):
+            "Read the thread's CPU time before and after the items, from C."
+            def reading():
+                return map(readings_ns.append, islice(iter(time.thread_time_ns, 0), 1))
+            return chain(reading(), items, reading())
+        """
+    )
     reply = kernel.run(
         """
         %%gpuprofile --limit 20
-        for i in range(1_000_000):
+        for i in timed(range(300_000)):
             a = i
         for i in range(100):
             b = i
-        for i in range(1_000_000):
+        for i in timed(range(300_000)):
             c = i
         x.cosh();
         """
     )
     lines = lines_of(kernel.profile(), reply.cell)
     assert [n for n in lines if lines[n]["hits_are_lower_bound"]] == [2, 3, 6, 7]
-    assert 1000 < lines[3]["hits"] < 300_000
+    assert 1000 < lines[3]["hits"] < 90_000
     assert lines[5]["hits"] == 100
     assert lines[8]["hits"] == 1
-    first, second = (lines[n]["cpu_ns"] + lines[n + 1]["cpu_ns"] for n in (2, 6))
-    assert min(first, second) > kernel.profile()["wall_ns"] / 10
+    readings_ns = kernel.value("readings_ns")
+    for first, start_ns, end_ns in zip((2, 6), readings_ns[::2], readings_ns[1::2], strict=True):
+        # A busy machine adds to the lines' wall time, and not to the CPU time.
+        assert lines[first]["cpu_ns"] + lines[first + 1]["cpu_ns"] > 0.9 * (end_ns - start_ns)
     assert places_of(kernel, "aten::cosh") == [[reply.cell, 8]]
     assert "≥" in reply.text
 
 
 @pytest.mark.parametrize(
-    "hot", ["fib(28)", "sum(i for i in range(300_000))", "sum(add_up(50) for _ in range(9000))"]
+    "hot",
+    [
+        "fib(24)",
+        "sum(i for i in range(150_000))",
+        "sum(add_up(50) for _ in range(2000))",
+        "sum(count_to(50) or 0 for _ in range(2000))",
+    ],
 )
 def test_work_after_hot_code_stays_on_the_calling_line(kernel, hot):
     kernel.run(HELPERS)
     reply = kernel.run(f"%%gpuprofile\ny = x.add({hot} % 2)\nadd_up(3)\nx.cosh();")
     assert places_of(kernel, "aten::add") == [[reply.cell, 2]]
     assert places_of(kernel, "aten::cosh") == [[reply.cell, 4]]
-    assert kernel.value("int(nbprof.last().lines.hits.sum())") < 400_000
+    assert kernel.value("int(nbprof.last().lines.hits.sum())") < 58_000
 
 
 def test_a_rare_branch_of_a_hot_loop_keeps_its_work(kernel):
     reply = kernel.run(
         """
         %%gpuprofile
-        for i in range(400_000):
-            if i % 100_000 == 99_999:
+        for i in range(100_000):
+            if i % 25_000 == 24_999:
                 nn.Identity()(x.cosh())
         """
     )

@@ -1,8 +1,9 @@
 """Noticing plain Python that runs so often that reporting its lines would dominate its time.
 
 The log is looked at one window of runs at a time. A window is plain if no run in it can have called
-an operator or launched a kernel. Plain windows that follow one another form a streak, in which
-loops and repeated calls show.
+an operator or launched a kernel: each is too short for a launch, and its line has either been too
+quick for an operator or run often while PyTorch's count of operators stood still. Plain windows
+that follow one another form a streak, in which loops and repeated calls show.
 """
 
 from __future__ import annotations
@@ -37,7 +38,6 @@ _QUICKEST_OPERATOR, _QUICKEST_LAUNCH, _SLOW_PYTHON = (
     1200,
 )
 """The lengths of runs, hook included, in `clock.speed_ns()`."""
-_MISJUDGED_SPEED = 0.85
 _LONG_MUTE_NS = 1_000_000
 
 
@@ -45,7 +45,7 @@ class HotCodeFinder:
     def __init__(self, recorder: LineRecorder) -> None:
         self._recorder = recorder
         self._speed_ns, self._has_checked_speed = clock.speed_ns(), False
-        self._longest_ns = _QUICKEST_LAUNCH * self._speed_ns
+        self._longest = _QUICKEST_LAUNCH
         self._count_operators: Callable[[], int] | None = lambda: 0
         self._operators = 0
         self._hits, self._hits_without_operators = Counter[int](), Counter[int]()
@@ -69,7 +69,7 @@ class HotCodeFinder:
         self._seen_quick.clear()
         self._hits_without_operators.clear()
         if not on_gpu:
-            self._longest_ns = _SLOW_PYTHON * self._speed_ns
+            self._longest = _SLOW_PYTHON
 
     def for_another_thread(self, recorder: LineRecorder) -> HotCodeFinder:
         """Make a finder that goes by time alone, since other threads move the count too."""
@@ -79,9 +79,9 @@ class HotCodeFinder:
 
     def is_hot(self) -> bool:
         """Take in the log's last window, and say whether it is plain code that has run often."""
-        log = self._recorder.log
+        log, longest_ns = self._recorder.log, self._longest * self._speed_ns
         skips, self._skips_a_window = self._skips_a_window, False
-        if skips or len(log) < WINDOW or log[-2] - log[-WINDOW] > self._longest_ns * WINDOW // 2:
+        if skips or len(log) < WINDOW or log[-2] - log[-WINDOW] > longest_ns * WINDOW // 2:
             return self._end_streak()
         times_ns, entries = log[-WINDOW::2], log[1 - WINDOW :: 2]
         if self._count_operators and self._operators != (now := self._count_operators()):
@@ -90,33 +90,24 @@ class HotCodeFinder:
             self._hits_without_operators.clear()
         elif self._count_operators:
             self._hits_without_operators.update(entries)
+        self._hits.update(entries)
+        if max(map(self._hits.__getitem__, entries)) < _FEWEST_HITS:
+            return self._end_streak()
+        if not self._has_checked_speed:  # By a speed from a slow spell, operators look quick.
+            self._speed_ns, self._has_checked_speed = min(self._speed_ns, clock.speed_ns()), True
         quick_ns = _QUICKEST_OPERATOR * self._speed_ns
         if self._allows_for_calls and self._hits_without_operators[entries[-1]] >= _FEWEST_HITS:
             quick_ns *= 2  # A run that ends in a call or a return has more of the hook in it.
         for entry, start_ns, end_ns in zip(entries, times_ns, times_ns[1:], strict=False):
             if end_ns - start_ns <= quick_ns:
                 self._seen_quick.add(entry)
-            elif end_ns - start_ns > self._longest_ns or not (
+            elif end_ns - start_ns > longest_ns or not (
                 entry in self._seen_quick
                 or self._hits_without_operators[entry] >= _MORE_THAN_A_BLOCK
             ):
                 return self._end_streak()
-        self._hits.update(entries)
-        if max(map(self._hits.__getitem__, entries)) < _FEWEST_HITS:
-            return False
-        if self._speed_was_misjudged():
-            self._seen_quick.clear()
-            return self._end_streak()
         self._add_to_streak(entries)
         return True
-
-    def _speed_was_misjudged(self) -> bool:
-        """Measure once more. By a speed from a slow spell, tiny operators pass for plain Python."""
-        if self._has_checked_speed:
-            return False
-        self._has_checked_speed, first_ns = True, self._speed_ns
-        self._speed_ns = min(first_ns, clock.speed_ns())
-        return self._speed_ns < _MISJUDGED_SPEED * first_ns
 
     def choose(self, running: Sequence[FrameType]) -> tuple[HotCode, int | None] | None:
         """Choose what to mute after a hot window, and the stack of its loop's first line if any."""
@@ -137,7 +128,7 @@ class HotCodeFinder:
         return HotCode(owner, frozenset(lines), functions), header
 
     def after_muting(self, muted_ns: int, was_cut_short: bool) -> None:
-        """A short silence carries the streak on, so that the code around it can be muted too."""
+        """After a brief mute, keep the loop's history, so that the loop around it can be muted."""
         if self._count_operators and self._operators != self._count_operators():
             self._allows_for_calls = False  # The muted code did call operators.
             self._functions.clear()
@@ -155,7 +146,10 @@ class HotCodeFinder:
         return False
 
     def _add_to_streak(self, entries: Sequence[int]) -> None:
-        stacks, code = self._recorder.stacks, None
+        stacks, log = self._recorder.stacks, self._recorder.log
+        # The window may open with the return from a muted loop's function.
+        before = log[-WINDOW - 1] // KINDS if len(log) > WINDOW else NO_LINE
+        code = None if before == NO_LINE else stacks[before].code
         for entry in entries:
             stack, kind = divmod(entry, KINDS)
             if kind == CARRIES_ON and code and id(code) in self._entered:
