@@ -87,6 +87,7 @@ class _Writer:
                     "inLegend": c.in_legend,
                     "nests": c.nests,
                     "button": c.button,
+                    "inTooltip": c.in_tooltip,
                 }
                 for c in categories
             ],

@@ -4,7 +4,7 @@ from nbprof.model.events import Kind
 from nbprof.views.report.palette import CAUSE_COLOURS, GPU_COLOUR, HOST_COLOUR
 from nbprof.views.timeline.parts import Category
 
-LINE = Category("Line", "#8fa3bf")
+LINE = Category("Line", "#8fa3bf", in_tooltip=True)
 STEP = Category("Step", "#6b7280")
 SIGNPOST = Category("Signpost", "#7b5fc9")
 COLLECTIVE = Category("Collective", CAUSE_COLOURS["communication"])

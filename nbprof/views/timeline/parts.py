@@ -22,6 +22,8 @@ class Category:
     """Whether several of its labels in an origin lie one inside the next."""
     button: str = ""
     """The hint for a button that lights up its label, if it should have one."""
+    in_tooltip: bool = False
+    """Whether a slice's tooltip gives the detail of its innermost label of this category."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ export interface Category {
   inLegend: boolean;
   nests: boolean;
   button: string;
+  inTooltip: boolean;
 }
 
 export interface Label {

@@ -43,8 +43,8 @@ export class Tooltip {
         labelOf(timeline, slice),
         ...originOf(timeline, slice).map((i) => timeline.labels[i]),
       ];
-      const line = labels.find(({ category }) => category.name === "Line");
-      const notes = [sliceFigures(timeline, slice), line?.detail ?? ""];
+      const place = labels.find(({ category }) => category.inTooltip);
+      const notes = [sliceFigures(timeline, slice), place?.detail ?? ""];
       return [sliceTitle(timeline, slice), ...notes.map((text) => element("div", "dim", text))];
     }
     const range = [viewport.timeNs(x - 0.5), viewport.timeNs(x + 0.5)] as const;
