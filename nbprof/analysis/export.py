@@ -1,45 +1,25 @@
-"""The analysis as plain data, which is the public form of every figure."""
+"""The analysis as plain data, which is the public form of every figure.
+
+A table is an attribute that lists dataclasses: of `Analysis` if the ranks' rows combine, and
+otherwise of `TraceAnalysis`. `Profile` says which are public.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import fields
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
-from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.process import TraceAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.account import Breakdown
 from nbprof.model.plain import plain
 
-_TABLES = (
-    "devices",
-    "ranks",
-    "kernels",
-    "operators",
-    "operators_by_shape",
-    "modules",
-    "module_classes",
-    "functions",
-    "annotations",
-    "phases",
-    "transforms",
-    "lines",
-    "steps",
-    "collectives",
-    "findings",
-)
 _GPU_COLUMNS = ("gpu_ns", "self_gpu_ns", "backward_gpu_ns", "idle_ns")
-_BY_PROCESS: dict[str, Callable[[ProcessAnalysis], Iterable[Any]]] = {
-    "compiles": lambda process: process.trace.compiles,
-    "signposts": lambda process: process.trace.signposts,
-    "memory": lambda process: process.memory,
-    "peak_tensors": lambda process: process.peak_tensors,
-    "device_usage": lambda process: process.device_usage,
-}
 PRIVATE_COLUMNS = ("work", "bus_bytes", "sized_ns")
 
 
-def to_dict(analysis: Analysis) -> dict[str, Any]:
+def to_dict(analysis: Analysis, tables: Iterable[str]) -> dict[str, Any]:
     first, breakdown = analysis.processes[0].trace, analysis.breakdown
     return {
         "wall_ns": analysis.wall_ns,
@@ -54,16 +34,19 @@ def to_dict(analysis: Analysis) -> dict[str, Any]:
         "notes": plain(analysis.notes),
         "gpu_trace": plain(analysis.coverage),
         "overhead": plain(analysis.overhead),
-        **{name: table(analysis, name) for name in _TABLES},
-        **{name: table(analysis, name) for name in _BY_PROCESS},
+        **{name: table(analysis, name) for name in (*tables, "findings")},
         "state_before": None if analysis.is_job else plain(first.devices.state_before),
         "state_after": None if analysis.is_job else plain(first.devices.state_after),
     }
 
 
 def table(analysis: Analysis, name: str) -> list[dict[str, Any]]:
-    if name in _BY_PROCESS:
-        return _by_process(analysis, _BY_PROCESS[name])
+    if not hasattr(Analysis, name):
+        return [
+            ({"rank": process.trace.rank} if analysis.is_job else {}) | plain(row)
+            for process in analysis.processes
+            for row in getattr(process, name)
+        ]
     unknown = unknown_columns(analysis)
     return [
         {
@@ -74,6 +57,14 @@ def table(analysis: Analysis, name: str) -> list[dict[str, Any]]:
         | (row.work.rates() if hasattr(row, "work") else {})
         for row in getattr(analysis, name)
     ]
+
+
+def column_types(name: str) -> dict[str, Any]:
+    """Read a table's columns from its attribute's annotation, so that an empty one has them too."""
+    attribute = getattr(Analysis if hasattr(Analysis, name) else TraceAnalysis, name)
+    getter = attribute.fget if isinstance(attribute, property) else attribute.func
+    (row_type,) = get_args(get_type_hints(getter)["return"])
+    return get_type_hints(row_type)
 
 
 def unknown_columns(analysis: Analysis) -> tuple[str, ...]:
@@ -91,14 +82,3 @@ def _efficiency(analysis: Analysis) -> dict[str, Any] | None:
     if not work.ns:
         return None
     return work.rates() | {"peak_source": None if work.peak_share is None else analysis.roof.source}
-
-
-def _by_process(
-    analysis: Analysis, rows_of: Callable[[ProcessAnalysis], Iterable[Any]]
-) -> list[Any]:
-    """List every process's rows. In a job, each gets its rank."""
-    return [
-        ({"rank": process.trace.rank} if analysis.is_job else {}) | plain(row)
-        for process in analysis.processes
-        for row in rows_of(process)
-    ]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from nbprof.analysis.time.window import LeftOut, Window, active_time, find_windo
 from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.markers import Compile, Signpost
 from nbprof.model.notes import Note
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Overhead, Trace
@@ -46,12 +47,14 @@ from nbprof.model.trace import Overhead, Trace
 _MOST_UNKNOWN_SHARE = 0.5
 
 
-class ProcessAnalysis:
+class TraceAnalysis:
+    """All that does not depend on the window."""
+
     def __init__(self, trace: Trace) -> None:
         self.trace, self.events = trace, trace.events
 
     @property
-    def whole(self) -> ProcessAnalysis:
+    def whole(self) -> TraceAnalysis:
         """The analysis of the whole trace, of which this may be a range."""
         return self
 
@@ -79,11 +82,6 @@ class ProcessAnalysis:
     @property
     def is_captured(self) -> bool:
         return not self.trace.gaps.untraced_reason and self.coverage.status != "missing"
-
-    @property
-    def knows_idle_time(self) -> bool:
-        """Whether enough was recorded to judge the gaps between the GPU's work."""
-        return self.is_captured and self.breakdown.share(Cause.UNKNOWN) <= _MOST_UNKNOWN_SHARE
 
     @cached_property
     def program(self) -> Program:
@@ -168,10 +166,6 @@ class ProcessAnalysis:
         """Account for the host's own time, whatever the GPU was doing."""
         return host_pieces(self.trace, self.host, on_gpu=True) if self.devices else self.account
 
-    @cached_property
-    def breakdown(self) -> Breakdown:
-        return self.breakdown_of(self.window.spans)
-
     def breakdown_of(self, spans: Intervals) -> Breakdown:
         return self.account.breakdown(spans, self.device_count)
 
@@ -225,26 +219,12 @@ class ProcessAnalysis:
     def active(self) -> Intervals:
         return active_time(self.trace, self.host)
 
-    @cached_property
-    def window(self) -> Window:
+    def choose_window(self) -> Window:
         backlog = self.trace.traced.within(0, backlog_end_ns(self.trace, self.host))
         return find_window(self.trace, self.active, self.steps, self._at_the_edges(backlog))
 
     def _at_the_edges(self, backlog: Intervals) -> dict[LeftOut, Intervals]:
         return {LeftOut.BACKLOG: backlog}
-
-    @cached_property
-    def in_window(self) -> Mask:
-        """Mark the events that began within the window."""
-        return self.window.spans.holds(self.events.start_ns)
-
-    def with_window(self, window: Window) -> Self:
-        """Make the same analysis for another window, keeping whatever does not depend on it."""
-        other = copy.copy(self)
-        for name in ("breakdown", "in_window"):
-            vars(other).pop(name, None)
-        other.window = window
-        return other
 
     @cached_property
     def attribution(self) -> Attribution:
@@ -308,6 +288,14 @@ class ProcessAnalysis:
         )
         return [row for peak in peaks for row in peak.rows()]
 
+    @property
+    def compiles(self) -> Sequence[Compile]:
+        return self.trace.compiles
+
+    @property
+    def signposts(self) -> Sequence[Signpost]:
+        return self.trace.signposts
+
     @cached_property
     def device_usage(self) -> list[UsageRow]:
         return usage_rows(self.trace.devices.samples)
@@ -328,17 +316,17 @@ class ProcessAnalysis:
         return self.untraced_notes + guesses + trace.notes + (state.notes if state else ())
 
 
-class RangeAnalysis(ProcessAnalysis):
+class RangeAnalysis(TraceAnalysis):
     """The analysis of a time range. Its links and its account are cut from the whole trace's."""
 
-    def __init__(self, part: Trace, whole: ProcessAnalysis, shown: TimeRange) -> None:
+    def __init__(self, part: Trace, whole: TraceAnalysis, shown: TimeRange) -> None:
         super().__init__(part)
         self._whole, self._shown = whole, shown
         self._origin_ns = part.origin_ns - whole.trace.origin_ns
         self._kept = shown.overlaps(whole.events.start_ns, whole.events.end_ns)
 
     @property
-    def whole(self) -> ProcessAnalysis:
+    def whole(self) -> TraceAnalysis:
         return self._whole
 
     @cached_property
@@ -415,3 +403,43 @@ class RangeAnalysis(ProcessAnalysis):
             rows_after_taking(self._kept),
         )
         return replace(part, work=lookup(new_row, part.work), wait=lookup(new_row, part.wait))
+
+
+if TYPE_CHECKING:
+    _Delegating = TraceAnalysis  # Gives types to what `__getattr__` finds.
+else:
+
+    class _Delegating:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._shared, name)
+
+
+class ProcessAnalysis(_Delegating):
+    """A trace's analysis with a window. What depends on the window is defined and cached here.
+
+    Every other attribute is that of the `TraceAnalysis`, which all windows share.
+    """
+
+    def __init__(self, shared: TraceAnalysis, window: Window | None = None) -> None:
+        self._shared, self._given_window = shared, window
+
+    def with_window(self, window: Window) -> ProcessAnalysis:
+        return ProcessAnalysis(self._shared, window)
+
+    @cached_property
+    def window(self) -> Window:
+        return self._given_window or self.choose_window()
+
+    @cached_property
+    def breakdown(self) -> Breakdown:
+        return self.breakdown_of(self.window.spans)
+
+    @cached_property
+    def in_window(self) -> Mask:
+        """Mark the events that began within the window."""
+        return self.window.spans.holds(self.events.start_ns)
+
+    @property
+    def knows_idle_time(self) -> bool:
+        """Whether enough was recorded to judge the gaps between the GPU's work."""
+        return self.is_captured and self.breakdown.share(Cause.UNKNOWN) <= _MOST_UNKNOWN_SHARE

@@ -19,7 +19,7 @@ from nbprof.analysis.findings.cost import Cost, cost_of
 from nbprof.analysis.findings.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.findings.rules.straggler import Straggler
 from nbprof.analysis.memory.fragmentation import holders_shown
-from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis
+from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis, TraceAnalysis
 from nbprof.analysis.tables.annotations import AnnotationRow, annotation_rows
 from nbprof.analysis.tables.attribution import (
     LineRow,
@@ -50,10 +50,10 @@ from nbprof.units import duration, named_ranks, percent
 class Analysis:
     """Combines the processes' figures. Times and counts are sums over them."""
 
-    def __init__(self, recording: Recording, wholes: Sequence[ProcessAnalysis] = ()) -> None:
+    def __init__(self, recording: Recording, wholes: Sequence[TraceAnalysis] = ()) -> None:
         """Set up the analysis. Pass the full traces' analyses as `wholes` to reuse their links."""
         self.recording, self.is_job = recording, recording.is_job
-        self._wholes = wholes or [ProcessAnalysis(each.trace) for each in recording.processes]
+        self._wholes = wholes or [TraceAnalysis(each.trace) for each in recording.processes]
 
     def between(self, start_ns: float, end_ns: float) -> Analysis:
         return Analysis(self.recording.between(start_ns, end_ns), self._wholes)
@@ -85,7 +85,8 @@ class Analysis:
         recording = self.recording
         each = zip(recording.processes, recording.shown_traces(), self._wholes, strict=True)
         processes = [
-            RangeAnalysis(part, whole, p.shown) if p.shown else whole for p, part, whole in each
+            ProcessAnalysis(RangeAnalysis(part, whole, p.shown) if p.shown else whole)
+            for p, part, whole in each
         ]
         if not self.is_job:
             return processes

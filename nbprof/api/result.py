@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 class _Table:
-    """An attribute that gives a new DataFrame of the table of the same name."""
+    """Publishes the analysis's table of the same name, as a DataFrame and a key of `to_dict()`."""
 
     def __init__(self, description: str) -> None:
         self.__doc__ = description
@@ -139,7 +139,8 @@ class Profile(Displayable):
         """Return all the figures as plain data that `json.dumps` accepts."""
         from nbprof.analysis.export import to_dict
 
-        return to_dict(self._analysis)
+        tables = [name for name, each in vars(Profile).items() if isinstance(each, _Table)]
+        return to_dict(self._analysis, (name for name in tables if name != "events"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file, by suffix: `.nbprof`, `.html`, or `.json` or `.json.gz` for Perfetto.

@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, get_type_hints
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from nbprof.analysis.efficiency.work import RATE_COLUMNS
-from nbprof.analysis.export import PRIVATE_COLUMNS, table, unknown_columns
-from nbprof.analysis.memory.history import MemoryRow
-from nbprof.analysis.memory.peak import PeakRow
+from nbprof.analysis.export import PRIVATE_COLUMNS, column_types, table, unknown_columns
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.tables.annotations import AnnotationRow
-from nbprof.analysis.tables.attribution import LineRow, ModuleRow, OperatorRow, ShapeRow
-from nbprof.analysis.tables.collectives import CollectiveRow
-from nbprof.analysis.tables.device_usage import UsageRow
-from nbprof.analysis.tables.devices import DeviceRow, KernelRow
-from nbprof.analysis.tables.functions import FunctionRow
-from nbprof.analysis.tables.loader import TransformRow
-from nbprof.analysis.tables.ranks import RankRow
-from nbprof.analysis.time.phases import PHASES, PhaseRow
-from nbprof.analysis.time.steps import StepRow, spans_on_host
+from nbprof.analysis.time.phases import PHASES
+from nbprof.analysis.time.steps import spans_on_host
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
-from nbprof.model.markers import Compile, Signpost
 
 _INPUT_COLUMNS = {
     "input_types": "type",
@@ -59,34 +48,13 @@ _DETAIL_COLUMNS: dict[str, tuple[str, str, Any]] = {
 """The part of `Details` and its attribute, and the type. Streams are text, as in `stream`."""
 _DICT_COLUMNS = ("idle_by_cause",)
 """Left out, as a dict in a cell would break sorting and grouping. `memory` has a row a device."""
-_ROW_TYPES: dict[str, Any] = {
-    "lines": LineRow,
-    "kernels": KernelRow,
-    "operators": OperatorRow,
-    "modules": ModuleRow,
-    "steps": StepRow,
-    "ranks": RankRow,
-    "operators_by_shape": ShapeRow,
-    "collectives": CollectiveRow,
-    "devices": DeviceRow,
-    "module_classes": ModuleRow,
-    "functions": FunctionRow,
-    "annotations": AnnotationRow,
-    "phases": PhaseRow,
-    "transforms": TransformRow,
-    "compiles": Compile,
-    "signposts": Signpost,
-    "memory": MemoryRow,
-    "peak_tensors": PeakRow,
-    "device_usage": UsageRow,
-}
 
 
 def build_frame(analysis: Analysis, name: str) -> pd.DataFrame:
     if name == "events":
         events = pd.concat(map(_events, analysis.processes))
         return events.sort_values("start_ns", kind="stable", ignore_index=True)
-    types = get_type_hints(_ROW_TYPES[name])
+    types = column_types(name)
     rates = RATE_COLUMNS if "work" in types else {}
     columns = [each for each in types if each not in (*_DICT_COLUMNS, *PRIVATE_COLUMNS)]
     rows = table(analysis, name)

@@ -193,3 +193,18 @@ def test_with_no_records_gpu_figures_are_null():
         None
     ] * 3
     assert profile.operators.self_gpu_ns.isna().all()
+
+
+def test_each_window_has_its_own_figures_and_shares_the_rest():
+    job = Job()
+    job.run(1000)
+    job.wait()
+    job.python(3000)
+    job.run(1000)
+    (process,) = job.profile()._analysis.processes
+    before = process.breakdown.window_ns, int(process.in_window.sum())
+    late = process.with_window(process.window.after(2_000_000))
+    assert late.breakdown.window_ns == late.window.total_ns < before[0]
+    assert late.in_window.sum() < before[1]
+    assert (process.breakdown.window_ns, process.in_window.sum()) == before
+    assert late.lines is process.lines  # Though neither had computed them when they parted.

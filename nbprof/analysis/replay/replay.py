@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from nbprof.analysis.core.names import matching
-from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.process import TraceAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Floats, Ints
 from nbprof.model.events import Kind
@@ -47,7 +47,7 @@ class Factors:
 class Replay:
     """Times the nodes that began by `until_ns`. What happened before `since_ns` stays as it was."""
 
-    def __init__(self, process: ProcessAnalysis, change: Factors, since_ns: int, until_ns: int):
+    def __init__(self, process: TraceAnalysis, change: Factors, since_ns: int, until_ns: int):
         self.process, self.graph, self.change = process, process.dependencies, change
         self.since_ns = since_ns
         nodes = self.graph.nodes
