@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 import nbprof
+from nbprof.formats.labels.labelling import labelled
 from nbprof.formats.native.migrations import VERSION
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.trace import DeviceInfo, Devices
@@ -55,13 +56,14 @@ def with_gpu_work(trace):
         lane=len(trace.lanes),
         correlation=ids,
     )
-    return dataclasses.replace(
+    trace = dataclasses.replace(
         trace,
         events=Events.concatenate([trace.events, launches, kernels]),
         strings=(*trace.strings, "cudaLaunchKernel", "constructed_gemm"),
         lanes=(*trace.lanes, Lane("7", device=0)),
         devices=Devices({0: DeviceInfo("Constructed GPU")}),
     )
+    return labelled(trace)
 
 
 def save_sample(profile, name, tables):

@@ -12,7 +12,6 @@ from typing import Any
 
 from nbprof.analysis.core.coverage import Coverage
 from nbprof.analysis.core.figures import combined, combined_by
-from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.analysis.efficiency.peaks import Roof
 from nbprof.analysis.efficiency.work import Workload, total_work
 from nbprof.analysis.findings.cost import Cost, cost_of
@@ -44,6 +43,7 @@ from nbprof.model.notes import Note
 from nbprof.model.recording import Process, Recording
 from nbprof.model.trace import Trace
 from nbprof.model.withholding import without_unshown_code, without_unshown_holders
+from nbprof.source.kernel_names import short_kernel_names
 from nbprof.units import duration, named_ranks, percent
 
 

@@ -199,10 +199,13 @@ def _span_events(spans: SpanRecorder, kind: Kind, strings: list[str], lanes: lis
     thread, name, start_ns, end_ns = np.array(spans.log, np.int64).reshape(-1, 4).T
     threads, thread_index = np.unique(thread, return_inverse=True)
     lane = np.array([_lane_of(thread_id, lanes) for thread_id in threads], np.int32)[thread_index]
+    role = np.array([NONE if role is None else role for _, role in spans.names], np.int8)[name]
     name = name + len(strings)
-    strings += spans.names
+    strings += [text for text, _ in spans.names]
     spans.clear()
-    return Events.of(start_ns, end_ns=end_ns.clip(start_ns), kind=kind, name=name, lane=lane)
+    return Events.of(
+        start_ns, end_ns=end_ns.clip(start_ns), kind=kind, name=name, lane=lane, role=role
+    )
 
 
 def _lane_of(thread_id: int, lanes: list[Lane]) -> int:

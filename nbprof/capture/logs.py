@@ -13,6 +13,7 @@ from nbprof.capture.overhead import PaceLog
 from nbprof.errors import Faults
 from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
 from nbprof.model.notes import Note
+from nbprof.model.roles import Role
 from nbprof.options import Options, package_paths
 from nbprof.source.sources import Sources
 from nbprof.steps import StepCounter
@@ -66,12 +67,14 @@ class Logs:
         runs = sum(len(each.log) for each in self.threads) // 2 - self.untraced_runs
         return (runs if self.has_lines else 0) + len(self.modules) + len(self.annotations)
 
-    def add_compile(self, done: Compile, span_prefix: str) -> None:
+    def add_compile(self, done: Compile, compiler: str) -> None:
         """Log a compile that ran on this thread."""
         if len(self.compiles) < MOST_COMPILES:
             self.compiles.append(done)
-            name, end_ns = span_prefix + done.function, done.start_ns + done.duration_ns
-            self.annotations.add(threading.get_native_id(), name, done.start_ns, end_ns)
+            name, end_ns = f"{compiler}: {done.function}", done.start_ns + done.duration_ns
+            self.annotations.add(
+                threading.get_native_id(), name, done.start_ns, end_ns, Role.COMPILE
+            )
 
     def forget_lines_and_spans(self) -> None:
         for thread in self.threads:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from nbprof.capture.backends.choice import Backends
 from nbprof.launcher import rank_and_world_size
-from nbprof.model.markers import START_WORKERS_SPAN
 from nbprof.model.notes import Note
+from nbprof.model.roles import Role
 from nbprof.shell import current_shell
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def with_rank(trace: Trace, backends: Backends, forks: int) -> Trace:
     if any(backend.has_started_processes for backend in backends):
         text = "The code started processes, and what they did is not in this profile."
         notes += (Note("processes-started", f"{text} {_HOW_TO_PROFILE_RANKS}", warning=True),)
-    elif forks and START_WORKERS_SPAN not in trace.strings:
+    elif forks and not trace.events.has(Role.START_WORKERS).any():
         text = f"The code forked ({forks:,}x). What child processes did is not in this profile."
         notes += (Note("forked", f"{text} {_HOW_TO_PROFILE_RANKS}"),)
     return dataclasses.replace(trace, rank=rank, world_size=world_size, notes=notes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -72,6 +72,14 @@ class Instants(Columns, Timed):
 
     def during(self, time_range: TimeRange) -> Self | None:
         return self.take(time_range.holds(self.time_ns)) or None
+
+
+def is_among(column: Ints, members: Iterable[int]) -> Mask:
+    """Like `np.isin`, but several times quicker for a few members of an enumeration."""
+    matches = np.zeros(len(column), bool)
+    for member in members:  # Against an enum rather than an int, numpy would widen the column.
+        matches |= column == int(member)
+    return matches
 
 
 def lookup(values: Ints, index: Ints) -> Ints:

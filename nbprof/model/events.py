@@ -8,7 +8,8 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nbprof.model.columns import NONE, Ints, Mask, Spans
+from nbprof.model.columns import NONE, Ints, Mask, Spans, is_among
+from nbprof.model.roles import Role
 
 
 class Kind(IntEnum):
@@ -62,7 +63,15 @@ class Events(Spans):
     """Index into `Trace.details`."""
     external_id: Ints
     """Kineto's id of an operator, which the calls and device work inside it repeat. For
-    XLA's work, the id that the operations of one run of a jitted function share."""
+    XLA's work, its `run_id`, which the operations of one run of a jitted function share."""
+    role: Ints
+    """A `Role`."""
+    family: Ints
+    """A `Family`."""
+    precision: Ints
+    """A `Precision`."""
+    symbol: Ints
+    """Index into `Trace.strings` of a kernel's demangled name, or of a jitted call's function."""
 
     @classmethod
     def of(cls, start_ns: ArrayLike, **given: ArrayLike) -> Events:
@@ -86,10 +95,10 @@ class Events(Spans):
         return self.is_a(Kind.OPERATOR, Kind.RUNTIME)
 
     def is_a(self, *kinds: Kind) -> Mask:
-        matches = np.zeros(len(self.kind), bool)
-        for kind in kinds:  # Against an enum rather than an int, numpy would widen the column.
-            matches |= self.kind == kind.value
-        return matches
+        return is_among(self.kind, kinds)
+
+    def has(self, *roles: Role) -> Mask:
+        return is_among(self.role, roles)
 
     def rows(self, kind: Kind) -> Ints:
         return np.flatnonzero(self.is_a(kind))
@@ -108,6 +117,10 @@ _DTYPES = {
     "shapes": np.int32,
     "details": np.int32,
     "external_id": np.int64,
+    "role": np.int8,
+    "family": np.int8,
+    "precision": np.int8,
+    "symbol": np.int32,
 }
 
 

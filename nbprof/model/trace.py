@@ -59,10 +59,21 @@ class Provenance:
 
     made_by: Literal["nbprof", "another profiler", "the allocator"] = "another profiler"
     """The allocator's snapshots have nothing but memory."""
-    framework: Literal["PyTorch", "XLA"] = "PyTorch"
-    """XLA stands for JAX and TensorFlow. Traces of other tools are read like PyTorch's."""
     options: tuple[str, ...] = ()
     """Those of nbprof's flags that affect tracing's overhead."""
+
+    # The rest is what the events' names show.
+    framework: Literal["PyTorch", "JAX", "TensorFlow"] | None = None
+    library: str | None = None
+    """The one that ran the training loop. Only Python's frames show it."""
+    calls_hip: bool = False
+    kernels_capability: tuple[int, int] | None = None
+    """The newest compute capability after which a kernel is named."""
+    has_backward_kernels: bool = False
+
+    @property
+    def is_xla(self) -> bool:
+        return self.framework in ("JAX", "TensorFlow")
 
 
 @dataclass(frozen=True)

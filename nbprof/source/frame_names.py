@@ -48,11 +48,11 @@ class Frame:
 
 
 def users_frames(names: Iterable[str]) -> tuple[Frame, ...]:
-    frames = (_parse(name) for name in names if not _JAX_FILES.match(name))
+    frames = (parse_frame(name) for name in names if not _JAX_FILES.match(name))
     return tuple(frame for frame in frames if frame and frame.is_the_users)
 
 
-def _parse(name: str) -> Frame | None:
+def parse_frame(name: str) -> Frame | None:
     """Parse a frame's name. Return None if it names no file, as for a built-in."""
     found = len(name) <= LONGEST_NAME and (
         _XLA_FRAME.fullmatch(name) or _KINETO_FRAME.fullmatch(name)
@@ -62,7 +62,7 @@ def _parse(name: str) -> Frame | None:
 
 def shortened(name: str) -> str:
     """A frame's name, with nothing in its path that identifies a person or a machine."""
-    frame = _parse(name)
+    frame = parse_frame(name)
     return f"{frame.file}({frame.line}): {frame.function}" if frame else name
 
 

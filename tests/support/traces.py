@@ -9,7 +9,9 @@ import numpy as np
 
 import nbprof
 from nbprof.formats.kineto.reader import read_kineto
+from nbprof.formats.labels.labelling import labelled
 from nbprof.gpu.protocol import SAMPLED_FIELDS
+from nbprof.model.events import Events
 from nbprof.model.recording import Recording
 from nbprof.model.samples import Samples
 
@@ -144,11 +146,16 @@ def changed(trace, **fields):
     """Replace fields of a trace, whichever of its groups each is in. Options make it a live one."""
     if "options" in fields:
         fields["made_by"] = "nbprof"
+    is_relabelled, no_roles = "framework" in fields, Events.of(trace.events.start_ns).role
     for group in ("provenance", "settings", "gaps", "memory", "devices"):
         old = getattr(trace, group)
         own = {name: fields.pop(name) for name in list(fields) if name in vars(old)}
         trace = dataclasses.replace(trace, **{group: dataclasses.replace(old, **own)})
-    return dataclasses.replace(trace, **fields)
+    trace = dataclasses.replace(trace, **fields)
+    if is_relabelled:
+        trace = dataclasses.replace(trace, events=dataclasses.replace(trace.events, role=no_roles))
+        return labelled(trace)
+    return trace
 
 
 def profile_from(trace):

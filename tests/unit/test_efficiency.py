@@ -5,8 +5,8 @@ import re
 import pytest
 
 import nbprof
-from nbprof.analysis.core.kernel_names import short_kernel_name, short_kernel_names
 from nbprof.model.trace import DeviceInfo
+from nbprof.source.kernel_names import short_kernel_name, short_kernel_names
 from tests.support.files import reloaded
 from tests.support.traces import Job
 from tests.unit.test_rules import loop, rules

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nbprof.analysis.core import kernel_names
-from nbprof.analysis.core.kernel_names import short_kernel_names
-from nbprof.analysis.core.mangling import demangled
+from nbprof.source import kernel_names
+from nbprof.source.kernel_names import short_kernel_names
+from nbprof.source.mangling import demangled
 
 ELEMENTWISE = "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_{}EESt5arrayIPcLm3EEEEviT0_T1_"
 

@@ -5,8 +5,8 @@ from typing import get_args
 import pytest
 
 import nbprof
-from nbprof.analysis.core.kernel_names import short_kernel_name
 from nbprof.analysis.time.causes import Cause
+from nbprof.source.kernel_names import short_kernel_name
 from nbprof.units import duration, percent
 from nbprof.views.render.html import render_html
 from nbprof.views.render.text import render_text

@@ -96,7 +96,7 @@ def test_launch_bound_jax_may_have_lost_its_graphs_to_tracing(call, is_tempered)
             job.python(20)
             job.queue("fusion", 3, call)
 
-    (finding,) = loop(step, framework="XLA").findings
+    (finding,) = loop(step, framework="JAX").findings
     assert (finding.rule, "No CUDA graph ran" in finding.message) == ("launch-bound", is_tempered)
 
 

@@ -392,7 +392,7 @@ def test_a_pause_in_jax_that_ends_with_the_gpus_work_is_a_wait(pause_us, share):
     job = Job()
     for _ in range(10):
         job.run(10_000), job.python(pause_us)
-    assert ratio(job.profile(framework="XLA"), gpu=0.5) == pytest.approx(share, abs=0.05)
+    assert ratio(job.profile(framework="JAX"), gpu=0.5) == pytest.approx(share, abs=0.05)
 
 
 def test_waiting_for_room_in_xlas_queue_is_not_host_work():
@@ -402,4 +402,4 @@ def test_waiting_for_room_in_xlas_queue_is_not_host_work():
             job.now = max([job.now, *ends_us[-32:-31]])
         job.run(1000)
         ends_us.append(job.gpu_free_at)
-    assert ratio(job.profile(framework="XLA"), gpu=0.5) == pytest.approx(0.5, abs=0.01)
+    assert ratio(job.profile(framework="JAX"), gpu=0.5) == pytest.approx(0.5, abs=0.01)

@@ -86,7 +86,7 @@ def launch_records(trace: Trace, links: Links) -> LaunchRecords:
     answered &= events.correlation != NONE
     launches = named(trace, Kind.RUNTIME, _LAUNCH)
     unanswered = launches & ~answered & ~_during_capture(trace)
-    if trace.provenance.framework == "XLA":
+    if trace.provenance.is_xla:
         unanswered &= ~_before_a_graph_call(trace, launches & answered)
     unanswered &= ~_repeats_a_launch(trace, launches, answered)
     return LaunchRecords(launches & answered, unanswered, events.on_device & (links.launch == NONE))

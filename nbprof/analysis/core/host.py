@@ -102,7 +102,7 @@ class HostEvents:
         """Mark the events of the main thread, and of threads that launch or run backward."""
         events = self._events
         # XLA hands all its work to threads of its own.
-        lanes = np.full(len(self._trace.lanes) + 1, self._trace.provenance.framework == "XLA")
+        lanes = np.full(len(self._trace.lanes) + 1, self._trace.provenance.is_xla)
         lanes[self.main_lane] = True
         lanes[events.lane[self._links.launch[self._links.launch != NONE]]] = True
         lanes[events.lane[events.forward_thread > 0]] = True
@@ -186,7 +186,7 @@ class HostEvents:
     def compiling(self) -> Mask:
         """Mark the spans of compiles, which include waiting for Inductor's workers."""
         spans = annotated(self._trace, COMPILE)
-        if self._trace.provenance.framework == "XLA":
+        if self._trace.provenance.is_xla:
             spans |= self._spans_or_frames(_XLA_COMPILE)
         return spans & self.is_driving
 
@@ -284,9 +284,7 @@ class HostEvents:
         """Mark the operators that compute on the CPU."""
         trace, events, operators = self._trace, self._events, self._links.operators
         computing = np.zeros(len(events), bool)
-        if (
-            trace.provenance.framework == "XLA"
-        ):  # Its spans on the host are only those of its runtime.
+        if trace.provenance.is_xla:  # Its spans on the host are only those of its runtime.
             return computing
         calls = sum_by(self._links.operator[events.is_a(Kind.RUNTIME)], 1, len(operators))
         is_slow = (operators.self_ns() > _LONGEST_DISPATCH_NS) & (operators.rows != NONE)

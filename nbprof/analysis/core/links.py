@@ -84,7 +84,7 @@ def link(trace: Trace) -> Links:
     operator = _enclosing(operators, np.where(launches_or_is_launched, lane, NONE), time_ns)
     module, stack = _enclosing(modules, lane, time_ns), stacks_at(trace.line_log, lane, time_ns)
     dispatched_ns = events.start_ns
-    if trace.provenance.framework == "XLA":
+    if trace.provenance.is_xla:
         dispatch = dispatching_rows(trace, host_row)
         stack = np.where(dispatch == NONE, stack, stack[dispatch])
         dispatched_ns = np.where(dispatch == NONE, dispatched_ns, dispatched_ns[dispatch])

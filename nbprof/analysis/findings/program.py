@@ -32,7 +32,7 @@ class Program:
     def framework(self) -> str | None:
         """ "PyTorch", "JAX" or "TensorFlow". None for any other program, such as one in C++."""
         trace = self._trace
-        if trace.provenance.framework == "XLA":
+        if trace.provenance.is_xla:
             return "TensorFlow" if any(map(_TENSORFLOW.match, trace.strings)) else "JAX"
         return "PyTorch" if self.has_operators or self._has(Kind.KERNEL, _TORCH_KERNEL) else None
 

@@ -73,9 +73,7 @@ def find_hosts(trace: Trace, host: HostEvents) -> Hosts:
     of_lane = np.array([host_of_process.get(each.process, MAIN_HOST) for each in trace.lanes], int)
     process = list(range(len(leaders)))
     # XLA's threads all work for the code that called it.
-    for leader, *others in (
-        threads_by_process.values() if trace.provenance.framework != "XLA" else ()
-    ):
+    for leader, *others in threads_by_process.values() if not trace.provenance.is_xla else ():
         in_runtime = Intervals.of(events, calls[leader][events.kind[calls[leader]] == Kind.RUNTIME])
         for lane in others:
             if _runs_beside(Intervals.of(events, calls[lane]), in_runtime):

@@ -38,7 +38,7 @@ def find_waits(
     trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks
 ) -> tuple[HostWaits, Ties]:
     waits, ties = _in_calls(trace, host, hosts, tasks)
-    if trace.provenance.framework != "XLA" or not len(tasks):
+    if not trace.provenance.is_xla or not len(tasks):
         return waits, ties
     more, task = _in_pauses(trace, host, tasks, Intervals.union(waits.start_ns, waits.end_ns))
     more_ties = Ties(len(waits) + np.arange(len(more)), task)

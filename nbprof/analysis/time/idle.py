@@ -71,9 +71,7 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
         trace, host, trace.traced, layers, events.start_ns[host.compiled_work]
     )
     stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
-    if (
-        trace.provenance.framework == "XLA"
-    ):  # Its threads compute while the code is already on a later line.
+    if trace.provenance.is_xla:  # Its threads compute while the code is already on a later line.
         caller = host.dispatching_stack_at(start_ns)
         stack = np.where((cause == Cause.COMPUTE) & (caller != NONE), caller, stack)
     none = np.full(len(cause), NONE)

@@ -26,7 +26,7 @@ def step_bounds(trace: Trace, host: HostEvents, tokens: Tokens) -> tuple[Ints, I
     marked = np.flatnonzero(annotated(trace, PROFILER_STEP))
     marked = marked[np.argsort(events.start_ns[marked], kind="stable")]
     marked = marked[np.sort(np.unique(events.name[marked], return_index=True)[1])]
-    if not len(marked) and trace.provenance.framework == "XLA":
+    if not len(marked) and trace.provenance.is_xla:
         is_step = np.array([*(each.step is not None for each in trace.details), False])
         if len(spans := Intervals.of(events, is_step[events.details])):
             return spans.start_ns, spans.end_ns

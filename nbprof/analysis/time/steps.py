@@ -152,7 +152,7 @@ def _kinds(trace: Trace, host: HostEvents, tokens: Tokens, steps: Intervals) -> 
         return ["prefill" if is_first else "decode" for is_first in tokens.is_first.tolist()]
     if np.isin(steps.start_ns, events.start_ns[host.fetching]).all() and not host.updating.any():
         trains = count_in(steps, events, backward_nodes(trace)) > 0
-        other = "evaluation" if trace.provenance.framework == "PyTorch" else None
+        other = None if trace.provenance.is_xla else "evaluation"
         return ["train" if each else other for each in trains.tolist()]
     is_training = len(host.backward) or host.updating.any() or trace.update_marks
     return ["train" if is_training else None] * len(steps)

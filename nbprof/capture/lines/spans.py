@@ -12,7 +12,7 @@ from typing import Any
 
 from nbprof import clock
 from nbprof.capture.lines.interrupts import starts_uninterrupted
-from nbprof.model.markers import GC_SPAN
+from nbprof.model.roles import OWN_SPAN_NAMES, Role
 
 _FIELDS = 4
 _SHORTEST_COLLECTION_NS = 100_000
@@ -21,7 +21,8 @@ _SHORTEST_COLLECTION_NS = 100_000
 
 class SpanRecorder:
     def __init__(self) -> None:
-        self.names: dict[str, int] = {}
+        self.names: dict[tuple[str, Role | None], int] = {}
+        """The number of each distinct name and role."""
         self.log = array("q")
         """For each finished span: its thread, name, start and end."""
         self._open: dict[object, tuple[int, int, int]] = {}
@@ -29,15 +30,17 @@ class SpanRecorder:
     def __len__(self) -> int:
         return len(self.log) // _FIELDS
 
-    def open(self, key: object, thread_id: int, name: str, now_ns: int) -> None:
-        self._open[key] = thread_id, self.names.setdefault(name, len(self.names)), now_ns
+    def open(
+        self, key: object, thread_id: int, name: str, now_ns: int, role: Role | None = None
+    ) -> None:
+        self._open[key] = thread_id, self.names.setdefault((name, role), len(self.names)), now_ns
 
     def close(self, key: object, now_ns: int) -> None:
         if span := self._open.pop(key, None):
             self.log.fromlist([*span, now_ns])
 
-    def add(self, thread_id: int, name: str, start_ns: int, end_ns: int) -> None:
-        name_index = self.names.setdefault(name, len(self.names))
+    def add(self, thread_id: int, name: str, start_ns: int, end_ns: int, role: Role) -> None:
+        name_index = self.names.setdefault((name, role), len(self.names))
         self.log.fromlist([thread_id, name_index, start_ns, end_ns])
 
     def close_all(self, now_ns: int) -> None:
@@ -53,7 +56,8 @@ class CollectionTimer:
 
     def __init__(self, spans: SpanRecorder) -> None:
         self._spans = spans
-        self._span = array("q", [0, spans.names.setdefault(GC_SPAN, len(spans.names)), 0, 0])
+        label = OWN_SPAN_NAMES[Role.GARBAGE_COLLECTION], Role.GARBAGE_COLLECTION
+        self._span = array("q", [0, spans.names.setdefault(label, len(spans.names)), 0, 0])
         self._readings = zip(
             iter(clock.now_ns, None), iter(threading.get_native_id, None), strict=True
         )

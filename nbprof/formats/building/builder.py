@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from msgspec import Raw
 from nbprof.formats.building.batches import GrowingTable, Memo, natural
 from nbprof.formats.building.skew import without_skew
 from nbprof.formats.io import limits
+from nbprof.formats.labels.labelling import labelled
 from nbprof.formats.trace_event.microseconds import (
     INVALID,
     durations_to_nanoseconds,
@@ -38,6 +40,8 @@ class TraceBuilder:
         self.cut_off = False
         self.starts_at_zero = False
         """Whether a time of 0 is real, rather than the stamp of an event that was not timed."""
+        self.has_own_spans = False
+        """Whether nbprof wrote the file."""
         self._warnings: list[Note] = []
         self.gpu_gap: str | None = None
         """Why the file lacks records from the GPU, if its reader knows."""
@@ -77,18 +81,24 @@ class TraceBuilder:
         **fields: Any,
     ) -> Trace:
         """Make the Trace, with any further `fields`. `base_ns` is time 0 of the file's clock."""
-        strings = tuple(self.strings)
         lanes = tuple(Lane(id, device, natural(process)) for process, id, device in self._lanes)
-        events, skew_warnings = without_skew(events, strings, lanes)
+        unplaced = replace(
+            Trace.untraced(0, 0, None),
+            events=events,
+            strings=tuple(self.strings),
+            lanes=lanes,
+            details=tuple(self.details),
+            **fields,
+        )
+        trace = labelled(unplaced, self.has_own_spans)
+        events, skew_warnings = without_skew(trace.events, lanes)
         for text in skew_warnings:
             self.warn("skew", text)
         start_ns, end_ns = _extent(events)
         unseen = self.unread_device is not None and not events.on_device.any()
-        return Trace(
+        return replace(
+            trace,
             events=events.clipped(start_ns, end_ns).shifted(-start_ns),
-            strings=strings,
-            lanes=lanes,
-            details=tuple(self.details),
             origin_ns=base_ns + start_ns,
             wall_ns=end_ns - start_ns,
             traced=Intervals.union([0], [end_ns - start_ns]),
@@ -100,7 +110,6 @@ class TraceBuilder:
                 unread_device=self.unread_device,
             ),
             notes=self._notes(),
-            **fields,
         )
 
     def _thread_lane(self, key: tuple[Hashable, Hashable]) -> int:

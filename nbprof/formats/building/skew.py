@@ -6,15 +6,15 @@ that waited for it. Between those bounds, an idle GPU starts work within microse
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbprof.model.columns import NONE, Ints, Mask
+from nbprof.model.columns import NONE, Ints
 from nbprof.model.events import Events, Kind, Lane, launch_rows
+from nbprof.model.roles import DOWNLOADS, Role
 from nbprof.units import duration
 
 _TOLERANCE_NS = 20_000
@@ -28,10 +28,6 @@ _STEEPEST_DRIFT = 0.05
 """Latency that grows faster than this is a queue filling up."""
 _FEWEST_WITNESSES = 3
 """One or two impossible records are more likely to be damaged than to show skew."""
-
-_DEVICE_SYNC = re.compile("(Device|Ctx)Synchronize")
-_STREAM_SYNC = re.compile("StreamSynchronize")
-_TO_HOST = re.compile("DtoH|D2H")
 
 
 class _Skew(NamedTuple):
@@ -60,16 +56,14 @@ class _Skew(NamedTuple):
         return int(min(max(guess_ns, self.least_ns), self.most_ns))
 
 
-def without_skew(
-    events: Events, strings: Sequence[str], lanes: Sequence[Lane]
-) -> tuple[Events, list[str]]:
+def without_skew(events: Events, lanes: Sequence[Lane]) -> tuple[Events, list[str]]:
     """The events with each GPU's work moved onto the host's clock, and warnings that say so."""
     device_of_lane = np.array([NONE if each.device is None else each.device for each in lanes], int)
     work = np.flatnonzero(events.on_device)
     work = work[np.argsort(events.start_ns[work], kind="stable")]
     device = device_of_lane[events.lane[work]]
     devices, launch, warnings = np.unique(device).tolist(), launch_rows(events), []
-    waits = _Waits(events, strings, one_device=len(devices) == 1)
+    waits = _Waits(events, one_device=len(devices) == 1)
     for index in devices:
         rows = work[device == index]
         skew = _measure(events, rows, launch[rows], waits)
@@ -91,20 +85,15 @@ def without_skew(
 class _Waits:
     """The calls that are known to return only once some piece of work has ended."""
 
-    def __init__(self, events: Events, strings: Sequence[str], one_device: bool) -> None:
-        def named(pattern: re.Pattern[str]) -> Mask:
-            is_match = np.array([bool(pattern.search(text)) for text in strings], bool)
-            matches: Mask = is_match[events.name]
-            return matches
-
+    def __init__(self, events: Events, one_device: bool) -> None:
         self._events = events
         calls = events.rows(Kind.RUNTIME)
         calls = calls[np.lexsort((events.start_ns[calls], events.lane[calls]))]
         # A trace does not say which device a call waited for.
-        self._device_syncs = calls[named(_DEVICE_SYNC)[calls] & one_device]
-        self._is_download = named(_TO_HOST) & (events.kind == Kind.MEMCPY)
+        self._device_syncs = calls[events.has(Role.DEVICE_SYNC)[calls] & one_device]
+        self._is_download = events.has(*DOWNLOADS)
         # Nor which stream, but a blocking download is a copy and then a wait for its stream.
-        waits = named(_STREAM_SYNC)[calls[1:]] & (np.diff(events.lane[calls]) == 0)
+        waits = events.has(Role.STREAM_SYNC)[calls[1:]] & (np.diff(events.lane[calls]) == 0)
         self._next_wait = np.full(len(events), NONE)
         self._next_wait[calls[:-1][waits]] = calls[1:][waits]
 

@@ -95,7 +95,7 @@ class _KinetoReader:
         others = sorted({m[1].upper() for c in self._categories if (m := _OTHER_DEVICE.match(c))})
         if not self._device_categories:  # Some, like Intel's, file their work as kernels.
             builder.unread_device = " and ".join(others) or None
-        builder.starts_at_zero = embedding.KEY in metadata
+        builder.starts_at_zero = builder.has_own_spans = embedding.KEY in metadata
         builder.lost_events += document.unreadable_events
         builder.cut_off = document.cut_off
         self._base_ns = whole_number(metadata, "baseTimeNanoseconds") or 0

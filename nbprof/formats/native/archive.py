@@ -6,6 +6,7 @@ import dataclasses
 import json
 import zlib
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import IO, Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
@@ -16,13 +17,15 @@ from numpy.typing import NDArray
 from nbprof.errors import FormatError
 from nbprof.formats.io import limits
 from nbprof.formats.io.input_file import InputFile, Progress
+from nbprof.formats.labels.labelling import labelled
 from nbprof.formats.native.consistency import check_consistency
-from nbprof.formats.native.migrations import VERSION, Unrecorded, migrated
+from nbprof.formats.native.migrations import FIRST_WITH_LABELS, VERSION, Unrecorded, migrated
 from nbprof.formats.native.packing import Layout, pack, unpack
 from nbprof.formats.native.schema import SchemaError, column_kind, parse, to_data
 from nbprof.model.columns import NONE
 from nbprof.model.events import Events, Kind
 from nbprof.model.recording import Recording
+from nbprof.model.roles import Family, Precision, Role
 
 _MARKER = "nbprof.json"
 _MANIFEST = "trace.json"
@@ -30,6 +33,7 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _FIRST_NAME_OFFSET = 30
 _COMPRESSION_LEVEL = 4
 _UNKNOWN_BY_KIND = {"i": NONE, "f": np.nan, "b": False}
+_LABELS: dict[str, type[IntEnum]] = {"role": Role, "family": Family, "precision": Precision}
 # What zipfile, zlib, json and numpy raise for a damaged archive.
 _DAMAGE = (BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OverflowError)
 
@@ -47,6 +51,8 @@ class _Manifest:
     """The name of each number in `events.kind`, so that the numbering is free to change."""
     columns: tuple[Layout, ...]
     recording: Any
+    labels: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    """For each column in _LABELS, the names of the numbers from 0."""
 
 
 def is_archive(file: InputFile) -> bool:
@@ -71,7 +77,8 @@ def write_archive(recording: Recording, file: IO[bytes]) -> None:
         add(_MARKER, json.dumps(dataclasses.asdict(_Marker(VERSION))))
         data = to_data(recording, store)
         kinds = tuple((kind.value, kind.name) for kind in Kind)
-        manifest = _Manifest(kinds, tuple(layouts), None)
+        labels = {column: tuple(members.__members__) for column, members in _LABELS.items()}
+        manifest = _Manifest(kinds, tuple(layouts), None, labels)
         add(_MANIFEST, json.dumps({**to_data(manifest, store), "recording": data}))
 
 
@@ -94,11 +101,12 @@ def read_archive(file: IO[bytes], progress: Progress) -> Recording:
             recording = msgspec.convert(
                 manifest.recording, Recording, str_keys=True, dec_hook=fetch
             )
-        kinds = dict(manifest.kinds)
         recording = recording.with_each_trace(
-            lambda trace: dataclasses.replace(trace, events=_current(trace.events, kinds))
+            lambda trace: dataclasses.replace(trace, events=_current(trace.events, manifest))
         )
         check_consistency(recording)
+        if version < FIRST_WITH_LABELS:
+            return recording.with_each_trace(lambda trace: labelled(trace, trace.is_live))
         return recording
     except (SchemaError, msgspec.ValidationError) as error:
         raise FormatError(f"it is a damaged .nbprof file: {error}") from None
@@ -152,10 +160,10 @@ def _read_json(archive: ZipFile, name: str) -> Any:
     return parse(_read(archive, name, limits.LARGEST_MANIFEST_BYTES))
 
 
-def _current(events: Events, kinds: dict[int, str]) -> Events:
-    """Convert to today's numbers for the kinds, and today's widths for the columns."""
+def _current(events: Events, manifest: _Manifest) -> Events:
+    """Convert to today's numbers for kinds and labels, and today's widths for the columns."""
     limits.check_event_count(len(events))
-    stored = events.kind.astype(np.uint8)
+    stored, kinds = events.kind.astype(np.uint8), dict(manifest.kinds)
     current = np.full(256, NONE, np.int8)
     for number in np.flatnonzero(np.bincount(stored)).tolist():
         if kinds[number] not in Kind.__members__:
@@ -165,5 +173,9 @@ def _current(events: Events, kinds: dict[int, str]) -> Events:
             )
         current[number] = Kind[kinds[number]]
     columns = events.columns() | {"kind": current[stored]}
+    for column, members in _LABELS.items():  # A label that only a newer nbprof knows is dropped.
+        names = dict(enumerate(manifest.labels.get(column, ())))
+        numbers = [members.__members__.get(names.get(n, ""), NONE) for n in range(256)]
+        columns[column] = np.array(numbers, np.int8)[columns[column].astype(np.uint8)]
     empty = Events.of([]).columns()
     return Events(**{name: columns[name].astype(empty[name].dtype, copy=False) for name in empty})

@@ -54,7 +54,11 @@ def _check_trace(trace: Trace) -> None:
         "a device has an impossible number",
     )
     _require(_within(events.name, 0, len(trace.strings)), "an event has a name that does not exist")
-    for name, known in (("shapes", trace.strings), ("details", trace.details)):
+    for name, known in (
+        ("shapes", trace.strings),
+        ("symbol", trace.strings),
+        ("details", trace.details),
+    ):
         in_range = _within(getattr(events, name), NONE, len(known))
         _require(in_range, f"an event has {name} that do not exist")
     _require(_within(events.lane, 0, len(devices)), "an event refers to a lane that does not exist")

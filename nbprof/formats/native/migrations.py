@@ -9,6 +9,8 @@ from nbprof.model.events import Events
 
 VERSION = 3
 """Raise it, and add a migration, for any change to the model other than a field with a default."""
+FIRST_WITH_LABELS = 3
+"""Older files are labelled when they are opened."""
 
 
 class Unrecorded(NamedTuple):
@@ -75,6 +77,7 @@ def _grouped(trace: Any) -> Any:
     provenance = {
         "made_by": "the allocator" if trace.get("is_memory_snapshot") else made_by,
         "options": trace.get("options") or [],
+        "framework": "JAX" if trace.get("framework") == "XLA" else None,
     }
     return trace | {
         "provenance": trace | provenance,

@@ -20,6 +20,7 @@ from nbprof.model.columns import NONE, Ints
 from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind
 from nbprof.model.recording import Recording
+from nbprof.model.roles import Role
 from nbprof.model.trace import DeviceInfo, Trace
 
 _KERNELS, _COPIES, _MEMSETS, _CALLS, _GRAPHS = (
@@ -34,9 +35,25 @@ _LAUNCH_COLUMNS = (
     *("registersPerThread", "staticSharedMemory", "dynamicSharedMemory"),
 )
 
-# Copies get Kineto's names, so that they read and are diagnosed alike.
-_DIRECTIONS = {1: "HtoD", 2: "DtoH", 3: "HtoA", 4: "AtoH", 5: "AtoA", 6: "AtoD", 7: "DtoA"}
-_DIRECTIONS |= {8: "DtoD", 9: "HtoH", 10: "PtoP", 11: "HtoD", 12: "DtoH", 13: "DtoD"}
+# For each of CUPTI's kinds of copy, Kineto's name for it and its role.
+_COPY_KINDS = {
+    **dict.fromkeys((1, 11), ("HtoD", Role.UPLOAD)),
+    **dict.fromkeys((2, 12), ("DtoH", Role.DOWNLOAD)),
+    **dict.fromkeys((8, 13), ("DtoD", Role.DEVICE_COPY)),
+    3: ("HtoA", Role.UPLOAD),
+    4: ("AtoH", Role.DOWNLOAD),
+    5: ("AtoA", Role.DEVICE_COPY),
+    6: ("AtoD", Role.DEVICE_COPY),
+    7: ("DtoA", Role.DEVICE_COPY),
+    9: ("HtoH", Role.HOST_COPY),
+    10: ("PtoP", Role.PEER_COPY),
+}
+_UNKNOWN_COPY = ("Unknown", NONE)
+_PAGEABLE = 0
+_IF_PAGEABLE: dict[int, int] = {
+    Role.UPLOAD: Role.PAGEABLE_UPLOAD,
+    Role.DOWNLOAD: Role.PAGEABLE_DOWNLOAD,
+}
 _MEMORIES = dict(
     enumerate(("Pageable", "Pinned", "Device", "Array", "Managed", "Device", "Managed"))
 )
@@ -106,6 +123,7 @@ class _NsightReader:
         names = Memo[tuple[Any, ...]](
             lambda key: self._builder.strings[self._work_name(table, key)]
         )
+        roles = Memo[tuple[Any, ...]](_copy_role)
         for batch in self._database.batches(table, *_WORK_COLUMNS, *name_columns, *_LAUNCH_COLUMNS):
             start, end, device, stream, correlation, process, size, *rest = batch
             name, launch = rest[: len(name_columns)], rest[len(name_columns) :]
@@ -114,6 +132,7 @@ class _NsightReader:
                 end,
                 kind=kind,
                 name=names.column(zip(*name, strict=True)),
+                role=roles.column(zip(*name, strict=True)) if table == _COPIES else NONE,
                 lane=self._streams.column(zip(device, stream, process, strict=True)),
                 correlation=self._correlations(correlation, process),
                 size_bytes=integers(size),
@@ -136,7 +155,7 @@ class _NsightReader:
         if table == _MEMSETS:
             return f"Memset ({_MEMORIES.get(key[0], 'Unknown')})"
         source, target = (_MEMORIES.get(memory, "Unknown") for memory in key[1:])
-        return f"Memcpy {_DIRECTIONS.get(key[0], 'Unknown')} ({source} -> {target})"
+        return f"Memcpy {_COPY_KINDS.get(key[0], _UNKNOWN_COPY)[0]} ({source} -> {target})"
 
     def _add_calls(self) -> None:
         names = Memo[Any](lambda id: self._builder.strings[_VERSION_SUFFIX.sub("", self._text(id))])
@@ -199,6 +218,12 @@ class _NsightReader:
             if isinstance(index, int):
                 devices[index] = device_info(*facts)
         return devices
+
+
+def _copy_role(key: tuple[Any, ...]) -> int:
+    kind, *memories = key
+    _, role = _COPY_KINDS.get(kind, _UNKNOWN_COPY)
+    return _IF_PAGEABLE.get(role, role) if _PAGEABLE in memories else role
 
 
 def _pid(global_id: Any) -> int | None:

@@ -13,10 +13,10 @@ from msgspec import Struct
 
 from nbprof.formats.building.batches import Memo, integers, natural
 from nbprof.formats.building.builder import TraceBuilder
+from nbprof.formats.labels.host import JIT_CALL_PREFIX
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind
-from nbprof.model.markers import JIT_CALL_PREFIX
 from nbprof.model.trace import Provenance, Trace
 
 GPU = re.compile(r"/device:GPU:(\d{1,9})")
@@ -142,7 +142,7 @@ def build_trace(
     builder.unread_device = " and ".join(sorted(others)) or None
     is_noise = np.array([text.startswith(_BOOKKEEPING) for text in builder.strings], bool)
     kept = (lane != NONE) & ~is_noise[events.name] & ~_repeats_its_caller(events, builder)
-    trace = builder.build(events.take(kept), provenance=Provenance(framework="XLA"), **fields)
+    trace = builder.build(events.take(kept), provenance=Provenance(framework="JAX"), **fields)
     # The "pid" of XLA's JSON only numbers its planes.
     return replace(trace, lanes=tuple(replace(each, process=pid) for each in trace.lanes))
 

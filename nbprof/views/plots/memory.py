@@ -8,11 +8,11 @@ import numpy as np
 from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
-from nbprof.analysis.core.kernel_names import LONGEST
 from nbprof.analysis.memory.history import MemoryHistory, gpus_or_host
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.model.columns import Ints, lookup, sum_by
+from nbprof.source.kernel_names import LONGEST
 from nbprof.units import elided, size
 from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, rank_prefix, styled
 from nbprof.views.report.palette import SERIES_COLOURS

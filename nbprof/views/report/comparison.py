@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from nbprof.analysis.comparison.difference import Change, Difference
 from nbprof.analysis.comparison.lines import LineChange
-from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.errors import Faults
+from nbprof.source.kernel_names import short_kernel_names
 from nbprof.units import duration, elided
 from nbprof.views.report.blocks import (
     INCOMPLETE,

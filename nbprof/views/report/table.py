@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from nbprof.analysis.core.kernel_names import LONGEST
+from nbprof.source.kernel_names import LONGEST
 from nbprof.units import duration, elided, known, percent
 from nbprof.views.report.targets import Target
 

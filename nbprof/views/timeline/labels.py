@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nbprof.analysis.core.kernel_names import short_kernel_names
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.tables.attribution import class_of
@@ -18,6 +17,7 @@ from nbprof.model.lines import LineLog
 from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN, MODULE_PREFIX
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
+from nbprof.source.kernel_names import short_kernel_names
 from nbprof.units import elided
 from nbprof.views.report.targets import key_of, line_key
 from nbprof.views.timeline import palette

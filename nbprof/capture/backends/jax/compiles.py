@@ -11,7 +11,7 @@ from typing import Any
 from nbprof import clock
 from nbprof.capture.backends.jax import private
 from nbprof.capture.logs import Logs
-from nbprof.model.markers import JAX_COMPILE_SPAN_PREFIX, Compile
+from nbprof.model.markers import Compile
 from nbprof.source import user_code
 
 _STAGE = "/jax/core/compile/"
@@ -49,7 +49,7 @@ class CompileListener:
         else:
             reason = self._why_again(private.jit_call_in_progress())
             done = Compile(name, start_ns, end_ns - start_ns, bool(reason), reason)
-            self._logs.add_compile(done, JAX_COMPILE_SPAN_PREFIX)
+            self._logs.add_compile(done, "jax.jit")
 
     def _why_again(self, call: private.JitCall | None) -> str | None:
         """Only for the user's functions: JAX's own are meant to compile for each new shape."""

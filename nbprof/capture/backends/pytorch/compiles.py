@@ -13,7 +13,7 @@ from nbprof import clock
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.lines.signposts import log_signpost
 from nbprof.capture.logs import Logs
-from nbprof.model.markers import COMPILE_SPAN_PREFIX, Compile
+from nbprof.model.markers import Compile
 
 _LONGEST_REASON = 1000
 
@@ -86,7 +86,7 @@ class CompileLog:
                 reason=_first_line(reason) if reason else breaks[0] if breaks else None,
                 graph_breaks=breaks,
             ),
-            COMPILE_SPAN_PREFIX,
+            "torch.compile",
         )
 
 

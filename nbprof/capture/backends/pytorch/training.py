@@ -16,13 +16,7 @@ from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.workers import WorkerLogs
 from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.logs import Logs
-from nbprof.model.markers import (
-    CHECKPOINT_SPAN,
-    EVALUATION_SPAN,
-    GENERATION_SPAN,
-    START_WORKERS_SPAN,
-    STOP_WORKERS_SPAN,
-)
+from nbprof.model.roles import OWN_SPAN_NAMES, Role
 
 _MOST_MODULES = 100
 _HOOKS = -1
@@ -55,15 +49,15 @@ class TrainingWatch:
         return {
             **self.step_watches,
             **dict.fromkeys(private.START_WORKERS, Watch(self._enter_start, self._leave_start)),
-            private.GENERATE: Watch(partial(self._open, GENERATION_SPAN), self._close),
+            private.GENERATE: Watch(partial(self._open, Role.GENERATION), self._close),
             **dict.fromkeys(
-                private.EVALUATIONS, Watch(partial(self._open, EVALUATION_SPAN), self._close)
+                private.EVALUATIONS, Watch(partial(self._open, Role.EVALUATION), self._close)
             ),
             **dict.fromkeys(
-                private.STOP_WORKERS, Watch(partial(self._open, STOP_WORKERS_SPAN), self._close)
+                private.STOP_WORKERS, Watch(partial(self._open, Role.STOP_WORKERS), self._close)
             ),
             **dict.fromkeys(
-                private.SAVES, Watch(partial(self._open, CHECKPOINT_SPAN), self._close)
+                private.SAVES, Watch(partial(self._open, Role.CHECKPOINT), self._close)
             ),
         }
 
@@ -149,7 +143,7 @@ class TrainingWatch:
 
     def _enter_start(self, frame: FrameType) -> None:
         if private.is_start_of_workers(frame):
-            self._open(START_WORKERS_SPAN, frame)
+            self._open(Role.START_WORKERS, frame)
             if self._requests.this_thread():
                 self.worker_logs.before_start(private.started_loader(frame))
 
@@ -158,11 +152,13 @@ class TrainingWatch:
             self.worker_logs.after_start()
             self._close(frame)
 
-    def _open(self, name: str, frame: FrameType) -> None:
+    def _open(self, role: Role, frame: FrameType) -> None:
         logs = self._logs
         if logs.is_tracing and (recorder := self._requests.this_thread()):
             self._requests.boundary()
-            logs.annotations.open(id(frame), recorder.thread_id, name, clock.now_ns())
+            logs.annotations.open(
+                id(frame), recorder.thread_id, OWN_SPAN_NAMES[role], clock.now_ns(), role
+            )
 
     def _close(self, frame: FrameType) -> None:
         self._logs.annotations.close(id(frame), clock.now_ns())

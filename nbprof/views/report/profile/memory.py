@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from nbprof.analysis.core.kernel_names import LONGEST
 from nbprof.analysis.memory.advice import bytes_by_use, peak_advice
 from nbprof.analysis.memory.fragmentation import request_text
 from nbprof.analysis.memory.history import MemoryRow, gpus_or_host
 from nbprof.analysis.memory.peak import PeakRow, Use
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.fragmentation import is_fragmented
+from nbprof.source.kernel_names import LONGEST
 from nbprof.units import counted, elided, percent, size
 from nbprof.views.report.segments import segments_table
 from nbprof.views.report.table import MOST_ROWS, Table, TableRow

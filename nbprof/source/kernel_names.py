@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from nbprof.analysis.core.mangling import demangled
+from nbprof.source.mangling import demangled
 from nbprof.units import elided
 
 LONGEST = 64
