@@ -14,14 +14,14 @@ from nbprof.capture.lines.own_magics import erase_own_magics
 from nbprof.capture.lines.spans import SpanRecorder
 from nbprof.capture.logs import Logs
 from nbprof.capture.overhead import overhead_of
-from nbprof.capture.stretch import WHAT_A_STEP_IS, TracedStretch
+from nbprof.capture.stretch import TracedStretch
 from nbprof.model.columns import NONE, Mask
 from nbprof.model.events import Events, Kind, Lane, launch_rows
 from nbprof.model.intervals import Intervals
-from nbprof.model.markers import StepMark
+from nbprof.model.markers import StepSigns
 from nbprof.model.notes import Note
 from nbprof.model.trace import Trace
-from nbprof.units import counted, duration
+from nbprof.units import duration
 
 _BUSY_THREADS_SHARE, _BUSY_THREADS_NS = 0.2, 10_000_000
 
@@ -113,7 +113,7 @@ def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
         lanes=tuple(lanes),
         provenance=replace(trace.provenance, made_by="nbprof", options=flags),
         step_marks=tuple(logs.step_marks),
-        update_marks=_update_marks(logs, stretch),
+        step_signs=_step_signs(logs) if stretch.has_begun else StepSigns(),
         compiles=tuple(logs.compiles),
         signposts=tuple(logs.signposts.signposts),
         notes=(*stretch.notes, *_notes_on_stretch(logs, stretch), *trace.notes, *logs.notes),
@@ -123,7 +123,7 @@ def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
 def _with_costs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
     """Add what tracing cost, and what the choice of options has hidden or distorted."""
     with logs.faults.contained("estimate its overhead"):
-        overhead = overhead_of(trace, stretch.hook, logs.pace, median(logs.speeds_ns))
+        overhead = overhead_of(trace, stretch.hook, logs.steps.pace, median(logs.speeds_ns))
         trace = replace(trace, overhead=overhead)
     unseen = _unseen_work(trace, stretch.untraced_threads_cpu_ns, logs.main.thread_id)
     notes = (*_side_notes(trace, unseen), *trace.notes)
@@ -149,10 +149,8 @@ def _usable_cores() -> int | None:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def _update_marks(logs: Logs, stretch: TracedStretch) -> tuple[StepMark, ...]:
-    times_ns, skipped = logs.updates_ns, stretch.skipped.updates
-    ends = (end - skipped for end in logs.steps.ends_since(skipped))
-    return tuple(StepMark(times_ns[end - 1]) for end in ends if end <= len(times_ns))
+def _step_signs(logs: Logs) -> StepSigns:
+    return StepSigns(*(tuple(map(int, column)) for column in zip(*logs.steps.signs, strict=True)))
 
 
 def _unseen_work(trace: Trace, cpu_ns: int | None, thread_id: int) -> str | None:
@@ -225,12 +223,10 @@ def _notes_on_stretch(logs: Logs, stretch: TracedStretch) -> Iterator[Note]:
             f"Stopping it took {duration(stretch.stopping_ns)}."
         )
         yield Note("cut", text, warning=True)
-    elif (steps := logs.steps.count_since(stretch.skipped)) < (
-        wanted := stretch.options.steps or 0
-    ):
-        took = f"only {counted(steps, 'step')}" if steps else f"no steps ({WHAT_A_STEP_IS})"
+    elif (steps := logs.steps).count < (wanted := stretch.options.steps or 0):
+        took = f"only {steps.count_in_words}" if steps.count else steps.count_in_words
         text = f"--steps {wanted} had no effect: the traced code took {took}."
-        yield Note("steps-not-reached", text, warning=not steps)
+        yield Note("steps-not-reached", text, warning=not steps.count)
     if (began := (stretch.start_ns - logs.start_ns) / 1e9) > 0:
         yield Note("late-start", f"Operators were traced from {began:.2f} s, {stretch.waited_for}.")
     if stretch.missed_gpu_work:

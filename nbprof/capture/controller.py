@@ -17,10 +17,9 @@ from nbprof.capture.logs import Logs
 from nbprof.capture.process.other_threads import OtherThreads
 from nbprof.capture.process.signals import WakeupSignal, interrupts_held, wake_main_thread
 from nbprof.capture.process.watchdog import Watchdog
-from nbprof.capture.stretch import WHAT_A_STEP_IS, TracedStretch
+from nbprof.capture.stretch import TracedStretch
 from nbprof.errors import RecordingError
 from nbprof.options import Options
-from nbprof.units import counted
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
@@ -163,11 +162,6 @@ class Controller:
         trace = trace.with_memory(shapes_kept_tensors=any(b.keeps_tensors for b in self.backends))
         return backend.completed(trace, session.start_ns, min(session.stop_ns, self._logs.end_ns))
 
-    @property
-    def is_past_skipped_steps(self) -> bool:
-        """Whether the next mark ends a traced step, and not one that --skip should have covered."""
-        return self.is_tracing and self._logs.steps.marks >= self.stretch.skipped.marks
-
     def _before_traceback(self, frame: FrameType) -> None:
         """End a failed cell's trace now. IPython makes millions of calls to print a traceback."""
         is_over = self.ends_with_cell and not self._logs.sources.running(frame)
@@ -211,7 +205,7 @@ class Controller:
                 return self._begin_if_ready()
             if self.is_tracing and self._session and self._backend:
                 self._end_if_due(self._session, self._backend)
-            elif self._state is _State.TIMING and self._logs.pace.is_complete(clock.now_ns()):
+            elif self._state is _State.TIMING and self._logs.steps.pace.is_complete(clock.now_ns()):
                 self._state = _State.OVER
                 self._watchdog.stop()
                 self.tracker.stop(is_final=False)
@@ -236,13 +230,13 @@ class Controller:
         return self._budget_check_ns
 
     def _begin_if_ready(self) -> int:
-        choice, skip, steps = self.backends.choose(), self._options.skip, self._logs.steps.count
+        choice, skip, steps = self.backends.choose(), self._options.skip, self._logs.steps
         self._waits_for_a_backend = isinstance(choice, WaitReason)
         if isinstance(choice, WaitReason):
             self.stretch.untraced_reason, self.stretch.waited_for = choice.if_never, choice.if_late
             return 0 if choice.may_end_at_any_line else _SHORTEST_LOAD_NS
-        if steps < skip:
-            took = counted(steps, "step") if steps else f"no steps ({WHAT_A_STEP_IS})"
+        if steps.count < skip:
+            took = steps.count_in_words
             self.stretch.untraced_reason = f"--skip {skip} was not reached: the code took {took}"
             self.stretch.waited_for = f"after --skip {skip}"
             return self._budget_check_ns
@@ -263,9 +257,6 @@ class Controller:
         return self.stretch.untraced_reason
 
     def _begin(self, backend: Backend) -> None:
-        steps = self._logs.steps
-        # If the skipped steps were counted by their updates, their marks may still be to come.
-        self.stretch.skipped = steps.progress._replace(marks=max(steps.marks, self._options.skip))
         if self._options.skip:
             self._logs.forget_lines_and_spans()  # So that lines and operators cover the same steps.
         elif not (self._had_a_context or backend.starts_with_contexts):
@@ -275,7 +266,7 @@ class Controller:
             self._backend, self._state, self.stretch.untraced_reason = backend, _State.TRACING, None
             self.tracker.begin_tracing(self._session.count_operators, self._session.on_gpu)
             self._logs.is_tracing = self.stretch.has_begun = True
-            self._logs.pace.begin_tracing()
+            self._logs.steps.begin_tracing(self._options.skip)
             self.stretch.start_ns, self.stretch.on_gpu = (
                 self._session.start_ns,
                 self._session.on_gpu,
@@ -297,7 +288,7 @@ class Controller:
         options = self._options
         if self._end_requested:
             return self._end_requested
-        if options.steps and self._logs.steps.count_since(self.stretch.skipped) >= options.steps:
+        if options.steps and self._logs.steps.count >= options.steps:
             return f"--steps {options.steps} was reached"
         calls = self.tracker.hook_counts.calls
         if self._session and self._session.budget.is_spent(self._logs.traced_entries, calls):
@@ -317,13 +308,12 @@ class Controller:
                 self.stretch.hook = self.tracker.hook_counts.since(self.stretch.hook)
                 self._sample()
                 is_cut = cut_reason is not None and not self._end_requested
-                times_steps = is_cut and self._logs.pace.has_a_traced_pace
+                times_steps = is_cut and self._logs.steps.pace.has_a_traced_pace
                 with self._faults.contained(_STOP_FOLLOWING):
                     keep = self._backend.step_watches if times_steps else ()
                     self.tracker.stop(is_final=False, keep=keep)
                 self._session.stop(interrupts)
                 self.stretch.stopping_ns = clock.now_ns() - self._session.stop_ns
-                self._logs.pace.end_tracing(clock.now_ns())
                 if times_steps:
                     self._state = _State.TIMING
                 else:
@@ -331,6 +321,7 @@ class Controller:
             except Exception as error:
                 self.stretch.untraced_reason = self._as_reason("stop the trace", error)
             finally:
+                self._logs.steps.end_tracing()
                 self.stretch.stop_ns = self._session.stop_ns
                 self._profiler_is_free.set()
             with self._faults.contained(_STOP_WATCHING):

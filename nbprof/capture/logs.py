@@ -9,14 +9,13 @@ from nbprof import clock
 from nbprof.capture.lines.line_recorder import LineRecorder
 from nbprof.capture.lines.signposts import SignpostLog
 from nbprof.capture.lines.spans import SpanRecorder
-from nbprof.capture.overhead import PaceLog
+from nbprof.capture.step_log import StepLog
 from nbprof.errors import Faults
 from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.roles import Role
 from nbprof.options import Options, package_paths
 from nbprof.source.sources import Sources
-from nbprof.steps import StepCounter
 
 
 class Logs:
@@ -52,10 +51,9 @@ class Logs:
         self.dropped_annotations = 0
         self.compiles: list[Compile] = []
         self.signposts = SignpostLog()
-        self.steps = StepCounter()
+        self.steps = StepLog()
         self.step_marks: list[StepMark] = []
-        self.updates_ns: list[int] = []
-        self.pace = PaceLog()
+        """The calls of `nbprof.step()` while tracing."""
 
         self.boundaries = 0
         self.speeds_ns = [clock.speed_ns()]
@@ -65,7 +63,8 @@ class Logs:
     def traced_entries(self) -> int:
         """How many runs of lines and spans the trace will hold."""
         runs = sum(len(each.log) for each in self.threads) // 2 - self.untraced_runs
-        return (runs if self.has_lines else 0) + len(self.modules) + len(self.annotations)
+        spans = len(self.modules) + len(self.annotations) + len(self.step_marks)
+        return spans + (runs if self.has_lines else 0)
 
     def add_compile(self, done: Compile, compiler: str) -> None:
         """Log a compile that ran on this thread."""

@@ -27,6 +27,7 @@ _LIBRARY_CALL = 20 if sys.version_info >= (3, 12) else 35
 
 class _StepEnd(NamedTuple):
     steps_so_far: int
+    """From 0 again when tracing begins."""
     time_ns: int
 
 
@@ -105,7 +106,7 @@ def overhead_of(trace: Trace, hook: HookCounts, pace: PaceLog, speed_ns: float) 
     untraced_ns, shared_ns = (after_ns, calls_ns) if after_ns else (before_ns, hook_ns)
     is_measured = traced_ns is not None and untraced_ns is not None
     if traced_ns and untraced_ns:
-        added_ns = max(0, traced_ns - untraced_ns) * len(pace.traced) + shared_ns
+        added_ns = max(0, traced_ns - untraced_ns) * pace.traced[-1].steps_so_far + shared_ns
     added_ns = min(added_ns, trace.traced.total_ns)
     in_python_ns = added_ns * (frames_ns + hook_ns) / (estimate_ns or 1)
     return Overhead(int(added_ns), "measured" if is_measured else "estimated", int(in_python_ns))

@@ -21,6 +21,7 @@ from nbprof.gpu.history import HISTORY
 from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
 from nbprof.options import Options
+from nbprof.steps import Sign
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
@@ -95,12 +96,9 @@ class Recorder:
             self._paused_at_ns = None
 
     def step(self, kind: str | None, samples: int | None, tokens: int | None) -> None:
-        logs = self.logs
-        if self._controller.is_past_skipped_steps:
-            logs.step_marks.append(StepMark(clock.now_ns(), kind, samples, tokens))
-        logs.steps.marks += 1
-        logs.pace.add(logs.steps.count, clock.now_ns())
-        self._tracker.boundary(at_once=True)
+        if self.logs.is_tracing:
+            self.logs.step_marks.append(StepMark(clock.now_ns(), kind, samples, tokens))
+        self._tracker.boundary(at_once=self.logs.steps.add(Sign.MARK))
 
     def open_annotation(self, key: object, name: str) -> None:
         logs = self.logs

@@ -7,9 +7,6 @@ from dataclasses import dataclass, field
 from nbprof.capture.overhead import HookCounts
 from nbprof.model.notes import Note
 from nbprof.options import Options
-from nbprof.steps import StepCounts
-
-WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"
 
 
 @dataclass
@@ -32,7 +29,6 @@ class TracedStretch:
     """Why nothing was traced."""
     cut_reason: str | None = None
     """Why tracing ended before the recording did."""
-    skipped: StepCounts = StepCounts()  # noqa: RUF009
     on_gpu: bool = False
     has_a_context: bool = False
     """Whether any GPU had one at the end."""

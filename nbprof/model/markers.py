@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -82,6 +83,27 @@ class StepMark(Marker):
 
     def during(self, time_range: TimeRange) -> Self | None:
         return self if time_range.start_ns < self.time_ns <= time_range.end_ns else None
+
+
+@dataclass(frozen=True)
+class StepSigns(Timed):
+    """What the step counter was given live, in order: see `nbprof.steps.Sign`."""
+
+    time_ns: tuple[int, ...] = ()
+    sign: tuple[int, ...] = ()
+    source: tuple[int, ...] = ()
+
+    def rows(self) -> list[tuple[int, int, int]]:
+        return list(zip(self.time_ns, self.sign, self.source, strict=False))
+
+    def retimed(self, new_time: Retiming) -> Self:
+        return replace(self, time_ns=tuple(map(new_time, self.time_ns)))
+
+    def during(self, time_range: TimeRange) -> Self:
+        """Keep the earlier signs too, at the range's start. They tell how the updates group."""
+        count = bisect_right(self.time_ns, time_range.end_ns)
+        kept = type(self)(self.time_ns[:count], self.sign[:count], self.source[:count])
+        return kept.retimed(time_range.clip)
 
 
 @dataclass(frozen=True)

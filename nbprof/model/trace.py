@@ -14,7 +14,7 @@ from nbprof.model.details import Details
 from nbprof.model.events import Events, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
-from nbprof.model.markers import Compile, Signpost, StepMark
+from nbprof.model.markers import Compile, Signpost, StepMark, StepSigns
 from nbprof.model.notes import Note
 from nbprof.model.samples import Samples
 from nbprof.model.segments import FailedAllocation, Segment
@@ -164,8 +164,7 @@ class Trace(Timed):
     line_log: LineLog | None = None
     step_marks: tuple[StepMark, ...] = ()
     """The calls of `nbprof.step()`."""
-    update_marks: tuple[StepMark, ...] = ()
-    """The optimizer updates that ended a step, as counted live for --skip and --steps."""
+    step_signs: StepSigns = field(default_factory=StepSigns)
     workers: tuple[Worker, ...] = ()
     """Only those that started during the recording."""
     compiles: tuple[Compile, ...] = ()

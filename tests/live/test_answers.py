@@ -9,6 +9,7 @@ og, od = (torch.optim.SGD(m.parameters(), 0.1) for m in (G, D))
 def train(model, optimizer):
     model(x).sum().backward()
     optimizer.step()
+w = torch.ones(8, 8, requires_grad=True)
 H = nn.Linear(8, 8)
 for weight in H.parameters():
     own = torch.optim.SGD([weight], 0.1)
@@ -20,6 +21,19 @@ LOOPS = {
     "hooks": "for _ in range(12):\n  H(x).sum().backward()",
     "accumulation": (
         "for i in DataLoader(range(24)):\n  G(x).sum().backward()\n  if i % 2: og.step()"
+    ),
+    "accumulation for a new optimizer": (
+        "new = torch.optim.SGD(D.parameters(), 0.1); od.zero_grad()\n"
+        "for i in DataLoader(range(72)):\n  D(x).sum().backward()\n  if i % 6 == 5: new.step()"
+    ),
+    "by hand": (
+        "for _ in DataLoader(range(12)):\n  nn.functional.linear(x, w).sum().backward()\n"
+        "  w.data -= 0.1 * w.grad; w.grad = None"
+    ),
+    "no update": "for _ in DataLoader(range(12)):\n  og.zero_grad(); G(x).sum().backward()",
+    "two loaders": (
+        "a, b = iter(DataLoader(range(12))), iter(DataLoader(range(12)))\n"
+        "for _ in range(12):\n  next(a)\n  next(b)\n  G(x)"
     ),
     "validation": "for _ in range(12): train(G, og)\nfor _ in DataLoader(range(4)): G(x)",
     "inference": "for _ in range(2):\n  for _ in DataLoader(range(6)):\n    G(x)",
@@ -49,6 +63,8 @@ def test_a_step_is_an_iteration_with_or_without_options(kernel, loop):
 
 def test_steps_says_when_it_had_no_effect(kernel):
     assert "--steps 3 had no effect" in kernel.run("%%gpuprofile --steps 3\nx @ x;").text
+    never_stepped = "%%gpuprofile --steps 3\nfor _ in DataLoader(range(6)): G(x).sum().backward()"
+    assert "never used them" in " ".join(kernel.run(never_stepped).text.split())
 
 
 @pytest.mark.parametrize(

@@ -113,15 +113,17 @@ def test_muted_code_is_watched_again_in_the_next_recording(kernel):
     assert lines[6]["hits"] == 7
 
 
-@pytest.mark.parametrize(
-    ("options", "method"), [("", "estimated"), ("--skip 8", "measured"), ("--steps 8", "measured")]
-)
-def test_overhead_is_measured_where_there_are_untraced_steps(kernel, options, method):
-    kernel.run("weight = torch.ones(1, requires_grad=True); sgd = torch.optim.SGD([weight], 0.1)")
+def test_overhead_is_measured_against_the_steps_after_the_trace(kernel):
     reply = kernel.run(
-        f"%%gpuprofile {options}\nfor _ in range(20):\n    weight.backward(); sgd.step()"
+        """
+        %%gpuprofile --steps 6
+        for _ in range(20):
+            if torch.autograd._profiler_enabled():
+                time.sleep(0.1)  # A cost of tracing that no estimate could know of.
+            nbprof.step()
+        """
     )
-    profile = kernel.profile()
-    assert profile["overhead"]["method"] == method
-    assert 0 <= profile["overhead"]["added_ns"] <= profile["traced_ns"]
-    assert f"({method}" in " ".join(reply.text.split())
+    overhead = kernel.profile()["overhead"]
+    assert overhead["method"] == "measured"
+    assert overhead["added_ns"] > 6 * 0.05e9
+    assert "(measured" in " ".join(reply.text.split())

@@ -170,6 +170,15 @@ def test_a_cut_file_is_refused():
         load_bytes(SAMPLE.read_bytes()[:-100])
 
 
+def test_version_2_keeps_the_steps_that_its_updates_ended():
+    def edit(manifest):
+        marks = [{"time_ns": time_ns} for time_ns in (300_000, 500_000, 900_000)]
+        manifest["recording"]["processes"][0]["trace"] |= {"step_marks": [], "update_marks": marks}
+
+    steps = load_bytes(edited(edit, sample=DATA / "version-2.nbprof")).to_dict()["steps"]
+    assert [step["start_ns"] + step["wall_ns"] for step in steps] == [300_000, 500_000, 900_000]
+
+
 def test_version_1_keeps_its_devices_and_step_marks():
     def edit(manifest):
         manifest["trace"] |= {

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import NamedTuple, TypeAlias
+
 import numpy as np
 
 from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
@@ -11,41 +15,93 @@ from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
-from nbprof.steps import StepCounter
+from nbprof.steps import Sign, StepCounter
+
+_Signs: TypeAlias = list[tuple[int, int, int]]
 
 
-def step_bounds(trace: Trace, host: HostEvents, tokens: Tokens) -> tuple[Ints, Ints]:
-    """Find the steps' starts and ends.
+class StepBounds(NamedTuple):
+    """When the steps were, and the sign that told them. Stated steps and tokens have none."""
 
-    They come from the first available of: nbprof.step(), the profiler's steps, optimizer updates,
-    generated tokens, batches, and calls of a model.
+    spans: Intervals
+    basis: Sign | None = None
+
+
+def step_bounds(trace: Trace, host: HostEvents, tokens: Tokens) -> StepBounds:
+    """Count the steps from the signs that were logged live, or else from those in the events.
+
+    Steps that a profiler states, and generated tokens, come before batches and calls of a model.
     """
+    marks: _Signs = [(mark.time_ns, Sign.MARK, 0) for mark in trace.step_marks]
+    steps = _counted(trace, host, trace.step_signs.rows() or marks)
+    if steps.basis in (Sign.MARK, Sign.UPDATE):
+        return steps
+    if len(stated := _stated_steps(trace)):
+        return StepBounds(stated)
+    if steps.basis is None or host.updating.any():  # Updates that the hook could not see.
+        steps = _counted(trace, host, _signs_in_events(trace, host))
+    if steps.basis is not Sign.UPDATE and len(tokens):
+        return StepBounds(Intervals(tokens.start_ns, tokens.end_ns))
+    return steps
+
+
+def _counted(trace: Trace, host: HostEvents, signs: _Signs) -> StepBounds:
+    """Run the counter, and cut its steps to the traced time. With no steps there is no basis."""
+    first_ns = int(trace.traced.start_ns[0]) if len(trace.traced) else trace.wall_ns
+    counter = StepCounter(signs)
+    if counter.basis is Sign.BATCH:
+        counter = StepCounter(_used_by_operators(trace, host, signs, first_ns))
+    bounds_ns = np.array(counter.bounds_ns(), np.int64).reshape(-1, 2).clip(first_ns, trace.wall_ns)
+    start_ns, end_ns = bounds_ns[bounds_ns[:, 1] > first_ns].T
+    return StepBounds(Intervals(start_ns, end_ns), counter.basis if len(end_ns) else None)
+
+
+def _used_by_operators(
+    trace: Trace, host: HostEvents, signs: _Signs, first_ns: int
+) -> Iterator[tuple[int, int, int]]:
+    """Let a batch count as used only if an operator ran for it. The last ends with the work."""
+    work_ns = np.sort(trace.events.start_ns[host.dispatching])
+    came_ns = first_ns
+    for time_ns, sign, source in signs:
+        if sign == Sign.BATCH:
+            came_ns = time_ns
+        if sign != Sign.BATCH_USED or work_ns.searchsorted(came_ns) < work_ns.searchsorted(time_ns):
+            yield time_ns, sign, source
+    if first_ns < came_ns <= work_ns.max(initial=NONE):
+        yield int(trace.events.end_ns[host.dispatching].max()), Sign.BATCH_USED, 0
+
+
+def _stated_steps(trace: Trace) -> Intervals:
+    """Find the steps that the program marked for the framework's own profiler."""
     events = trace.events
-    if marks := trace.step_marks or trace.update_marks:
-        return _ending_at(trace, np.array([mark.time_ns for mark in marks]))
     marked = np.flatnonzero(annotated(trace, PROFILER_STEP))
     marked = marked[np.argsort(events.start_ns[marked], kind="stable")]
     marked = marked[np.sort(np.unique(events.name[marked], return_index=True)[1])]
     if not len(marked) and trace.provenance.is_xla:
         is_step = np.array([*(each.step is not None for each in trace.details), False])
         if len(spans := Intervals.of(events, is_step[events.details])):
-            return spans.start_ns, spans.end_ns
-    if len(marked):
-        return events.start_ns[marked], events.end_ns[marked]
-    batches = Intervals.of(events, host.fetching & (events.lane == host.main_lane))
-    end_ns, optimizers = _updates(trace, host)
-    if not len(end_ns) and len(tokens):
-        return tokens.start_ns, tokens.end_ns
-    if not len(end_ns):
-        return _batches(trace, host, batches) if len(batches) else _model_calls(trace, host)
-    counter, batches_before = StepCounter(), np.searchsorted(batches.start_ns, end_ns)
-    for optimizer, new_batches in zip(
-        optimizers.tolist(), np.diff(batches_before, prepend=0), strict=True
-    ):
-        if new_batches:
-            counter.begin_batch()
-        counter.update(optimizer)
-    return _ending_at(trace, end_ns[np.array(counter.ends_since(0)) - 1])
+            return spans
+    return Intervals(events.start_ns[marked], events.end_ns[marked])
+
+
+def _signs_in_events(trace: Trace, host: HostEvents) -> _Signs:
+    def rows(time_ns: Ints, sign: Sign, source: Ints | int = 0) -> _Signs:
+        sources = np.broadcast_to(source, len(time_ns)).tolist()
+        return [(t, sign, each) for t, each in zip(time_ns.tolist(), sources, strict=True)]
+
+    updated_ns, optimizers = _updates(trace, host)
+    fetches = Intervals.of(trace.events, host.fetching & (trace.events.lane == host.main_lane))
+    modules, calls = host.modules, host.model_calls
+    signs = [  # Those at one time keep this order.
+        *rows(host.backward.end_ns[:1], Sign.BACKWARD),
+        *rows(updated_ns, Sign.UPDATE, optimizers),
+        *rows(modules.end_ns[calls], Sign.RETURN, modules.name[calls]),
+        *rows(fetches.start_ns, Sign.BATCH_USED),
+        *rows(fetches.start_ns, Sign.FETCH),
+        *rows(fetches.end_ns[gave_a_batch(trace, host, fetches)], Sign.BATCH),
+        *rows(modules.start_ns[calls], Sign.CALL, modules.name[calls]),
+    ]
+    return sorted(signs, key=itemgetter(0))
 
 
 def _updates(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
@@ -74,47 +130,10 @@ def backward_passes(trace: Trace, host: HostEvents) -> Intervals:
     return Intervals(nodes.start_ns[opens], nodes.end_ns[np.roll(opens, -1)])
 
 
-def _ending_at(trace: Trace, end_ns: Ints) -> tuple[Ints, Ints]:
-    """Make steps that end at these times. The first begins with the trace, set-up included."""
-    first_ns = trace.traced.start_ns[:1]
-    end_ns = end_ns[end_ns > first_ns[0]] if len(first_ns) else end_ns[:0]
-    return np.concatenate([first_ns, end_ns])[:-1], end_ns
-
-
-def _model_calls(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
-    """Make a step of each call of the costliest top-level module that was called again."""
-    modules, nodes = host.modules, host.model_calls
-    repeated = nodes[np.bincount(modules.name[nodes])[modules.name[nodes]] > 1]
-    if not len(repeated) or len(host.backward):
-        return nodes[:0], nodes[:0]
-    model = np.bincount(modules.name[repeated], modules.duration_ns[repeated]).argmax()
-    calls = repeated[modules.name[repeated] == model]
-    start_ns, end_ns = modules.start_ns[calls], modules.end_ns[calls]
-    # What follows the last call counts only for as long as it did after the others.
-    last_ns = end_ns[-1] + int(np.median(start_ns[1:] - end_ns[:-1]))
-    return start_ns, np.append(start_ns[1:], min(last_ns, trace.wall_ns))
-
-
-def _batches(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Ints, Ints]:
-    """Make a step of each batch and the work after it."""
-    last_ns = trace.events.end_ns[host.dispatching].max(initial=0)
-    end_ns = np.append(calls.start_ns, last_ns)[1:].clip(min=calls.end_ns)
-    is_batch, is_used = gave_a_batch(trace, host, calls), _work_around(trace, host, calls)[1]
-    # Batches that are fetched together, as by zip(), make one step.
-    opens = is_batch & ~np.append(False, is_batch & ~is_used)[:-1]
-    start_ns = np.maximum.accumulate(np.where(opens, calls.start_ns, 0))
-    return start_ns[is_batch & is_used], end_ns[is_batch & is_used]
-
-
 def gave_a_batch(trace: Trace, host: HostEvents, calls: Intervals) -> Mask:
     """Rule out each epoch's last loader call, which builds no tensor or is followed by no work."""
-    inside, after = _work_around(trace, host, calls)
-    return inside if inside.any() else after
-
-
-def _work_around(trace: Trace, host: HostEvents, calls: Intervals) -> tuple[Mask, Mask]:
-    """Mark the calls that have work inside them, and those that have some before the next."""
     work_ns = np.sort(trace.events.start_ns[host.dispatching]) if len(calls) else calls.start_ns
     edges_ns = calls.start_ns, calls.end_ns, np.append(calls.start_ns, trace.wall_ns)[1:]
     inside, after = np.diff([np.searchsorted(work_ns, each) for each in edges_ns], axis=0) > 0
-    return inside, after
+    is_batch: Mask = inside if inside.any() else after
+    return is_batch

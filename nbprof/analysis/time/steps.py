@@ -20,6 +20,7 @@ from nbprof.model.events import Events, Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
 from nbprof.model.trace import Trace
+from nbprof.steps import Sign
 
 _SLOWER_THAN_STEADY = 1.5
 _MORE_FORWARD_WORK = 1.1
@@ -84,14 +85,13 @@ def find_steps(
     trace: Trace, host: HostEvents, tokens: Tokens, lost_launches: Mask, cut: Intervals
 ) -> list[StepRow]:
     """Find the steps. Those that begin in `cut` lack a part, and so are not steady."""
-    bounds = Intervals(*step_bounds(trace, host, tokens))
+    bounds, basis = step_bounds(trace, host, tokens)
     if not len(bounds):
         return []
     wall_ns, gpu_ns, elapsed_ns, done_ns = time_steps(trace, host, bounds)
-    marks = trace.step_marks[-len(bounds) :] or [StepMark(0)] * len(bounds)
-    kinds = [
-        m.kind or seen for m, seen in zip(marks, _kinds(trace, host, tokens, bounds), strict=True)
-    ]
+    marks = trace.step_marks[-len(bounds) :] if basis is Sign.MARK else [StepMark(0)] * len(bounds)
+    seen_kinds = _kinds(trace, host, tokens, bounds, basis)
+    kinds = [mark.kind or seen for mark, seen in zip(marks, seen_kinds, strict=True)]
     main_kind = next(
         (k for k in ("train", "decode") if k in kinds), Counter(kinds).most_common(1)[0][0]
     )
@@ -103,8 +103,7 @@ def find_steps(
     alike, is_warmup = np.flatnonzero(is_alike), np.zeros(len(bounds), bool)
     warmups = _warmup_steps(elapsed_ns[alike])
     # A model that is only called warms up in one call. Several slow ones had larger inputs.
-    only_calls = np.isin(bounds.start_ns, host.modules.start_ns[host.model_calls]).all()
-    if not (only_calls and warmups > 1 and not host.compiling.any()):
+    if not (basis is Sign.CALL and warmups > 1 and not host.compiling.any()):
         is_warmup[alike[:warmups]] = True
     columns = (
         *(each.tolist() for each in (bounds.start_ns, wall_ns, gpu_ns, elapsed_ns, done_ns)),
@@ -145,16 +144,18 @@ def outlier_steps(steps: Sequence[StepRow]) -> list[StepRow]:
     return slow if len(slow) >= _FEWEST_OUTLIERS else []
 
 
-def _kinds(trace: Trace, host: HostEvents, tokens: Tokens, steps: Intervals) -> list[str | None]:
+def _kinds(
+    trace: Trace, host: HostEvents, tokens: Tokens, steps: Intervals, basis: Sign | None
+) -> list[str | None]:
     """Tell what each step did. Other loops have no kind unless the user gives one."""
     events = trace.events
     if np.array_equal(steps.end_ns, tokens.end_ns):
         return ["prefill" if is_first else "decode" for is_first in tokens.is_first.tolist()]
-    if np.isin(steps.start_ns, events.start_ns[host.fetching]).all() and not host.updating.any():
+    if basis is Sign.BATCH:
         trains = count_in(steps, events, backward_nodes(trace)) > 0
         other = None if trace.provenance.is_xla else "evaluation"
         return ["train" if each else other for each in trains.tolist()]
-    is_training = len(host.backward) or host.updating.any() or trace.update_marks
+    is_training = len(host.backward) or host.updating.any() or basis is Sign.UPDATE
     return ["train" if is_training else None] * len(steps)
 
 

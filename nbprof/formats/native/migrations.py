@@ -6,6 +6,7 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 from nbprof.model.events import Events
+from nbprof.steps import Sign
 
 VERSION = 3
 """Raise it, and add a migration, for any change to the model other than a field with a default."""
@@ -61,8 +62,18 @@ def _from_version_2(manifest: Any) -> Any:
         trace = process["trace"]
         for holder in filter(None, (trace, trace.get("state_before"), trace.get("state_after"))):
             _give_notes_codes(holder)
-        process["trace"] = _grouped(trace)
+        process["trace"] = _grouped(trace) | {"step_signs": _step_signs(trace)}
     return manifest
+
+
+def _step_signs(trace: Any) -> Any:
+    """Version 2 kept only the updates that ended a step. As one optimizer's, each ends one."""
+    marks = () if trace.get("step_marks") else trace.get("update_marks", ())
+    return {
+        "time_ns": [mark["time_ns"] for mark in marks],
+        "sign": [Sign.UPDATE.value] * len(marks),
+        "source": [0] * len(marks),
+    }
 
 
 def _give_notes_codes(holder: Any) -> None:

@@ -41,7 +41,7 @@ class TorchBackend(Backend):
 
     def __init__(self, options: Options, logs: Logs, requests: Requests):
         super().__init__(options, logs, requests)
-        self._training = TrainingWatch(logs, requests, self._after_update)
+        self._training = TrainingWatch(options, logs, requests, self._after_update)
         self.step_watches = tuple(self._training.step_watches.values())
         self._torch: Any = None
         self._compile_log = CompileLog(logs)
@@ -82,7 +82,7 @@ class TorchBackend(Backend):
 
     def close(self) -> None:
         self._compile_log.stop()
-        self._training.worker_logs.close()
+        self._training.close()
 
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
         logs, faults = self._training.worker_logs, self.logs.faults
@@ -163,6 +163,7 @@ class TorchBackend(Backend):
         self.logs.modules.close(id(frame), clock.now_ns())
         if self._top_call == id(frame):
             self._top_call = None
+            self._training.after_top_module()
 
     def _after_update(self, optimizer: Any) -> None:
         if self._known_storages and self.logs.is_tracing:

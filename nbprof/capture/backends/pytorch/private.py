@@ -22,6 +22,8 @@ CUDA_INIT = "/torch/cuda/__init__.py", "_lazy_init"
 MODULE_CALL = "/torch/nn/modules/module.py", MODULE_CALL_NAME  # Without it: no modules.
 # Without it: optimizers' updates do not count as steps.
 OPTIMIZER_STEP = "/torch/optim/optimizer.py", "wrapper"
+# Without it: --skip and --steps count batches until a new optimizer's first update.
+NEW_OPTIMIZER = "/torch/optim/optimizer.py", "__init__"
 # Without it: an iteration whose update is skipped for overflow joins the next.
 SCALER_STEP = "/torch/amp/grad_scaler.py", "step"
 # Without it: each optimizer that a hook steps counts as a step.
@@ -85,6 +87,15 @@ def is_start_of_workers(frame: FrameType) -> bool:
 
 def started_loader(frame: FrameType) -> Any:
     return frame.f_locals["loader"]
+
+
+def fetched_dataset(next_batch: FrameType) -> Any:
+    return next_batch.f_locals["self"]._dataset
+
+
+def version(tensor: Any) -> int:
+    """Give a number that grows when the tensor is changed in place."""
+    return int(tensor._version)
 
 
 def worker_count(next_batch: FrameType) -> int:

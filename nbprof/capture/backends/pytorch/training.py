@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import itertools
 import threading
 import weakref
 from collections.abc import Callable
@@ -13,10 +14,13 @@ from typing import Any
 from nbprof import clock
 from nbprof.capture.backends.base import Requests
 from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.accumulation import AccumulationWatch
 from nbprof.capture.backends.pytorch.workers import WorkerLogs
 from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.logs import Logs
 from nbprof.model.roles import OWN_SPAN_NAMES, Role
+from nbprof.options import Options
+from nbprof.steps import Sign
 
 _MOST_MODULES = 100
 _HOOKS = -1
@@ -24,9 +28,11 @@ _HOOKS = -1
 
 
 class TrainingWatch:
-    """Feeds the tracker's step counter, from the first followed thread to train."""
+    """Logs the signs of steps, from the first followed thread to train."""
 
-    def __init__(self, logs: Logs, requests: Requests, after_update: Callable[[Any], None]) -> None:
+    def __init__(
+        self, options: Options, logs: Logs, requests: Requests, after_update: Callable[[Any], None]
+    ) -> None:
         """`after_update` is given each optimizer that has stepped."""
         self.step_watches = {
             private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
@@ -36,18 +42,29 @@ class TrainingWatch:
         }
         self.worker_logs = WorkerLogs(logs.sources, logs.notes)
         self._logs, self._requests, self._after_update = logs, requests, after_update
-        self._called_modules: set[int] = set()
-        self._model: int | None = None
+        self._accumulation = AccumulationWatch() if options.skip or options.steps else None
+        self._modules: dict[int, int] = {}
+        self._called: int | None = None
+        self._numbers = itertools.count()
         self._thread: int | None = None
         self._optimizers: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._optimizer = self._optimizer_depth = self._backward_depth = 0
         self._was_updated_by_hooks = False
         self._batch_came_at: int | None = None
-        """The tracker's count of boundaries when the latest batch arrived."""
+        """The count of boundaries when the latest batch arrived."""
+        self._has_run_a_model = False
+        """Since that batch arrived."""
+        self._datasets: set[int] = set()
+        """Those that the current step has fetched from."""
+        self._fetches: set[int] = set()
 
     def watches(self) -> Watches:
+        new_optimizer = (
+            Watch(self._accumulation.on_new_optimizer) if self._accumulation else Watch()
+        )
         return {
             **self.step_watches,
+            private.NEW_OPTIMIZER: new_optimizer,
             **dict.fromkeys(private.START_WORKERS, Watch(self._enter_start, self._leave_start)),
             private.GENERATE: Watch(partial(self._open, Role.GENERATION), self._close),
             **dict.fromkeys(
@@ -62,18 +79,26 @@ class TrainingWatch:
         }
 
     def before_top_module(self, frame: FrameType) -> None:
-        """Count the calls of the model, which are the steps of a loop that does not train."""
-        steps = self._logs.steps
-        if steps.has_run_backward:
-            return
-        module = id(private.called_module(frame))
-        if self._model is None and module in self._called_modules:
-            self._model = module
-        elif self._model is None and len(self._called_modules) < _MOST_MODULES:
-            self._called_modules.add(module)
-        if module == self._model:
-            steps.calls += 1
-            self._after_step()
+        """Log the calls of modules, for as long as they may be the loop's steps."""
+        self._has_run_a_model = True
+        if self._logs.steps.counter.basis is Sign.CALL and not self._backward_depth:
+            module = id(private.called_module(frame))
+            if len(self._modules) < _MOST_MODULES:
+                self._modules.setdefault(module, len(self._modules))
+            self._called = self._modules.get(module)
+            if self._called is not None:
+                self._add(Sign.CALL, self._called)
+
+    def after_top_module(self) -> None:
+        if self._called is not None:
+            self._logs.steps.add(Sign.RETURN, self._called)
+            self._called = None
+
+    def close(self) -> None:
+        if self._optimizer_depth:  # The recording is being stopped from the optimizer's hook.
+            self._optimizer_depth = 0
+            self._logs.steps.add(Sign.UPDATE, self._optimizer)
+        self.worker_logs.close()
 
     def _enter_optimizer(self, frame: FrameType) -> None:
         if not private.is_optimizer_step(frame):
@@ -86,33 +111,42 @@ class TrainingWatch:
                 self._optimizer = self._number_of(private.stepped_optimizer(frame))
 
     def _leave_optimizer(self, frame: FrameType) -> None:
-        if private.is_optimizer_step(frame) and not self._backward_depth and self._is_counted():
-            self._optimizer_depth = max(0, self._optimizer_depth - 1)
+        # With no depth, the recording began inside this update.
+        is_open = self._optimizer_depth and not self._backward_depth
+        if is_open and private.is_optimizer_step(frame) and self._is_counted():
+            self._optimizer_depth -= 1
             if not self._optimizer_depth:
                 self._after_update(private.stepped_optimizer(frame))
-                self._count_update(self._optimizer)
+                self._add(Sign.UPDATE, self._optimizer)
 
     def _enter_backward(self, _frame: FrameType) -> None:
         if self._is_counted():
-            self._logs.steps.has_run_backward = True
             self._backward_depth += 1
+            if self._backward_depth == 1 and (accumulation := self._accumulation_if_it_matters()):
+                accumulation.before_backward()
 
     def _leave_backward(self, _frame: FrameType) -> None:
-        if self._is_counted():
-            self._backward_depth = max(0, self._backward_depth - 1)
-            if self._was_updated_by_hooks and not self._backward_depth:
-                self._was_updated_by_hooks = False
-                self._count_update(_HOOKS)
+        if not (self._backward_depth and self._is_counted()):
+            return
+        self._backward_depth -= 1
+        if self._backward_depth:
+            return
+        self._has_run_a_model = True
+        if self._was_updated_by_hooks:
+            self._was_updated_by_hooks = False
+            self._add(Sign.UPDATE, _HOOKS)
+        elif (
+            accumulation := self._accumulation_if_it_matters()
+        ) and accumulation.is_accumulating():
+            self._logs.steps.add(Sign.ACCUMULATION)
+        else:
+            self._logs.steps.add(Sign.BACKWARD)
 
-    def _count_update(self, optimizer: int) -> None:
-        self._logs.steps.update(optimizer)
-        if self._logs.is_tracing:
-            self._logs.updates_ns.append(clock.now_ns())
-        self._after_step()
+    def _accumulation_if_it_matters(self) -> AccumulationWatch | None:
+        return self._accumulation if self._logs.steps.counter.basis is Sign.BATCH else None
 
-    def _after_step(self) -> None:
-        self._logs.pace.add(self._logs.steps.count, clock.now_ns())
-        self._requests.boundary(at_once=True)
+    def _add(self, sign: Sign, source: int = 0) -> None:
+        self._requests.boundary(at_once=self._logs.steps.add(sign, source))
 
     def _is_counted(self) -> bool:
         if self._thread is None and self._requests.this_thread():
@@ -123,23 +157,34 @@ class TrainingWatch:
         """Tell optimizers apart without keeping them alive. A new one can reuse an old id."""
         known = self._optimizers.get(id(optimizer))
         if known is None or known[0]() is not optimizer:
-            known = weakref.ref(optimizer), self._logs.steps.updates
+            known = weakref.ref(optimizer), next(self._numbers)
             self._optimizers[id(optimizer)] = known
         return known[1]
 
     def _before_batch(self, frame: FrameType) -> None:
-        logs = self._logs
-        if self._requests.this_thread() or self._thread == threading.get_ident():
-            # A batch is a step once code has run for it. Some trainers fetch several at once.
-            logs.steps.batches += self._batch_came_at not in (None, logs.boundaries)
-            logs.steps.begin_batch()
-            workers = self.worker_logs
-            workers.count = max(workers.count or 0, private.worker_count(frame))
-            self._after_step()
+        if not (self._requests.this_thread() or self._thread == threading.get_ident()):
+            return
+        steps, count = self._logs.steps, self._logs.steps.count
+        # Some trainers fetch several batches at once, and some loops take one from each loader.
+        has_code_run = self._batch_came_at not in (None, self._logs.boundaries)
+        dataset = id(private.fetched_dataset(frame))
+        if has_code_run and (self._has_run_a_model or dataset in self._datasets):
+            steps.add(Sign.BATCH_USED)
+            self._datasets.clear()
+        self._datasets.add(dataset)
+        self._fetches.add(id(frame))
+        steps.add(Sign.FETCH)
+        workers = self.worker_logs
+        workers.count = max(workers.count or 0, private.worker_count(frame))
+        self._requests.boundary(at_once=steps.count != count)
 
     def _after_batch(self, frame: FrameType) -> None:
-        has_returned = dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RETURN_VALUE"
-        self._batch_came_at = self._logs.boundaries if has_returned else None
+        if id(frame) in self._fetches:
+            self._fetches.remove(id(frame))
+            self._batch_came_at, self._has_run_a_model = None, False
+            if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RETURN_VALUE":
+                self._batch_came_at = self._logs.boundaries
+                self._logs.steps.add(Sign.BATCH)
 
     def _enter_start(self, frame: FrameType) -> None:
         if private.is_start_of_workers(frame):
