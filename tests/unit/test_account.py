@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nbprof.units import percent
 from nbprof.views.timeline.build import build_timeline
 from tests.support.reports import time_bar
-from tests.support.traces import Job, kernel, launch, operator, profile_of, span
+from tests.support.traces import Job, kernel, launch, note_codes, operator, profile_of, span
 
 BUSY = ("compute", "communication", "copy")
 times = st.integers(1, 20_000)
@@ -54,7 +54,7 @@ def shares(profile):
 @given(profiles)
 def test_the_causes_sum_to_the_window_and_choose_the_bottleneck(profile):
     figures = profile.to_dict()
-    assert not [note for note in figures["notes"] if note.startswith("nbprof failed")]
+    assert "fault" not in note_codes(profile)
     if (time := figures["breakdown"]) is None:
         assert figures["bottleneck"] is None
         return

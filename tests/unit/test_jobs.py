@@ -9,7 +9,7 @@ import nbprof
 from tests.support.files import load_bytes, notes, reloaded
 from tests.support.ranks import rank_documents
 from tests.support.reports import time_bar
-from tests.support.traces import Job, document
+from tests.support.traces import Job, document, note_codes
 
 
 def job_of(**settings):
@@ -71,7 +71,7 @@ def test_a_clock_offset_is_recovered_even_if_a_rank_began_late(lost_steps):
 
 
 def test_clocks_that_cannot_be_aligned_say_so():
-    assert "unknown error" in notes(job_of(steps=2))
+    assert "clocks-unaligned" in note_codes(job_of(steps=2))
 
 
 @pytest.mark.parametrize("name", ["job.nbprof", "job.json", "ranks/"])
@@ -119,12 +119,12 @@ def test_a_rank_left_by_an_earlier_run_is_not_mixed_in(tmp_path):
     write(tmp_path, rank_documents(ranks=3, steps=10, start_us=2_000_000)[:2], "b.{}.json")
     job = nbprof.load(tmp_path)
     assert (job.ranks["rank"].tolist(), len(job.steps)) == ([0, 1], 10)
-    assert "more than one run" in notes(job)
+    assert "other-runs" in note_codes(job)
 
 
 def test_merge_names_what_is_wrong():
     first, second = map(load_bytes, rank_documents())
-    assert "no profile for rank 1" in notes(nbprof.merge([first, None]))
+    assert "ranks-missing" in note_codes(nbprof.merge([first, None]))
     for profiles, cause in [([], "no profiles"), ([first, first], "both rank 0"), (second, "list")]:
         with pytest.raises(nbprof.Error, match=cause):
             nbprof.merge(profiles)
