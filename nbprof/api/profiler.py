@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TextIO, TypeVar, cast
@@ -40,7 +41,10 @@ def last() -> Profile:
 
 
 class Profiler:
-    """Records a block of code, and shows its Profile. A fault of ours becomes a warning."""
+    """Runs a Recorder for a user, and keeps, saves and shows the Profile.
+
+    A fault of ours becomes a warning.
+    """
 
     def __init__(self, options: Options, terminal: TextIO | None = None) -> None:
         """Outside IPython the report goes to `terminal`, which by default is stderr."""
@@ -53,6 +57,9 @@ class Profiler:
         self._start_ns = clock.now_ns()
         self._refusal = "an interrupt came first"
         self._termination = TerminationHandler(self.finish)
+        self._sigterm_held = ExitStack()
+        self._awaits_presenting = False
+        self._holders: Memory | None = None
         self._saves_by_rank = self._destination is not None and self._destination.is_dir()
 
     def start(self, caller: FrameType | None) -> None:
@@ -75,18 +82,40 @@ class Profiler:
             warn(f"not profiling this code: {self._refusal}.")
 
     def finish(self, error: BaseException | None = None, at_last_line: bool = False) -> None:
-        """Fill in `profile` and show it. An interrupt is delivered only after that.
+        """Stop, and then present the profile even if an interrupt came meanwhile."""
+        try:
+            self.stop(error, at_last_line)
+        finally:
+            self.present()
 
-        `error` is what ended the code, if anything did.
+    def stop(self, error: BaseException | None = None, at_last_line: bool = False) -> None:
+        """Fill in `profile`, and make it `last()`. An interrupt is delivered only after that.
+
+        `error` is what ended the code, if anything did. `present` must follow.
         """
         try:
-            self._finish(error, at_last_line)
+            self._stop(error, at_last_line)
         except KeyboardInterrupt:
             if self.recorder:  # It came before interrupts were held.
-                self._finish(error, at_last_line)
+                self._stop(error, at_last_line)
             raise
 
-    def _finish(self, error: BaseException | None, at_last_line: bool) -> None:
+    def present(self) -> None:
+        """Save and show what `stop` has left, once. An interrupt cuts this short."""
+        if not self._awaits_presenting:
+            return
+        self._awaits_presenting, holders, self._holders = False, self._holders, None
+        with self._sigterm_held:
+            if self._destination:
+                try:
+                    save_or_rescue(self.profile._analysis, self._destination)
+                except KeyboardInterrupt:
+                    warn("interrupted while saving; the profile is still in nbprof.last().")
+                    raise
+            if not self._options.quiet:
+                self._show(holders)
+
+    def _stop(self, error: BaseException | None, at_last_line: bool) -> None:
         global _newest
         recorder = self.recorder
         if recorder is None:
@@ -97,23 +126,20 @@ class Profiler:
             self._fill_with_wall_time("the recording stayed with the parent of this forked process")
         else:
             recorder.check_can_stop()
-            with interrupts_held(), self._termination.finishing():
-                self.recorder = holders = None
+            with interrupts_held():
+                self._sigterm_held.enter_context(self._termination.finishing())
+                self.recorder, self._awaits_presenting = None, True
                 try:
                     trace = replace(recorder.stop(at_last_line), error=_name_of(error))
                     with fault_warned("find what holds the memory"):
-                        holders = memory_at_failure(error)
-                    self._fill(_with_failure(trace, holders) if holders else trace)
+                        self._holders = memory_at_failure(error)
+                    self._fill(_with_failure(trace, self._holders) if self._holders else trace)
                 except Exception as fault:
                     warning = logged("process the recording", fault)
                     self._fill_with_wall_time(warning.removesuffix("."))
                     if self._options.quiet:
                         write(sys.stderr, f"{warning}\n")
                 _newest = self.profile
-                if self._destination:
-                    save_or_rescue(self.profile._analysis, self._destination)
-                if not self._options.quiet:
-                    self._show(holders)
 
     def _fill(self, trace: Trace) -> None:
         from nbprof.model.recording import Recording

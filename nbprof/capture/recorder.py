@@ -68,18 +68,23 @@ class Recorder:
         return os.getpid() != self._process
 
     def start(self, caller: FrameType | None) -> None:
-        """`caller` is the user's frame, if the rest of its current line is to be recorded."""
+        """With `caller`, the user's line that is running is recorded from now, even in a library.
+
+        Without it, lines are recorded from the next one. If this raises, nothing is left running.
+        """
         global _active
-        with _claim_lock:
-            if _active is not None:
-                raise RecordingError("another nbprof recording is already running")
-            _active = self
         try:
-            HISTORY.look(self.logs.faults)
-            self._devices = self.logs.faults.attempt(_READ_DEVICES, DeviceWatch, None)
-            self._controller.open(caller)
+            with interrupts_held():
+                with _claim_lock:
+                    if _active is not None:
+                        raise RecordingError("another nbprof recording is already running")
+                    _active = self
+                HISTORY.look(self.logs.faults)
+                self._devices = self.logs.faults.attempt(_READ_DEVICES, DeviceWatch, None)
+                self._controller.open(caller)
         except BaseException:
-            self.release()
+            if _active is self:
+                self.release()
             raise
 
     def end_with_cell(self) -> None:

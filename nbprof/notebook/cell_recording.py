@@ -38,13 +38,16 @@ class CellRecording:
     def finish(self, error: BaseException | None = None) -> None:
         if self._profiler.recorder:
             self._profiler.recorder.check_can_stop()
-        with interrupts_held():
-            self.is_finished, self._cell = True, None
-            self._shell.events.unregister(self._event, self._after_cell)
-            self._shell.events.unregister("pre_execute", self._before_next_cell)
-            if self._variable:
-                self._shell.user_ns[self._variable] = self._profiler.profile
-            self._profiler.finish(error, at_last_line=True)
+        try:
+            with interrupts_held():
+                self.is_finished, self._cell = True, None
+                self._shell.events.unregister(self._event, self._after_cell)
+                self._shell.events.unregister("pre_execute", self._before_next_cell)
+                if self._variable:
+                    self._shell.user_ns[self._variable] = self._profiler.profile
+                self._profiler.stop(error, at_last_line=True)
+        finally:
+            self._profiler.present()
 
     def _before_next_cell(self) -> None:
         """An interrupt can make IPython skip the end of the cell, or cut our part of it short."""
@@ -65,7 +68,7 @@ class CellRecording:
         except KeyboardInterrupt as interrupt:
             if not self.is_finished:
                 self.finish()
-            warn("interrupted, after finishing the profile.")
+            warn("interrupted, after finishing the profile, which is in nbprof.last().")
             if result is not None and result.success:
                 result.error_in_exec = interrupt.with_traceback(None)  # Stops Run All.
 
@@ -80,7 +83,7 @@ class CellRecording:
 
 
 class TraceRecording:
-    """Runs from `%gputrace start` until it is told to finish, pausing between cells."""
+    """Runs from `%gputrace start` until it is told to stop, pausing between cells."""
 
     def __init__(self, shell: Any, profiler: Profiler) -> None:
         assert profiler.recorder
@@ -90,13 +93,13 @@ class TraceRecording:
         shell.events.register("pre_run_cell", self._before_cell)
         shell.events.register("post_run_cell", self._after_cell)
 
-    def finish(self, variable: str | None) -> None:
+    def stop(self, variable: str | None) -> None:
         self.recorder.check_can_stop()
         self._shell.events.unregister("pre_run_cell", self._before_cell)
         self._shell.events.unregister("post_run_cell", self._after_cell)
         if variable:
             self._shell.user_ns[variable] = self.profiler.profile
-        self.profiler.finish()
+        self.profiler.stop()
 
     def _before_cell(self, _info: Any) -> None:
         if self.recorder.is_on_this_thread:

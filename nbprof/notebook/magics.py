@@ -166,9 +166,13 @@ class ProfilingMagics(Magics):
         if self._trace is None:
             raise UsageError("no trace is running; start one with %gputrace start")
         self._trace.recorder.check_can_stop()
-        with interrupts_held():
-            trace, self._trace = self._trace, None
-            trace.finish(variable)
+        trace = self._trace
+        try:
+            with interrupts_held():
+                self._trace = None
+                trace.stop(variable)
+        finally:
+            trace.profiler.present()
 
     def _trace_status(self) -> str:
         from nbprof.capture.recorder import active_recorder

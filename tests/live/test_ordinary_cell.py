@@ -114,6 +114,30 @@ def test_an_interrupt_during_the_stop_loses_nothing(kernel):
     assert kernel.value("p is nbprof.last()")
 
 
+@pytest.mark.parametrize(
+    ("options", "slow_part"),
+    [("", "Profiler._widget"), ("--save interrupted.nbprof", "save_or_rescue")],
+)
+def test_an_interrupt_stops_the_saving_or_the_report_and_keeps_the_profile(
+    kernel, options, slow_part
+):
+    kernel.run(
+        f"""
+        import signal, unittest.mock
+        def interrupted(*_):
+            patch.stop()
+            signal.raise_signal(signal.SIGINT)
+            print("went on")
+        patch = unittest.mock.patch("nbprof.api.profiler.{slow_part}", interrupted)
+        patch.start();
+        """
+    )
+    reply = kernel.run(f"%%gpuprofile {options}\nx.cos();", expect_error=True)
+    assert (reply.stdout, reply.displays) == ("", [])
+    assert "nbprof.last()" in reply.stderr
+    assert "aten::cos" in kernel.value("nbprof.last().operators.name.tolist()")
+
+
 def test_line_numbers_are_the_editors(kernel):
     code = "\n\n%%gpuprofile\n\n  !echo one \\\n  two\n  x @ x;\n"
     reply = kernel.run(code, dedent=False)
