@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nbprof.analysis.core.coverage import Coverage, LaunchRecords, launch_records
-from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
+from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.links import Links, link
-from nbprof.analysis.core.names import collective_rows, named
+from nbprof.analysis.core.names import collective_rows, is_named
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.efficiency.calls import ModelledWork, modelled_work, own_time_ns
 from nbprof.analysis.efficiency.work import Workload
@@ -41,6 +41,7 @@ from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Compile, Signpost
 from nbprof.model.notes import Note
+from nbprof.model.roles import Role
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Overhead, Trace
 
@@ -85,7 +86,7 @@ class TraceAnalysis:
 
     @cached_property
     def program(self) -> Program:
-        return Program(self.trace, self.host, generates=len(self.tokens) > 0)
+        return Program.of(self.trace, self.host, generates=len(self.tokens) > 0)
 
     @cached_property
     def collectives(self) -> Ints:
@@ -207,9 +208,20 @@ class TraceAnalysis:
 
     @cached_property
     def annotations(self) -> Nesting:
-        return Nesting(
-            self.events, Kind.ANNOTATION, ~named(self.trace, Kind.ANNOTATION, PROFILER_STEP)
+        """Where the user has given a built-in span's name to an annotation, only that is kept."""
+        events = self.events
+        is_kept = (events.role == NONE) | is_named(self.trace, events.name, self.built_in_spans)
+        return Nesting(events, Kind.ANNOTATION, is_kept & ~events.has(Role.PROFILER_STEP))
+
+    @cached_property
+    def built_in_spans(self) -> set[str]:
+        """Name the annotations that a framework or nbprof made, and the user did not."""
+        rows, events = self.events.rows(Kind.ANNOTATION), self.events
+        built_in, users = (
+            {self.trace.strings[name] for name in np.unique(events.name[rows[chosen]]).tolist()}
+            for chosen in (events.role[rows] != NONE, events.role[rows] == NONE)
         )
+        return built_in - users
 
     @cached_property
     def functions(self) -> Functions:

@@ -153,9 +153,13 @@ class Analysis:
         return [rank_row(analysis, process.clock) for analysis, process in pairs if process.clock]
 
     @cached_property
+    def demangled_names(self) -> dict[str, str]:
+        return {k: v for each in self.processes for k, v in each.trace.demangled_names().items()}
+
+    @cached_property
     def kernels(self) -> list[KernelRow]:
         rows = _ranked(kernel_rows(process.trace) for process in self.processes)
-        short = short_kernel_names(row.name for row in rows)
+        short = short_kernel_names(self.demangled_names)
         return [replace(row, short_name=short[row.name]) for row in rows]
 
     @cached_property

@@ -11,14 +11,20 @@ Dims: TypeAlias = tuple[int | Shape, ...]
 """One tensor's sizes or strides, or those of each tensor in a list."""
 Scalar: TypeAlias = bool | int | float | str
 
+# Collectives give PyTorch's names for types, and operators give those of C++.
 _TYPES_BY_BYTES = {
-    1: "Bool Byte Char QInt8 QUInt8 Float8_e4m3fn Float8_e4m3fnuz Float8_e5m2 Float8_e5m2fnuz",
-    2: "Short UInt16 Half BFloat16",
-    4: "Int UInt32 QInt32 Float ComplexHalf",
-    8: "Long UInt64 Double ComplexFloat",
+    1: "Bool, Byte, Char, QInt8, QUInt8, bool, char, signed char, unsigned char, Float8_e4m3fn, "
+    "Float8_e4m3fnuz, Float8_e5m2, Float8_e5m2fnuz, Float8_e8m0fnu",
+    2: "Short, UInt16, Half, BFloat16, short, short int, short unsigned int, unsigned short",
+    4: "Int, UInt32, QInt32, Float, ComplexHalf, float, int, unsigned int",
+    8: "Long, UInt64, Double, ComplexFloat, double, long, long int, long long, long unsigned int",
     16: "ComplexDouble",
 }
-_ELEMENT_BYTES = {name: size for size, names in _TYPES_BY_BYTES.items() for name in names.split()}
+_ELEMENT_BYTES = {name: n for n, names in _TYPES_BY_BYTES.items() for name in names.split(", ")}
+
+
+def element_bytes(type: str | None) -> int | None:
+    return _ELEMENT_BYTES.get((type or "").rpartition("::")[2])
 
 
 @dataclass(frozen=True)
@@ -87,7 +93,7 @@ class Collective:
         return self._bytes(self.elements_out)
 
     def _bytes(self, elements: int | None) -> int | None:
-        size = _ELEMENT_BYTES.get(self.type or "")
+        size = element_bytes(self.type)
         return None if size is None or elements is None else size * elements
 
 

@@ -71,7 +71,7 @@ class Events(Spans):
     precision: Ints
     """A `Precision`."""
     symbol: Ints
-    """Index into `Trace.strings` of a kernel's demangled name, or of a jitted call's function."""
+    """Index into `Trace.strings` of a mangled kernel's plain name, or a jitted call's function."""
 
     @classmethod
     def of(cls, start_ns: ArrayLike, **given: ArrayLike) -> Events:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,33 +10,9 @@ from typing import Any, Self
 
 from nbprof.model.timed import Retiming, Timed, TimeRange
 
-GC_SPAN = "Python GC"
-"""The name of a garbage collection's span, in PyTorch's traces as in ours."""
-COMPILE_SPAN_PREFIX = "torch.compile: "
-JAX_COMPILE_SPAN_PREFIX = "jax.jit: "
-MODULE_PREFIX = "nn.Module: "
-JIT_CALL_PREFIX = "PjitFunction("
 THREAD_MARK_PREFIX = "nbprof thread "
 """Followed by a native id, names the span that marks the recording thread in an XPlane."""
-START_WORKERS_SPAN = "DataLoader: starting workers"
-STOP_WORKERS_SPAN = "DataLoader: stopping workers"
-EVALUATION_SPAN = "Evaluating"
-GENERATION_SPAN = "Generating"
-CHECKPOINT_SPAN = "Saving a checkpoint"
-BUILT_IN_SPAN = re.compile(
-    r"^(ProfilerStep#|Optimizer\.|enumerate\(|gloo:|nccl:|DataLoader: "
-    r"|torch\.compile: |jax\.jit: |## Call )|\(dynamo_timed\)$"
-    f"|^({GC_SPAN}|{EVALUATION_SPAN}|{GENERATION_SPAN}|{CHECKPOINT_SPAN})$"
-)
-"""The annotations that a framework or nbprof makes, rather than the user."""
 
-COLLECTIVE_KERNEL = re.compile(
-    r"[nr]ccl|^(?!triton_)[^(]*(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all"
-    r"|cross_device_reduce|deep_ep::|nvshmem)|\(anonymous namespace\)::\w*all_(reduce|gather)",
-    re.IGNORECASE,
-)
-"""NCCL's and RCCL's kernels, and those that other libraries use in their place."""
-GLOO_SPAN = re.compile("^gloo:")
 MOST_COMPILES = 10_000
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from nbprof.model.allocations import Allocations, KnownStorages
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.details import Details
-from nbprof.model.events import Events, Lane
+from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
 from nbprof.model.markers import Compile, Signpost, StepMark, StepSigns
@@ -193,6 +193,14 @@ class Trace(Timed):
 
     def with_settings(self, **changes: Any) -> Trace:
         return replace(self, settings=replace(self.settings, **changes))
+
+    def demangled_names(self) -> dict[str, str]:
+        """For each kernel's recorded name, its demangled one."""
+        rows, strings = self.events.rows(Kind.KERNEL), self.strings
+        name, symbol = self.events.name[rows], self.events.symbol[rows]
+        shown = np.full(len(strings), NONE)
+        shown[name] = np.where(symbol == NONE, name, symbol)
+        return {strings[i]: strings[shown[i]] for i in np.flatnonzero(shown != NONE).tolist()}
 
     def device_column(self) -> Ints:
         """For each event, its device, or NONE on the host."""

@@ -18,8 +18,10 @@ _WINDOWS_SEPARATORS = str.maketrans(
 )
 _FRAMEWORKS = {"torch", "functorch", "triton", "jax", "jaxlib", "tensorflow", "numpy", "nbprof"}
 _FRAMEWORK_FOLDER = re.compile(f"/(?:{'|'.join(_FRAMEWORKS)})(?=/)")
-_HOSTS = {"IPython", "ipykernel", "ipykernel_launcher", "traitlets", "tornado", "zmq", "debugpy"}
-_NOT_THE_USERS = {*_FRAMEWORKS, *_HOSTS, *sys.stdlib_module_names, "tqdm", "typing_extensions"}
+_NOTEBOOK = {"IPython", "ipykernel", "ipykernel_launcher", "traitlets", "tornado", "zmq", "debugpy"}
+_NOT_THE_USERS = {*_FRAMEWORKS, *_NOTEBOOK, *sys.stdlib_module_names, "tqdm", "typing_extensions"}
+_AROUND_A_CELL = {*_NOTEBOOK, "nbprof", "asyncio", "runpy"}
+_PASSED_THROUGH = {"torch", "jax", "triton", "contextlib", "functools"}
 # XLA records only the last part of a path, so JAX's own files have to be known by name.
 _JAX_FILES = re.compile(
     r"\$(?:api|api_util|array|array_methods|compiler|config|core|dispatch|dtypes|lax|lax_numpy"
@@ -40,11 +42,25 @@ class Frame:
         return cls(_short_path(path), line, function)
 
     @property
+    def package(self) -> str:
+        return self.file.partition("/")[0].removesuffix(".py")
+
+    @property
     def is_the_users(self) -> bool:
         """Whether this may be the user's code: neither generated nor in a known library."""
-        package = self.file.partition("/")[0].removesuffix(".py")
         has_no_file = self.file.startswith("<") and not self.file.startswith("<ipython-input")
-        return not (has_no_file or is_generated(self.file) or package in _NOT_THE_USERS)
+        return not (has_no_file or is_generated(self.file) or self.package in _NOT_THE_USERS)
+
+    @property
+    def runs_the_cell(self) -> bool:
+        """Whether this is the notebook's code or nbprof's, which lies around all of the user's."""
+        folders = self.file.removesuffix(".py").split("/")
+        return not _AROUND_A_CELL.isdisjoint(folders) or self.file.startswith("<frozen runpy")
+
+    @property
+    def is_the_frameworks(self) -> bool:
+        """Whether this is the framework's, or a wrapper or generated code on the way into it."""
+        return self.package in _PASSED_THROUGH or self.file.startswith("<")
 
 
 def users_frames(names: Iterable[str]) -> tuple[Frame, ...]:
@@ -58,6 +74,11 @@ def parse_frame(name: str) -> Frame | None:
         _XLA_FRAME.fullmatch(name) or _KINETO_FRAME.fullmatch(name)
     )
     return Frame.at(found["file"], int(found["line"]), found["function"]) if found else None
+
+
+def with_whole_path(name: str) -> Frame | None:
+    """Parse a frame's name, unless it is XLA's, which says too little of whose the frame is."""
+    return None if name.startswith("$") else parse_frame(name)
 
 
 def shortened(name: str) -> str:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 
-from nbprof.source.mangling import demangled
 from nbprof.units import elided
 
 LONGEST = 64
@@ -29,14 +28,14 @@ _WRAPPER = re.compile(
 )
 
 
-def short_kernel_names(names: Iterable[str]) -> dict[str, str]:
-    """Shorten each name. Those that would then be alike also get words in which they differ."""
+def short_kernel_names(demangled: Mapping[str, str]) -> dict[str, str]:
+    """Shorten each recorded name. Those that would be alike get words in which they differ."""
     alike: dict[str, list[str]] = defaultdict(list)
-    for name in sorted(set(names)):
-        alike[short_kernel_name(name)].append(name)
+    for name in sorted(demangled):
+        alike[short_kernel_name(demangled[name])].append(name)
     labels = {}
     for short, group in alike.items():
-        marks = _differences([_WORD.findall(demangled(name)) for name in group])
+        marks = _differences([_WORD.findall(demangled[name]) for name in group])
         uses = Counter(marks)
         for number, (name, mark) in enumerate(zip(group, marks, strict=True), start=1):
             mark += f" #{number}" if uses[mark] > 1 else ""
@@ -60,7 +59,7 @@ def _differences(names: list[list[str]]) -> list[str]:
 
 def short_kernel_name(name: str) -> str:
     """Shorten a kernel's signature, as to "vectorized_elementwise_kernel<CUDAFunctor_add>"."""
-    signature = _RETURN_TYPE.sub("", _ANONYMOUS.sub("", demangled(name)))
+    signature = _RETURN_TYPE.sub("", _ANONYMOUS.sub("", name))
     qualified, *arguments = re.split(r"[<(]", signature, maxsplit=1)
     short = qualified.rpartition("::")[2].strip()
     if not re.fullmatch(r"[\w.$]+", short):  # Not a function's name: leave it as it is.

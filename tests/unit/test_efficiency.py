@@ -238,5 +238,5 @@ def test_a_return_type_is_not_a_kernels_name():
     ],
 )
 def test_kernels_get_names_that_can_be_told_apart(names):
-    short = short_kernel_names(names).values()
+    short = short_kernel_names({name: name for name in names}).values()
     assert (len(set(short)), max(map(len, short)) <= 64) == (len(names), True)

@@ -5,8 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nbprof.source import kernel_names
-from nbprof.source.kernel_names import short_kernel_names
 from nbprof.source.mangling import demangled
+
+
+def short_kernel_names(names):
+    return kernel_names.short_kernel_names({name: demangled(name) for name in names})
+
 
 ELEMENTWISE = "_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_{}EESt5arrayIPcLm3EEEEviT0_T1_"
 

@@ -2,7 +2,6 @@
 
 import pytest
 
-from nbprof.model.markers import COMPILE_SPAN_PREFIX, GENERATION_SPAN
 from tests.support.files import load_bytes
 from tests.support.traces import Job, document, operator
 
@@ -51,7 +50,7 @@ def test_calls_that_every_step_makes_are_no_evaluation_before_the_first(first, e
 
 def test_the_backward_pass_that_a_compile_traces_is_no_lines():
     job = Job()
-    with job.range(f"{COMPILE_SPAN_PREFIX}f"):
+    with job.range("compile_inner (dynamo_timed)"):
         forward(job, "traced", 1)
         backward(job, 1)
     forward(job, "run", 2)
@@ -78,7 +77,7 @@ def as_a_graph(job):
 @pytest.mark.parametrize("decode", [as_a_module, as_a_region, as_a_graph])
 def test_a_compiled_model_shows_its_tokens_inside_generate(decode):
     job = Job()
-    with job.range(GENERATION_SPAN):
+    with job.inside("transformers/generation/utils.py(1): generate", "python_function"):
         job.run(5, "aten::embedding")
         job.run(5, "aten::argmax")
         for _ in range(39):

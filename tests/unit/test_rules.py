@@ -160,7 +160,7 @@ def test_recompile():
                 compiles.append(
                     Compile("f", max(0, start_ns), 50_000_000, index > 0, "size mismatch")
                 )
-                with job.range("torch.compile: f"):
+                with job.range("compile_inner (dynamo_timed)"):
                     job.python(50_000)
             job.run(1000)
         return job.profile(compiles=tuple(compiles))

@@ -33,6 +33,7 @@ class Difference:
     compiling: Change
     lines: list[LineChange]
     kernels: list[Change]
+    demangled_names: Mapping[str, str]
     idle_causes: list[Change]
     cause_labels: Mapping[str, str]
     before_steps_ns: list[int]
@@ -96,6 +97,7 @@ def compare_runs(
         compiling=Change("compiling", before.compiling.total_ns, after.compiling.total_ns),
         lines=lines,
         kernels=changes(before.kernels_ns, after.kernels_ns),
+        demangled_names={**before.demangled_names, **after.demangled_names},
         idle_causes=changes(before.idle_ns, after.idle_ns),
         cause_labels=after.labels,
         before_steps_ns=[step.elapsed_ns for step in before.steps],

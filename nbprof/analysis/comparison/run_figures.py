@@ -18,6 +18,7 @@ from nbprof.errors import Faults
 from nbprof.model.columns import Ints
 from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
+from nbprof.model.roles import Role
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class RunFigures:
     kernels_ns: Mapping[str, int] | None
     idle_ns: Mapping[str, int] | None
     cells: Mapping[str, tuple[str, ...]]
+    demangled_names: Mapping[str, str]
     labels: Mapping[str, str]
     """For each cause."""
     devices: tuple[str, ...]
@@ -73,6 +75,7 @@ class RunFigures:
             setup=Intervals.joined(map(_setup, processes)).intersection(active),
             lines=faults.attempt("sum up the lines", lambda: _line_times(analysis), None),
             cells=analysis.cells,
+            demangled_names=analysis.demangled_names,
             kernels_ns=faults.attempt("sum up the kernels", lambda: _kernel_times(analysis), None),
             idle_ns=faults.attempt("sum up the idle time", lambda: _idle_times(analysis), None),
             labels={cause.key: processes[0].program.label(cause) for cause in Cause},
@@ -128,7 +131,7 @@ def _first_compiles(process: ProcessAnalysis) -> Intervals:
     recompiling = Intervals.union(
         [each.start_ns for each in again], [each.start_ns + each.duration_ns for each in again]
     )
-    return Intervals.of(process.events, process.host.compiling).minus(recompiling)
+    return Intervals.of(process.events, process.host.driving(Role.COMPILE)).minus(recompiling)
 
 
 def _kernel_times(analysis: Analysis) -> Mapping[str, int]:

@@ -5,31 +5,28 @@ Recent traces record the loading of kernels. The rest is inferred from slow firs
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import FREE_CALL, GRAPH_LAUNCH, matching, named
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.core.stalls import Stalls
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import ATEN_OPERATORS, Family, Role
 from nbprof.model.trace import Trace
 
 SLOW_CALL_NS = 1_000_000
 """A launch or a set-up call that takes longer is loading something, or is held up."""
 _SLOW_FIRST_CALL_NS = 20_000_000
 """Whatever call comes first creates the context, if it takes this long."""
-_SET_UP = re.compile(
-    "Module|Library|Func|Ctx|Init|Create|DeviceProp|Attribute|Occupancy|PriorityRange|SetDevice"
-    "|IsCapturing|SymbolAddress|EntryPoint|ProcAddress"
+_NATIVE = (
+    *ATEN_OPERATORS,
+    Role.LIBRARY_OPERATOR,
+    Role.FRAMEWORK_CALL,
+    Role.DISPATCH,
+    Role.EXECUTOR,
 )
-_QUERY = re.compile("Get|Peek")
-_TIMING = re.compile("EventSynchronize")
-_TUNED_OPERATOR = re.compile("convolution")
-_NATIVE_OPERATOR = re.compile(r"^(?!autograd::)\w+::|^record_param_comms$")
 
 
 def cold_start_spans(trace: Trace, links: Links, stalls: Stalls) -> Intervals:
@@ -43,22 +40,20 @@ def cold_start_spans(trace: Trace, links: Links, stalls: Stalls) -> Intervals:
         rows[np.unique(events.name[rows], return_index=True)[1]]
         for rows in (kernels, kernels[::-1])
     )
-    cold = _slow_first_operators(
-        trace, operators, recurring, links.operator[first], links.operator[last]
-    )
+    cold = _slow_first_operators(operators, recurring, links.operator[first], links.operator[last])
     calls = events.is_a(Kind.RUNTIME)
 
-    sets_up = named(trace, Kind.RUNTIME, _SET_UP)
+    sets_up = events.has(Role.SET_UP)
     loads = sets_up.copy()
     loads[links.launch[first]] = True
     # Libraries start up with a free of nothing.
-    loads |= named(trace, Kind.RUNTIME, FREE_CALL) & np.isin(links.operator, cold)
-    loads &= (own_ns > SLOW_CALL_NS) & ~named(trace, Kind.RUNTIME, GRAPH_LAUNCH)
+    loads |= events.has(Role.FREE) & np.isin(links.operator, cold)
+    loads &= (own_ns > SLOW_CALL_NS) & ~events.has(Role.GRAPH_LAUNCH)
     before_any_work = events.end_ns <= events.start_ns[events.on_device].min(initial=trace.wall_ns)
     loads |= calls & before_any_work & (own_ns > _SLOW_FIRST_CALL_NS)
 
     # Set-up calls do not end a pause: cuDNN makes hundreds of short ones for each new kernel.
-    ends_a_pause = calls & ~sets_up & ~named(trace, Kind.RUNTIME, _QUERY)
+    ends_a_pause = calls & ~sets_up & ~events.has(Role.QUERY)
     inner = Intervals.of(events, ends_a_pause & np.isin(links.operator, cold))
     children = np.isin(operators.parent, cold)
     pauses = (
@@ -68,10 +63,8 @@ def cold_start_spans(trace: Trace, links: Links, stalls: Stalls) -> Intervals:
         .minus(recurring)
     )
     # cuDNN's benchmark mode times each algorithm from inside the operator.
-    tuned = np.unique(
-        links.operator[named(trace, Kind.RUNTIME, _TIMING) & (links.operator != NONE)]
-    )
-    tuned = tuned[matching(trace, operators.name[tuned], _TUNED_OPERATOR)]
+    tuned = np.unique(links.operator[events.has(Role.EVENT_SYNC) & (links.operator != NONE)])
+    tuned = tuned[operators.family[tuned] == Family.CONVOLUTIONS]
     return Intervals.joined(
         [
             stalls.loading,
@@ -83,12 +76,12 @@ def cold_start_spans(trace: Trace, links: Links, stalls: Stalls) -> Intervals:
 
 
 def _slow_first_operators(
-    trace: Trace, operators: Nesting, recurring: Intervals, first: Ints, last: Ints
+    operators: Nesting, recurring: Intervals, first: Ints, last: Ints
 ) -> Ints:
     """Of the first operators to launch each kernel, keep those far slower than the last to."""
     first, last = first[first != NONE], last[first != NONE]
     own_ns = operators.duration_ns - recurring.covered_within(operators.start_ns, operators.end_ns)
     first_ns, last_ns = own_ns[first], lookup(own_ns, last)
     is_slow = (first_ns > SLOW_CALL_NS) & ((first == last) | (first_ns > 2 * last_ns))
-    slow: Ints = first[is_slow & matching(trace, operators.name[first], _NATIVE_OPERATOR)]
+    slow: Ints = first[is_slow & operators.has(*_NATIVE)[first]]
     return slow

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, TypeAlias
 
@@ -10,18 +9,14 @@ import numpy as np
 
 from nbprof.analysis.core.figures import Total
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import named
 from nbprof.model.columns import NONE, Columns, Mask
 from nbprof.model.events import Kind
 from nbprof.model.notes import Note
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
 Status: TypeAlias = Literal["complete", "partial", "missing", "none"]
 
-_LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
-_BEGIN_CAPTURE = re.compile("StreamBeginCapture")
-_END_CAPTURE = re.compile("StreamEndCapture")
-_GRAPH_CALL = re.compile(r"^(cu|cuda|hip)Graph|^CudaGraph")
 
 _LIKELY_CAUSES = {
     "missing": (
@@ -84,7 +79,7 @@ def launch_records(trace: Trace, links: Links) -> LaunchRecords:
     events = trace.events
     answered = np.isin(events.correlation, events.correlation[events.on_device])
     answered &= events.correlation != NONE
-    launches = named(trace, Kind.RUNTIME, _LAUNCH)
+    launches = events.has(Role.LAUNCH, Role.GRAPH_LAUNCH)
     unanswered = launches & ~answered & ~_during_capture(trace)
     if trace.provenance.is_xla:
         unanswered &= ~_before_a_graph_call(trace, launches & answered)
@@ -95,8 +90,8 @@ def launch_records(trace: Trace, links: Links) -> LaunchRecords:
 def _during_capture(trace: Trace) -> Mask:
     """Mark the events inside a graph capture, when any thread's launches go into the graph."""
     start_ns = trace.events.start_ns
-    begins = np.sort(start_ns[named(trace, Kind.RUNTIME, _BEGIN_CAPTURE)])
-    ends = np.sort(start_ns[named(trace, Kind.RUNTIME, _END_CAPTURE)])
+    begins = np.sort(start_ns[trace.events.has(Role.BEGIN_CAPTURE)])
+    ends = np.sort(start_ns[trace.events.has(Role.END_CAPTURE)])
     # A trace can begin in the middle of a capture.
     already_open = int(len(ends) > 0 and (len(begins) == 0 or ends[0] < begins[0]))
     begun = np.searchsorted(begins, start_ns, "right") + already_open
@@ -108,7 +103,7 @@ def _before_a_graph_call(trace: Trace, launched: Mask) -> Mask:
 
     XLA does not record the start or end of a capture, so this is the only sign of one.
     """
-    events, on_a_graph = trace.events, named(trace, Kind.RUNTIME, _GRAPH_CALL)
+    events, on_a_graph = trace.events, trace.events.has(Role.GRAPH_LAUNCH, Role.GRAPH_CALL)
     calls = events.rows(Kind.RUNTIME)
     calls = calls[np.lexsort((events.start_ns[calls], events.lane[calls]))]
     signs = np.flatnonzero((on_a_graph | launched)[calls])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import cached_property
 
 import numpy as np
@@ -10,58 +9,18 @@ import numpy as np
 from nbprof.analysis.core.cold_start import SLOW_CALL_NS, cold_start_spans
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.names import (
-    COMPILE,
-    GRAPH_LAUNCH,
-    UPLOAD,
-    annotated,
     backward_nodes,
-    matching,
-    named,
 )
 from nbprof.analysis.core.stalls import Stalls
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
-from nbprof.model.markers import (
-    CHECKPOINT_SPAN,
-    EVALUATION_SPAN,
-    GC_SPAN,
-    GENERATION_SPAN,
-    GLOO_SPAN,
-    START_WORKERS_SPAN,
-    STOP_WORKERS_SPAN,
-)
+from nbprof.model.roles import BATCHES, COLLECTIVES, PAGEABLE_COPIES, SYNCS, Role
 from nbprof.model.trace import Trace
 
-LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)")
-OPTIMIZER_STEP = re.compile(r"^Optimizer\.step#")
-PROFILER_STEP = re.compile(r"^ProfilerStep#\d+$")
-_OPTIMIZER = re.compile(r"^Optimizer\.")
-_ANY_RANGE = re.compile(r"^(ProfilerStep#|Optimizer\.|enumerate\(|gloo:)")
-_GC = re.compile(rf"^{GC_SPAN}$")
-_XLA_COMPILE = re.compile("backend_compile|PJRT_Client_Compile|^XlaCompile")
-_XLA_WAIT = re.compile("block_until_ready")
-_FROM_WORKERS = re.compile(r"^enumerate\(DataLoader\)#\w*MultiProcessing")
-_EVALUATION = re.compile(rf"^{EVALUATION_SPAN}$|transformers/trainer\.py\(\d+\): evaluation_loop$")
-_GENERATION = re.compile(rf"^{GENERATION_SPAN}$|generation/utils\.py\(\d+\): generate$")
-_STOP_WORKERS = re.compile(f"^{STOP_WORKERS_SPAN}$")
-_START_WORKERS = re.compile(rf"^{START_WORKERS_SPAN}$|data/dataloader\.py\(\d+\): _get_iterator$")
-_CHECKPOINT = re.compile(rf"^{CHECKPOINT_SPAN}$|^torch/serialization\.py\(\d+\): save$")
-_SYNCHRONIZE = re.compile(r"Synchronize|Memcpy(?!.*Async)")
-_COPY_OR_LAUNCH = re.compile("Memcpy|Launch")
-_COPY = re.compile("Memcpy")
-_CPU_KERNEL = re.compile(r"^(?!autograd::|torch::|c10d|_c10d)\w+::|cpp_fused")
-_BOOKKEEPING = re.compile(
-    r"^aten::(empty\w*|as_strided|view\w*|reshape|select|slice|narrow|t|transpose|permute|expand"
-    r"|(un)?squeeze|detach|alias|to|set_|resize_|(un)?flatten\w*|unbind|split\w*|record_stream)$"
-)
-PAGEABLE = re.compile("Pageable")
-# ROCm does not say whether the host's memory was pinned, only whether the call blocked.
-_ROCM_HOST_COPY = re.compile(r"\(Host -> Device|Device -> Host\)")
-_ROCM_BLOCKING_CALL = re.compile("^hipMemcpy(WithStream)?$")
-_ALLOCATE = re.compile(
-    r"^(cuda|cu|hip)(Malloc|Free|HostAlloc|HostMalloc|Mem(Alloc|Free|Create|Map|Unmap))"
-)
+_LOOP_SPANS = (Role.PROFILER_STEP, Role.UPDATE, Role.ZERO_GRAD, *BATCHES, *COLLECTIVES)
+"""Traces from before 2022 file these as operators."""
+_COMPUTING = (Role.ATEN, Role.ATEN_FOREACH, Role.LIBRARY_OPERATOR, Role.FUSED_ON_CPU)
 
 _SMALLEST_BULK_BYTES = 256 << 10
 _SHORTEST_BULK_NS = 25_000
@@ -70,7 +29,6 @@ _LONGEST_DISPATCH_NS = 100_000
 """An operator that takes longer by itself, and launches nothing, is computing on the CPU."""
 _LONGEST_LAUNCH_NS = 100_000
 """A kernel's launch that takes longer is waiting for room in the GPU's queue."""
-_XLA_EXECUTOR = re.compile("^ThunkExecutor::")
 SHORTEST_STRETCH_NS = 500_000
 """Python code that runs for less between two calls is part of the cost of making them."""
 
@@ -109,39 +67,26 @@ class HostEvents:
         driving: Mask = lanes[events.lane]
         return driving
 
+    def driving(self, *roles: Role) -> Mask:
+        return self._events.has(*roles) & self.is_driving
+
     @cached_property
     def fetching(self) -> Mask:
         """Mark the requests for a batch."""
-        return annotated(self._trace, LOADER) & self.is_driving
-
-    @cached_property
-    def fetching_from_workers(self) -> Mask:
-        return annotated(self._trace, _FROM_WORKERS) & self.is_driving
-
-    @cached_property
-    def starting_workers(self) -> Mask:
-        return self._spans_or_frames(_START_WORKERS) & self.is_driving
-
-    @cached_property
-    def changing_workers(self) -> Mask:
-        return self.starting_workers | (annotated(self._trace, _STOP_WORKERS) & self.is_driving)
+        return self.driving(*BATCHES)
 
     @cached_property
     def loading(self) -> Mask:
-        return self.fetching | self.changing_workers
-
-    @cached_property
-    def saving(self) -> Mask:
-        return self._spans_or_frames(_CHECKPOINT) & self.is_driving
+        return self.driving(*BATCHES, Role.START_WORKERS, Role.STOP_WORKERS)
 
     @cached_property
     def evaluating(self) -> Intervals:
         """Find the evaluation loops that a training library was seen to run."""
-        return Intervals.of(self._events, self._spans_or_frames(_EVALUATION) & self.is_driving)
+        return Intervals.of(self._events, self.driving(Role.EVALUATION))
 
     @cached_property
     def generating(self) -> Intervals:
-        return Intervals.of(self._events, self._spans_or_frames(_GENERATION) & self.is_driving)
+        return Intervals.of(self._events, self.driving(Role.GENERATION))
 
     @cached_property
     def model_calls(self) -> Ints:
@@ -156,17 +101,12 @@ class HostEvents:
 
     @cached_property
     def updating(self) -> Mask:
-        return annotated(self._trace, OPTIMIZER_STEP)
+        return self._events.has(Role.UPDATE)
 
     @cached_property
     def communicating(self) -> Mask:
         """Mark gloo's collectives, which run on threads of their own."""
-        return annotated(self._trace, GLOO_SPAN)
-
-    @cached_property
-    def in_optimizer(self) -> Mask:
-        """Mark the spans of an optimizer's step() and zero_grad()."""
-        return annotated(self._trace, _OPTIMIZER)
+        return self._events.has(*COLLECTIVES) & ~self._events.on_device
 
     @cached_property
     def backward(self) -> Intervals:
@@ -183,64 +123,48 @@ class HostEvents:
         return Intervals(np.maximum(steps.start_ns, latest_ns), steps.end_ns)
 
     @cached_property
-    def compiling(self) -> Mask:
-        """Mark the spans of compiles, which include waiting for Inductor's workers."""
-        spans = annotated(self._trace, COMPILE)
-        if self._trace.provenance.is_xla:
-            spans |= self._spans_or_frames(_XLA_COMPILE)
-        return spans & self.is_driving
-
-    @cached_property
-    def collecting(self) -> Mask:
-        return self._spans_or_frames(_GC)
-
-    @cached_property
     def allocating(self) -> Mask:
-        return named(self._trace, Kind.RUNTIME, _ALLOCATE) & self.is_driving
+        return self.driving(Role.ALLOCATE, Role.FREE, Role.RELEASE)
 
     @cached_property
     def waiting(self) -> Mask:
         """Mark the calls that return only when the GPU has caught up."""
-        trace, events, launch = self._trace, self._events, self._links.launch
-        waits = named(trace, Kind.RUNTIME, _SYNCHRONIZE)
+        events, launch = self._events, self.launch
+        waits = events.has(*SYNCS, Role.BLOCKING_COPY)
         # The driver can set a pageable upload's data aside, and return before the copy begins.
-        is_staged = named(trace, Kind.MEMCPY, UPLOAD) & (events.end_ns[launch] < events.start_ns)
-        copies = launch[named(trace, Kind.MEMCPY, PAGEABLE) & ~is_staged]
+        is_staged = events.has(Role.PAGEABLE_UPLOAD) & (events.end_ns[launch] < events.start_ns)
+        copies = launch[events.has(*PAGEABLE_COPIES) & ~is_staged]
         waits[copies[copies != NONE]] = True
         return waits & self.is_driving
 
     @cached_property
     def stalls(self) -> Stalls:
-        return Stalls.of(self._trace)
+        return Stalls.of(self._events)
 
     @cached_property
     def held_up(self) -> Intervals:
         """Find when calls waited for room in the GPU's queue. Older traces allow only a guess."""
         if self.stalls.are_recorded:
             return self.stalls.full_queue
-        events, is_graph = self._events, named(self._trace, Kind.RUNTIME, GRAPH_LAUNCH)
+        events, is_graph = self._events, self._events.has(Role.GRAPH_LAUNCH)
         is_slow = events.duration_ns > np.where(is_graph, SLOW_CALL_NS, _LONGEST_LAUNCH_NS)
         return Intervals.of(events, events.is_a(Kind.RUNTIME) & is_slow)
 
     @cached_property
-    def waiting_for_arrays(self) -> Mask:
-        """Mark JAX's waits, which make no call into the GPU's runtime."""
-        return named(self._trace, Kind.PYTHON, _XLA_WAIT)
-
-    @cached_property
     def copying(self) -> Mask:
         """Mark the copies that block the host."""
-        return self.waiting & named(self._trace, Kind.RUNTIME, _COPY)
+        return self.waiting & self._events.has(Role.BLOCKING_COPY, Role.ASYNC_COPY)
 
     @cached_property
     def bulk_copies(self) -> Mask:
         """Mark the large copies between the host and a GPU that block the host."""
-        trace, events, launch = self._trace, self._events, self._links.launch
+        events, launch = self._events, self.launch
         is_large = events.size_bytes >= _SMALLEST_BULK_BYTES
         is_large |= (events.size_bytes == NONE) & (events.duration_ns >= _SHORTEST_BULK_NS)
-        blocks = named(trace, Kind.RUNTIME, _ROCM_BLOCKING_CALL)[launch] & (launch != NONE)
-        blocks &= named(trace, Kind.MEMCPY, _ROCM_HOST_COPY)
-        copies: Mask = (named(trace, Kind.MEMCPY, PAGEABLE) | blocks) & is_large
+        # ROCm does not say whether the host's memory was pinned, only whether the call blocked.
+        blocks = events.has(Role.BLOCKING_COPY)[launch] & (launch != NONE)
+        blocks &= events.has(Role.UPLOAD, Role.DOWNLOAD) & self._trace.provenance.calls_hip
+        copies: Mask = (events.has(*PAGEABLE_COPIES) | blocks) & is_large
         return copies
 
     @cached_property
@@ -254,9 +178,7 @@ class HostEvents:
     @cached_property
     def dispatching(self) -> Mask:
         """Mark the calls of operators and of the GPU's runtime."""
-        dispatching: Mask = (
-            self._events.is_call & self.is_driving & ~annotated(self._trace, _ANY_RANGE)
-        )
+        dispatching: Mask = self._events.is_call & self.is_driving & ~self._events.has(*_LOOP_SPANS)
         return dispatching
 
     @cached_property
@@ -277,35 +199,31 @@ class HostEvents:
     @cached_property
     def helping(self) -> Mask:
         """Mark the operators of the threads that do not drive the device."""
-        return named(self._trace, Kind.OPERATOR, _CPU_KERNEL) & ~self.is_driving
+        return self._events.has(*_COMPUTING, Role.ATEN_BOOKKEEPING) & ~self.is_driving
 
     @cached_property
     def computing(self) -> Mask:
         """Mark the operators that compute on the CPU."""
-        trace, events, operators = self._trace, self._events, self._links.operators
+        events, operators = self._events, self.operators
         computing = np.zeros(len(events), bool)
-        if trace.provenance.is_xla:  # Its spans on the host are only those of its runtime.
-            return computing
         calls = sum_by(self._links.operator[events.is_a(Kind.RUNTIME)], 1, len(operators))
         is_slow = (operators.self_ns() > _LONGEST_DISPATCH_NS) & (operators.rows != NONE)
-        nodes = np.flatnonzero(is_slow & (operators.subtree_sums(calls) == 0))
-        names = operators.name[nodes]
-        is_kernel = matching(trace, names, _CPU_KERNEL) & ~matching(trace, names, _BOOKKEEPING)
-        computing[operators.rows[nodes[is_kernel]]] = True
+        is_slow &= operators.has(*_COMPUTING) & (operators.subtree_sums(calls) == 0)
+        computing[operators.rows[is_slow]] = True
         return computing & self.is_driving
 
     @cached_property
     def slow_calls(self) -> Mask:
         """Mark the slow runtime calls. A slow launch is still the cost of launching."""
         slow = self._events.is_a(Kind.RUNTIME) & (self._events.duration_ns > SLOW_CALL_NS)
-        return slow & self.is_driving & ~named(self._trace, Kind.RUNTIME, _COPY_OR_LAUNCH)
+        is_work = self._events.has(
+            Role.LAUNCH, Role.GRAPH_LAUNCH, Role.BLOCKING_COPY, Role.ASYNC_COPY
+        )
+        return slow & self.is_driving & ~is_work
 
     @cached_property
     def starting_cold(self) -> Intervals:
         return cold_start_spans(self._trace, self._links, self.stalls)
-
-    def _spans_or_frames(self, pattern: re.Pattern[str]) -> Mask:
-        return annotated(self._trace, pattern) | named(self._trace, Kind.PYTHON, pattern)
 
     @cached_property
     def time_ns(self) -> Ints:
@@ -330,7 +248,7 @@ class HostEvents:
         """Look up the call stack that asked for the work that XLA was doing at each time."""
         events, rows = self._events, self.compiled_work
         latest = lookup(rows, np.searchsorted(events.start_ns[rows], time_ns, "right") - 1)
-        executing = Intervals.of(events, named(self._trace, Kind.OPERATOR, _XLA_EXECUTOR))
+        executing = Intervals.of(events, events.has(Role.EXECUTOR))
         is_running = Intervals.of(events, rows).holds(time_ns) | executing.holds(time_ns)
         return np.where(is_running, lookup(self._links.stack, latest), NONE)
 

@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 
 import numpy as np
 
-from nbprof.analysis.core.names import named
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.events import Events, Kind
-from nbprof.model.markers import JIT_CALL_PREFIX
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
-
-_CALL = re.compile(f"^{re.escape(JIT_CALL_PREFIX)}")
-_DISPATCH = re.compile("Executable::Execute")
-_COMPILED_AHEAD = re.compile(r"^jit\((.*)\)$")
 
 
 def dispatching_rows(trace: Trace, host_row: Ints) -> Ints:
@@ -25,15 +19,13 @@ def dispatching_rows(trace: Trace, host_row: Ints) -> Ints:
     `host_row` has each kernel's launch, and each other event's own row.
     """
     events = trace.events
-    calls = Nesting(events, Kind.OPERATOR, named(trace, Kind.OPERATOR, _CALL))
+    calls = Nesting(events, Kind.OPERATOR, events.has(Role.JIT_CALL))
     dispatch = _dispatches(trace, calls)
     ids: dict[str, int] = defaultdict(lambda: len(ids))
     of_details = [ids[d.function.rstrip("_")] if d.function else NONE for d in trace.details]
     function = lookup(np.array(of_details, np.int64), events.details)
-    called = np.full(len(trace.strings), NONE)
-    for name in np.unique(calls.name).tolist():
-        called[name] = ids.get(_function_of(trace.strings[name]), NONE)
-    called = np.where(dispatch == NONE, NONE, called[calls.name])
+    called = np.array([ids.get(text, NONE) for text in trace.strings])
+    called = np.where(dispatch == NONE, NONE, called[events.symbol[calls.rows]])
 
     work = np.flatnonzero((function != NONE) & (host_row != NONE))
     work = work[np.argsort(events.start_ns[host_row[work]], kind="stable")]
@@ -50,12 +42,6 @@ def dispatching_rows(trace: Trace, host_row: Ints) -> Ints:
     return found
 
 
-def _function_of(call: str) -> str:
-    """Spell the function in "PjitFunction(<lambda>)" as XLA names its program: "_lambda"."""
-    name = _COMPILED_AHEAD.sub(r"\1", call[len(JIT_CALL_PREFIX) : -1])
-    return re.sub(r"\W", "_", name).rstrip("_")
-
-
 def _dispatches(trace: Trace, calls: Nesting) -> Ints:
     """Find the row in which each call ran its program, or NONE if it was only traced.
 
@@ -63,7 +49,7 @@ def _dispatches(trace: Trace, calls: Nesting) -> Ints:
     does not show that, every call counts.
     """
     events = trace.events
-    rows = np.flatnonzero(named(trace, Kind.OPERATOR, _DISPATCH))
+    rows = np.flatnonzero(events.has(Role.DISPATCH))
     rows = rows[np.argsort(events.start_ns[rows], kind="stable")]
     nodes, first = np.unique(
         calls.innermost(events.lane[rows], events.start_ns[rows]), return_index=True

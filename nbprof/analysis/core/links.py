@@ -14,6 +14,7 @@ from nbprof.model.columns import NONE, Ints, Mask, lookup, rows_after_taking
 from nbprof.model.events import Events, Kind, last_match, launch_rows
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
+from nbprof.model.roles import Role
 from nbprof.model.timed import TimeRange
 from nbprof.model.trace import Trace
 
@@ -84,7 +85,7 @@ def link(trace: Trace) -> Links:
     operator = _enclosing(operators, np.where(launches_or_is_launched, lane, NONE), time_ns)
     module, stack = _enclosing(modules, lane, time_ns), stacks_at(trace.line_log, lane, time_ns)
     dispatched_ns = events.start_ns
-    if trace.provenance.is_xla:
+    if events.has(Role.JIT_CALL).any():
         dispatch = dispatching_rows(trace, host_row)
         stack = np.where(dispatch == NONE, stack, stack[dispatch])
         dispatched_ns = np.where(dispatch == NONE, dispatched_ns, dispatched_ns[dispatch])

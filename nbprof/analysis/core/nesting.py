@@ -8,8 +8,9 @@ from typing import Protocol
 import numpy as np
 
 from nbprof.analysis.core.trees import Forest
-from nbprof.model.columns import NONE, Ints, Mask, sum_by
+from nbprof.model.columns import NONE, Ints, Mask, is_among, sum_by
 from nbprof.model.events import Events, Kind
+from nbprof.model.roles import Role
 from nbprof.model.timed import TimeRange
 
 
@@ -36,10 +37,14 @@ class Nesting(Forest):
         self.end_ns = events.end_ns[self.rows]
         self.duration_ns: Ints = self.end_ns - self.start_ns
         self.shapes = events.shapes[self.rows]
+        self.role, self.family = events.role[self.rows], events.family[self.rows]
         super().__init__(enclosing_spans(self.lane, self.end_ns))
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def has(self, *roles: Role) -> Mask:
+        return is_among(self.role, roles)
 
     def cut(self, shown: TimeRange, origin_ns: int, new_row: Ints) -> Nesting:
         """Keep every node, but count only its time in the range. Times count from `origin_ns`."""

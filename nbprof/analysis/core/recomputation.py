@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
-from nbprof.analysis.core.names import matching
+from nbprof.analysis.core.names import aten, is_named
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.model.columns import NONE, Ints, Mask, lookup
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
-_ONLY_FORWARD = re.compile(
-    r"^aten::(linear|conv\w*\dd|\w+_norm|embedding|scaled_dot_product_attention|dropout|relu|gelu|silu)$"
+_ONLY_FORWARD = aten(
+    "linear embedding scaled_dot_product_attention dropout relu gelu silu",
+    "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
+    "batch_norm group_norm instance_norm layer_norm rms_norm _weight_norm",
 )
 """A backward formula calls none of these, even when it builds a graph of its own."""
-_REENTRANT = re.compile("^CheckpointFunction")
-_INCIDENTAL = re.compile("^(aten::)?(detach|empty|set_|lift_fresh)")
+_INCIDENTAL = {"detach", *aten("detach detach_ empty empty_like empty_strided set_ lift_fresh")}
 _LEAST_AGREEMENT = 0.8
 _SHIFTS = sorted(range(-8, 9), key=abs)
 
@@ -29,12 +29,12 @@ def with_recomputation(
     is_node = is_backward[operators.rows]
     is_child = np.append(is_node, False)[parent] & ~is_node
     has_grad = is_child & (events.sequence[operators.rows] != NONE)
-    is_reentrant = matching(trace, operators.name, _REENTRANT)
-    signs = has_grad & (matching(trace, operators.name, _ONLY_FORWARD) | is_reentrant[parent])
+    is_reentrant = operators.has(Role.REENTRANT_CHECKPOINT)
+    signs = has_grad & (is_named(trace, operators.name, _ONLY_FORWARD) | is_reentrant[parent])
     if not signs.any():
         return forward, signs
     nodes = np.arange(len(operators))
-    is_kept = ~matching(trace, operators.name, _INCIDENTAL)
+    is_kept = ~is_named(trace, operators.name, _INCIDENTAL)
     in_backward = operators.inherit(np.where(is_node, 1, NONE)) == 1
     is_written = ((parent == NONE) & ~is_reentrant) | np.append(is_reentrant, False)[parent]
     written = np.flatnonzero(is_written & is_kept & ~in_backward)

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
-from nbprof.analysis.core.names import named
-from nbprof.model.events import Kind
+from nbprof.model.events import Events
 from nbprof.model.intervals import Intervals
-from nbprof.model.trace import Trace
-
-_TRACING = re.compile("^Activity Buffer Request$")
-_LOADING = re.compile("^(Lazy Function Loading|Runtime Triggered Module Loading|Driver Compiler)$")
-_FULL_QUEUE = re.compile("^Command Buffer Full$")
+from nbprof.model.roles import Role
 
 
 class Stalls(NamedTuple):
@@ -26,9 +20,9 @@ class Stalls(NamedTuple):
     """A launch waited for room in the GPU's queue."""
 
     @classmethod
-    def of(cls, trace: Trace) -> Stalls:
-        rows = (named(trace, Kind.OTHER, each) for each in (_TRACING, _LOADING, _FULL_QUEUE))
-        return cls(*(Intervals.of(trace.events, each) for each in rows))
+    def of(cls, events: Events) -> Stalls:
+        roles = (Role.BUFFER_REQUEST, Role.KERNEL_LOADING, Role.FULL_QUEUE)
+        return cls(*(Intervals.of(events, events.has(role)) for role in roles))
 
     @property
     def are_recorded(self) -> bool:

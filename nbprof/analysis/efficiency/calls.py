@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import matching, named
+from nbprof.analysis.core.names import aten, is_named
 from nbprof.analysis.core.nesting import Nesting
-from nbprof.analysis.core.precision import TENSOR_CORE_KERNEL
 from nbprof.analysis.efficiency.formulas import Demand, demand_of
 from nbprof.analysis.efficiency.peaks import PRECISIONS, Roof, roof_of
 from nbprof.analysis.efficiency.work import Workload
-from nbprof.model.columns import NONE, Columns, Floats, Ints, Mask, lookup, sum_by
-from nbprof.model.events import Kind
+from nbprof.model.columns import (
+    NONE,
+    Columns,
+    Floats,
+    Ints,
+    Mask,
+    distinct_rows,
+    is_among,
+    lookup,
+    sum_by,
+)
+from nbprof.model.roles import DOWNLOADS, REDUCED_PRECISIONS, UPLOADS, Family, Role
 from nbprof.model.trace import Trace
 
-_PRECISIONS = {"^float$": "float32", "Half|BFloat16": "16-bit", "Float8": "fp8"}
-_CROSSES_THE_BUS = re.compile("HtoD|DtoH|PtoP|HtoH|Host|Peer")
-_BACK_END = re.compile("conv|attention|clamp_min")
+_PRECISIONS = {"float": "float32", "Half": "16-bit", "BFloat16": "16-bit"}
+_CROSSES_THE_BUS = (*UPLOADS, *DOWNLOADS, Role.PEER_COPY, Role.HOST_COPY)
+_RELU_BACK_END = aten("clamp_min clamp_min_")
 _HIGHEST_RIDGE = 1000
 """With this many FLOPs for each byte, a call is bound by arithmetic on every listed GPU."""
 
@@ -79,12 +87,12 @@ def modelled_work(trace: Trace, links: Links, devices: list[int], on_gpu: bool) 
 
     all_ns = operators.subtree_sums(own_ns)
     is_counted = _counted(operators, demand != NONE) & (all_ns > 0)
-    nodes = np.flatnonzero(is_counted & ~holds(named(trace, Kind.MEMCPY, _CROSSES_THE_BUS)))
+    nodes = np.flatnonzero(is_counted & ~holds(trace.events.has(*_CROSSES_THE_BUS)))
     demand, time_ns = demand[nodes], all_ns[nodes]
-    has_tensor_cores = holds(named(trace, Kind.KERNEL, TENSOR_CORE_KERNEL))[nodes]
+    has_tensor_cores = holds(is_among(trace.events.precision, REDUCED_PRECISIONS))[nodes]
     precision = np.array([_precision(each) for each in demands], np.int64)[demand]
     # The types say "float" whether or not TF32 ran. Attention's kernels emulate float32.
-    is_tf32 = has_tensor_cores & ~matching(trace, operators.name[nodes], re.compile("attention"))
+    is_tf32 = has_tensor_cores & (operators.family[nodes] != Family.ATTENTION)
     precision[(precision == PRECISIONS.index("float32")) & is_tf32] = PRECISIONS.index("TF32")
     flops, moved = np.array([(d.flops or 0, d.bytes) if d else (0, 0) for d in demands], float)[
         demand
@@ -101,13 +109,15 @@ def modelled_work(trace: Trace, links: Links, devices: list[int], on_gpu: bool) 
 def _demands(trace: Trace, operators: Nesting) -> tuple[Ints, list[Demand | None]]:
     """Apply the formulas once for each distinct name and arguments."""
     details = trace.events.details[operators.rows]
-    nodes, count = np.flatnonzero(details != NONE), len(trace.details)
-    pairs, index = np.unique(
-        operators.name[nodes].astype(np.int64) * count + details[nodes], return_inverse=True
-    )
+    nodes, is_fused = np.flatnonzero(details != NONE), operators.has(Role.FUSED_LAUNCH)
+    index, examples = distinct_rows(operators.name[nodes], details[nodes])
     demands = [
-        demand_of(trace.strings[pair // count], trace.details[pair % count].inputs or ())
-        for pair in pairs.tolist()
+        demand_of(
+            trace.strings[operators.name[node]],
+            trace.details[details[node]].inputs or (),
+            is_fused[node],
+        )
+        for node in nodes[examples].tolist()
     ]
     demand = np.full(len(operators), NONE)
     demand[nodes] = np.where(
@@ -132,7 +142,10 @@ def _counted(operators: Nesting, has_formula: Mask) -> Mask:
 
 def _carriers(trace: Trace, operators: Nesting, nodes: Ints, all_ns: Ints) -> Ints:
     """Follow each call down to its back end, such as cudnn_convolution, which has its time."""
-    is_main = matching(trace, operators.name, _BACK_END) & (operators.parent != NONE)
+    is_main = is_among(operators.family, (Family.CONVOLUTIONS, Family.ATTENTION))
+    is_main = (is_main | is_named(trace, operators.name, _RELU_BACK_END)) & (
+        operators.parent != NONE
+    )
     is_main &= 2 * all_ns > lookup(all_ns, operators.parent)
     child = np.full(len(operators), NONE)
     child[operators.parent[is_main]] = np.flatnonzero(is_main)
@@ -142,8 +155,9 @@ def _carriers(trace: Trace, operators: Nesting, nodes: Ints, all_ns: Ints) -> In
 
 
 def _precision(demand: Demand | None) -> int:
-    names = (name for p, name in _PRECISIONS.items() if demand and re.search(p, demand.type or ""))
-    return next(map(PRECISIONS.index, names), NONE)
+    element = (demand.type or "").rpartition("::")[2] if demand else ""
+    name = "fp8" if element.startswith("Float8") else _PRECISIONS.get(element)
+    return NONE if name is None else PRECISIONS.index(name)
 
 
 def _against(roof: Roof, flops: Floats, moved: Floats, precision: Ints, time_ns: Ints) -> Floats:

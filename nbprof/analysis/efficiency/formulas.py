@@ -6,7 +6,6 @@ once. Only products, convolutions and attention have FLOPs; the rest are bytes a
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
@@ -14,16 +13,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from nbprof.model.details import Input, Shape
+from nbprof.model.details import Input, Shape, element_bytes
 
-_ELEMENT_BYTES = {
-    r"bool|char|Float8": 1,
-    r"Half|BFloat16|short": 2,
-    r"^(float|int|unsigned int)$": 4,
-    r"^double$|^long": 8,
-}
-_TRITON = re.compile(r"^triton_(poi|red|per)_(?!.*(embedding|index|gather|scatter))")
-"""Inductor's kernels, less those that index, which read only part of their arguments."""
 _MOST_IMAGE_CHANNELS = 4
 _NO_MASK, _FROM_TOP_LEFT, _FROM_BOTTOM_RIGHT = range(3)
 """Where a causal mask's diagonal begins, as PyTorch's `custom_mask_type` numbers it."""
@@ -45,18 +36,18 @@ class _NotRecorded(Exception):
     """An argument that the formula needs is not in the trace."""
 
 
-def demand_of(name: str, inputs: Inputs) -> Demand | None:
+def demand_of(name: str, inputs: Inputs, is_fused: bool = False) -> Demand | None:
     """Apply the operator's formula. Return None if it has none, or its arguments do not fit."""
-    formula = _all_arguments if _TRITON.match(name) else _FORMULAS.get(name.removeprefix("aten::"))
+    library, _, operator = name.partition("::")
+    formula = _FORMULAS.get(operator) if library == "aten" else _all_arguments if is_fused else None
     try:
-        return formula(inputs) if formula and name.startswith(("aten::", "triton_")) else None
+        return formula(inputs) if formula else None
     except (_NotRecorded, LookupError, TypeError, ValueError, ZeroDivisionError):
         return None
 
 
 def _element_bytes(tensor: Input) -> int:
-    sizes = (n for pattern, n in _ELEMENT_BYTES.items() if re.search(pattern, tensor.type or ""))
-    if (size := next(sizes, None)) is None:
+    if (size := element_bytes(tensor.type)) is None:
         raise _NotRecorded
     return size
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from nbprof.analysis.findings.cost import costliest_name
 from nbprof.analysis.process import ProcessAnalysis
-from nbprof.analysis.tables.attribution import class_of
 from nbprof.model.columns import Ints, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.source.module_names import class_of
 
 
 class LibraryPlace(NamedTuple):
@@ -27,14 +27,12 @@ def library_place(
 ) -> LibraryPlace:
     """Name the innermost library function that has over half of these spans, or the module."""
     trace, log = process.trace, process.trace.line_log
-    if found := process.functions.costliest_at(spans, weights_ns):
-        name, file, line = found
-        place = f" The innermost function is {name} ({file} line {line})."
-        is_shown = log is not None and any(each.file.endswith(file) for each in log.lines)
-        if not trace.is_live or is_shown:
+    if frame := process.functions.costliest_at(spans, weights_ns):
+        place = f" The innermost function is {frame.function} ({frame.file} line {frame.line})."
+        is_shown = log is not None and any(each.file.endswith(frame.file) for each in log.lines)
+        if not process.program.takes_our_options or is_shown:
             return LibraryPlace(place)
-        package = file.partition("/")[0].removesuffix(".py")
-        return LibraryPlace(place, f" To see its lines, record with `--include {package}`.")
+        return LibraryPlace(place, f" To see its lines, record with `--include {frame.package}`.")
     if trace.events.is_a(Kind.PYTHON).any():
         return LibraryPlace()
     modules, each_ns = (
@@ -43,7 +41,7 @@ def library_place(
     )
     lane = np.full(len(spans), process.host.main_lane)
     module = lookup(modules.name, modules.innermost(lane, (spans.start_ns + spans.end_ns) // 2))
-    option = "`--stack`" if trace.is_live else "Python stacks"
+    option = "`--stack`" if process.program.takes_our_options else "Python stacks"
     return LibraryPlace(
         _module_sentence(process, module, each_ns),
         f" To see which function it is, record with {option}.",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cache
 from zlib import crc32
@@ -11,14 +10,11 @@ import numpy as np
 
 from nbprof.analysis.core.names import collective_rows
 from nbprof.model.columns import NONE, Columns, Ints
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
 # In these collectives, a rank can finish before another has arrived.
-_ONE_SIDED = re.compile(
-    r"broadcast|send|recv|(?<!all)(?<!all_)(?<!cross_device_)(?:reduce(?!_?scatter)|gather)"
-    r"|(?<!reduce)(?<!reduce_)scatter",
-    re.IGNORECASE,
-)
+_ONE_SIDED = (Role.BROADCAST, Role.SEND_RECV, Role.REDUCE, Role.GATHER, Role.SCATTER)
 _LEAST_SAME_NAMES = 0.9
 _LAGS_EACH_WAY = 64
 FEWEST_MATCHES = 3
@@ -38,7 +34,7 @@ class Collectives(Columns):
         events = trace.events.take(collective_rows(trace))
         name = np.array([_digest(trace.strings[i]) for i in events.name.tolist()], np.int64)
         every = cls(name, events.start_ns + trace.origin_ns, events.end_ns + trace.origin_ns)
-        return every.take(name != NONE)
+        return every.take(~events.has(*_ONE_SIDED))
 
 
 def match(ours: Collectives, theirs: Collectives) -> Ints:
@@ -76,4 +72,4 @@ def _likely_lags(ours: Collectives, theirs: Collectives) -> set[int]:
 
 @cache
 def _digest(name: str) -> int:
-    return NONE if _ONE_SIDED.search(name) else crc32(name.encode(errors="replace"))
+    return crc32(name.encode(errors="replace"))

@@ -60,7 +60,7 @@ def peak_advice(process: ProcessAnalysis, device: str) -> str | None:
             return f"{lighter} Or {_FEWER_WEIGHTS[0].lower()}{_FEWER_WEIGHTS[1:]}"
         case Use.OPTIMIZER:
             return _FEWER_WEIGHTS
-        case Use.OLDER if process.trace.is_live:
+        case Use.OLDER if process.program.takes_our_options:
             return "`%gpumemory` shows who holds it."
     return _ADVICE.get(use)
 

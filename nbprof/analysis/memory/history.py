@@ -227,7 +227,7 @@ def _history(trace: Trace, links: Links, events: Allocations) -> MemoryHistory:
         freed_by=freed_by,
         stack=stacks_at(trace.line_log, events.lane, events.time_ns),
         node=operator,
-        operator=lookup(written_operators(trace, links.operators), operator),
+        operator=lookup(written_operators(links.operators), operator),
     )
 
 

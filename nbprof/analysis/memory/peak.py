@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,7 +12,7 @@ import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import matching
+from nbprof.analysis.core.names import aten, is_named
 from nbprof.analysis.memory.history import MemoryHistory
 from nbprof.analysis.time.phases import PHASES, Phases
 from nbprof.analysis.time.step_bounds import backward_passes
@@ -25,10 +24,10 @@ from nbprof.model.trace import Trace
 
 CATEGORIES = ("weights", "gradients", "optimizer", "activations", "other")
 
-_PRODUCT = re.compile(r"^aten::_?(add|b|badd|scaled_|addb)?m[mv]$")
-_JOIN = re.compile(r"^aten::(cat|concat|stack|vstack)$")
-_INPUT = re.compile(r"^aten::(rand\w*|zeros|ones|empty|full|arange|to)$")
-_CAST = re.compile(r"^aten::_to_copy$")
+_PRODUCT = aten("mm mv addmm addmv bmm baddbmm addbmm _scaled_mm")
+_JOIN = aten("cat concat stack vstack")
+_INPUT = aten("zeros ones empty full arange to rand randn randint randperm rand_like randn_like")
+_CAST = aten("_to_copy")
 _SMALLEST_BLOCK_BYTES = 512
 _NEVER_NS = np.iinfo(np.int64).max
 
@@ -186,7 +185,7 @@ class MemoryPeak:
         made = np.flatnonzero(history.size_bytes > 0)
         before = lookup(made, np.searchsorted(made, self._live) - 1)
         is_second = (lookup(history.node, before) == node) & (self._freed_ns == _NEVER_NS)
-        is_product = self._is_named(lookup(self._links.operators.name, node), _PRODUCT)
+        is_product = is_named(self._trace, lookup(self._links.operators.name, node), _PRODUCT)
         is_workspace: Mask = is_second & is_product & (history.device != NONE)
         return is_workspace
 
@@ -202,7 +201,7 @@ class MemoryPeak:
         by_address = dict(zip(weights.address.tolist(), each, strict=True))
         left = Counter((name, _in_blocks(size // 2)) for name, size in by_address.values())
         operators, node = self._links.operators, history.node[self._live]
-        is_cast = matching(self._trace, operators.name, _CAST)
+        is_cast = is_named(self._trace, operators.name, _CAST)
         in_cast = lookup(operators.inherit(np.where(is_cast, 0, NONE)), node) != NONE
         for at in np.flatnonzero(in_cast & self._in("forward", "evaluation", "recompute")):
             if left[key := (module[at], _in_blocks(history.size_bytes[self._live[at]]))]:
@@ -214,7 +213,7 @@ class MemoryPeak:
         """Mark what was made from nothing, or copied in, outside any module."""
         history, live = self._history, self._live
         is_outside = lookup(self._links.module_of_operator, history.node[live]) == NONE
-        is_input: Mask = is_outside & self._is_named(history.operator[live], _INPUT)
+        is_input: Mask = is_outside & is_named(self._trace, history.operator[live], _INPUT)
         return is_input
 
     def _is_of_an_earlier_pass(self) -> Mask:
@@ -227,7 +226,7 @@ class MemoryPeak:
         if len(calls) < 2:
             return np.zeros(len(self._live), bool)
         start_ns, end_ns = modules.start_ns[calls], modules.end_ns[calls]
-        joins = self._is_named(self._history.operator[self._live], _JOIN)
+        joins = is_named(self._trace, self._history.operator[self._live], _JOIN)
         joins &= ~Intervals.union(start_ns, end_ns).holds(self._made_ns)
         is_earlier = (self._made_ns >= start_ns[0]) & ((self._made_ns <= end_ns[-2]) | joins)
         # A model that is called twice for one backward pass needs both calls' activations.
@@ -247,11 +246,6 @@ class MemoryPeak:
         has_graph: Mask = lookup(sequence, self._history.node[self._live]) != NONE
         has_graph &= lookup(recorded, last_call) != 0
         return has_graph
-
-    def _is_named(self, names: Ints, pattern: re.Pattern[str]) -> Mask:
-        found = np.zeros(len(names), bool)
-        found[names != NONE] = matching(self._trace, names[names != NONE], pattern)
-        return found
 
     def _sighted(self) -> tuple[dict[int, tuple[Use, int]], list[tuple[Use, int, int]]]:
         """Give the use and module of sighted allocations, and of older storages with their size."""

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
-from nbprof.analysis.core.names import annotated
+from nbprof.analysis.core.host import HostEvents
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Events, Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
 MAIN_HOST = 0
@@ -59,7 +59,7 @@ def find_hosts(trace: Trace, host: HostEvents) -> Hosts:
     lanes, first = np.unique(events.lane[rows], return_index=True)
     calls = dict(zip(lanes.tolist(), np.split(rows, first)[1:], strict=True))
     # Steps are timed on the main host, so it is that of the thread which marks them.
-    marks = host.fetching | host.updating | annotated(trace, PROFILER_STEP)
+    marks = host.fetching | events.has(Role.UPDATE, Role.PROFILER_STEP)
     marks &= ~events.on_device & np.isin(events.lane, lanes)
     main = int(np.bincount(events.lane[marks]).argmax()) if marks.any() else host.main_lane
     threads_by_process: dict[int | None, list[int]] = defaultdict(list)

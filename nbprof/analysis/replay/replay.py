@@ -5,21 +5,20 @@ A replay's times leave out the pauses in which nothing was traced.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from nbprof.analysis.core.names import matching
+from nbprof.analysis.core.names import is_named
 from nbprof.analysis.process import TraceAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Floats, Ints
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 
-_WITHIN_THE_GPU = re.compile("DtoD|D2D|Device -> Device|Memset", re.IGNORECASE)
 _WAITS_FOR_PEERS = (Cause.COMMUNICATION, Cause.QUEUED)
 
 
@@ -123,10 +122,12 @@ class Replay:
         trace, change = self.process.trace, self.change
         rows = self.nodes.row[self.nodes.is_task]
         names, is_kernel = trace.events.name[rows], trace.events.kind[rows] == Kind.KERNEL
-        of_task = np.where(is_kernel | matching(trace, names, _WITHIN_THE_GPU), change.gpu, 1.0)
+        is_within = is_kernel | trace.events.has(Role.DEVICE_COPY, Role.FILL)[rows]
+        of_task = np.where(is_within, change.gpu, 1.0)
         of_task[np.isin(rows, self.process.collectives)] = 1
         for part, own in change.kernels.items():
-            of_task[is_kernel & matching(trace, names, re.compile(re.escape(part), re.I))] *= own
+            meant = {text for text in trace.strings if part.lower() in text.lower()}
+            of_task[is_kernel & is_named(trace, names, meant)] *= own
         factor = np.ones(len(self.nodes))
         factor[self.nodes.is_task] = of_task
         return factor

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import named
 from nbprof.analysis.core.nesting import latest_started
 from nbprof.analysis.replay.hosts import Hosts
 from nbprof.analysis.time.backlog import LAUNCH_LATENCY_NS
 from nbprof.model.columns import NONE, Columns, Ints, Mask, lookup
 from nbprof.model.details import SyncRecord
 from nbprof.model.events import Kind, last_match
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
 _MOST_JOINED = 8
-_STREAM_WAIT = re.compile("StreamWaitEvent")
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +153,7 @@ class Tasks:
         thread's next task to the latest on n other streams. A tie holds only if the times agree.
         """
         events = self._trace.events
-        calls = np.flatnonzero(named(self._trace, Kind.RUNTIME, _STREAM_WAIT))
+        calls = np.flatnonzero(events.has(Role.STREAM_WAIT))
         stream, source = self.recorded_waits(calls)
         called_ns = events.start_ns[calls]
         waiter = np.where(

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbprof.analysis.core.host import SHORTEST_STRETCH_NS, HostEvents
-from nbprof.analysis.core.names import FREE_CALL, named
 from nbprof.analysis.replay.hosts import MAIN_HOST, Hosts
 from nbprof.analysis.replay.tasks import Tasks, Ties
 from nbprof.analysis.time.backlog import LAUNCH_LATENCY_NS
 from nbprof.model.columns import NONE, Ints, Mask, Spans, distinct_rows, lookup
-from nbprof.model.events import Events, Kind
+from nbprof.model.events import Events
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
 _FULL_QUEUE = 900
 """With this much work outstanding, a launch blocks until there is room. CUDA's limit is 1,024."""
-_FOR_A_DEVICE = re.compile("(Device|Ctx)Synchronize")
-_FOR_AN_EVENT = re.compile("EventSynchronize")
-_XLA_QUEUE = re.compile("^ComputeSemaphoreAcquire")
-"""XLA's own limit on the computations that are outstanding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,9 +64,9 @@ def _in_pauses(
 def _in_calls(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tuple[HostWaits, Ties]:
     """Keep even the calls that found the GPU done, since after a change they may have to wait."""
     events = trace.events
-    frees = named(trace, Kind.RUNTIME, FREE_CALL) & host.is_driving
-    for_room = named(trace, Kind.OPERATOR, _XLA_QUEUE) & (events.duration_ns > LAUNCH_LATENCY_NS)
-    is_wait = (host.waiting | host.waiting_for_arrays | for_room | frees) & (len(tasks) > 0)
+    frees = host.driving(Role.FREE)
+    for_room = events.has(Role.QUEUE_WAIT) & (events.duration_ns > LAUNCH_LATENCY_NS)
+    is_wait = (host.waiting | events.has(Role.ARRAY_WAIT) | for_room | frees) & (len(tasks) > 0)
     is_wait[tasks.launch[tasks.is_blocking]] = is_wait[_blocked_launches(events, tasks)] = True
     rows = _outermost(events, np.flatnonzero(is_wait))
     rows = rows[hosts.stops_its_host(events, rows)]
@@ -80,8 +75,8 @@ def _in_calls(trace: Trace, host: HostEvents, hosts: Hosts, tasks: Tasks) -> tup
     began_ns[tasks.launch[blocking]] = np.maximum(tasks.launched_ns, tasks.called_ns)[blocking]
     blocked = HostWaits(began_ns[rows], events.end_ns[rows], hosts.of_lane[events.lane[rows]])
 
-    is_for_all = (frees | named(trace, Kind.RUNTIME, _FOR_A_DEVICE))[rows]
-    is_for_a_stream = (host.waiting & ~named(trace, Kind.RUNTIME, _FOR_AN_EVENT))[rows]
+    is_for_all = (frees | events.has(Role.DEVICE_SYNC))[rows]
+    is_for_a_stream = (host.waiting & ~events.has(Role.EVENT_SYNC))[rows]
     stream, told = tasks.recorded_waits(rows)
     told = np.where(told == NONE, tasks.last_launched(tasks.stream, stream, blocked.start_ns), told)
     # A thread most likely waits for the stream to which it last launched.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nbprof.analysis.core.names import named
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.replay.hosts import MAIN_HOST
 from nbprof.analysis.replay.replay import Factors, Replay
@@ -21,6 +19,7 @@ from nbprof.errors import RecordingError
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.units import duration, percent
 
 _MOST_ERROR = 0.03
@@ -29,7 +28,6 @@ _PRECISION = 0.01
 """Times that differ by less are taken to be the same."""
 _LONGEST_HANDOVER_NS, _LEAST_SHARE_WAITING = 3_000_000, 0.1
 """A batch that takes longer to come from a worker was not ready."""
-_QUERY = re.compile("(Event|Stream)Query")
 _CALL_NS, _SHAPES_NS, _FRAME_NS = 1200, 700, 700
 """What PyTorch's profiler adds for a call, for its shapes and for a Python frame. These are the
 costs in capture/overhead.py, on the CPU on which they were fitted."""
@@ -197,7 +195,7 @@ class _Experiment:
             return subject.recorded_ns
         if not (process.window.steps and loader and loader.workers and loader.batch_ns):
             return 0
-        asked_ns = self._whole.events.start_ns[self._whole.host.fetching_from_workers]
+        asked_ns = self._whole.events.start_ns[self._whole.host.driving(Role.BATCH_FROM_WORKERS)]
         batches = Intervals.joined([subject.host_spans]).holds(asked_ns).sum()
         each_step_ns = batches / len(subject.host_spans) * loader.batch_ns / loader.workers
         return 0 if loader.is_estimate else min(float(each_step_ns), subject.recorded_ns)
@@ -208,7 +206,7 @@ class _Experiment:
         trace, host = self._whole.trace, self._whole.host
         calls = np.flatnonzero(host.dispatching & (trace.events.lane == host.main_lane))
         calls = calls[np.argsort(trace.events.start_ns[calls], kind="stable")]
-        is_query, start_ns = named(trace, Kind.RUNTIME, _QUERY)[calls], trace.events.start_ns[calls]
+        is_query, start_ns = trace.events.has(Role.POLL)[calls], trace.events.start_ns[calls]
         again = np.flatnonzero(is_query[:-1] & is_query[1:])
         return Intervals(start_ns[again], start_ns[again + 1]).intersection(self._working).total_ns
 
@@ -216,7 +214,7 @@ class _Experiment:
     def _has_slow_workers(self) -> bool:
         """Whether the host waited for workers, which then set the pace whatever else changes."""
         process = self.process
-        calls = Intervals.of(process.events, process.host.fetching_from_workers)
+        calls = Intervals.of(process.events, process.host.driving(Role.BATCH_FROM_WORKERS))
         waits = calls.take(calls.duration_ns > _LONGEST_HANDOVER_NS).intersection(
             process.window.spans
         )

@@ -23,9 +23,9 @@ from nbprof.model.columns import NONE, Ints, lookup, sum_by
 from nbprof.model.details import Dims
 from nbprof.model.events import last_match
 from nbprof.model.intervals import Intervals
-from nbprof.model.markers import MODULE_PREFIX
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
+from nbprof.source.module_names import class_of
 
 
 @dataclass(frozen=True)
@@ -109,13 +109,6 @@ class ModuleRow:
     @property
     def order(self) -> tuple[int, int]:
         return -self.gpu_ns - self.backward_gpu_ns, -self.cpu_ns - self.backward_cpu_ns
-
-
-def class_of(module: str) -> str:
-    """Take the class from "model.fc (Linear)", "Linear#2" or "nn.Module: Linear_0"."""
-    if module.startswith(MODULE_PREFIX):
-        return module.removeprefix(MODULE_PREFIX).rpartition("_")[0]
-    return module.rpartition("(")[2].removesuffix(")").partition("#")[0]
 
 
 def line_identity(line: SourceLine | LineRow) -> Hashable:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -12,22 +11,11 @@ from nbprof.analysis.core.figures import Name, Total, TotalIfKnown
 from nbprof.model.columns import NONE, Columns, Ints
 from nbprof.model.details import Collective
 from nbprof.model.events import Events
+from nbprof.model.roles import COLLECTIVES
 from nbprof.model.trace import Trace
 
 OTHER_KIND = "other"
-_KINDS = {
-    "reduce_scatter": "reduce_?scatter",
-    "all_reduce": "all_?reduce|cross_device_reduce",
-    "all_gather": "all_?gather",
-    "all_to_all": "all_?to_?all|dispatch|combine",
-    "broadcast": "broadcast",
-    "send_recv": "send|recv",
-    "reduce": "reduce",
-    "gather": "gather",
-    "scatter": "scatter",
-    "barrier": "barrier",
-}
-KINDS = (*_KINDS, OTHER_KIND)
+KINDS = (*(role.name.lower() for role in COLLECTIVES[:-1]), OTHER_KIND)
 _PASSES = {
     "all_reduce": 2,
     "all_gather": 1,
@@ -73,11 +61,11 @@ class CollectiveRow:
 
 def collective_calls(trace: Trace, rows: Ints) -> CollectiveCalls:
     events, base = trace.events, len(trace.details) + 1
-    keys = events.name[rows].astype(np.int64) * base + events.details[rows] + 1
+    keys = (events.role[rows].astype(np.int64) - COLLECTIVES[0]) * base + events.details[rows] + 1
     pairs, index = np.unique(keys, return_inverse=True)
     facts = [
         _facts(
-            trace.strings[key // base],
+            KINDS[key // base],
             trace.details[key % base - 1].collective if key % base else None,
         )
         for key in pairs.tolist()
@@ -85,11 +73,8 @@ def collective_calls(trace: Trace, rows: Ints) -> CollectiveCalls:
     return CollectiveCalls(rows, *np.array(facts, np.int64).reshape(-1, 3)[index].T)
 
 
-def _facts(kernel: str, told: Collective | None) -> tuple[int, int, int]:
-    """Go by the recorded name if there is one, since NCCL's kernels can be generic."""
+def _facts(kind: str, told: Collective | None) -> tuple[int, int, int]:
     told = told or Collective()
-    name = told.name or kernel.replace("(anonymous namespace)", "").partition("(")[0]
-    kind = next((k for k, pattern in _KINDS.items() if re.search(pattern, name, re.I)), OTHER_KIND)
     size, ranks = max(told.bytes_in or 0, told.bytes_out or 0), told.group_size
     bus = size
     if kind in _PASSES:

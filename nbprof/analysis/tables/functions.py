@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -16,15 +15,7 @@ from nbprof.model.columns import NONE, Ints, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
-from nbprof.paths import short_path
-
-_FRAME = re.compile(r"(?P<file>.{1,2000})\((?P<line>\d{1,9})\): (?P<name>.*)", re.DOTALL)
-_THE_HOSTS = re.compile(
-    r"(^|/)(nbprof|IPython|ipykernel\w*|traitlets|tornado|zmq|asyncio)/"
-    r"|(^|/)(ipykernel_launcher|runpy)\.py|^<frozen runpy"
-)
-"""The notebook's and our own functions, and cells, which the table of lines has."""
-_FRAMEWORK = re.compile(r"^(torch|jax|triton)/|^<|^contextlib|^functools")
+from nbprof.source.frame_names import Frame, with_whole_path
 
 
 @dataclass(frozen=True)
@@ -47,13 +38,12 @@ class FunctionRow:
 class Functions:
     def __init__(self, trace: Trace, host: HostEvents) -> None:
         self._trace, self._host, events = trace, host, trace.events
-        self._places: dict[int, tuple[str, str, int]] = {}
+        self._frames: dict[int, Frame] = {}
         for name in np.unique(events.name[events.rows(Kind.PYTHON)]).tolist():
-            found = _FRAME.fullmatch(trace.strings[name])
-            if found and not _THE_HOSTS.search(found["file"]):
-                self._places[name] = found["name"], short_path(found["file"]), int(found["line"])
+            if (frame := with_whole_path(trace.strings[name])) and not frame.runs_the_cell:
+                self._frames[name] = frame
         self._calls = Nesting(
-            events, Kind.PYTHON, np.isin(events.name, list(self._places)) & host.is_driving
+            events, Kind.PYTHON, np.isin(events.name, list(self._frames)) & host.is_driving
         )
 
     def rows(self) -> list[FunctionRow]:
@@ -72,14 +62,12 @@ class Functions:
             by_name.inclusive(sum_by(launcher, events.duration_ns[work], len(calls))),
         )
         return [
-            FunctionRow(*place, count[i], cpu_ns[i], self_cpu_ns[i], gpu_ns[i])
-            for i, place in self._places.items()
+            FunctionRow(f.function, f.file, f.line, count[i], cpu_ns[i], self_cpu_ns[i], gpu_ns[i])
+            for i, f in self._frames.items()
             if count[i]
         ]
 
-    def costliest_at(
-        self, spans: Intervals, weights_ns: Ints | None = None
-    ) -> tuple[str, str, int] | None:
+    def costliest_at(self, spans: Intervals, weights_ns: Ints | None = None) -> Frame | None:
         """Find the innermost function outside the framework that has over half of these spans.
 
         With weights, each span counts for that much, at its middle.
@@ -88,7 +76,7 @@ class Functions:
         if not len(calls):
             return None
         is_own = ~np.isin(
-            calls.name, [i for i, p in self._places.items() if _FRAMEWORK.search(p[1])]
+            calls.name, [i for i, frame in self._frames.items() if frame.is_the_frameworks]
         )
         all_ns = spans.total_ns if weights_ns is None else weights_ns.sum()
         name = calls.inherit(np.where(is_own, calls.name, NONE))
@@ -101,7 +89,7 @@ class Functions:
             lane = np.full(len(spans), self._host.main_lane)
             name = lookup(name, self._innermost(lane, (spans.start_ns + spans.end_ns) // 2))
         sums = sum_by(name, weights_ns, len(self._trace.strings))
-        return self._places[int(sums.argmax())] if 2 * sums.max() > all_ns else None
+        return self._frames[int(sums.argmax())] if 2 * sums.max() > all_ns else None
 
     def _innermost(self, lane: Ints, time_ns: Ints) -> Ints:
         """Autograd's thread has no frames. It works for the function that called backward()."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,19 +11,18 @@ import numpy as np
 
 from nbprof.analysis.core.figures import Name, Total, combined_by, sum_by_key
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import annotated
 from nbprof.analysis.efficiency.work import Workload
 from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.step_bounds import gave_a_batch
 from nbprof.model.columns import sum_by
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 from nbprof.model.workers import Worker
 
 _MARGIN = 1.15
 """Batches vary, so workers that only just keep up on average still make the loop wait."""
 _STARVED_SHARE = 0.1
-_IN_PROCESS = re.compile(r"^enumerate\(DataLoader\)#\w*SingleProcess")
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,9 @@ def loader_of(trace: Trace, host: HostEvents) -> Loader | None:
     if not (is_batch := gave_a_batch(trace, host, calls)).any():
         return None
     # An epoch's first batch also waits for the workers to start.
-    first = np.searchsorted(calls.start_ns, np.append(0, events.end_ns[host.starting_workers]))
+    first = np.searchsorted(
+        calls.start_ns, np.append(0, events.end_ns[host.driving(Role.START_WORKERS)])
+    )
     is_usual = is_batch & ~np.isin(np.arange(len(calls)), first)
     wait_ns = float(calls.duration_ns[is_usual if is_usual.any() else is_batch].mean())
     # The loop can take a batch no faster than its host, or its GPU, finishes with one.
@@ -82,9 +82,10 @@ def loader_of(trace: Trace, host: HostEvents) -> Loader | None:
 
 def _has_workers(trace: Trace, host: HostEvents) -> bool:
     """Trust the count that was read, unless it was of a loader outside the traced time."""
-    may_have_some = host.fetching & ~annotated(trace, _IN_PROCESS)
+    may_have_some = host.driving(Role.BATCH)
     return bool(
-        host.fetching_from_workers.any() or (trace.settings.worker_count and may_have_some.any())
+        host.driving(Role.BATCH_FROM_WORKERS).any()
+        or (trace.settings.worker_count and may_have_some.any())
     )
 
 

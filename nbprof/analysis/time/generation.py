@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import GRAPH_LAUNCH, annotated, named
-from nbprof.analysis.findings.program import COMPILED_REGION
+from nbprof.analysis.core.names import aten, operators_named
 from nbprof.model.columns import NONE, Ints, Mask, Spans, lookup
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
-_EMBEDDING = re.compile("^aten::embedding$")
-_PICK = re.compile("^aten::(argmax|multinomial|topk)$")
-_GROWTH = re.compile("^aten::(cat|index_copy_?|lstm|gru)$")
+_EMBEDDING = aten("embedding")
+_PICK = aten("argmax multinomial topk")
+_GROWTH = aten("cat index_copy index_copy_ lstm gru")
 """A sequence, its cache or its state must grow, which tells generation from classification."""
 _FEWEST_TOKENS = 4
 
@@ -35,7 +34,7 @@ class Tokens(Spans):
 def find_tokens(trace: Trace, host: HostEvents) -> Tokens:
     events, calls = trace.events, host.generating
     on_main = events.lane == host.main_lane
-    picks = Intervals.of(events, named(trace, Kind.OPERATOR, _PICK) & on_main)
+    picks = Intervals.of(events, operators_named(trace, _PICK) & on_main)
     passes_ns = _pass_starts(trace, host)
     # The last pick before the next pass chooses the token. Others route experts, or filter.
     passes = np.searchsorted(passes_ns, picks.start_ns)
@@ -57,7 +56,7 @@ def find_tokens(trace: Trace, host: HostEvents) -> Tokens:
     is_plausible = len(end_ns) >= _FEWEST_TOKENS and not len(host.backward)
     if (
         not is_plausible
-        or (count(named(trace, Kind.OPERATOR, _GROWTH), before_ns) == 0)[1:].any()
+        or (count(operators_named(trace, _GROWTH), before_ns) == 0)[1:].any()
         or (count(host.fetching, before_ns) > 0).mean() > 0.5
     ):
         return Tokens(end_ns[:0], end_ns[:0], np.zeros(0, bool))
@@ -77,8 +76,8 @@ def _pass_starts(trace: Trace, host: HostEvents) -> Ints:
     """
     events, models = trace.events, _model_calls(host)
     on_main = events.lane == host.main_lane
-    embedded_ns = events.start_ns[named(trace, Kind.OPERATOR, _EMBEDDING) & on_main]
-    is_compiled = annotated(trace, COMPILED_REGION) | named(trace, Kind.RUNTIME, GRAPH_LAUNCH)
+    embedded_ns = events.start_ns[operators_named(trace, _EMBEDDING) & on_main]
+    is_compiled = events.has(Role.COMPILED_REGION, Role.GRAPH_LAUNCH)
     called_ns = Intervals.joined([models, Intervals.of(events, is_compiled & on_main)]).start_ns
     return np.union1d(embedded_ns, called_ns[host.generating.holds(called_ns)])
 

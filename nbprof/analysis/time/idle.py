@@ -13,6 +13,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Ints, Mask, lookup
 from nbprof.model.events import Events
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 
 _LONGEST_REFILL = 64
@@ -71,7 +72,7 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
         trace, host, trace.traced, layers, events.start_ns[host.compiled_work]
     )
     stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
-    if trace.provenance.is_xla:  # Its threads compute while the code is already on a later line.
+    if len(host.compiled_work):  # XLA's threads compute while the code is already on a later line.
         caller = host.dispatching_stack_at(start_ns)
         stack = np.where((cause == Cause.COMPUTE) & (caller != NONE), caller, stack)
     none = np.full(len(cause), NONE)
@@ -82,7 +83,7 @@ def _host_layers(events: Events, host: HostEvents, other_devices_busy: Intervals
     waiting = Intervals.of(events, host.waiting)
     return [
         (Cause.QUEUED, Intervals.of(events, host.communicating)),
-        (Cause.SYNC, Intervals.of(events, host.waiting_for_arrays)),
+        (Cause.SYNC, Intervals.of(events, events.has(Role.ARRAY_WAIT))),
         (Cause.CPU_OPERATOR, Intervals.of(events, host.helping)),
         (Cause.LAUNCH, host.in_calls),
         (Cause.CPU_OPERATOR, Intervals.of(events, host.computing)),
@@ -101,8 +102,8 @@ def _whole_tasks(events: Events, host: HostEvents) -> _Layers:
     """List the causes that own every call made inside them."""
     return [
         (Cause.DATALOADER, Intervals.of(events, host.loading)),
-        (Cause.COMPILE, Intervals.of(events, host.compiling)),
-        (Cause.GC, Intervals.of(events, host.collecting)),
+        (Cause.COMPILE, Intervals.of(events, host.driving(Role.COMPILE))),
+        (Cause.GC, Intervals.of(events, events.has(Role.GARBAGE_COLLECTION))),
     ]
 
 

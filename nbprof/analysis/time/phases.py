@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +12,7 @@ import numpy as np
 from nbprof.analysis.core.figures import Name, Total
 from nbprof.analysis.core.host import SHORTEST_STRETCH_NS, HostEvents
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import ATEN, UPLOAD, annotated, matching, named
-from nbprof.analysis.findings.program import COMPILED_REGION
+from nbprof.analysis.core.names import aten, is_named, operators_named
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.step_bounds import backward_passes
@@ -22,6 +20,7 @@ from nbprof.analysis.time.steps import LAYER, StepRow, spans_on_host
 from nbprof.model.columns import NONE, Ints, Mask, distinct_rows, lookup, sum_by
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import ATEN_OPERATORS, UPLOADS, Role
 from nbprof.model.trace import Trace
 
 PHASES = (
@@ -38,7 +37,7 @@ PHASES = (
     "other",
 )
 """Where two overlap, the earlier has the time."""
-_COPY = re.compile("^aten::(copy_|to|_to_copy|_foreach_copy_)$")
+_COPY = aten("copy_ to _to_copy _foreach_copy_")
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,11 @@ class Phases:
         events, operators = trace.events, links.operators
         backward = backward_passes(trace, host)
         optimizer = Intervals.joined(
-            [host.optimizing, Intervals.of(events, host.in_optimizer & ~host.updating)]
+            [host.optimizing, Intervals.of(events, events.has(Role.ZERO_GRAD))]
         )
         spans = (
-            Intervals.of(events, host.compiling),
-            Intervals.of(events, host.saving),
+            Intervals.of(events, host.driving(Role.COMPILE)),
+            Intervals.of(events, host.driving(Role.CHECKPOINT)),
             host.evaluating or self._evaluations(steps),
             self._joined(
                 np.flatnonzero(links.is_recomputed & ~links.is_recomputed[operators.parent])
@@ -136,10 +135,10 @@ class Phases:
     def _forward(self) -> Intervals:
         """Find the module calls and the other operators, in training only those autograd saw."""
         trace, operators, host = self._trace, self._links.operators, self._host
-        is_forward = (operators.parent == NONE) & matching(trace, operators.name, ATEN)
+        is_forward = (operators.parent == NONE) & operators.has(*ATEN_OPERATORS)
         if len(host.backward):
             is_forward &= lookup(trace.events.sequence, operators.rows) != NONE
-        is_call = trace.events.is_a(Kind.MODULE) | annotated(trace, COMPILED_REGION)
+        is_call = trace.events.is_a(Kind.MODULE) | trace.events.has(Role.COMPILED_REGION)
         modules = Intervals.of(trace.events, is_call)
         return Intervals.joined([modules, self._joined(np.flatnonzero(is_forward))])
 
@@ -149,9 +148,9 @@ class Phases:
         Others upload for their own needs, as cuDNN does inside a convolution.
         """
         links = self._links
-        nodes = links.operator[named(self._trace, Kind.MEMCPY, UPLOAD) & (links.module == NONE)]
+        nodes = links.operator[self._trace.events.has(*UPLOADS) & (links.module == NONE)]
         nodes = nodes[nodes != NONE]
-        nodes = nodes[matching(self._trace, links.operators.name[nodes], _COPY)]
+        nodes = nodes[is_named(self._trace, links.operators.name[nodes], _COPY)]
         return Intervals.union(links.operators.start_ns[nodes], links.operators.end_ns[nodes])
 
     def _evaluations(self, steps: Sequence[StepRow]) -> Intervals:
@@ -160,7 +159,7 @@ class Phases:
         if not len(host.backward):
             return Intervals.union([], [])
         events = trace.events
-        is_unit = named(trace, Kind.OPERATOR, LAYER) & ~host.backward.holds(events.start_ns)
+        is_unit = operators_named(trace, LAYER) & ~host.backward.holds(events.start_ns)
         is_unit[links.modules.rows[host.model_calls]] = True
         units = Intervals.of(events, is_unit)
         trained = links.forward_of_operator[links.forward_of_operator != NONE]

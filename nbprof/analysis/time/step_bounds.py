@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nbprof.analysis.core.host import PROFILER_STEP, HostEvents
-from nbprof.analysis.core.names import annotated
+from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.time.generation import Tokens
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 from nbprof.steps import Sign, StepCounter
 
@@ -74,10 +74,10 @@ def _used_by_operators(
 def _stated_steps(trace: Trace) -> Intervals:
     """Find the steps that the program marked for the framework's own profiler."""
     events = trace.events
-    marked = np.flatnonzero(annotated(trace, PROFILER_STEP))
+    marked = np.flatnonzero(events.has(Role.PROFILER_STEP))
     marked = marked[np.argsort(events.start_ns[marked], kind="stable")]
     marked = marked[np.sort(np.unique(events.name[marked], return_index=True)[1])]
-    if not len(marked) and trace.provenance.is_xla:
+    if not len(marked):  # JAX's are annotations that have a number.
         is_step = np.array([*(each.step is not None for each in trace.details), False])
         if len(spans := Intervals.of(events, is_step[events.details])):
             return spans

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,14 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
-from nbprof.analysis.core.names import backward_nodes, named
+from nbprof.analysis.core.names import aten, backward_nodes, operators_named
 from nbprof.analysis.time.backlog import backlog_end_ns
 from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.step_bounds import step_bounds
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
-from nbprof.model.events import Events, Kind
+from nbprof.model.events import Events
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepMark
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 from nbprof.steps import Sign
 
@@ -31,7 +31,7 @@ _LEAST_EXCESS_NS = 5_000_000
 """An outlier must be this much slower. The operating system alone can cause smaller delays."""
 _LEAST_STOP_SHARE = 0.25
 """The profiler's stop is told from the noise of a step only if it adds this much to one."""
-LAYER = re.compile(r"^aten::(mm|addmm|bmm|convolution|embedding)$")
+LAYER = aten("mm addmm bmm convolution embedding")
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def find_steps(
     alike, is_warmup = np.flatnonzero(is_alike), np.zeros(len(bounds), bool)
     warmups = _warmup_steps(elapsed_ns[alike])
     # A model that is only called warms up in one call. Several slow ones had larger inputs.
-    if not (basis is Sign.CALL and warmups > 1 and not host.compiling.any()):
+    if not (basis is Sign.CALL and warmups > 1 and not host.driving(Role.COMPILE).any()):
         is_warmup[alike[:warmups]] = True
     columns = (
         *(each.tolist() for each in (bounds.start_ns, wall_ns, gpu_ns, elapsed_ns, done_ns)),
@@ -166,7 +166,7 @@ def count_in(steps: Intervals, events: Events, rows: Mask) -> Ints:
 def _extra_work(trace: Trace, host: HostEvents, steps: Intervals) -> list[str | None]:
     """Name what each step held that most did not. An evaluation is forward with no backward."""
     events = trace.events
-    layers, in_backward = named(trace, Kind.OPERATOR, LAYER), host.backward.holds(events.start_ns)
+    layers, in_backward = operators_named(trace, LAYER), host.backward.holds(events.start_ns)
     forward, backward = (count_in(steps, events, layers & m) for m in (~in_backward, in_backward))
     usual_forward, usual_backward = (
         np.quantile(n, 0.5, method="lower") for n in (forward, backward)
@@ -175,7 +175,7 @@ def _extra_work(trace: Trace, host: HostEvents, steps: Intervals) -> list[str | 
     evaluates &= usual_backward > 0
     is_told = host.evaluating.covered_within(steps.start_ns, steps.end_ns) > 0
     evaluates |= is_told & (is_told.mean() <= 0.5)
-    saves = count_in(steps, events, host.saving) > 0
+    saves = count_in(steps, events, host.driving(Role.CHECKPOINT)) > 0
     saves &= saves.mean() <= 0.5
     pairs = zip(evaluates.tolist(), saves.tolist(), strict=True)
     return [

@@ -16,6 +16,7 @@ from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
 from nbprof.source.frame_names import Frame, shortened, users_frames
+from nbprof.source.module_names import class_of
 
 _FUNCTION_LEVEL = Note(
     "function-level",
@@ -74,7 +75,7 @@ def _owners_of_forward(trace: Trace, calls: Events) -> dict[int, str]:
                 modules.end_ns >= calls.end_ns[row]
             )
             for module in modules.name[holds & (modules.lane == calls.lane[row])][-1:]:
-                owners[int(name)] = trace.strings[module].rpartition(": ")[2].rpartition("_")[0]
+                owners[int(name)] = class_of(trace.strings[module])
     return owners
 
 

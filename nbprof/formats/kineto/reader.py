@@ -27,9 +27,9 @@ from nbprof.formats.trace_event.reader import TraceEventReader
 from nbprof.model.columns import NONE, lookup
 from nbprof.model.details import Details, Input
 from nbprof.model.events import DEVICE_WORK, Events, Kind, Lane
-from nbprof.model.markers import MODULE_PREFIX
 from nbprof.model.recording import Recording
 from nbprof.model.trace import DeviceInfo, Trace
+from nbprof.source.module_names import KINETO_PREFIX
 
 _COUNTER_CATEGORY = "cuda_profiler_range"
 _OTHER_DEVICE = re.compile("(mtia|xpu|hpu|npu|mlu|privateuse1|glow)_")
@@ -225,7 +225,7 @@ def _with_processes(trace: Trace) -> tuple[Lane, ...]:
 
 def _recognise_modules(events: Events, strings: Iterable[str]) -> Events:
     """Mark as module calls the Python frames that Kineto names "nn.Module: ..."."""
-    names_module = np.array([text.startswith(MODULE_PREFIX) for text in strings], bool)
+    names_module = np.array([text.startswith(KINETO_PREFIX) for text in strings], bool)
     if not names_module.any():
         return events
     kind = events.kind.copy()

@@ -58,7 +58,7 @@ def labelled(trace: Trace, has_own_spans: bool = False) -> Trace:
         symbol[Kind.OPERATOR, name] = added(host.jitted_function(strings[name]))
     for name in used[Kind.KERNEL]:
         text, at = demangled(strings[name]), (Kind.KERNEL, name)
-        symbol[at] = name if text == strings[name] else added(text)
+        symbol[at] = NONE if text == strings[name] else added(text)
         labels = (NONE if each is None else each for each in gpu.kernel_labels(text))
         role[at], family[at], precision[at] = labels
 

@@ -13,9 +13,9 @@ from nbprof.errors import FormatError
 from nbprof.formats.io import limits
 from nbprof.formats.io.input_file import Progress
 from nbprof.formats.opening.detection import read_file, seems_a_trace
-from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN
 from nbprof.model.notes import Note
 from nbprof.model.recording import Process, Recording
+from nbprof.model.roles import COLLECTIVES
 from nbprof.model.trace import Trace
 from nbprof.units import counted, named_ranks
 
@@ -160,4 +160,4 @@ class _Run:
 
 
 def _communicates(trace: Trace) -> bool:
-    return any(COLLECTIVE_KERNEL.search(text) or GLOO_SPAN.match(text) for text in trace.strings)
+    return bool(trace.events.has(*COLLECTIVES).any())

@@ -24,9 +24,10 @@ from nbprof.formats.perfetto.tracks import Tracks
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.events import Kind, launch_rows
 from nbprof.model.lines import LineLog
-from nbprof.model.markers import MODULE_PREFIX
 from nbprof.model.recording import Recording
+from nbprof.model.roles import CUPTI_OVERHEADS
 from nbprof.model.trace import DeviceInfo, Trace
+from nbprof.source.module_names import KINETO_PREFIX
 
 _CATEGORIES = {
     Kind.OPERATOR: "cpu_op",
@@ -111,19 +112,40 @@ def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
         for lane in trace.lanes
     ]
     order = np.lexsort((-events.end_ns, events.start_ns))  # Viewers want callers before callees.
-    placing = (events.kind, events.name, events.lane, pid, tid, events.start_ns, events.duration_ns)
+    placing = (
+        events.kind,
+        events.role,
+        events.name,
+        events.lane,
+        pid,
+        tid,
+        events.start_ns,
+        events.duration_ns,
+    )
     numbered = (events.correlation, events.size_bytes, events.sequence, events.forward_thread)
     for row in _rows(order, *placing, events.shapes, events.details, *numbered, events.external_id):
-        kind, name, lane, process, thread, start_ns, duration_ns, shapes, details, *numbers = row
+        (
+            kind,
+            role,
+            name,
+            lane,
+            process,
+            thread,
+            start_ns,
+            duration_ns,
+            shapes,
+            details,
+            *numbers,
+        ) = row
         label = texts[name]
-        if kind == Kind.MODULE and not label.startswith(MODULE_PREFIX, 1):
-            label = f'"{MODULE_PREFIX}{label[1:]}'
+        if kind == Kind.MODULE and not label.startswith(KINETO_PREFIX, 1):
+            label = f'"{KINETO_PREFIX}{label[1:]}'
         args = [
             f'"{k}":{n}' for k, n in zip(_NUMBERED_ARGUMENTS, numbers, strict=True) if n != NONE
         ]
         if shapes != NONE:
             args.append(f'"shapes":{texts[shapes]}')
-        category = categories[kind]
+        category = "overhead" if role in CUPTI_OVERHEADS else categories[kind]
         if details != NONE and arguments[details]:
             args.append(arguments[details])
             category = "cuda_sync" if trace.details[details].wait else category

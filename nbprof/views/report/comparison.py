@@ -86,7 +86,7 @@ def changed_causes(difference: Difference) -> list[Change]:
 
 
 def changed_kernels(difference: Difference) -> list[Change]:
-    short = short_kernel_names(change.name for change in difference.kernels)
+    short = short_kernel_names(difference.demangled_names)
     return _labelled(difference, difference.kernels, short)
 
 

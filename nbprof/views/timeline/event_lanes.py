@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from nbprof.analysis.core.host import PROFILER_STEP
-from nbprof.analysis.core.names import named
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.steps import spans_on_host
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.views.report.profile.overview import busy_in_words
 from nbprof.views.timeline.parts import SliceLane, Slices
 from nbprof.views.timeline.rows import stacked
@@ -44,7 +43,7 @@ class EventLanes:
     def annotations(self) -> list[SliceLane]:
         trace, shown = self._process.trace, self._events.kind == Kind.ANNOTATION
         if not trace.step_marks:  # Then the profiler's steps are the lane of steps.
-            shown &= ~named(trace, Kind.ANNOTATION, PROFILER_STEP)
+            shown &= ~(trace.events.has(Role.PROFILER_STEP) & trace.events.is_a(Kind.ANNOTATION))
         rows = stacked(self._slices.take(shown & ~self._is_host_collective))
         hint = "Ranges that the code or the framework named"
         return [SliceLane("Annotations", rows, hint=hint)] if rows else []

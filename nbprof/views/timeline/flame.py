@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nbprof.analysis.core.host import PROFILER_STEP
-from nbprof.analysis.core.names import named
 from nbprof.analysis.core.nesting import Nesting, innermost_open
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Ints, Mask, Spans, distinct_rows, lookup, sum_by
 from nbprof.model.events import Kind
+from nbprof.model.roles import Role
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.parts import Frames, Label
@@ -84,7 +83,15 @@ class Flame:
         calls = _Calls.concatenate([*kinds, _leaves(process, labels, work)])
         parent = np.concatenate([parent, caller])
         # Old traces file each step as an operator, whose number would keep repeats apart.
-        steps = firsts[2] + links.operator[named(process.trace, Kind.OPERATOR, PROFILER_STEP)]
+        steps = (
+            firsts[2]
+            + links.operator[
+                (
+                    process.trace.events.has(Role.PROFILER_STEP)
+                    & process.trace.events.is_a(Kind.OPERATOR)
+                )
+            ]
+        )
         parent = np.where(np.isin(parent, steps), lookup(parent, parent), parent)
 
         table = FrameTable()

@@ -10,14 +10,14 @@ import numpy as np
 
 from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.trees import Forest
-from nbprof.analysis.tables.attribution import class_of
 from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.model.events import Kind
 from nbprof.model.lines import LineLog
-from nbprof.model.markers import COLLECTIVE_KERNEL, GLOO_SPAN, MODULE_PREFIX
 from nbprof.model.origin import SourceLine
+from nbprof.model.roles import COLLECTIVES
 from nbprof.model.trace import Trace
 from nbprof.source.kernel_names import short_kernel_names
+from nbprof.source.module_names import class_of, without_prefix
 from nbprof.units import elided
 from nbprof.views.report.targets import key_of, line_key
 from nbprof.views.timeline import palette
@@ -43,11 +43,12 @@ class Labels:
         codes = [name.astype(np.int64) * kinds + kind for name, kind in pairs]
         used = np.flatnonzero(np.bincount(np.concatenate(codes)))
         label = np.zeros(len(trace.strings) * kinds, np.int32)
-        short = short_kernel_names(
-            trace.strings[code // kinds] for code in used[used % kinds == Kind.KERNEL].tolist()
-        )
+        short = short_kernel_names(trace.demangled_names())
+        collectives = set(codes[0][events.has(*COLLECTIVES)].tolist())
         label[used] = self.add(
-            _event_label(Kind(code % kinds), trace.strings[code // kinds], short)
+            _event_label(
+                Kind(code % kinds), trace.strings[code // kinds], short, code in collectives
+            )
             for code in used.tolist()
         )
         self.of_event, self.of_operator, self.of_module = (label[each] for each in codes)
@@ -90,18 +91,17 @@ def _paths(tree: Forest, label: Ints) -> tuple[Ints, dict[int, Path]]:
     return path, paths
 
 
-def _event_label(kind: Kind, recorded: str, short_names: Mapping[str, str]) -> Label:
-    category, full = palette.OF_KIND[kind], recorded
+def _event_label(
+    kind: Kind, recorded: str, short_names: Mapping[str, str], is_collective: bool
+) -> Label:
+    category, full = palette.COLLECTIVE if is_collective else palette.OF_KIND[kind], recorded
     name, keys = full, []
     if kind == Kind.KERNEL:
         name, keys = short_names[recorded], [key_of("kernel", recorded)]
-        category = palette.COLLECTIVE if COLLECTIVE_KERNEL.search(recorded) else category
-    elif GLOO_SPAN.match(recorded):
-        category = palette.COLLECTIVE
-    elif kind == Kind.OPERATOR:
+    elif kind == Kind.OPERATOR and not is_collective:
         keys = [key_of("operator", recorded)]
     elif kind == Kind.MODULE:
-        full = name = full.removeprefix(MODULE_PREFIX)
+        full = name = without_prefix(full)
         keys = [key_of("module", recorded), key_of("class", class_of(recorded))]
     name = elided(name, _LONGEST_NAME)
     return Label(category, name, elided(full, _LONGEST_DETAIL) if full != name else "", tuple(keys))

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nbprof.analysis.core.host import PROFILER_STEP
-from nbprof.analysis.core.names import annotated
 from nbprof.analysis.core.nesting import innermost_open
 from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
@@ -15,6 +13,7 @@ from nbprof.analysis.replay.critical_path import recorded_path
 from nbprof.analysis.tables.collectives import KINDS
 from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.model.events import Kind
+from nbprof.model.roles import Role
 from nbprof.units import elided
 from nbprof.views.report.targets import CRITICAL_PATH_KEY, finding_key, key_of
 from nbprof.views.timeline import palette
@@ -80,7 +79,9 @@ class Origins:
 def _modules_and_stacks(process: ProcessAnalysis, lines: LineCalls) -> tuple[Ints, Ints]:
     """Give a range to the module and line that hold all of it, not to those in its middle."""
     events, links, modules = process.events, process.links, process.links.modules
-    is_range = events.is_a(Kind.ANNOTATION, Kind.PYTHON) | annotated(process.trace, PROFILER_STEP)
+    is_range = events.is_a(Kind.ANNOTATION, Kind.PYTHON) | process.trace.events.has(
+        Role.PROFILER_STEP
+    )
     ranges, module, stack = events.take(is_range), links.module.copy(), links.stack.copy()
     module[is_range] = innermost_open(modules, modules.parent, ranges, ranges.duration_ns)
     stack[is_range] = lookup(

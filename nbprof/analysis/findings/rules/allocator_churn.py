@@ -1,12 +1,10 @@
 """Memory goes back to the driver and is asked for again, instead of staying in the cache."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import named
 from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -14,10 +12,10 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 
 _LEAST_SHARE = 0.02
 _FEWEST_ROUNDS = 3
-_RELEASE = re.compile(r"^(cuda|hip)Free(_v\d+)?$|^cuMem(Free|Unmap)(_v\d+)?$")
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class AllocatorChurn(Rule):
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         events, account = process.events, process.account
         calls = process.host.allocating & process.in_window
-        releases = calls & named(process.trace, Kind.RUNTIME, _RELEASE)
+        releases = calls & events.has(Role.FREE, Role.RELEASE)
         # A cache that only grows is warming up. Churn alternates, with work in between.
         kernel_ns = np.sort(process.host.time_ns[events.is_a(Kind.KERNEL)])
         for rows in (releases, calls & ~releases):

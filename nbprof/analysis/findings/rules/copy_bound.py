@@ -1,18 +1,17 @@
 """The GPU spends its time moving data rather than computing."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import matching
 from nbprof.analysis.findings.cost import cost_of
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Found, Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE
+from nbprof.model.roles import DOWNLOADS, UPLOADS, Role
 from nbprof.units import counted, size
 
 _LEAST_SHARE = 0.20
@@ -22,19 +21,19 @@ _WITH_THE_HOST = (
     "Copy less: keep the data on the GPU between uses, or send it in a smaller type. Copies from "
     "pinned memory on a stream of their own can also overlap with compute."
 )
-_DIRECTIONS = {
-    "from the host": ("HtoD|H2D|HostToDevice|Host -> Device", _WITH_THE_HOST),
-    "to the host": ("DtoH|D2H|DeviceToHost|Device -> Host", _WITH_THE_HOST),
+_DIRECTIONS: dict[str, tuple[tuple[Role, ...], str]] = {
+    "from the host": (UPLOADS, _WITH_THE_HOST),
+    "to the host": (DOWNLOADS, _WITH_THE_HOST),
     "between GPUs": (
-        "PtoP|P2P|Peer",
+        (Role.PEER_COPY,),
         "Keep each tensor on the GPU that uses it, so that less has to cross between them.",
     ),
     "within GPU memory": (
-        "DtoD|D2D|DeviceToDevice|Device -> Device",
+        (Role.DEVICE_COPY,),
         "Write results where they are needed, or use views, instead of copying whole buffers.",
     ),
     "that only filled memory": (
-        "Memset",
+        (Role.FILL,),
         "Reuse buffers without clearing them, where that is safe.",
     ),
 }
@@ -52,7 +51,7 @@ class CopyBound(Rule):
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
-        trace, account = process.trace, process.account
+        account = process.account
         pieces = account.has(Cause.COPY)
         if not (cost := cost_of(process, pieces)).reaches(_LEAST_SHARE):
             return None
@@ -60,8 +59,8 @@ class CopyBound(Rule):
         events = process.events.take(rows)
         each_ns = process.window.spans.covered_within(events.start_ns, events.end_ns)
         by_direction = {
-            direction: each_ns[matching(trace, events.name, re.compile(pattern, re.I))].sum()
-            for direction, (pattern, _) in _DIRECTIONS.items()
+            direction: each_ns[events.has(*roles)].sum()
+            for direction, (roles, _) in _DIRECTIONS.items()
         }
         direction = max(by_direction, key=by_direction.__getitem__)
         sizes = events.size_bytes[each_ns > 0]

@@ -1,12 +1,11 @@
 """The framework computes on the CPU while the GPU has nothing to do."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import written_operators
+from nbprof.analysis.core.names import aten, written_operators
 from nbprof.analysis.findings.cost import cost_to_host, costliest_name
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -16,10 +15,11 @@ from nbprof.model.columns import lookup
 from nbprof.model.intervals import Intervals
 
 _LEAST_SHARE = 0.10
-_MAKES_A_TENSOR = re.compile(
-    r"^aten::(rand\w*|normal|zeros\w*|ones\w*|full\w*|arange|eye|linspace)$"
+_MAKES_A_TENSOR = aten(
+    "rand randn randint randperm random_ normal zeros ones full arange eye linspace",
+    "rand_like randn_like randint_like zeros_like ones_like full_like",
 )
-_PINS = re.compile("pin_memory")
+_PINS = aten("pin_memory _pin_memory")
 
 
 @dataclass(frozen=True)
@@ -36,17 +36,17 @@ class CpuOperator(Rule):
             return None
         rows = np.flatnonzero(host.computing | host.helping)
         idle = Intervals.of(account, pieces).intersection(process.window.spans)
-        names = lookup(written_operators(process.trace, links.operators), links.operator[rows])
+        names = lookup(written_operators(links.operators), links.operator[rows])
         each_ns = idle.covered_within(events.start_ns[rows], events.end_ns[rows])
         return cls(cost, costliest_name(process, names, each_ns)[0])
 
     def describe(self, program: Program) -> Wording:
         advice = "Move the tensors to the GPU before this work, so that it runs there."
         hint = "Try doing that work on the GPU"
-        if _MAKES_A_TENSOR.match(self.operator):
+        if self.operator in _MAKES_A_TENSOR:
             advice = 'Make the tensor on the GPU: pass `device="cuda"` instead of copying it there.'
             hint = 'Try passing `device="cuda"`'
-        elif _PINS.search(self.operator):
+        elif self.operator in _PINS:
             advice = (
                 "Pin the memory once and reuse it, or let `DataLoader(pin_memory=True)` do it on "
                 "its own thread."

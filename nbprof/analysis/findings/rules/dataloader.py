@@ -1,14 +1,13 @@
 """The GPU, or on a CPU the whole loop, waits for batches."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import named
+from nbprof.analysis.core.names import aten, operators_named
 from nbprof.analysis.findings.cost import Cost, cost_of, cost_to_host
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -17,13 +16,14 @@ from nbprof.analysis.tables.loader import Loader, transform_rows, worker_lines
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.model.workers import Worker
 from nbprof.units import counted, duration, elided, known, percent
 
 _LEAST_SHARE = 0.10
 _LONGEST_HANDOVER_NS = 5_000_000
 _LONGEST_INDEXING_NS = 50_000
-_INDEXING = re.compile("^aten::select$")
+_INDEXING = aten("select")
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Dataloader(Rule):
             restarts,
             process.on_gpu,
             _is_in_memory(process, calls),
-            process.trace.settings.cpu_count,
+            process.program.settings.cpu_count,
             _slowest_part(process.trace.workers),
         )
 
@@ -138,12 +138,12 @@ class Dataloader(Rule):
 
 def _costly_restarts(process: ProcessAnalysis, calls: Intervals, cost: Cost) -> int:
     events, host, waiting = process.events, process.host, process.account.has(Cause.DATALOADER)
-    first = np.searchsorted(calls.start_ns, events.end_ns[host.starting_workers])
+    first = np.searchsorted(calls.start_ns, events.end_ns[host.driving(Role.START_WORKERS)])
     first = np.unique(first.clip(max=len(calls) - 1))
-    if len(first) < 2 or not host.fetching_from_workers.any():
+    if len(first) < 2 or not host.driving(Role.BATCH_FROM_WORKERS).any():
         return 0
     # An epoch's first batch would take its time even with the workers running.
-    changes = Intervals.of(events, host.changing_workers)
+    changes = Intervals.of(events, host.driving(Role.START_WORKERS, Role.STOP_WORKERS))
     is_most = 2 * cost_of(process, waiting, changes).ns > cost.ns
     is_most |= (
         4 * cost_of(process, waiting, Intervals.joined([changes, calls.take(first)])).ns
@@ -156,7 +156,7 @@ def _is_in_memory(process: ProcessAnalysis, calls: Intervals) -> bool:
     events = process.events
     if calls.holds(process.host.time_ns[events.is_a(Kind.KERNEL)]).any():
         return True
-    indexing = named(process.trace, Kind.OPERATOR, _INDEXING) & calls.holds(events.start_ns)
+    indexing = operators_named(process.trace, _INDEXING) & calls.holds(events.start_ns)
     return bool(calls.total_ns < _LONGEST_INDEXING_NS * indexing.sum())
 
 

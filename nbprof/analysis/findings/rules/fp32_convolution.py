@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nbprof.analysis.core.precision import FIRST_WITH_TENSOR_CORES, fp32_convolutions
+from nbprof.analysis.core.precision import fp32_convolutions
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -16,7 +16,7 @@ class Fp32Convolution(KernelRule):
 
     @classmethod
     def find_kernels(cls, process: ProcessAnalysis) -> Mask | None:
-        if process.program.capability < FIRST_WITH_TENSOR_CORES:
+        if not process.program.card.has_tensor_cores:
             return None
         return fp32_convolutions(process.trace, process.links)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nbprof.analysis.core.precision import FIRST_WITH_TENSOR_CORES, FIRST_WITH_TF32, fp32_products
+from nbprof.analysis.core.precision import fp32_products
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -17,15 +17,14 @@ class Fp32Matmul(KernelRule):
 
     @classmethod
     def find_kernels(cls, process: ProcessAnalysis) -> Mask | None:
-        capability = process.program.capability
-        is_allowed = capability >= FIRST_WITH_TF32 and process.trace.settings.tf32_allowed
-        if capability < FIRST_WITH_TENSOR_CORES or is_allowed:
+        card, settings = process.program.card, process.program.settings
+        if not card.has_tensor_cores or (card.has_tf32 and settings.tf32_allowed):
             return None
         return fp32_products(process.trace, process.links)
 
     def describe(self, program: Program) -> Wording:
         fix, hint = f"Use {program.autocast}", "Try autocast"
-        if program.capability >= FIRST_WITH_TF32:
+        if program.card.has_tf32:
             fix = (
                 'Call `torch.set_float32_matmul_precision("high")` for TF32, or use '
                 f"{program.autocast}"

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import is_on_amd
 from nbprof.analysis.findings.cost import Cost, cost_to_host
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Found, Rule, Wording
@@ -32,7 +31,6 @@ class LaunchBound(Rule):
     cost_outside_optimizer: Cost
     kernels: int
     median_ns: int
-    is_on_amd: bool
     knows_overhead: bool
 
     @classmethod
@@ -48,8 +46,7 @@ class LaunchBound(Rule):
         if median_ns > _LONGEST_MEDIAN_KERNEL_NS or not cost.reaches(_LEAST_SHARE):
             return None
         outside = cost_to_host(process, pieces & ~host.optimizing.holds(account.start_ns))
-        facts = is_on_amd(process.trace), process.overhead is not None
-        return cls(cost, outside, len(kernel_ns), median_ns, *facts)
+        return cls(cost, outside, len(kernel_ns), median_ns, process.overhead is not None)
 
     def without_overlap(self, found: Found, index: int) -> Self | None:
         cost = self.cost_outside_optimizer if index in found["slow-optimizer"] else self.cost
@@ -60,7 +57,9 @@ class LaunchBound(Rule):
         return replace(self, cost=cost) if cost.reaches(_LEAST_SHARE) else None
 
     def describe(self, program: Program) -> Wording:
-        may_lack_graphs = program.framework == "JAX" and not (self.is_on_amd or program.uses_graphs)
+        may_lack_graphs = program.framework == "JAX" and not (
+            program.card.is_amd or program.uses_graphs
+        )
         return Wording(
             f"The median kernel, of {self.kernels:,}, ran for {duration(self.median_ns)}, and the "
             f"GPU waited for the next launch for {self.cost.share_in_words}."

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from nbprof.analysis.core.names import LAYOUT_KERNEL, named
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import Mask
-from nbprof.model.events import Kind
+from nbprof.model.roles import Role
 from nbprof.units import counted
 
 
@@ -18,7 +17,7 @@ class LayoutConversion(KernelRule):
 
     @classmethod
     def find_kernels(cls, process: ProcessAnalysis) -> Mask:
-        return named(process.trace, Kind.KERNEL, LAYOUT_KERNEL)
+        return process.events.has(Role.LAYOUT_CONVERSION)
 
     def describe(self, program: Program) -> Wording:
         return self.wording(

@@ -5,8 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.host import PAGEABLE
-from nbprof.analysis.core.names import named
 from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -14,6 +12,7 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import PAGEABLE_COPIES
 from nbprof.units import duration, size
 
 _LEAST_SHARE = 0.05
@@ -43,7 +42,7 @@ class PageableCopy(Rule):
         if not cost.reaches(_LEAST_SHARE):
             return None
         moved = None if (copies.size_bytes == NONE).any() else int(copies.size_bytes.sum())
-        is_pageable = bool(named(process.trace, Kind.MEMCPY, PAGEABLE).any())
+        is_pageable = bool(events.has(*PAGEABLE_COPIES).any())
         return cls(cost, len(copies), moved, int(copies.duration_ns.sum()), is_pageable)
 
     def describe(self, program: Program) -> Wording:

@@ -13,6 +13,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.steps import outlier_steps, spans_of
 from nbprof.model.columns import NONE
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import Role
 from nbprof.units import duration
 
 _LEAST_SHARE = 0.15
@@ -33,10 +34,12 @@ class PythonBound(Rule):
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         trace, account, host = process.trace, process.account, process.host
-        if not (host.dispatching.any() and process.program.has_operators):
+        if not (host.dispatching.any() and process.program.is_python):
             return None
         pieces = account.in_python & host.in_long_stretch(account.start_ns)
-        pieces &= ~Intervals.of(trace.events, host.saving).holds(account.middle_ns)
+        pieces &= ~Intervals.of(trace.events, host.driving(Role.CHECKPOINT)).holds(
+            account.middle_ns
+        )
         if trace.line_log and trace.is_live:
             pieces &= account.stack != NONE  # The rest is IPython's, between the cell's statements.
         # It must be a problem even without the time that is a sync's or a slow step's fault.
@@ -59,7 +62,9 @@ class PythonBound(Rule):
 
     def describe(self, program: Program) -> Wording:
         state = (
-            "while the GPU had nothing to do" if self.on_gpu else f"rather than {program.framework}"
+            "while the GPU had nothing to do"
+            if self.on_gpu
+            else f"rather than {program.calls_in_words}"
         )
         message = (
             f"The host was in Python code {state} for {self.cost.share_in_words}, for up to "

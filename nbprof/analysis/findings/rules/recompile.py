@@ -69,7 +69,7 @@ class Recompile(Rule):
         return cls(cost, len(recompiles), function, next(reasons, None))
 
     def describe(self, program: Program) -> Wording:
-        compiler = "torch.compile" if program.framework == "PyTorch" else "jax.jit"
+        compiler = "jax.jit" if program.framework == "JAX" else "torch.compile"
         reason, advice = explain_guard(self.reason or "") or (
             self.reason,
             _GENERAL_ADVICE[compiler],

@@ -1,21 +1,18 @@
 """The optimizer updates one parameter at a time."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
-from nbprof.analysis.core.names import named
 from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
+from nbprof.model.roles import Role
 
 _LEAST_SHARE = 0.10
 _FEWEST_KERNELS_A_STEP = 20
-_BATCHED_OPERATOR = re.compile(r"^aten::_(foreach|fused)_")
-_BATCHED_KERNEL = re.compile("multi_tensor_apply|^triton_")
 
 
 @dataclass(frozen=True)
@@ -30,8 +27,7 @@ class SlowOptimizer(Rule):
         if not len(spans):
             return None
         inside = spans.index_at(process.host.time_ns) != NONE
-        batched = named(trace, Kind.OPERATOR, _BATCHED_OPERATOR)
-        batched |= named(trace, Kind.KERNEL, _BATCHED_KERNEL)
+        batched = trace.events.has(Role.ATEN_FOREACH, Role.MULTI_TENSOR, Role.COMPILED_KERNEL)
         kernels = inside & trace.events.is_a(Kind.KERNEL)
         per_step = int(kernels.sum()) // len(spans)
         if per_step < _FEWEST_KERNELS_A_STEP or (inside & batched).any():

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import UPLOAD, named, written_operators
+from nbprof.analysis.core.names import aten, is_named, written_operators
 from nbprof.analysis.findings.cost import cost_to_host, costliest_name
 from nbprof.analysis.findings.library_place import LibraryPlace, library_place
 from nbprof.analysis.findings.program import Program
@@ -14,15 +14,16 @@ from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.attribution import line_identity
 from nbprof.model.columns import NONE, Ints, lookup
-from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import SYNCS, UPLOADS
 
 _LEAST_SHARE = 0.05
 _FEWEST_WAITS = 3
 _MOST_WAITS_WRITTEN = 4
-_READS_A_VALUE = re.compile(r"^aten::(item|is_nonzero|_local_scalar_dense|to|_to_copy|copy_)$")
-_SIZED_BY_VALUES = re.compile(
-    r"nonzero|index|masked_select|unique|repeat_interleave|where|bincount"
+_READS_A_VALUE = aten("item is_nonzero _local_scalar_dense to _to_copy copy_")
+_SIZED_BY_VALUES = aten(
+    "nonzero nonzero_numpy argwhere where index index_put index_put_ masked_select bincount",
+    "_unique _unique2 unique_dim unique_consecutive repeat_interleave",
 )
 # What a line's own text must hold for the wait to be the line's, not that of a library it calls.
 _WRITTEN_READS = {
@@ -48,6 +49,8 @@ class Sync(Rule):
 
     waits: int
     costliest_call: str
+    is_explicit: bool
+    """Whether that call is one of the runtime's syncs, made outside any operator."""
     is_upload: bool
     inside: LibraryPlace
     source: str | None
@@ -72,16 +75,23 @@ class Sync(Rule):
             if trace.is_live:
                 source = "" if is_often and " for " not in cost.line.source else cost.line.source
         wait, each_ns = account.wait[pieces], account.duration_ns[pieces]
-        name = lookup(written_operators(trace, links.operators), links.operator[wait])
+        name = lookup(written_operators(links.operators), links.operator[wait])
         name = np.where(name == NONE, trace.events.name[wait], name)
-        uploads = links.operator[named(trace, Kind.MEMCPY, UPLOAD)]
+        uploads = links.operator[trace.events.has(*UPLOADS)]
         is_upload = np.isin(links.operator[wait], uploads[uploads != NONE])
         call, _ = costliest_name(process, name, each_ns)
+        is_explicit = is_named(trace, trace.events.name[trace.events.has(*SYNCS)], {call}).any()
         inside = library_place(
             process, Intervals(trace.events.start_ns[wait], trace.events.end_ns[wait]), each_ns
         )
         return cls(
-            cost, waits, call, bool(2 * each_ns[is_upload].sum() > each_ns.sum()), inside, source
+            cost,
+            waits,
+            call,
+            bool(is_explicit),
+            bool(2 * each_ns[is_upload].sum() > each_ns.sum()),
+            inside,
+            source,
         )
 
     def describe(self, program: Program) -> Wording:
@@ -95,7 +105,7 @@ class Sync(Rule):
     def _advice(self) -> tuple[str, str]:
         source, call = self.source, self.costliest_call
         if source is None or _WRITTEN_SYNC.search(source):
-            if "Synchronize" in call:
+            if self.is_explicit:
                 return (
                     "Wait only where the host needs a result, and less often.",
                     "Try waiting less often",
@@ -111,10 +121,10 @@ class Sync(Rule):
                 "Try `non_blocking=True`",
             )
         for pattern, advice in _WRITTEN_READS.items():
-            if _READS_A_VALUE.match(call) and re.search(pattern, source):
+            if call in _READS_A_VALUE and re.search(pattern, source):
                 return advice, "Try reading results less often"
         is_written = "[" in source or call.removeprefix("aten::").strip("_0123456789") in source
-        if _SIZED_BY_VALUES.search(call) and call != "aten::is_nonzero" and is_written:
+        if call in _SIZED_BY_VALUES and is_written:
             return (
                 "The size of this result depends on a tensor's values, which the host must wait "
                 "for. Keep sizes fixed, as with `torch.where(mask, a, b)` in place of `a[mask]`.",

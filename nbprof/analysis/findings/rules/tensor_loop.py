@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import ATEN, matching
 from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -14,6 +13,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.step_bounds import backward_passes
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.intervals import Intervals
+from nbprof.model.roles import ATEN_OPERATORS, Role
 from nbprof.units import duration
 
 _LEAST_SHARE = 0.20
@@ -90,12 +90,14 @@ class TensorLoop(Rule):
 
 def _written_operators(process: ProcessAnalysis) -> Ints:
     """List the operators that the main thread's own code called, in order."""
-    trace, host, operators = process.trace, process.host, process.links.operators
-    is_aten = matching(trace, operators.name, ATEN)
+    host, operators = process.host, process.links.operators
+    is_aten = operators.has(*ATEN_OPERATORS)
     is_outermost = is_aten & (
         lookup(operators.inherit(np.where(is_aten, 1, NONE)), operators.parent) != 1
     )
-    tasks = Intervals.of(process.events, host.loading | host.compiling | host.in_optimizer)
+    tasks = Intervals.of(
+        process.events, host.loading | host.driving(Role.COMPILE, Role.UPDATE, Role.ZERO_GRAD)
+    )
     is_own = ~(tasks.holds(operators.start_ns) | host.backward.holds(operators.start_ns))
     return np.flatnonzero(
         is_outermost & is_own & (operators.lane == host.main_lane) & (operators.rows != NONE)

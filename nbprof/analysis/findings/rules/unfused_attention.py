@@ -1,12 +1,11 @@
 """Attention is written out as a product, a softmax and a product."""
 
-import re
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import matching, named
+from nbprof.analysis.core.names import aten, is_named, operators_named
 from nbprof.analysis.findings.cost import cost_of_work
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -16,10 +15,10 @@ from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 
 _LEAST_SHARE = 0.10
-_BATCHED_PRODUCT = re.compile(r"^aten::(badd)?bmm$")
-_FALLBACK = re.compile(r"^aten::_scaled_dot_product_attention_math$")
-_SOFTMAX = re.compile(r"^aten::_softmax$")
-_OTHER_LAYER = re.compile(r"^aten::(mm|addmm|convolution)$")
+_BATCHED_PRODUCT = aten("bmm baddbmm")
+_FALLBACK = aten("_scaled_dot_product_attention_math")
+_SOFTMAX = aten("_softmax")
+_OTHER_LAYER = aten("mm addmm convolution")
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class UnfusedAttention(Rule):
         cost = cost_of_work(process, (is_forward | is_backward) & is_work)
         if not cost.reaches(_LEAST_SHARE):
             return None
-        fallbacks = Intervals.of(events, named(process.trace, Kind.OPERATOR, _FALLBACK))
+        fallbacks = Intervals.of(events, operators_named(process.trace, _FALLBACK))
         count = int(process.window.spans.holds(blocks.start_ns).sum())
         return cls(cost, count, bool(fallbacks.holds(blocks.start_ns).mean() > 0.5))
 
@@ -75,8 +74,8 @@ def _attention_blocks(process: ProcessAnalysis) -> Intervals:
     """Find the host time of each such sequence that has no other layer in between."""
     operators = process.links.operators
     product, softmax, other = (
-        matching(process.trace, operators.name, pattern) & (operators.rows != NONE)
-        for pattern in (_BATCHED_PRODUCT, _SOFTMAX, _OTHER_LAYER)
+        is_named(process.trace, operators.name, names) & (operators.rows != NONE)
+        for names in (_BATCHED_PRODUCT, _SOFTMAX, _OTHER_LAYER)
     )
     # On the CPU, a batched product can call the plain one for each matrix.
     is_inside_product = (operators.inherit(np.where(product, 1, NONE)) == 1) & ~product

@@ -1,21 +1,17 @@
 """Elementwise kernels follow one another, each reading and writing the whole tensor."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
-from nbprof.analysis.core.names import named
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Mask
-from nbprof.model.events import Kind
+from nbprof.model.roles import Role
 from nbprof.units import counted
 
 _SHORTEST_CHAIN = 3
-_ELEMENTWISE = re.compile(r"elementwise_kernel")
-_FUSES_TOO = re.compile(r"\breduce_kernel|CatArrayBatchedCopy")
 
 
 @dataclass(frozen=True)
@@ -26,12 +22,12 @@ class UnfusedElementwise(KernelRule):
     @classmethod
     def find_kernels(cls, process: ProcessAnalysis) -> Mask:
         """Find the elementwise kernels that are part of a chain on their stream."""
-        trace, events, host = process.trace, process.events, process.host
+        events, host = process.events, process.host
         rows = np.flatnonzero(events.on_device)
         rows = rows[np.lexsort((events.start_ns[rows], events.lane[rows]))]
-        is_elementwise = named(trace, Kind.KERNEL, _ELEMENTWISE)[rows]
+        is_elementwise = events.has(Role.UNFUSED_ELEMENTWISE)[rows]
         is_elementwise &= ~host.optimizing.holds(host.time_ns[rows])
-        fuses = is_elementwise | named(trace, Kind.KERNEL, _FUSES_TOO)[rows]
+        fuses = is_elementwise | events.has(Role.FUSIBLE)[rows]
         chain = np.cumsum(~fuses | (np.diff(events.lane[rows], prepend=NONE) != 0))
         # One kernel that is run over and over is a loop, whose calls need not feed one another.
         links = is_elementwise & (np.diff(events.name[rows], prepend=NONE) != 0)

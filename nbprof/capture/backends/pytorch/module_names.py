@@ -12,6 +12,7 @@ from typing import Any
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.lines.frames import variable_of
 from nbprof.errors import Faults
+from nbprof.source.module_names import module_name
 
 
 class ModuleNames:
@@ -81,8 +82,7 @@ class ModuleNames:
     def _name_tree(self, root: Any, root_path: str) -> None:
         for key, (module, path) in descendants(root, root_path).items():
             if key not in self._names:
-                kind = type(module).__name__
-                name = path if path.partition("#")[0] == kind else f"{path} ({kind})"
+                name = module_name(path, type(module).__name__)
                 self._names[key] = name, self._forget_when_dead(module)
 
     def _forget_when_dead(self, module: Any) -> weakref.ref[Any]:

@@ -18,7 +18,7 @@ def limit_sentence(analysis: Analysis) -> str | None:
         is_eager = first.program.framework == "PyTorch" and not first.program.uses_graphs
         if analysis.operators_by_shape or not (first.devices and is_eager):
             return None
-        option = "--shapes" if first.trace.is_live else "record_shapes=True"
+        option = "--shapes" if first.program.takes_our_options else "record_shapes=True"
         return f"Record with `{option}` to see how close it came to the GPU's limit"
     covered = percent(work.covered_share or 0, 1)
     whole, device = ("GPU time", "GPU") if first.devices else ("operator time", "machine")

@@ -85,7 +85,7 @@ def _totals(row: MemoryRow, process: ProcessAnalysis) -> str:
         text += f", when PyTorch had reserved {size(row.reserved_after_bytes)}"
     if peak_bytes is not None:
         return f"{text}. They peaked at {size(peak_bytes)}."
-    could_record = process.trace.is_live and process.trace.memory.known_storages is None
+    could_record = process.program.takes_our_options and process.trace.memory.known_storages is None
     return f"{text}. `--memory` finds the peak." if could_record else f"{text}."
 
 

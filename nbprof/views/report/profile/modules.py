@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nbprof.analysis.tables.attribution import ModuleRow, class_of
-from nbprof.model.markers import MODULE_PREFIX
+from nbprof.analysis.tables.attribution import ModuleRow
+from nbprof.source.module_names import class_of, path_of, without_prefix
 from nbprof.views.report.profile.efficiency import rate_cell
 from nbprof.views.report.table import Table, TableRow, count_cell, named_row, ranking, time_cell
 from nbprof.views.report.targets import Target
@@ -75,8 +75,8 @@ def _total_ns(module: ModuleRow, on_gpu: bool) -> int:
 
 def _short_name(module: ModuleRow, depth: int) -> str:
     """Drop the part of the path that the rows above have given."""
-    path = (module.parent or "").partition(" ")[0] + "."
-    return module.name.removeprefix(MODULE_PREFIX).removeprefix(path if depth else "")
+    path = path_of(module.parent or "") + "."
+    return without_prefix(module.name).removeprefix(path if depth else "")
 
 
 def _columns(on_gpu: bool, rate: str | None) -> tuple[str, ...]:
@@ -90,5 +90,5 @@ def _row(module: ModuleRow, label: str, on_gpu: bool, rate: str | None, whole_ns
         times_ns = module.gpu_ns, module.backward_gpu_ns, module.self_gpu_ns, module.cpu_ns
     figures = (*map(time_cell, times_ns), count_cell(module.count), *rate_cell(module.work, rate))
     share = _total_ns(module, on_gpu) / (whole_ns or 1)
-    target = Target.of("module", module.name, module.name.removeprefix(MODULE_PREFIX))
+    target = Target.of("module", module.name, without_prefix(module.name))
     return named_row(label, figures, share, target)

@@ -26,8 +26,7 @@ def build_overview(analysis: Analysis) -> Overview | None:
         return slices.overview([_rank_strip(rank, slices) for rank in ranks])
     (process,) = analysis.processes
     host, program = Intervals.of(process.events, process.events.is_call), process.program
-    inside = program.framework if program.has_operators else "runtime calls"
-    share = f"{_share(process, host)} in {inside}"
+    share = f"{_share(process, host)} in {program.calls_in_words}"
     strips = [Strip("Host", share, False, slices.levels(host))]
     for row in analysis.devices[:_MOST_DEVICES]:
         busy = process.devices[row.index].busy

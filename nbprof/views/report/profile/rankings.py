@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import OperatorRow, ShapeRow
 from nbprof.errors import Faults
-from nbprof.model.markers import BUILT_IN_SPAN
 from nbprof.units import byte_rate, duration, elided, size
 from nbprof.views.report.profile.efficiency import efficiency_column, rate_cell
 from nbprof.views.report.profile.modules import module_classes, module_tree
@@ -121,6 +120,7 @@ def _functions(analysis: Analysis, on_gpu: bool) -> Table:
 
 def _annotations(analysis: Analysis, on_gpu: bool) -> Table:
     whole_ns = analysis.gpu_ns if on_gpu else analysis.traced.total_ns * len(analysis.processes)
+    built_in = set().union(*(process.built_in_spans for process in analysis.processes))
     rows = [
         named_row(
             each.name,
@@ -128,7 +128,7 @@ def _annotations(analysis: Analysis, on_gpu: bool) -> Table:
             min(1, (each.gpu_ns if on_gpu else each.cpu_ns) / (whole_ns or 1)),
         )
         for each in analysis.annotations
-        if not BUILT_IN_SPAN.search(each.name)
+        if each.name not in built_in
     ]
     columns = (*["GPU"] * on_gpu, "host", "count")
     return ranking("Annotations", columns, rows, on_gpu, ".annotations")

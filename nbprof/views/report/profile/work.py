@@ -7,7 +7,6 @@ from collections import Counter
 import numpy as np
 
 from nbprof.analysis.core.figures import sum_by_key
-from nbprof.analysis.core.names import ATEN
 from nbprof.analysis.findings.cost import ALL_TRACED_TIME
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
@@ -45,7 +44,7 @@ def _costliest_operator_or_kernel(analysis: Analysis) -> tuple[str, str, int, bo
     """
     on_gpu = bool(analysis.accounted[0].devices)
     for name, ns in _costliest(analysis, by_kernel=False):
-        if not on_gpu or ATEN.match(name):
+        if not on_gpu or name.startswith("aten::"):
             is_first = [each.name for each in analysis.operators[:1]] == [name]
             return "operator" if "::" in name else "call", name, ns, is_first
     for name, ns in _costliest(analysis, by_kernel=True) if on_gpu else ():
