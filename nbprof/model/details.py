@@ -123,6 +123,11 @@ class Details:
     """For XLA's work, the jitted function that it is part of."""
     scopes: tuple[str, ...] | None = None
     """For XLA's work, the `jax.named_scope`s around it, outermost first."""
+    hlo_op: str | None = None
+    """For XLA's work, its instruction. The id of its run is in `Events.external_id`."""
+    program_id: int | None = None
+    kernel_file: str | None = None
+    """For the call of one of Inductor's kernels, its source, as a path within Inductor's cache."""
     step: int | None = None
     """For a `StepTraceAnnotation`, its number."""
 

@@ -54,7 +54,7 @@ class Frame:
     @property
     def runs_the_cell(self) -> bool:
         """Whether this is the notebook's code or nbprof's, which lies around all of the user's."""
-        folders = self.file.removesuffix(".py").split("/")
+        folders = [self.package, *self.file.split("/")[:-1]]
         return not _AROUND_A_CELL.isdisjoint(folders) or self.file.startswith("<frozen runpy")
 
     @property

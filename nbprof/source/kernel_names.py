@@ -57,10 +57,14 @@ def _differences(names: list[list[str]]) -> list[str]:
     return marks
 
 
+def signature_of(name: str) -> str:
+    """Drop the return type and the anonymous namespaces, so that the name comes first."""
+    return _RETURN_TYPE.sub("", _ANONYMOUS.sub("", name))
+
+
 def short_kernel_name(name: str) -> str:
     """Shorten a kernel's signature, as to "vectorized_elementwise_kernel<CUDAFunctor_add>"."""
-    signature = _RETURN_TYPE.sub("", _ANONYMOUS.sub("", name))
-    qualified, *arguments = re.split(r"[<(]", signature, maxsplit=1)
+    qualified, *arguments = re.split(r"[<(]", signature_of(name), maxsplit=1)
     short = qualified.rpartition("::")[2].strip()
     if not re.fullmatch(r"[\w.$]+", short):  # Not a function's name: leave it as it is.
         short = name

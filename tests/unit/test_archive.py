@@ -14,8 +14,10 @@ from hypothesis.extra.numpy import arrays
 import nbprof
 from nbprof.formats.native.migrations import VERSION
 from nbprof.formats.native.packing import pack, unpack
+from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 from nbprof.model.origin import Origin
+from nbprof.model.roles import Family, Role
 from nbprof.model.state import DeviceState, Snapshot
 from nbprof.model.trace import DeviceInfo
 from tests.support.files import contents, load_bytes, reloaded
@@ -123,6 +125,25 @@ def test_a_lone_surrogate_is_replaced():
         manifest["recording"]["processes"][0]["trace"]["error"] = "a\ud800"
 
     assert trace_of(load_bytes(edited(edit))).error == "a?"
+
+
+def test_labels_are_stored_by_name():
+    def rename(manifest):
+        names = {"UPDATE": "FUSIBLE", "LAUNCH": "OF_A_NEWER_NBPROF"}
+        manifest["labels"]["role"] = [names.get(name, name) for name in manifest["labels"]["role"]]
+
+    events = trace_of(load_bytes(edited(rename))).events
+    assert events.role[events.is_a(Kind.RUNTIME)].tolist() == [NONE] * 3
+    assert events.family[events.is_a(Kind.KERNEL)].tolist() == [Family.PRODUCTS] * 3
+    assert events.has(Role.FUSIBLE).sum() == 3
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_older_file_is_labelled(version):
+    trace = trace_of(load_bytes((SAMPLE.parent / f"version-{version}.nbprof").read_bytes()))
+    assert trace.events.has(Role.UPDATE).any()
+    assert trace.events.has(Role.LAUNCH).sum() == len(trace.events.rows(Kind.KERNEL)) > 0
+    assert trace.provenance.framework == "PyTorch"
 
 
 def test_kinds_are_stored_by_name():

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import nbprof
 from nbprof.formats.xla.tracks import _work_details
+from nbprof.model.roles import Role
 from nbprof.model.trace import DeviceInfo
 from tests.support.files import load_bytes, reloaded
 from tests.support.traces import document, kernel, launch, note_codes, profile_from, span, trace_of
@@ -179,6 +180,38 @@ def test_paths_stay_out():
     assert recorded(profile) == {"op": {"input_types": ("str",), "input_values": ("~/a",)}}
 
 
+def saved_and_exported(profile, folder):
+    """The trace after saving, and each event of the export by name."""
+    profile.save(path := folder / "p.json")
+    events = {each["name"]: each for each in json.loads(path.read_text())["traceEvents"]}
+    return trace_of(reloaded(profile, folder / "p.nbprof")), events
+
+
+def test_a_kernels_file_is_kept_without_its_users_name(tmp_path):
+    call = span("cpu_op", "triton_poi_0", 10, 1, kernel_file="/tmp/torchinductor_ann/qa/cqa.py")
+    trace, events = saved_and_exported(loaded(call), tmp_path)
+    assert trace.details[0].kernel_file == "qa/cqa.py"
+    assert events["triton_poi_0"]["args"] == {"kernel_file": "qa/cqa.py"}
+
+
+def test_xlas_ids_are_kept(tmp_path):
+    ids = {"hlo_op": "dot.3", "program_id": 7, "run_id": -(2**62) - 5}
+    host = {"ph": "M", "name": "process_name", "pid": 100, "args": {"name": "/host:CPU"}}
+    work = span("", "dot", 10, 1, hlo_module="jit_f", **{k: str(v) for k, v in ids.items()})
+    profile = load_bytes(json.dumps({"traceEvents": [host, work]}).encode())
+    trace, events = saved_and_exported(profile, tmp_path)
+    assert (trace.details[0].hlo_op, trace.details[0].program_id) == ("dot.3", 7)
+    assert trace.events.external_id.tolist() == [ids["run_id"]]
+    assert events["dot"]["args"] == ids
+
+
+def test_cuptis_overhead_records_are_kept(tmp_path):
+    record = span("overhead", "Command Buffer Full", 11, 5)
+    trace, events = saved_and_exported(loaded(launch(1, 10), record), tmp_path)
+    assert trace.events.duration_ns[trace.events.has(Role.FULL_QUEUE)].tolist() == [5000]
+    assert events["Command Buffer Full"]["cat"] == "overhead"
+
+
 def test_an_index_of_details_must_exist(tmp_path):
     profile = profile_from(dataclasses.replace(trace_of(loaded(*EVENTS)), details=()))
     with pytest.raises(nbprof.Error, match="details that do not exist"):
@@ -246,4 +279,4 @@ def test_an_xplane_describes_its_device_and_process():
     ],
 )
 def test_named_scopes_are_read_from_the_path_of_an_xla_operation(path, scopes):
-    assert _work_details("", "jit_step", path).scopes == scopes
+    assert _work_details(None, "", "jit_step", path, "").scopes == scopes

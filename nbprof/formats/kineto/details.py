@@ -78,16 +78,20 @@ def from_arguments(text: bytes) -> Details:
         for key, *types in KEYS[Input].values()
     )
     inputs = zip_longest(types, dims, strides, [text or None for text in texts])
+    kernel_file = _decoded(args.get("kernel_file"), str) or ""
     return Details(
         inputs=tuple(starmap(Input, inputs)) or None,
         launch=record(Launch),
         collective=record(Collective) if "Collective name" in args else None,
         wait=record(SyncRecord) if "cuda_sync_kind" in args else None,
+        # The rest of the path is the cache's, which is named after the user.
+        kernel_file="/".join(kernel_file.replace("\\", "/").split("/")[-2:]) or None,
     )
 
 
 def to_arguments(details: Details) -> dict[str, Any]:
-    args: dict[str, Any] = {}
+    names = ("kernel_file", "hlo_op", "program_id")
+    args = {name: value for name in names if (value := getattr(details, name)) is not None}
     for name, (key, *_) in KEYS[Input].items():
         values = [getattr(each, name) for each in details.inputs or ()]
         if any(value is not None for value in values):

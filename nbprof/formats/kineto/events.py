@@ -53,6 +53,7 @@ class Args(_DetailArgs, gc=False, omit_defaults=True):  # type: ignore[misc, cal
     sequence: Any = field(default=NONE, name="Sequence number")
     forward_thread: Any = field(default=NONE, name="Fwd thread id")
     dims_2020: Any = field(default=None, name="Input dims")
+    kernel_file: Any = None
     call_stack: Any = field(default=None, name="Call stack")
 
 

@@ -154,6 +154,7 @@ class _KinetoReader:
             or a.launch_grid
             or a.collective_name
             or a.syncrecord_kind
+            or a.kernel_file
             else NONE
             for a in args
         ]

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from nbprof.formats.labels.patterns import Patterns
 from nbprof.model.roles import Family, Precision, Role
+from nbprof.source.kernel_names import signature_of
 
 CALLS = Patterns(
     {
@@ -94,9 +95,11 @@ FAMILIES = Patterns(
         Family.OPTIMIZER: "multi_tensor_apply|adam|fused_sgd",
         Family.NORMS: r"(layer|batch|group|instance|rms)_?norm|bn_[fb]w|rowwise_moments|gamma_beta",
         Family.CONVOLUTIONS: "conv(?!er)|fprop|[dw]grad|winograd|cudnn_|implicit_gemm|igemm|im2col",
-        Family.PRODUCTS: "gemm|gemv|matmul|nvjet|^cijk_|^triton_tem_|dot_kernel|split_kreduce",
-        Family.INDEXING: "index|gather|scatter|embedding",
-        Family.ELEMENTWISE: "elementwise|^triton_poi_|^(loop|wrapped)_(?!reduce)",
+        Family.PRODUCTS: (
+            "(?<!fb)gemm|gemv|matmul|^bmm_|nvjet|^cijk_|^triton_tem_|dot_kernel|split_kreduce"
+        ),
+        Family.INDEXING: "(?<!with_)index|gather|scatter|(?<!rotary_)embedding",
+        Family.ELEMENTWISE: "elementwise|dropout_kernel|^triton_poi_|^(loop|wrapped)_(?!reduce)",
         Family.REDUCTIONS: "reduce|soft_?max|^triton_(red|per)_",
     }
 )
@@ -119,14 +122,15 @@ _LONGEST_HEAD = 200
 
 @lru_cache(maxsize=4096)
 def kernel_labels(demangled: str) -> tuple[Role | None, Family, Precision | None]:
-    name = demangled.replace("(anonymous namespace)::", "")[:_LONGEST_HEAD]
+    name = signature_of(demangled)[:_LONGEST_HEAD]
     role, precision = KERNELS.label(name), PRECISIONS.label(demangled.lower())
     words = _snake_case(name)
     head = words.partition("(")[0]
     # Inductor names a kernel after the operators around it, collectives included.
     if not head.startswith("triton_") and (_NCCL.search(words) or _COMMUNICATES.search(head)):
         return collective_kind(head), Family.COLLECTIVES, precision
-    family = FAMILIES.label(head)
+    if (family := FAMILIES.label(head.partition("<")[0])) is None:
+        family = FAMILIES.label(head)  # A generic kernel is named by its template's arguments.
     return role, Family.OTHER if family is None else family, precision
 
 

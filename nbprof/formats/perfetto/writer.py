@@ -39,7 +39,7 @@ _CATEGORIES = {
     Kind.MEMCPY: "gpu_memcpy",
     Kind.MEMSET: "gpu_memset",
 }
-_NUMBERED_ARGUMENTS = ("correlation", "bytes", "Sequence number", "Fwd thread id", "External id")
+_NUMBERED_ARGUMENTS = ("correlation", "bytes", "Sequence number", "Fwd thread id")
 _BATCH_ROWS = 1 << 13
 
 
@@ -111,6 +111,7 @@ def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
         else [f'"device":{lane.device},"stream":{_stream_number(lane.id)}']
         for lane in trace.lanes
     ]
+    keys = (*_NUMBERED_ARGUMENTS, "run_id" if trace.provenance.is_xla else "External id")
     order = np.lexsort((-events.end_ns, events.start_ns))  # Viewers want callers before callees.
     placing = (
         events.kind,
@@ -140,9 +141,7 @@ def _spans(trace: Trace, pid: Ints, tid: Ints) -> Iterator[str]:
         label = texts[name]
         if kind == Kind.MODULE and not label.startswith(KINETO_PREFIX, 1):
             label = f'"{KINETO_PREFIX}{label[1:]}'
-        args = [
-            f'"{k}":{n}' for k, n in zip(_NUMBERED_ARGUMENTS, numbers, strict=True) if n != NONE
-        ]
+        args = [f'"{k}":{n}' for k, n in zip(keys, numbers, strict=True) if n != NONE]
         if shapes != NONE:
             args.append(f'"shapes":{texts[shapes]}')
         category = "overhead" if role in CUPTI_OVERHEADS else categories[kind]

@@ -48,6 +48,8 @@ class Args(Struct, gc=False):
     kernel_details: Any = None
     step_num: Any = None
     hlo_module: Any = None
+    hlo_op: Any = None
+    program_id: Any = None
     run_id: Any = NONE
 
 
@@ -59,7 +61,7 @@ def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]
     return {
         "kind": integers([_kind(a) for a in args]),
         "correlation": integers([a.correlation_id for a in args]),
-        "external_id": _run_ids(args),
+        "external_id": integers([a.run_id if a.hlo_module else NONE for a in args]),
         "size_bytes": integers(
             [_transfer_size(a.memcpy_details or a.memset_details) for a in args]
         ),
@@ -69,29 +71,31 @@ def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]
     }
 
 
-def _run_ids(args: Sequence[Args]) -> Ints:
-    """Read the ids of the operations' runs. XLA's are random, so half of them are negative."""
-    ids = integers([a.run_id if a.hlo_module else NONE for a in args])
-    return np.where(ids == NONE, NONE, ids % 2**32)
-
-
 def _details(args: Args) -> Details | None:
     if args.step_num is not None:
         return Details(step=natural(args.step_num) or 0)
+    if not (args.kernel_details or args.hlo_module):
+        return None
     texts = (
         each if isinstance(each, str) else ""
-        for each in (args.kernel_details, args.hlo_module, args.name)
+        for each in (args.kernel_details, args.hlo_module, args.name, args.hlo_op)
     )
-    return _work_details(*texts) if args.kernel_details or args.hlo_module else None
+    return _work_details(natural(args.program_id), *texts)
 
 
 @lru_cache(maxsize=4096)
-def _work_details(launch: str, module: str, path: str) -> Details | None:
+def _work_details(
+    program: int | None, launch: str, module: str, path: str, op: str
+) -> Details | None:
     """`path` is as in "jit(step)/jit(main)/transpose(jvp(attention))/dot_general"."""
     parts = (part for part in path.split("/")[:-1] if not _NOT_A_SCOPE.search(part))
     scopes = tuple(filter(None, (part.rpartition("(")[2].rstrip(")") for part in parts)))
     details = Details(
-        launch=_launch(launch), function=module.removeprefix("jit_") or None, scopes=scopes or None
+        launch=_launch(launch),
+        function=module.removeprefix("jit_") or None,
+        scopes=scopes or None,
+        hlo_op=op or None,
+        program_id=program,
     )
     return None if details == Details() else details
 
