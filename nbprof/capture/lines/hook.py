@@ -52,10 +52,12 @@ class Listener(Protocol):
 
 class Hook(Protocol):
     sees_lines: bool
-    calls: int
-    """How many calls of library functions have cost a callback."""
     muted_cost_ns: int
     """What the callbacks of muted code have cost."""
+
+    @property
+    def calls(self) -> int:
+        """How many calls of library functions have cost a callback."""
 
     @property
     def callbacks(self) -> Sequence[Callable[..., Any]]:

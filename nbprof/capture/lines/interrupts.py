@@ -13,7 +13,9 @@ import signal
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from traceback import walk_tb
+from types import CodeType
 from typing import Any, TypeVar
 
 from nbprof.capture.process.signals import wake_main_thread
@@ -32,12 +34,16 @@ def starts_uninterrupted(function: Function) -> Function:
     """Remove the check for signals that a function makes before any `try` can cover it."""
     if sys.version_info[:2] > _NEWEST_PYTHON:
         return function  # No recording will start, but files can still be loaded.
-    code = function.__code__
+    function.__code__ = _without_first_check(function.__code__)
+    return function
+
+
+@cache  # Each mute makes new closures of the same code.
+def _without_first_check(code: CodeType) -> CodeType:
     bytecode = bytearray(code.co_code)
     resume = next(each for each in dis.get_instructions(code) if each.opname == "RESUME")
     bytecode[resume.offset + 1] = _AFTER_YIELD_FROM
-    function.__code__ = code.replace(co_code=bytes(bytecode))
-    return function
+    return code.replace(co_code=bytes(bytecode))
 
 
 class _Interrupter:

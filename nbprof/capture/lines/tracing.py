@@ -39,20 +39,25 @@ class TraceHook:
     sees_lines = True
 
     def __init__(self, listener: Listener, all_threads: bool) -> None:
-        self.calls = self.muted_cost_ns = 0
+        self.muted_cost_ns = 0
         self._listener = listener
         self._all_threads = all_threads
         self._is_active = False
         self._only: Collection[Watch] = ()
         self._ignored_files: set[str] = set()
         self._watches: dict[str, dict[str, Watch]] = {}
-        self._trace = self._global_trace = self._make_trace()
+        self._trace, self._count_calls = self._make_trace()
+        self._global_trace = self._trace
         self._muted_functions: tuple[CodeType, ...] = ()
         self._silence: tuple[Hashable, int] | None = None
         self._muted_shares: dict[Hashable, float] = {}
         """For each piece of hot code, the share of its muted time that the callbacks take."""
         self._counted_events = 0
         self._suspension: weakref.ref[Any] | None = None
+
+    @property
+    def calls(self) -> int:
+        return self._count_calls()
 
     @property
     def callbacks(self) -> Sequence[Callable[..., Any]]:
@@ -154,29 +159,31 @@ class TraceHook:
                 frame.f_trace = None
             frame = frame.f_back
 
-    def _make_trace(self) -> _Callback:
-        ignored_files, watched_files = self._ignored_files, self._watches
+    def _make_trace(self) -> tuple[_Callback, Callable[[], int]]:
+        """Make the function that every call costs, and one that says how often it has run."""
+        ignored_files, watched_files, calls = self._ignored_files, self._watches, 0
+        trace_watched_frame = self._trace_watched_frame
 
         @starts_uninterrupted
         def trace(frame: FrameType, _event: str, _arg: Any) -> Any:
+            nonlocal calls
+            calls += 1
             code = frame.f_code
             if code.co_filename in ignored_files:
-                self.calls += 1
                 return None
             try:
-                self.calls += 1
                 watches = watched_files.get(code.co_filename)
                 if watches is None:
                     return self._on_other_call(frame)
                 if code.co_name in watches:
                     watches[code.co_name].enter(frame)
                     frame.f_trace_lines = False
-                    return self._trace_watched_frame
+                    return trace_watched_frame
             except BaseException as error:
                 self._listener.caught(error)
             return None
 
-        return trace
+        return trace, lambda: calls
 
     def _counted(self, callback: _Callback) -> _Callback:
         @starts_uninterrupted

@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
@@ -72,6 +71,8 @@ class Tracker:
         self._muter = Muter(self._main, self._finder, self._sources, logs.muted)
         self.displays = Displays(self._main, self._muter, logs.displays_ns)
         self._postponer = Postponer()
+        self._callback_ids: set[int] = set()
+        """Of their code objects, which hash slowly."""
         self._watches: Watches = {}
         self._watches_by_file: dict[str, dict[str, Watch]] = {}
 
@@ -96,6 +97,7 @@ class Tracker:
         running = self._sources.running(sys._getframe())
         self._main.follow(running)
         self._hook = next((hook for hook in self._possible_hooks() if hook.install(running)), None)
+        self._callback_ids = {id(callback.__code__) for callback in self.callbacks()}
         self._sees_lines = self._hook is not None and self._hook.sees_lines
         self._note_missing_hook()
         self._logs.start_ns = clock.now_ns()
@@ -161,10 +163,7 @@ class Tracker:
 
     def poll(self, frame: FrameType) -> bool:
         """Catch up with code that reports nothing. Return False if `frame` is inside nbprof."""
-        ours = {callback.__code__ for callback in self.callbacks()}
-        if is_our_file(frame.f_code.co_filename) or any(
-            f.f_code in ours for f, _ in walk_stack(frame)
-        ):
+        if is_our_file(frame.f_code.co_filename) or self._is_inside_a_callback(frame):
             return False
         if not self._is_stopped:
             self._muter.wake(frame, was_cut_short=True)
@@ -174,6 +173,11 @@ class Tracker:
                     self._main.follow(running)
                     self._main.resume(clock.now_ns())
         return True
+
+    def _is_inside_a_callback(self, frame: FrameType | None) -> bool:
+        while frame and id(frame.f_code) not in self._callback_ids:
+            frame = frame.f_back
+        return frame is not None
 
     def watches_in(self, filename: str) -> dict[str, Watch]:
         watches = self._watches_by_file.get(filename)
