@@ -31,7 +31,6 @@ _CHECK_NS_PER_MB = 20_000
 _SHORTEST_LOAD_NS = 1_000_000
 """Loading a framework or the driver takes at least this long, so look for one no more often."""
 _HANDOVER_SECONDS = 30
-_MOST_SPEEDS = 10_000
 _SHORTEST_POLL_NS = 2_000_000
 _SHOW_TRACEBACK = "/IPython/core/interactiveshell.py", "showtraceback"
 _STOP_FOLLOWING, _STOP_WATCHING = "stop following the code", "stop watching the framework"
@@ -172,15 +171,14 @@ class Controller:
     def _tick(self) -> None:
         """Run on the watchdog's thread."""
         if self.is_tracing:
-            self._sample()
+            self._sample_threads()
         if not self._owner_has_checked:
             self._check_from_another_thread()
         self._owner_has_checked = False
 
-    def _sample(self) -> None:
-        with self._faults.contained("sample the machine's speed and the other threads"):
-            if len(self._logs.speeds_ns) < _MOST_SPEEDS:
-                self._logs.speeds_ns.append(clock.speed_ns(repeats=2))
+    def _sample_threads(self) -> None:
+        """A thread's CPU clock goes with it, so it has to be read while the thread runs."""
+        with self._faults.contained("see how busy the other threads were"):
             if self._other_threads:
                 self._other_threads.sample()
 
@@ -306,7 +304,7 @@ class Controller:
             self._logs.is_tracing = False
             try:
                 self.stretch.hook = self.tracker.hook_counts.since(self.stretch.hook)
-                self._sample()
+                self._sample_threads()
                 is_cut = cut_reason is not None and not self._end_requested
                 times_steps = is_cut and self._logs.steps.pace.has_a_traced_pace
                 with self._faults.contained(_STOP_FOLLOWING):
@@ -314,6 +312,7 @@ class Controller:
                     self.tracker.stop(is_final=False, keep=keep)
                 self._session.stop(interrupts)
                 self.stretch.stopping_ns = clock.now_ns() - self._session.stop_ns
+                self._logs.speeds_ns.append(clock.speed_ns())
                 if times_steps:
                     self._state = _State.TIMING
                 else:

@@ -57,7 +57,7 @@ class Logs:
 
         self.boundaries = 0
         self.speeds_ns = [clock.speed_ns()]
-        """A machine's speed varies, so it is sampled throughout."""
+        """A machine's speed varies, so it is measured again when tracing ends."""
 
     @property
     def traced_entries(self) -> int:

@@ -39,7 +39,7 @@ def plant(kernel, function):
         ("controller.Controller._tick", "make its periodic checks"),
         (
             "process.other_threads.OtherThreads.sample",
-            "sample the machine's speed and the other threads",
+            "see how busy the other threads were",
         ),
     ],
 )
