@@ -104,6 +104,38 @@ def test_a_function_with_a_tiny_operator_is_never_muted(kernel):
     assert places_of(kernel, "aten::t") == [[reply.cell, 3]]
 
 
+def test_hot_code_that_cannot_be_muted_does_not_use_up_the_limit(kernel):
+    helpers = kernel.run(HELPERS)
+    kernel.run(
+        """
+        def record():  # Only the main thread's code can be muted.
+            with nbprof.profile(limit=15, quiet=True):
+                add_up(50_000)
+        worker = threading.Thread(target=record); worker.start(); worker.join()
+        """
+    )
+    profile = kernel.profile()
+    assert not profile["truncated"]  # Kept one by one, the runs would need 20 MB.
+    assert lines_of(profile, helpers.cell)[6]["hits"] == 50_000
+
+
+def test_a_cell_that_waits_does_not_make_each_line_of_a_thread_check_the_limit(kernel):
+    kernel.run(
+        f"{HELPERS}from unittest import mock\nfrom nbprof.capture.backends.budget import Budget"
+    )
+    kernel.run(
+        """
+        with mock.patch.object(Budget, "is_spent", return_value=False) as check:
+            start = time.monotonic()
+            with nbprof.profile(threads=True, quiet=True):
+                worker = threading.Thread(target=add_up, args=[2000]); worker.start(); worker.join()
+            periods = (time.monotonic() - start) / 0.02
+        """
+    )
+    # In each period the thread checks once, and the watchdog on its own thread and on the main one.
+    assert kernel.value("check.call_count") < 10 + 3 * kernel.value("periods")
+
+
 def test_muted_code_is_watched_again_in_the_next_recording(kernel):
     helpers = kernel.run(HELPERS)
     kernel.run("%%gpuprofile\nfib(24), add_up(100_000)")

@@ -192,8 +192,11 @@ class Tracker:
         now_ns = clock.now_ns()
         self._logs.boundaries += 1
         recorder = self._thread.recorder or self._add_thread()
-        if now_ns >= self._due_ns or self._muter.silence or self._main.is_on_a_new_line:
-            if recorder is self._main:
+        is_main = recorder is self._main
+        if now_ns >= self._due_ns or (
+            is_main and (self._muter.silence or self._main.is_on_a_new_line)
+        ):
+            if is_main:
                 self._muter.wake(frame)
                 self._look_at_driver()
             self._check()
