@@ -143,7 +143,7 @@ def main():
             f"{events:,} events, speed-up",
             their_s / our_s,
             f"{our_s:.2f} s, {their_s:.2f} s",
-            at_least=6,
+            at_least=8,
         )
         card.add(
             f"{events:,} events, memory",

@@ -36,6 +36,8 @@ class Columns:
         return dict(vars(self))
 
     def take(self, rows: Ints | Mask) -> Self:
+        if rows.dtype == bool:  # Searching a mask once is far quicker than once for each column.
+            rows = np.flatnonzero(rows)
         return type(self)(**{name: column[rows] for name, column in self.columns().items()})
 
     @classmethod
@@ -96,6 +98,22 @@ def sum_by(group: Ints, values: Ints | int, size: int) -> Ints:
     return sums[:size]
 
 
+def stable_order(numbers: Ints) -> Ints:
+    """Sort numbers that are not negative, keeping the order of equals. Return the row numbers."""
+    # numpy has a radix sort, several times quicker, for types of up to 16 bits.
+    return np.argsort(numbers.astype(np.min_scalar_type(numbers.max(initial=0))), kind="stable")
+
+
+def nesting_order(start_ns: Ints, end_ns: Ints) -> Ints:
+    """Order spans by their start, and then the longest first. Return the row numbers."""
+    order = np.argsort(start_ns, kind="stable")  # They are nearly in order, which makes this quick.
+    is_tied = np.diff(start_ns[order]) == 0
+    places = np.flatnonzero(np.append(is_tied, False) | np.append(False, is_tied))
+    tied = order[places]
+    order[places] = tied[np.lexsort((-end_ns[tied], start_ns[tied]))]
+    return order
+
+
 def rows_after_taking(kept: Mask) -> Ints:
     """For each row of a table, find its number in `table.take(kept)`, or NONE."""
     return np.where(kept, np.cumsum(kept) - 1, NONE)
@@ -109,7 +127,10 @@ def distinct_rows(*columns: Ints) -> tuple[Ints, Ints]:
         if int(combined.max(initial=0)) * base >= 2**62:
             combined = np.unique(combined, return_inverse=True)[1]
         combined = combined * base + column + 1
-    distinct, number = np.unique(combined, return_inverse=True)
-    examples = np.empty(len(distinct), np.int64)
+    if combined.max(initial=0) <= 4 * len(combined):  # Then counting is quicker than sorting.
+        number = (np.cumsum(np.bincount(combined) > 0) - 1)[combined]
+    else:
+        number = np.unique(combined, return_inverse=True)[1]
+    examples = np.empty(number.max(initial=NONE) + 1, np.int64)
     examples[number] = np.arange(len(number))
     return number.astype(np.int32), examples

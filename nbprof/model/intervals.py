@@ -45,6 +45,8 @@ class Intervals(Spans):
         """How much of the set lies before each time."""
         if not len(self):
             return np.zeros(len(times_ns), np.int64)
+        if len(self) == 1:  # As most windows are, and then nothing need be searched.
+            return np.asarray(times_ns.clip(self.start_ns[0], self.end_ns[0]) - self.start_ns[0])
         through = np.cumsum(self.duration_ns)
         last = (np.searchsorted(self.start_ns, times_ns, "right") - 1).clip(0)
         still_ahead = self.end_ns[last] - times_ns.clip(self.start_ns[last], self.end_ns[last])
@@ -81,7 +83,14 @@ class Intervals(Spans):
         return Intervals.union(start_ns[kept], end_ns[kept])
 
     def intersection(self, other: Intervals) -> Intervals:
-        return self.minus(self.minus(other))
+        # Each of ours overlaps a run of theirs.
+        first = np.searchsorted(other.end_ns, self.start_ns, "right")
+        counts = (np.searchsorted(other.start_ns, self.end_ns) - first).clip(0)
+        ours = np.repeat(np.arange(len(self)), counts)
+        theirs = np.arange(len(ours)) + (first + counts - np.cumsum(counts))[ours]
+        start_ns = np.maximum(self.start_ns[ours], other.start_ns[theirs])
+        end_ns = np.minimum(self.end_ns[ours], other.end_ns[theirs])
+        return Intervals.union(start_ns[start_ns < end_ns], end_ns[start_ns < end_ns])
 
     def holds(self, times_ns: Ints) -> Mask:
         held: Mask = self.index_at(times_ns) != NONE

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from nbprof.analysis.core.trees import Forest
-from nbprof.model.columns import NONE, Ints, Mask, is_among, sum_by
+from nbprof.model.columns import NONE, Ints, Mask, is_among, nesting_order, stable_order, sum_by
 from nbprof.model.events import Events, Kind
 from nbprof.model.roles import Role
 from nbprof.model.timed import TimeRange
@@ -28,8 +28,8 @@ class Nesting(Forest):
 
     def __init__(self, events: Events, kind: Kind, chosen: Mask | bool = True) -> None:
         rows = np.flatnonzero(events.is_a(kind) & chosen)
-        order = np.lexsort((-events.end_ns[rows], events.start_ns[rows], events.lane[rows]))
-        self.rows = rows[order]
+        rows = rows[nesting_order(events.start_ns[rows], events.end_ns[rows])]
+        self.rows = rows[stable_order(events.lane[rows])]
         """For each node, its row in the events. NONE if it lies outside a range that was cut."""
         self.name = events.name[self.rows]
         self.lane = events.lane[self.rows]
@@ -110,8 +110,8 @@ def latest_started(span_lane: Ints, span_start_ns: Ints, lane: Ints, time_ns: In
         return found
     # Grouped once, since a scan for each lane would be quadratic with thousands of threads.
     rows = np.flatnonzero(lane != NONE)
-    rows = rows[np.argsort(lane[rows], kind="stable")]
-    lanes = np.flatnonzero(np.bincount(span_lane))
+    rows = rows[stable_order(lane[rows])]
+    lanes = span_lane[np.append(True, span_lane[1:] != span_lane[:-1])]
     bounds = [np.searchsorted(each, [lanes, lanes + 1]).T for each in (span_lane, lane[rows])]
     for (first, stop), (first_asked, stop_asked) in zip(*bounds, strict=True):
         asked = rows[first_asked:stop_asked]

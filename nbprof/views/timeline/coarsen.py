@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbprof.model.columns import NONE, Ints, distinct_rows
+from nbprof.model.columns import NONE, Ints, Mask, distinct_rows
 from nbprof.views.timeline.parts import (
     CounterLane,
     Frames,
@@ -37,7 +37,7 @@ def _finest_resolution(lane: SliceLane | CounterLane, most_slices: int, wall_ns:
     rows = (lane.readings,) if isinstance(lane, CounterLane) else lane.rows
 
     def fits(power: int) -> bool:
-        return sum(len(_group_starts(row, 1 << power)) for row in rows) <= most_slices
+        return sum(int(np.count_nonzero(_opens(row, 1 << power))) for row in rows) <= most_slices
 
     return 1 << bisect_left(range(wall_ns.bit_length()), True, key=fits)
 
@@ -51,17 +51,17 @@ def _merged_lane(
     return replace(lane, rows=tuple(rows))
 
 
-def _group_starts(row: Slices | Readings, resolution_ns: int) -> Ints:
-    """Find where each group begins. A group is one long slice, or the short ones of one bucket."""
+def _opens(row: Slices | Readings, resolution_ns: int) -> Mask:
+    """Mark where each group begins. A group is one long slice, or the short ones of one bucket."""
     bucket = row.start_ns >> (resolution_ns.bit_length() - 1)
-    opens = row.end_ns - row.start_ns >= resolution_ns
+    opens: Mask = row.end_ns - row.start_ns >= resolution_ns
     opens[:1] = True
     opens[1:] |= bucket[1:] != bucket[:-1]
-    return np.flatnonzero(opens)
+    return opens
 
 
 def _merged_slices(row: Slices, resolution_ns: int, frames: Frames, on_gpu: bool) -> Slices:
-    first = _group_starts(row, resolution_ns)
+    first = np.flatnonzero(_opens(row, resolution_ns))
     members = np.diff(first, append=len(row))
     merged = np.add.reduceat(row.merged, first)
     duration_ns = row.end_ns - row.start_ns
@@ -103,7 +103,7 @@ def _common_caller(frame: Ints, first: Ints, frames: Frames) -> Ints:
 
 def _merged_readings(readings: Readings, resolution_ns: int) -> Readings:
     """Merge each group of readings into its extremes, so that no peak or dip is lost."""
-    first = _group_starts(readings, resolution_ns)
+    first = np.flatnonzero(_opens(readings, resolution_ns))
     end_ns, value = (np.maximum.reduceat(c, first) for c in (readings.end_ns, readings.value))
     return Readings(
         readings.start_ns[first], end_ns, value, np.minimum.reduceat(readings.lowest, first)

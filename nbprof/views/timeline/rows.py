@@ -6,7 +6,7 @@ from heapq import heappop, heappush
 
 import numpy as np
 
-from nbprof.model.columns import Ints
+from nbprof.model.columns import Ints, nesting_order, stable_order
 from nbprof.views.timeline.parts import Slices
 
 
@@ -14,17 +14,17 @@ def stacked(slices: Slices) -> tuple[Slices, ...]:
     """Put each slice in the first row that is free, which for nested calls is its depth."""
     if not len(slices):
         return ()
-    order = np.lexsort((-slices.end_ns, slices.start_ns))
+    order = nesting_order(slices.start_ns, slices.end_ns)
     start_ns = slices.start_ns[order]
     row = _first_free_rows(start_ns, np.maximum(slices.end_ns[order], start_ns + 1))
-    by_row = np.split(order[np.argsort(row, kind="stable")], np.cumsum(np.bincount(row))[:-1])
+    by_row = np.split(order[stable_order(row)], np.cumsum(np.bincount(row))[:-1])
     return tuple(slices.take(members) for members in by_row if len(members))
 
 
 def _first_free_rows(start_ns: Ints, end_ns: Ints) -> Ints:
     # Where slices nest, the row is the number that are still open, and needs no loop.
     row: Ints = np.arange(len(start_ns)) - np.searchsorted(np.sort(end_ns), start_ns, "right")
-    by_row = np.argsort(row, kind="stable")
+    by_row = stable_order(row)
     earlier, later = by_row[:-1], by_row[1:]
     collides = later[(row[earlier] == row[later]) & (start_ns[later] < end_ns[earlier])]
     if len(collides):

@@ -11,7 +11,7 @@ from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.step_bounds import backward_passes
-from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
+from nbprof.model.columns import NONE, Ints, Mask, distinct_rows, lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.model.roles import ATEN_OPERATORS, Role
 from nbprof.units import duration
@@ -115,7 +115,7 @@ def _by_line(process: ProcessAnalysis, nodes: Ints) -> Mask:
     steps = sum(bool(step.kind or process.trace.step_marks) for step in process.steps)
     rounds = max(steps, len(backward_passes(process.trace, process.host)), 1)
     module = lookup(links.modules.name, links.module_of_operator[nodes])
-    modules = sum_by(np.unique(np.column_stack([stack, module]), axis=0)[:, 0], 1, size)
+    modules = sum_by(stack[distinct_rows(stack, module)[1]], 1, size)
     is_looped = (hits >= _FEWEST_ITERATIONS * rounds) & (modules <= _MOST_MODULES)
     is_looped &= sum_by(stack, 1, size) <= _MOST_OPERATORS * hits
     looped: Mask = np.append(is_looped, False)[stack]
