@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.kernel import by_name, notes_of
+from nbprof.capture.backends.pytorch.worker_probe import LoggedBatch
+from nbprof.capture.backends.pytorch.workers import time_by_stack
+from tests.support.kernel import by_name
 
 PICTURES = """\
-import os, time, torch
+import os, time, torch, zlib
 class Blur:
     def __call__(self, x):
         time.sleep(0.02)
@@ -18,14 +20,14 @@ class Flip:
 class Count:
     def __call__(self, x):
         return sum(i * i for i in range(30_000))
-class Nap:
+class Checksum:
     def __call__(self, x):
-        return time.sleep(0) or x
+        return zlib.crc32(bytes(8192))  # It releases the GIL but, unlike a sleep, keeps the core.
 class Sums(torch.utils.data.Dataset):
     def __len__(self):
         return 200
     def __getitem__(self, i):
-        return Nap()(Count()(i))
+        return Checksum()(Count()(i))
 class Pictures(torch.utils.data.Dataset):
     dies_at = None
     def __len__(self):
@@ -97,24 +99,38 @@ def test_python_is_not_charged_to_the_call_that_next_releases_the_gil(kernel):
 
 
 def test_workers_that_were_running_are_estimated_from_the_waits(kernel):
-    kernel.run("batches = iter(loader(1)); next(batches);")
-    kernel.run("%%gpuprofile\ntrain(batches);")
+    kernel.run("batches = iter(loader(1, collate_fn=lambda _: torch.tensor(time.monotonic_ns())))")
+    kernel.run("next(batches);")
+    kernel.run("%%gpuprofile\nmade_ns = train(batches)")
     profile = kernel.profile()
     assert "They were already running" in finding_of(profile)["message"]
     assert profile["loader"]["is_estimate"]
     assert not profile["transforms"]
-    assert profile["loader"]["batch_ns"] == pytest.approx(42e6, rel=0.3)
+    made_ns = kernel.value("made_ns")
+    true_ns = (made_ns[-1] - made_ns[0]) / (len(made_ns) - 1)
+    assert profile["loader"]["batch_ns"] == pytest.approx(true_ns, rel=0.3)
 
 
 def test_a_worker_that_dies_keeps_the_batches_that_it_finished(kernel):
     kernel.run("data = pictures.Pictures(); data.dies_at = 12")
     kernel.run("%%gpuprofile\ntry: train(loader(1, data))\nexcept RuntimeError: pass")
+    (worker,) = kernel.value(
+        "[{'batches': len(each.batches), 'total_ns': each.batches.total_ns}"
+        " for each in nbprof.last()._recording.processes[0].trace.workers]"
+    )
+    assert worker["batches"] == 6
     blur_ns = by_name(kernel.profile()["transforms"])["Blur"]["total_ns"]
-    assert blur_ns == pytest.approx(12 * 20e6, rel=0.3)
+    assert 0.7 * 12 * 20e6 < blur_ns <= worker["total_ns"]
 
 
 def worker_seconds(profile, source):
     return sum(row["worker_ns"] or 0 for row in profile["lines"] if source in row["source"]) / 1e9
+
+
+def test_a_batch_is_all_charged_though_its_last_sample_came_early():
+    early = LoggedBatch(0, 100, 0, samples=[(0, 10), (1, 40)], new_stacks=[])
+    unsampled = LoggedBatch(100, 101, 0, samples=[], new_stacks=[])
+    assert time_by_stack([early, unsampled, early]) == {0: 40, 1: 160}
 
 
 def test_late_batches_are_timed_like_early_ones(kernel):
@@ -186,7 +202,7 @@ def test_a_fault_in_the_probe_is_a_warning_and_the_batches_come(kernel, faults, 
         """
     )
     assert kernel.value("len(seen)") == 4
-    assert notes_of(kernel.profile()).count("nbprof failed to time every batch") == 1
+    assert kernel.note_codes().count("fault") == 1
     assert "planted" in faults.take()
 
 

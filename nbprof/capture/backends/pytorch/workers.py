@@ -96,11 +96,9 @@ class WorkerLogs:
         from nbprof.model.workers import Worker, WorkerLine
 
         start_ns, end_ns, cpu_ns = np.array([batch[:3] for batch in batches], np.int64).T
-        samples, transforms_ns = Counter[int](), Counter[str]()
+        transforms_ns = Counter[str]()
         total_ns, self_ns = Counter[SourceLine](), Counter[SourceLine]()
-        for batch in batches:
-            samples.update(dict(batch.samples))
-        for stack, time_ns in samples.items():
+        for stack, time_ns in time_by_stack(batches).items():
             transform, places = stacks[stack]
             lines = [self._sources.line_in_file(*place) for place in places]
             total_ns.update(dict.fromkeys(lines, time_ns))
@@ -113,6 +111,16 @@ class WorkerLogs:
             lines=tuple(WorkerLine(line, ns, self_ns[line]) for line, ns in total_ns.items()),
             transforms_ns=dict(transforms_ns),
         )
+
+
+def time_by_stack(batches: list[LoggedBatch]) -> Counter[int]:
+    """Divide each batch between its samples. On a busy machine, they stop well short of its end."""
+    times_ns = Counter[int]()
+    for batch in batches:
+        sampled_ns = sum(ns for _, ns in batch.samples) or 1
+        for stack, ns in batch.samples:
+            times_ns[stack] += ns * (batch.end_ns - batch.start_ns) // sampled_ns
+    return times_ns
 
 
 def _lines_of(path: Path) -> list[str]:
