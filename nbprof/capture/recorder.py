@@ -79,7 +79,7 @@ class Recorder:
                     if _active is not None:
                         raise RecordingError("another nbprof recording is already running")
                     _active = self
-                HISTORY.look(self.logs.faults)
+                HISTORY.look(self.logs.faults.contained)
                 self._devices = self.logs.faults.attempt(_READ_DEVICES, DeviceWatch, None)
                 self._controller.open(caller)
         except BaseException:

@@ -121,5 +121,7 @@ def _open_if_loaded() -> ctypes.CDLL | None:
             loaded = ctypes.WinDLL("kernel32").GetModuleHandleW(_LIBRARY)
             return ctypes.CDLL(_LIBRARY) if loaded else None
         return ctypes.CDLL(_LIBRARY, mode=os.RTLD_NOLOAD | os.RTLD_LAZY)
+    except TimeoutError:  # From the user's signal handler: this runs between their lines.
+        raise
     except OSError:
         return None

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from nbprof.errors import Faults, fault_warned
+from nbprof.errors import fault_warned
 from nbprof.gpu import driver
 from nbprof.model.origin import Origin
 
@@ -28,16 +29,16 @@ class History:
 
     def look(
         self,
-        faults: Faults | None = None,
+        contained: Callable[[str], AbstractContextManager[None]] = fault_warned,
         refine: Callable[[Origin], Origin] = lambda origin: origin,
     ) -> None:
         """Check the driver for changes. `refine` can narrow a change's origin to a line.
 
-        A fault goes on the recording's `faults`, or with no recording is printed.
+        `contained` deals with a fault, which by default is printed.
         """
         had_looked, self._has_looked = self._has_looked, True
         # This runs inside the user's code, which must not fail for it.
-        with (faults.contained if faults else fault_warned)("check which code set up CUDA"):
+        with contained("check which code set up CUDA"):
             self._update(refine if had_looked else None)
 
     def _update(self, refine: Callable[[Origin], Origin] | None) -> None:

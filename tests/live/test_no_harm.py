@@ -49,9 +49,23 @@ def test_the_process_is_left_as_it_was(tmp_path):
             warn()
         is_free = signal.getsignal(signal.SIGURG) == signal.SIG_DFL
         signal.raise_signal(signal.SIGINT)
-        print(json.dumps([freed, is_free, imported, shown, log.tell() > 0, list(p.modules.name)]))
+        print(json.dumps({
+            "a deleted tensor was freed": freed,
+            "SIGURG is free": is_free,
+            "modules imported": imported,
+            "times that a warning was shown": len(shown),
+            "faulthandler still has SIGINT": log.tell() > 0,
+            "modules named": list(p.modules.name),
+        }))
     """
-    assert printed(tmp_path, source) == [True, True, [], [1], True, ["Owner.part (ReLU)"]]
+    assert printed(tmp_path, source) == {
+        "a deleted tensor was freed": True,
+        "SIGURG is free": True,
+        "modules imported": [],
+        "times that a warning was shown": 1,
+        "faulthandler still has SIGINT": True,
+        "modules named": ["Owner.part (ReLU)"],
+    }
 
 
 def test_an_interrupt_never_leaves_a_lock_held(tmp_path):
@@ -77,6 +91,7 @@ def test_an_interrupt_never_leaves_a_lock_held(tmp_path):
 
 def test_an_error_from_a_signal_handler_reaches_the_code(tmp_path):
     source = """
+        import gc; gc.disable()  # Python drops an error that is raised in a finaliser.
         def expire(*_): raise TimeoutError
         def spin():
             signal.setitimer(signal.ITIMER_REAL, 0.001)
@@ -90,7 +105,38 @@ def test_an_error_from_a_signal_handler_reaches_the_code(tmp_path):
                 except TimeoutError: caught += 1
         print(caught)
     """
-    assert printed(tmp_path, source) >= 19  # docs/limits.md states the rare loss.
+    assert printed(tmp_path, source) == 20
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "nbprof.gpu.driver.ctypes.CDLL",
+        "nbprof.capture.backends.pytorch.module_names.ModuleNames._name_tree",
+        "nbprof.capture.backends.pytorch.known_storages.KnownStorageLog._note_modules",
+    ],
+)
+def test_an_error_from_a_signal_handler_is_not_taken_for_our_own(kernel, part):
+    kernel.run(
+        f"""
+        import signal
+        from unittest import mock
+        def expire(*_): raise TimeoutError
+        def ring(*_, **__):
+            patch.stop(); signal.raise_signal(signal.SIGALRM)
+        signal.signal(signal.SIGALRM, expire)
+        patch, caught = mock.patch({part!r}, ring), False
+        unloaded = mock.patch.multiple("nbprof.gpu.driver", is_installed=lambda: True, _loaded=None)
+        def work():
+            patch.start()
+            nn.Linear(8, 8)(x)
+        with unloaded, nbprof.profile(quiet=True, memory=True):
+            try: work()
+            except TimeoutError: caught = True
+        patch.stop(); signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        """
+    )
+    assert kernel.value("caught")
 
 
 def test_an_interrupt_during_a_collection_reaches_the_code(tmp_path):
@@ -110,7 +156,7 @@ def test_an_interrupt_during_a_collection_reaches_the_code(tmp_path):
 
 def test_a_hostile_environment_costs_neither_the_program_nor_the_profile(tmp_path):
     source = """
-        import resource, torch
+        import json, resource, torch
         with nbprof.profile(): torch.ones(1)
         os.mkdir("gone"); os.chdir("gone"); os.rmdir("../gone")
         os.dup2(os.open("/dev/full", os.O_WRONLY), 2)
@@ -122,9 +168,11 @@ def test_a_hostile_environment_costs_neither_the_program_nor_the_profile(tmp_pat
         with nbprof.profile() as without: torch.ones(1)
         os.close(files.pop()); os.close(files.pop())
         with nbprof.profile() as p: torch.ones(1)
-        print([int("too many open files" in str(without)), int("aten::ones" in str(p))])
+        print(json.dumps([str(without), str(p)]))
     """
-    assert printed(tmp_path, source) == [1, 1]
+    with_no_files, with_two = printed(tmp_path, source)
+    assert "too many open files" in with_no_files
+    assert "aten::ones" in with_two
 
 
 def test_sigterm_saves_the_profile_and_then_ends_the_process(tmp_path):
@@ -164,7 +212,7 @@ def test_an_interrupt_that_lands_in_the_hook_breaks_the_wait_that_follows(tmp_pa
 
 def test_threads_that_are_busy_at_the_stop_come_to_no_harm(tmp_path):
     source = """
-        import threading, torch
+        import json, threading, torch
         errors, x, module = [], torch.ones(64, 64), torch.nn.Identity()
         threading.excepthook = errors.append
         def work(stop):
@@ -177,10 +225,10 @@ def test_threads_that_are_busy_at_the_stop_come_to_no_harm(tmp_path):
                 time.sleep(0.005)
             stop.append(1)
             for thread in threads: thread.join()
-            errors += [note for note in p.to_dict()["notes"] if "failed" in note]
-        print(len(errors))
+            errors += [note for note in p._analysis.notes if note.code == "fault"]
+        print(json.dumps(list(map(str, errors))))
     """
-    assert printed(tmp_path, source) == 0
+    assert printed(tmp_path, source) == []
 
 
 def test_work_on_another_thread_is_reported_as_unseen(kernel):
@@ -191,9 +239,9 @@ def test_work_on_another_thread_is_reported_as_unseen(kernel):
     kernel.run(
         "%%gpuprofile\nthread = threading.Thread(target=work); thread.start(); thread.join()"
     )
-    assert "--threads traces them" in notes_of(kernel.profile())
+    assert "threads-untraced" in kernel.note_codes()
     kernel.run("%%gpuprofile\nwork()")
-    assert "--threads" not in notes_of(kernel.profile())
+    assert "threads-untraced" not in kernel.note_codes()
 
 
 @pytest.mark.parametrize("magic", ["#", "%%capture"])
@@ -266,7 +314,7 @@ def test_what_shapes_keep_under_torch_func_is_not_the_users_leak(kernel):
         """
     )
     profile = kernel.profile()
-    assert "With --shapes, PyTorch keeps" in notes_of(profile)
+    assert "shapes-kept-tensors" in kernel.note_codes()
     assert not [f for f in profile["findings"] if "This line allocated" in f["message"]]
 
 

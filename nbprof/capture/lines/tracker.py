@@ -223,13 +223,20 @@ class Tracker:
                 self.left_user_code_ns = self.displays.end_of_work_ns(now_ns)
             recorder.leave(frame, now_ns)
 
-    def caught(self, error: BaseException) -> None:
+    def caught(self, error: BaseException, task: str = "follow every line and call") -> None:
         if type(error) is RecursionError:  # The user's code is about to get its own.
             return
         if is_from_a_signal_handler(error):
             self._postponer.postpone(error)
         else:
-            self._logs.faults.add("follow every line and call", error)
+            self._logs.faults.add(task, error)
+
+    @contextmanager
+    def _contained(self, task: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.caught(error, task)
 
     def _review(self, recorder: LineRecorder, frame: FrameType) -> None:
         """Mute the code if it is hot, or failing that keep its log short."""
@@ -268,7 +275,7 @@ class Tracker:
         # In a forked child, a lock of the driver's may be held for good.
         can_ask = self._has_driver and os.getpid() == self._process
         if can_ask and (recorder := self._thread.recorder):
-            HISTORY.look(self._logs.faults, lambda origin: self._on_current_line(origin, recorder))
+            HISTORY.look(self._contained, lambda origin: self._on_current_line(origin, recorder))
 
     def _on_current_line(self, origin: Origin, recorder: LineRecorder) -> Origin:
         if not (recorder.is_inside_a_line and self._logs.has_lines):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from nbprof import clock
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.module_names import ModuleNames, descendants
+from nbprof.capture.lines.interrupts import is_from_a_signal_handler
 from nbprof.errors import Faults
 from nbprof.model.markers import TensorRole
 from nbprof.tensors.storages import instances_of, storages_of
@@ -99,6 +100,8 @@ class KnownStorageLog:
         try:
             yield
         except Exception as fault:
+            if is_from_a_signal_handler(fault):
+                raise
             self._faults.add("tell weights, gradients and optimizer state apart", fault)
             self._has_failed = True
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.lines.frames import variable_of
+from nbprof.capture.lines.interrupts import is_from_a_signal_handler
 from nbprof.errors import Faults
 from nbprof.source.module_names import module_name
 
@@ -37,6 +38,8 @@ class ModuleNames:
                 root = module if root is None else root
                 self._name_tree(root, self._path_for_unnamed(root))
         except Exception as fault:
+            if is_from_a_signal_handler(fault):
+                raise
             self._faults.add("name a module", fault)
             return type(module).__name__
         return self._names[id(module)][0]
