@@ -31,7 +31,8 @@ def test_it_starts_on_first_use_without_forking_and_ignores_interrupts(kernel):
     )
     os.kill(worker, signal.SIGINT)
     assert len(kernel.state()["devices"]) == 2
-    assert kernel.value(f"[{WORKER}, forks]") == [worker, []]
+    assert kernel.value(WORKER) == worker
+    assert kernel.value("forks") == []
 
 
 @pytest.mark.parametrize("ending", ["kill", "unload"])

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.kernel import by_name, lines_of, notes_of
+from tests.support.kernel import Kernel, by_name, lines_of, notes_of
 
 TRAINING = """
 import jax, jax.numpy as jnp
@@ -12,11 +12,17 @@ train(w, x).block_until_ready();
 """
 
 
+@pytest.fixture(scope="module")
+def _shared_kernel():
+    with Kernel() as kernel:
+        kernel.run("%load_ext nbprof\nimport nbprof, os")
+        yield kernel
+
+
 @pytest.fixture
-def kernel(new_kernel):
-    kernel = new_kernel()
-    kernel.run(TRAINING)
-    return kernel
+def kernel(_shared_kernel, tmp_path):
+    _shared_kernel.run(f"os.chdir({str(tmp_path)!r}){TRAINING}")
+    return _shared_kernel
 
 
 def calls_of(profile, prefix):
@@ -46,7 +52,7 @@ def test_a_training_loop_has_lines_steps_and_a_timeline(kernel, tmp_path):
     assert lines_of(profile, reply.cell)[3]["hits"] == len(profile["steps"]) == 20
     dispatches = "p.events[p.events.name == 'PjitFunction(train)']"
     assert kernel.value(f"{dispatches}.line.unique().tolist()") == [3]
-    assert "asynchronously" in reply.text
+    assert "asynchronous" in kernel.note_codes()
     assert "data-nbprof-data" in reply.html
     assert reply.stderr == ""
     assert profile["compiles"] == []
@@ -138,8 +144,9 @@ def test_a_system_clock_that_is_stepped_in_mid_cell(new_kernel, stepped_clock):
     assert "when the system clock is set back" in reply.text
 
 
-def test_with_both_frameworks_the_report_says_which(kernel):
-    kernel.run("import torch")
+def test_with_both_frameworks_the_report_says_which(new_kernel):
+    kernel = new_kernel()
+    kernel.run(f"import torch{TRAINING}")
     kernel.run("%%gpuprofile\ntorch.ones(2); train(w, x);")
     assert "JAX was traced, and not PyTorch" in notes_of(kernel.profile())
     kernel.run("%%gpuprofile --framework torch\ntorch.ones(2); train(w, x);")

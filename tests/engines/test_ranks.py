@@ -7,6 +7,8 @@ import pytest
 
 import nbprof
 from tests.support.files import notes
+from tests.support.kernel import Kernel
+from tests.support.traces import note_codes
 
 # Sleeps set the pace, so that a busy machine cannot make a straggler or hide one.
 TRAINING = """\
@@ -24,8 +26,15 @@ def train(slow_rank=None, doomed_rank=None):
         optimizer.step()
 """
 SLOW_LINE = 8
+# The same lines, without the seconds that each rank takes to import what DDP and optimizers need.
+WITHOUT_DDP = (
+    TRAINING.replace("torch.nn.parallel.DistributedDataParallel", "")
+    .replace("torch.optim.SGD(model.parameters(), lr=0.1)", "None")
+    .replace("optimizer.step()", "dist.all_reduce(model.weight.grad); nbprof.step()")
+    .replace("import os,", "import nbprof, os,")
+)
 FORKED = """
-import socket
+import socket, torch._dynamo  # Or else each rank imports that for itself.
 def rank_main(rank, port, settings):
     dist.init_process_group("gloo", f"tcp://127.0.0.1:{port}", rank=rank, world_size=2)
     with nbprof.profile(save="run/"):
@@ -39,8 +48,8 @@ def launch(**settings):
 """
 
 
-def torchrun(folder, arguments):
-    script = f"{TRAINING}dist.init_process_group('gloo')\ntrain({arguments})\n"
+def torchrun(folder, training, arguments):
+    script = f"{training}dist.init_process_group('gloo')\ntrain({arguments})\n"
     (folder / "train.py").write_text(script + "dist.destroy_process_group()\n")
     launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     profiler = ["-m", "nbprof", "run", "--save", "run/", "train.py"]
@@ -54,7 +63,7 @@ def stragglers(figures):
 
 
 def test_torchrun_with_a_slow_rank(tmp_path):
-    done = torchrun(tmp_path, "slow_rank=1")
+    done = torchrun(tmp_path, TRAINING, "slow_rank=1")
     assert done.returncode == 0, done.stderr
     assert sorted(p.name for p in (tmp_path / "run").iterdir()) == [
         "rank-0.nbprof",
@@ -69,17 +78,24 @@ def test_torchrun_with_a_slow_rank(tmp_path):
 
 
 def test_the_survivor_of_a_killed_rank_leaves_its_profile(tmp_path):
-    assert torchrun(tmp_path, "doomed_rank=1").returncode != 0
+    assert torchrun(tmp_path, WITHOUT_DDP, "doomed_rank=1").returncode != 0
     job = nbprof.load(tmp_path / "run")
     assert job.ranks["rank"].tolist() == [0]
-    assert "no profile for rank 1" in notes(job)
+    assert "ranks-missing" in note_codes(job)
+    assert "rank 1" in notes(job)
     assert len(job.steps) >= 4
 
 
+@pytest.fixture(scope="module")
+def kernel(tmp_path_factory):
+    with Kernel(cwd=tmp_path_factory.mktemp("notebook")) as kernel:
+        kernel.run("%load_ext nbprof\nimport nbprof")
+        kernel.run(TRAINING + FORKED)
+        yield kernel
+
+
 @pytest.mark.parametrize("magic", ["", "%%gpuprofile\n"], ids=["plain", "profiled"])
-def test_ranks_forked_from_a_cell(new_kernel, magic):
-    kernel = new_kernel()
-    kernel.run(TRAINING + FORKED)
+def test_ranks_forked_from_a_cell(kernel, magic):
     reply = kernel.run(f"{magic}launch(slow_rank=0)")
     assert ('nbprof.profile(save="run/")' in reply.text) == bool(magic)
     assert stragglers(kernel.value("nbprof.load('run/').to_dict()")) == [("Rank 0", SLOW_LINE)]
@@ -99,7 +115,7 @@ def test_ipyparallel(new_kernel, tmp_path):
         kernel.run(
             "view = cluster.start_and_connect_sync()[:]\nview.block = True\nview.activate();"
         )
-        kernel.run(f"%%px\n%load_ext nbprof\n{TRAINING}")
+        kernel.run(f"%%px\n%load_ext nbprof\n{WITHOUT_DDP}")
         kernel.run(
             f"%%px\ndist.init_process_group('gloo', 'file://{tmp_path}/store', world_size=2, "
             "rank=get_ipython().kernel.engine_id)"

@@ -27,11 +27,12 @@ def test_the_first_kernel_is_caught(gpu_kernel, first_touch):
         """
     )
     profile = kernel.profile()
-    assert kernel.value("[before, driver_state()]") == [None, [0]]
+    assert kernel.value("before") is None
+    assert kernel.value("driver_state()") == [0]
     assert kernel_lines(kernel, "Fill") == [5]
     assert kernel_lines(kernel, "sin_kernel") == [5]
     assert profile["gpu_trace"]["status"] == "complete"
-    assert "when the code initialised CUDA" in notes_of(profile)
+    assert "late-start" in kernel.note_codes()
 
 
 def test_a_cell_that_leaves_cuda_alone_can_still_fork_and_mask(gpu_kernel):

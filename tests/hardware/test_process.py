@@ -31,7 +31,9 @@ def test_the_start_waits_for_cuda_and_a_fork_before_it_works(machine):
         """,
     )
     run.check_whole()
-    assert kernel.value("[child.exitcode, before, driver_state()]") == [0, None, [0]]
+    assert kernel.value("child.exitcode") == 0
+    assert kernel.value("before") is None
+    assert kernel.value("driver_state()") == [0]
     assert run.sources_of("Fill") == {'x = torch.ones(4, device="cuda")'}
     assert "when the code initialised CUDA" in notes_of(run.figures)
 

@@ -32,5 +32,5 @@ def kernel(_shared_kernel):
     )
     yield _shared_kernel
     assert _shared_kernel.run("%gputrace status").stdout == "No trace is running.\n"
-    leftovers = "[sys.gettrace(), sys.getprofile(), torch.autograd._profiler_enabled()]"
-    assert _shared_kernel.value(leftovers) == [None, None, False]
+    hooks = ["sys.gettrace()", "sys.getprofile()", "torch.autograd._profiler_enabled()"]
+    assert _shared_kernel.value(f"list(filter(eval, {hooks}))") == []

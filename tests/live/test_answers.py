@@ -100,12 +100,13 @@ def test_the_headline_opens_with_the_error(kernel):
     assert "No rule found" not in reply.text
 
 
-def test_a_loop_of_small_operators_is_blamed_rather_than_backward(kernel):
+@pytest.mark.parametrize("width", [1, 4000], ids=["tiny", "wide"])
+def test_a_loop_of_small_operators_is_blamed_rather_than_backward(kernel, width):
     kernel.run(
-        """
+        f"""
         %%gpuprofile
         for _ in range(5):
-            y, total = G(x).repeat(1, 4000), 0  # Wide, or tracing would dominate.
+            y, total = G(x).repeat(1, {width}), 0
             for i in range(300):
                 total = total + y[i % 8].sum()
             total.backward()
@@ -116,10 +117,12 @@ def test_a_loop_of_small_operators_is_blamed_rather_than_backward(kernel):
 
 
 def test_workers_that_restart_each_epoch_are_named(kernel):
+    kernel.run("def start_slowly(worker): time.sleep(0.1)")
+    kernel.run("slow_start = dict(multiprocessing_context='fork', worker_init_fn=start_slowly)")
     kernel.run(
         """
         %%gpuprofile
-        loader = DataLoader(torch.zeros(2, 8), num_workers=1, multiprocessing_context="fork")
+        loader = DataLoader(torch.zeros(2, 8), num_workers=1, **slow_start)
         for _ in range(6):
             for batch in loader: train(G, og)
         """
@@ -166,5 +169,5 @@ def test_a_failed_cell_with_stacks_stops_tracing_before_its_traceback(kernel):
         """
     )
     kernel.run("%%gpuprofile --stack\nx @ x\nraise Probe", expect_error=True)
-    assert kernel.value("any(was_tracing) or not was_tracing") is False
-    assert kernel.profile()["truncated"] is False
+    assert set(kernel.value("was_tracing")) == {False}
+    assert not kernel.profile()["truncated"]

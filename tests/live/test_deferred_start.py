@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kernel import by_name, lines_of, notes_of
+from tests.support.kernel import by_name, lines_of
 
 HEAVY = "sorted({'torch', 'numpy', 'pandas', 'pynvml'} & set(__import__('sys').modules))"
 
@@ -25,7 +25,7 @@ def test_pytorch_imported_inside_the_cell(new_kernel, separator):
     reply = kernel.run(f"%%gpuprofile\nimport torch{separator}torch.ones(2);")
     profile = kernel.profile()
     assert "aten::ones" in by_name(profile["operators"])
-    assert "when the code had imported PyTorch" in notes_of(profile)
+    assert "late-start" in kernel.note_codes()
     assert profile["traced_ns"] < profile["wall_ns"]
     assert reply.stderr + kernel.run("import time; time.sleep(0.3)").stderr == ""
     assert kernel.value("'torch._dynamo' in __import__('sys').modules") is False

@@ -101,10 +101,12 @@ def test_signposts_reach_the_profile_and_the_logger(kernel):
 
 
 LOOP = "for _ in range(8):\n    x @ x\n    time.sleep({})\n    nbprof.step()"
+SLOW = 0.15
+"""The loop then takes over a second, for which the noise that a verdict allows has a ceiling."""
 
 
 def test_against_aligns_lines_across_an_edit(kernel):
-    kernel.run(f"%%gpuprofile old\n{LOOP.format(0.1)}")
+    kernel.run(f"%%gpuprofile old\n{LOOP.format(SLOW)}")
     reply = kernel.run(f"%%gpuprofile new --against old\nadded = 1\n{LOOP.format(0.005)}")
     assert "faster than before" in reply.text
     lines = kernel.value("nbprof.compare(old, new).to_dict()['lines']")
@@ -128,7 +130,7 @@ def test_running_a_cell_again_adds_a_line_when_the_change_is_clear(kernel):
     cell = f"%%gpuprofile\n{LOOP.format('pause')}"
     kernel.run("pause = 0.005")
     assert "last run" not in kernel.run(cell).text
-    kernel.run("pause = 0.1")
+    kernel.run(f"pause = {SLOW}")
     assert "slower than this cell's last run" in kernel.run(cell).text
 
 
@@ -138,5 +140,5 @@ def test_a_run_with_against_counts_as_the_cells_last_run(kernel):
         return kernel.run(f"get_ipython().run_cell({cell!r}, cell_id='edited');").text
 
     run("first", 0.005)
-    assert "last run" not in run("--against first", 0.1)
+    assert "last run" not in run("--against first", SLOW)
     assert "faster than this cell's last run" in run("", 0.005)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.kernel import by_name, lines_of, notes_of
+from tests.support.kernel import by_name, lines_of
 
 
 def places(kernel, operator):
@@ -225,7 +225,7 @@ def test_a_debuggers_hook_is_left_alone(kernel):
     profile = kernel.profile()
     assert "Tanh" in by_name(profile["modules"])
     shares_the_hook = sys.version_info < (3, 12)
-    assert ("holds Python's line hook" in notes_of(profile)) == shares_the_hook
+    assert ("hook-taken" in kernel.note_codes()) == shares_the_hook
     assert (profile["lines"] == []) == shares_the_hook
 
 
@@ -235,8 +235,8 @@ def test_a_debugger_that_starts_in_the_cell_takes_over(kernel):
     assert kernel.value("sys.gettrace() is theirs")
     kernel.run("sys.settrace(None)")
     profile = kernel.profile()
-    assert profile["wall_ns"] >= 200e6 > lines_of(profile, reply.cell)[2]["cpu_ns"]
-    assert ("suspended line tracing" in notes_of(profile)) == (sys.version_info < (3, 12))
+    assert lines_of(profile, reply.cell)[2]["cpu_ns"] <= profile["wall_ns"] - 200e6
+    assert ("hook-lost" in kernel.note_codes()) == (sys.version_info < (3, 12))
 
 
 def test_a_loop_inside_a_library_is_explained_by_phase_and_module(kernel):
@@ -339,7 +339,9 @@ def test_finding_a_modules_owner_searches_no_heap_and_keeps_nothing_alive(kernel
                 results = [Task().training_step(), Task().with_its_locals()]
         """
     )
-    assert kernel.value("results") == [True, ["self"]]
+    was_freed, local_names = kernel.value("results")
+    assert was_freed
+    assert local_names == ["self"]
     assert {"Task.head (Linear)", "ReLU"} <= by_name(kernel.profile()["modules"]).keys()
 
 

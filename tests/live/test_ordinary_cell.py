@@ -10,7 +10,9 @@ from tests.support.kernel import by_name, lines_of
 def test_last_expression_and_variables(kernel):
     reply = kernel.run("%%gpuprofile p\ntotal = (x @ x).sum().item()\ntotal + 1")
     assert reply.result == "513.0"
-    assert kernel.value(f"[total, Out[{reply.count}], p is nbprof.last()]") == [512, 513, True]
+    assert kernel.value("total") == 512
+    assert kernel.value(f"Out[{reply.count}]") == 513
+    assert kernel.value("p is nbprof.last()")
     assert "The code ran on the CPU" in reply.text
     assert "total = (x @ x)" in reply.html
     assert reply.stdout == reply.stderr == ""
@@ -34,7 +36,8 @@ def test_braces_dollars_magics_and_shell_lines(kernel):
         !echo from the shell
         """
     )
-    assert kernel.value("[text, here == os.getcwd()]") == ["{x} $x", True]
+    assert kernel.value("text") == "{x} $x"
+    assert kernel.value("here") == kernel.value("os.getcwd()")
     assert "from the shell" in reply.stdout
     assert lines_of(kernel.profile(), reply.cell)[4]["source"] == "!echo from the shell"
 

@@ -64,7 +64,7 @@ def test_a_nested_block_runs_inside_the_outer_profile(kernel):
     reply = kernel.run("%%gpuprofile\nwith nbprof.profile() as inner:\n    x.sin()\nx.cos();")
     assert "already running" in reply.stderr
     assert {"aten::sin", "aten::cos"} <= operators(kernel)
-    assert "already running" in notes_of(kernel.value("inner.to_dict()"))
+    assert kernel.note_codes("inner") == ["untraced"]
 
 
 def test_their_profiler_was_started_before(kernel):
@@ -159,7 +159,7 @@ def test_a_fork_leaves_the_trace_with_the_parent(kernel):
         """
     )
     assert reply.result == "7"
-    assert "forked" in reply.text
+    assert "forked" in kernel.note_codes()
     assert by_name(kernel.profile()["operators"])["aten::cos"]["count"] == 1
 
 
@@ -205,4 +205,4 @@ def test_a_fault_of_ours_is_a_warning(kernel):
         """
     )
     assert reply.result == "'the cell ran on'"
-    assert "Nothing was traced" in reply.text
+    assert "untraced" in kernel.note_codes()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kernel import by_name, notes_of
+from tests.support.kernel import Kernel, by_name, notes_of
 
 TWO_OPERATORS = """
 %%gpuprofile
@@ -26,18 +26,25 @@ def assert_on_their_lines(kernel):
         assert lines == [line] * 2000
 
 
-def test_a_coarse_system_clock(new_kernel):
-    kernel = new_kernel()
-    kernel.run(TORCH)
+@pytest.fixture(scope="module")
+def clock_kernel(stepped_clock):
+    with Kernel(**stepped_clock) as kernel:
+        kernel.run(f"%load_ext nbprof\nimport nbprof\n{TORCH}")
+        yield kernel
+
+
+def test_a_coarse_system_clock(clock_kernel):
+    kernel = clock_kernel
     kernel.run("fine = time.time_ns\ntime.time_ns = lambda: fine() // 15_625_000 * 15_625_000")
     kernel.run(TWO_OPERATORS.format(between="pass"))
+    kernel.run("time.time_ns = fine")
     assert_on_their_lines(kernel)
 
 
 @pytest.mark.parametrize("seconds", [1, -1])
-def test_a_system_clock_that_is_stepped_in_mid_cell(new_kernel, stepped_clock, seconds):
-    kernel = new_kernel(**stepped_clock)
-    kernel.run(f"{TORCH}\nlead = time.time() - time.monotonic()")
+def test_a_system_clock_that_is_stepped_in_mid_cell(clock_kernel, seconds):
+    kernel = clock_kernel
+    kernel.run("lead = time.time() - time.monotonic()")
     step = f"turn or (ctypes.CDLL(None).step_clock({seconds}), time.sleep(1.2))"
     kernel.run(TWO_OPERATORS.format(between=step))
     assert kernel.value("round(time.time() - time.monotonic() - lead)") == seconds
@@ -45,10 +52,8 @@ def test_a_system_clock_that_is_stepped_in_mid_cell(new_kernel, stepped_clock, s
     assert kernel.profile()["wall_ns"] > 1.2e9
 
 
-def test_a_trace_that_a_step_back_turns_inside_out_says_so(new_kernel, stepped_clock):
-    kernel = new_kernel(**stepped_clock)
-    kernel.run(TORCH)
-    reply = kernel.run(TWO_OPERATORS.format(between="ctypes.CDLL(None).step_clock(-100)"))
+def test_a_trace_that_a_step_back_turns_inside_out_says_so(clock_kernel):
+    reply = clock_kernel.run(TWO_OPERATORS.format(between="ctypes.CDLL(None).step_clock(-100)"))
     assert "when the system clock is set back" in reply.text
 
 

@@ -97,7 +97,8 @@ def test_no_link_is_made_on_colab(new_kernel):
         """
     )
     assert 'data-link=""' in kernel.run("display(large_profile())").html
-    assert kernel.value("[len(comms), 'anywidget' in sys.modules]") == [0, False]
+    assert kernel.value("len(comms)") == 0
+    assert not kernel.value("'anywidget' in sys.modules")
 
     kernel.run("shell.__class__ = plain; display(large_profile())")
     assert kernel.value("len(comms)") > 0
