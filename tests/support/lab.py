@@ -56,7 +56,8 @@ class Server:
                 stderr=log,
             )
         deadline = time.monotonic() + _START_SECONDS
-        while "is running at" not in self._log.read_text():
+        # The server writes this page last, after the file that has its address.
+        while not any(self._runtime.glob("jpserver-*-open.html")):
             if self._process.poll() is not None or time.monotonic() > deadline:
                 self.__exit__()
                 raise RuntimeError(self._log.read_text())
