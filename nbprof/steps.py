@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -40,6 +39,10 @@ class Sign(IntEnum):
     """The steps so far are not counted, nor are as many more marks as the source says."""
 
 
+_NEEDED_WITH_MARKS = {Sign.MARK, Sign.TRACING_BEGINS}
+_NEEDED_WITH_UPDATES = _NEEDED_WITH_MARKS | {Sign.UPDATE, Sign.FETCH}
+
+
 class _Grouping:
     """One way to group optimizer updates into steps."""
 
@@ -47,21 +50,22 @@ class _Grouping:
         self.ends: list[int] = []
         """The number of updates so far, at the end of each group but the open one."""
         self.is_plausible = True
-        self.open = Counter[int | None]()
+        self.open: dict[int | None, int] = {}
+        """How often each optimizer has updated in the open group."""
         self._last_size = 0
 
     @property
     def seems_complete(self) -> bool:
-        return self.open.total() >= max(self._last_size, 1)
+        return sum(self.open.values()) >= max(self._last_size, 1)
 
     def add(self, optimizer: int) -> None:
         if self.is_plausible:
-            self.open[optimizer] += 1
+            self.open[optimizer] = self.open.get(optimizer, 0) + 1
             self.is_plausible = self.open[optimizer] <= _MOST_REPEATS
 
     def close(self, updates: int) -> None:
         self.ends.append(updates)
-        self._last_size, self.open = self.open.total(), Counter()
+        self._last_size, self.open = sum(self.open.values()), {}
 
 
 @dataclass
@@ -119,6 +123,12 @@ class StepCounter:
         if self._has_fetched:
             return Sign.BATCH
         return None if self._has_run_backward else Sign.CALL
+
+    def can_ignore(self, sign: Sign) -> bool:
+        """Say whether a better sign has been seen, so that this one can change nothing."""
+        if self._marks_ns:
+            return sign not in _NEEDED_WITH_MARKS
+        return bool(self._updates_ns) and sign not in _NEEDED_WITH_UPDATES
 
     @property
     def count(self) -> int:
@@ -229,7 +239,7 @@ class StepCounter:
         batch, turn = self._by_batch, self._by_turn
         if batch.is_plausible and len(batch.ends) + bool(batch.open) > 1:
             return batch
-        may_be_first_turn = len(turn.open) > 1 and turn.open[self._latest] == 1
+        may_be_first_turn = len(turn.open) > 1 and turn.open.get(self._latest) == 1
         return turn if turn.is_plausible and (turn.ends or may_be_first_turn) else None
 
     def _began_within_a_step(self, grouping: _Grouping) -> bool:

@@ -32,6 +32,8 @@ class StepLog:
 
     def add(self, sign: Sign, source: int = 0) -> bool:
         """Log a sign that is given now, and say whether the count has changed."""
+        if self.counter.can_ignore(sign):
+            return False
         now_ns, earlier = clock.now_ns(), self.count
         if not self._has_ended:
             if not self._has_begun and len(self.signs) >= _MOST_UNTRACED_SIGNS:
