@@ -137,3 +137,20 @@ def test_a_module_that_is_also_called_alone_does_not_exceed_its_parent(kernel):
     modules = by_name(kernel.profile()["modules"])
     assert modules["speaker.0 (Embedding)"]["parent"] == "speaker (Sequential)"
     assert modules["speaker.1 (Linear)"]["parent"] is None
+
+
+def test_an_annotation_is_only_an_annotation_whatever_its_name(kernel):
+    kernel.run(
+        """
+        %%gpuprofile p
+        model = nn.Linear(8, 8)
+        for name in "Evaluating", "Generating", "Optimizer.step#x":
+            with nbprof.annotate(name):
+                model(x).sum().backward()
+        """
+    )
+    assert set(kernel.value("p.phases.name.tolist()")) == {"forward", "backward", "other"}
+    assert kernel.value("len(p.steps)") == 0
+    report = kernel.value("str(p)")
+    for name in "Evaluating", "Generating", "Optimizer.step#x":
+        assert name in report

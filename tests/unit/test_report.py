@@ -7,6 +7,7 @@ import pytest
 import nbprof
 from nbprof.analysis.time.causes import Cause
 from nbprof.source.kernel_names import short_kernel_name
+from nbprof.source.mangling import demangled
 from nbprof.units import duration, percent
 from nbprof.views.render.html import render_html
 from nbprof.views.render.text import render_text
@@ -114,7 +115,7 @@ def test_the_headline_never_calls_lost_work_idle():
     ],
 )
 def test_short_kernel_names(full, short):
-    assert short_kernel_name(full) == short
+    assert short_kernel_name(demangled(full)) == short
 
 
 def test_units():
