@@ -71,9 +71,9 @@ def show(open_page, tmp_path):
 
 @pytest.fixture
 def new_notebook(open_page, server, request):
-    def create(*cells, app="lab"):
+    def create(*cells, app="lab", page=None):
         name = "".join(filter(str.isalnum, request.node.name)) + ".ipynb"
         server.write(name, *cells)
-        return Notebook(open_page(), server, name, app)
+        return Notebook(page or open_page(), server, name, app)
 
     return create

@@ -8,6 +8,12 @@ from playwright.sync_api import expect
 pytestmark = pytest.mark.browser
 
 
+def let_time_pass(page):
+    """Run the page's timers for longer than any interval between polls, on its fake clock."""
+    page.clock.run_for(20_000)
+    page.evaluate("fetch('/api').then(() => null)")  # Any earlier request has been seen by now.
+
+
 def test_the_route_needs_the_token(server, open_page):
     client, url = open_page().request, f"{server.url}nbprof/devices"
     assert client.get(url).status == 403
@@ -16,14 +22,18 @@ def test_the_route_needs_the_token(server, open_page):
     assert [device["power_watts"] for device in reply["devices"]] == [75.5, 75.5]
 
 
-def test_the_panel_moves_while_a_cell_runs_and_polls_only_while_shown(new_notebook, driver):
+def test_the_panel_moves_while_a_cell_runs_and_polls_only_while_shown(
+    open_page, new_notebook, driver
+):
     driver.set_faults()
-    notebook = new_notebook("import ctypes; ctypes.PyDLL(None).sleep(600)  # Holds the GIL.")
-    page, polls = notebook.page, []
+    page, polls = open_page(), []
+    page.clock.install()
     page.on("request", lambda request: "nbprof/devices" in request.url and polls.append(request))
-    notebook.start(0)
+    holds_the_gil = "import ctypes; ctypes.PyDLL(None).sleep(600)"
+    new_notebook(holds_the_gil, page=page).start(0)
     tab, panel = page.locator('.lm-TabBar-tab[title="GPUs"]'), page.locator("#nbprof-gpus")
-    page.wait_for_timeout(1500)
+    expect(tab).to_be_visible()
+    let_time_pass(page)
     assert polls == []
 
     tab.click()
@@ -36,9 +46,9 @@ def test_the_panel_moves_while_a_cell_runs_and_polls_only_while_shown(new_notebo
 
     tab.click()
     expect(panel).to_be_hidden()
-    page.wait_for_timeout(500)
+    let_time_pass(page)
     polls.clear()
-    page.wait_for_timeout(2500)
+    let_time_pass(page)
     assert polls == []
 
     tab.click()
