@@ -68,7 +68,9 @@ def test_the_old_pynvml_package_is_named(nbprof_command, tmp_path, monkeypatch):
 
 def test_the_ordinary_power_cap_is_not_called_throttling(nbprof_command):
     hot, capped = (nbprof_command("state", faults=[fault]).stdout for fault in ("hot", "capped"))
-    assert ("throttled" in hot, "throttled" in capped, "power cap" in capped) == (True, False, True)
+    assert "throttled" in hot
+    assert "throttled" not in capped
+    assert "power cap" in capped
 
 
 def test_mig_instances_are_listed_under_their_gpu(nbprof_command):

@@ -76,7 +76,8 @@ def test_every_nvml_fault_gives_a_true_report(gpu_kernel):
     for fault, field in FIELD_FAULTS.items():
         kernel.run(f"simgpu.set_faults('reverse_order', {fault!r})")
         device = kernel.state()["devices"][0]
-        assert (device[field], bool(device["unavailable"][field])) == (None, True)
+        assert device[field] is None
+        assert device["unavailable"][field]
         assert device["name"]
         assert len(device["unavailable"].keys() - never_offered) <= 3
     for fault, sign in OTHER_FAULTS.items():
@@ -112,7 +113,8 @@ def test_the_doctor(gpu_kernel, faults, status, sign):
     environment = {**os.environ, "SIMGPU_MACHINE": "new", "SIMGPU_FAULTS": faults}
     command = [sys.executable, "-m", "nbprof", "doctor"]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert (done.returncode, sign in done.stdout) == (status, True), done.stdout
+    assert done.returncode == status, done.stdout
+    assert sign in done.stdout, done.stdout
 
 
 def test_the_private_name_that_finds_contexts_under_rocm_has_not_moved():

@@ -104,7 +104,8 @@ def test_a_compile_that_cannot_be_read_is_a_warning_and_the_log_goes_on(kernel):
         logger.warning("still heard")
         """
     )
-    assert (reply.stderr.count("\n"), "still heard" in reply.stderr) == (1, True)
+    assert reply.stderr.count("\n") == 1
+    assert "still heard" in reply.stderr
     assert "! nbprof failed to record a compile (TypeError" in report_of(kernel)
 
 

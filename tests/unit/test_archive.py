@@ -103,7 +103,8 @@ def test_absent_fields_take_defaults_and_unknown_ones_are_ignored():
         trace["from_the_future"] = 1
 
     trace = trace_of(load_bytes(edited(edit)))
-    assert (trace.notes, set(trace.events.shapes)) == ((), {-1})
+    assert trace.notes == ()
+    assert set(trace.events.shapes) == {-1}
 
 
 @pytest.mark.parametrize(

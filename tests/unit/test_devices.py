@@ -67,7 +67,8 @@ def test_an_idle_worker_lets_go_of_nvml_and_wakes_on_demand(monkeypatch):
     threading.Thread(target=worker.Worker().serve, args=[requests, None], daemon=True).start()
     for _ in range(2):
         requests.put("start")
-        assert [calls.get(timeout=30), calls.get(timeout=30)] == ["start", "stop"]
+        assert calls.get(timeout=30) == "start"
+        assert calls.get(timeout=30) == "stop"
 
 
 @pytest.mark.parametrize(

@@ -95,7 +95,8 @@ def test_what_has_no_formula_is_null_and_lowers_the_coverage():
 
 def test_without_shapes_a_busy_gpu_is_told_how_to_record_them():
     profile = loop(lambda job, _: job.run(1000), options=())
-    assert (efficiency(profile), "--shapes" in profile._report.headline) == (None, True)
+    assert efficiency(profile) is None
+    assert "--shapes" in profile._report.headline
 
 
 def test_a_range_has_its_share_of_the_work():
@@ -121,7 +122,8 @@ def test_a_range_has_its_share_of_the_work():
 )
 def test_low_efficiency_gives_the_reason_that_the_trace_shows(settings, reason):
     (finding,) = products(5000, **settings).findings
-    assert (finding.rule, reason in finding.message) == ("low-efficiency", True)
+    assert finding.rule == "low-efficiency"
+    assert reason in finding.message
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,9 @@ def test_the_roofline_has_a_point_for_each_shape_and_the_roof_that_applies():
     figure = products(1000).plot.roofline()
     points, roof = figure.data
     assert {tick.strip("0.,") for tick in figure.layout.xaxis.ticktext} <= {"1", "2", "5"}
-    assert (len(points.x), roof.name, max(roof.y)) == (1, "16-bit roof", 312)
+    assert len(points.x) == 1
+    assert roof.name == "16-bit roof"
+    assert max(roof.y) == 312
     assert "--shapes" in loop(lambda job, _: job.run(9)).plot.roofline().layout.annotations[0].text
 
 
@@ -218,7 +222,8 @@ def test_a_rank_does_not_send_its_own_part(name):
 @pytest.mark.parametrize(("us", "is_faulty"), [(1570, False), (3500, True)])
 def test_a_bandwidth_that_pcie_explains_is_not_called_a_fault(us, is_faulty):
     (finding,) = (f for f in all_reduces(us, us).findings if f.rule == "slow-collective")
-    assert ("far below" in finding.advice, "PCIe" in finding.advice) == (is_faulty, not is_faulty)
+    assert ("far below" in finding.advice) == is_faulty
+    assert ("PCIe" in finding.advice) != is_faulty
 
 
 def test_a_return_type_is_not_a_kernels_name():
@@ -239,4 +244,5 @@ def test_a_return_type_is_not_a_kernels_name():
 )
 def test_kernels_get_names_that_can_be_told_apart(names):
     short = short_kernel_names({name: name for name in names}).values()
-    assert (len(set(short)), max(map(len, short)) <= 64) == (len(names), True)
+    assert len(set(short)) == len(names)
+    assert max(map(len, short)) <= 64

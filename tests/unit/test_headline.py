@@ -38,7 +38,8 @@ def test_no_cause_is_called_the_largest_above_a_larger_finding():
         job.python(60)
     profile = job.profile()
     report = profile._report
-    assert (profile.to_dict()["bottleneck"], profile.findings[0].rule) == ("launch", "sync")
+    assert profile.to_dict()["bottleneck"] == "launch"
+    assert profile.findings[0].rule == "sync"
     assert "largest" not in report.headline
     share = re.search("[0-9]+%", finding_cards(profile)[0].title)[0]
     assert f"after a sync ({share})" in report.headline

@@ -118,7 +118,8 @@ def test_a_rank_left_by_an_earlier_run_is_not_mixed_in(tmp_path):
     write(tmp_path, rank_documents(ranks=3), "a.{}.json")
     write(tmp_path, rank_documents(ranks=3, steps=10, start_us=2_000_000)[:2], "b.{}.json")
     job = nbprof.load(tmp_path)
-    assert (job.ranks["rank"].tolist(), len(job.steps)) == ([0, 1], 10)
+    assert job.ranks["rank"].tolist() == [0, 1]
+    assert len(job.steps) == 10
     assert "other-runs" in note_codes(job)
 
 

@@ -48,7 +48,8 @@ def ends_of(counter):
 )
 def test_updates_are_grouped_into_iterations(signs, ends):
     counter = counter_after(signs)
-    assert (ends_of(counter), counter.count) == (ends, len(ends))
+    assert ends_of(counter) == ends
+    assert counter.count == len(ends)
 
 
 def test_a_step_that_is_under_way_does_not_count():
@@ -70,7 +71,8 @@ def test_a_long_wait_for_tracing_keeps_a_bounded_log_and_the_count(monkeypatch):
     log = StepLog()
     for _ in range(95):
         log.add(Sign.UPDATE)
-    assert (len(log.signs), log.count) == (5, 95)
+    assert len(log.signs) == 5
+    assert log.count == 95
 
 
 # One iteration of each kind of loop: "." fetches a batch, "m" calls the model and "w" works with no

@@ -266,7 +266,8 @@ def test_each_stream_has_its_own_busy_share_and_gloo_has_totals():
 def test_a_jobs_flame_graph_adds_up_the_ranks():
     job = nbprof.merge([profile_from(read(each)) for each in rank_documents(3, steps=4)])
     paths = flame_paths(build_timeline(job._analysis), "gpu_ns")
-    assert (len(paths), paths.total()) == (2, job._analysis.gpu_ns)
+    assert len(paths) == 2
+    assert paths.total() == job._analysis.gpu_ns
 
 
 def test_lost_gpu_records_are_not_drawn_as_idle():

@@ -67,7 +67,8 @@ def test_removing_the_loader_leaves_the_gpu_as_the_limit():
     profile = loop(lambda job, _: (job.run(6000), job.load(9000)))
     result = profile.what_if(dataloader=0)
     assert (result.before_ns, result.after_ns) == pytest.approx((9e6, 6e6), rel=0.06)
-    assert (result.next_limit, profile.what_if(gpu=0.5).next_limit) == ("compute", "dataloader")
+    assert result.next_limit == "compute"
+    assert profile.what_if(gpu=0.5).next_limit == "dataloader"
     assert result.range_ns[0] <= result.after_ns <= result.range_ns[1]
     text = " ".join(str(profile).split())
     assert "With no time in the DataLoader, a step would take about 6.00 ms" in text
@@ -111,7 +112,8 @@ def test_another_tools_tracing_is_priced_by_its_events(count, each_us, share):
 )
 def test_a_fix_whose_factor_is_unknown_gets_no_predicted_time(fault):
     profile = loop(lambda job, _: (job.run(5000), fault(job)))
-    assert (bool(profile.findings), "would take" in str(profile)) == (True, False)
+    assert profile.findings
+    assert "would take" not in str(profile)
 
 
 def two_streams():
@@ -307,7 +309,8 @@ def ahead_of_the_gpu(python_us, then_waits=True):
 def test_a_range_is_replayed_with_the_launches_before_it(python_us, share, limit, then_waits):
     part = ahead_of_the_gpu(python_us, then_waits).profile().between(103e6, 303e6)
     assert ratio(part, gpu=0.5) == pytest.approx(share, abs=0.01)
-    assert (part.what_if(gpu=0.5).next_limit, ratio(part, host=0.5)) == (limit, pytest.approx(1))
+    assert part.what_if(gpu=0.5).next_limit == limit
+    assert ratio(part, host=0.5) == pytest.approx(1)
 
 
 def test_work_from_before_a_cut_trace_gains_from_a_faster_gpu():
