@@ -11,8 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbprof
+from nbprof.model.events import Kind
+from nbprof.model.roles import Role
 from tests.support.files import load_bytes
-from tests.support.traces import document, kernel, launch, note_codes, span
+from tests.support.traces import document, kernel, launch, note_codes, span, trace_of
 
 FIRST, SECOND = 1 << 24, 2 << 24
 
@@ -37,6 +39,26 @@ def nsight_export(*more):
             {";".join(more)}
         """)
         return database.serialize()
+
+
+@pytest.mark.parametrize(
+    ("kinds", "role"),
+    [
+        ("1, 1, 2", Role.UPLOAD),
+        ("1, 0, 2", Role.PAGEABLE_UPLOAD),
+        ("2, 2, 0", Role.PAGEABLE_DOWNLOAD),
+        ("10, 2, 2", Role.PEER_COPY),
+        ("13, 4, 4", Role.DEVICE_COPY),
+    ],
+)
+def test_an_nsight_copy_has_the_role_of_its_kind(kinds, role):
+    table = "CUPTI_ACTIVITY_KIND_MEMCPY"
+    export = nsight_export(
+        f"CREATE TABLE {table} (start, end, deviceId, streamId, copyKind, srcKind, dstKind)",
+        f"INSERT INTO {table} VALUES (61, 70, 0, 7, {kinds})",
+    )
+    events = trace_of(load_bytes(export)).events
+    assert events.role[events.is_a(Kind.MEMCPY)].tolist() == [role]
 
 
 def test_nsight(tmp_path):

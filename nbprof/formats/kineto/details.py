@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from itertools import starmap, zip_longest
@@ -130,6 +129,8 @@ def _decoded(text: Raw | bytes | str | None, *types: Any) -> Any:
     """Decode JSON as the first of the types that fits, or return None."""
     if text:
         for each in types:
-            with suppress(ValueError, RecursionError):
+            try:  # Not `suppress`, which would take longer than the decoding.
                 return _decoder(each).decode(text)
+            except (ValueError, RecursionError):
+                continue
     return None
