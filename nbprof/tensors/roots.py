@@ -67,7 +67,9 @@ def find_roots(shell: Any, error: BaseException | None) -> list[Root]:
     roots += _in_modules_and_classes(variables)
     if shell:
         roots += [Root(f"Out[{n}]", "output", value) for n, value in _outputs(shell).copy().items()]
-        roots += [Root(n, "output", getattr(shell.displayhook, n)) for n in _RECENT_OUTPUTS]
+        for name in _RECENT_OUTPUTS:  # After `_, index = x.max(0)`, `_` is the user's.
+            label = f"IPython's {name}" if name in variables else name
+            roots.append(Root(label, "output", getattr(shell.displayhook, name)))
     errors = [getattr(sys, name, None) for name in _LAST_ERROR]
     errors += [getattr(owner, name, None) for owner, name in _ipythons_errors(shell)]
     last = TRACEBACK if any(error is each for each in (None, *errors)) else EARLIER_TRACEBACK

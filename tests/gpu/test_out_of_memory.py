@@ -211,6 +211,13 @@ def test_weights_go_only_if_nothing_else_helps_and_the_loss_is_named(kernel):
     kernel.run("hog = mib(2000)")
 
 
+def test_no_variable_is_taken_if_garbage_makes_room(kernel):
+    kernel.run("features, cycle = mib(1500), [mib(1500)]\ncycle.append(cycle)\ngc.collect();")
+    kernel.run("del cycle")
+    reply, _ = run_out(kernel, "hog = mib(1500)")
+    assert follow_the_advice(kernel, reply) == "%gpumemory --release"
+
+
 @pytest.mark.parametrize(
     ("before", "cell"),
     [

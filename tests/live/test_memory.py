@@ -2,15 +2,26 @@
 
 import pytest
 
-from tests.support.kernel import by_name, lines_of
+from tests.support.kernel import Kernel, by_name, lines_of
 from tests.support.memory import HOLDERS, LEAK, MIB, plant_holders
 
 
+@pytest.fixture(scope="module")
+def shared_kernel(tmp_path_factory):
+    """Unlike the package's kernel, it holds no tensors of other files' tests."""
+    with Kernel(cwd=tmp_path_factory.mktemp("notebook")) as kernel:
+        kernel.run("%load_ext nbprof\nimport gc, nbprof, torch, weakref\ndevice = 'cpu'")
+        kernel.run("import torch._dynamo\ngc.collect(); gc.freeze()  # Keeps each search short.")
+        kernel.run("at_first = {*globals(), 'at_first'}")
+        yield kernel
+
+
 @pytest.fixture
-def fresh(new_kernel):
-    kernel = new_kernel()
-    kernel.run("import gc, torch, weakref\ndevice = 'cpu'")
-    return kernel
+def kernel(shared_kernel):
+    yield shared_kernel
+    shared_kernel.run("for name in {*globals()} - at_first: globals().pop(name)")
+    shared_kernel.run("gc.enable()\n%gpumemory --cpu --release")
+    assert holders(shared_kernel) == {}, "the test left tensors behind"
 
 
 def holders(kernel):
@@ -40,7 +51,6 @@ def test_lines_have_what_they_allocated_and_what_was_live_at_the_peak(kernel):
 
 
 def test_a_leak_is_found_on_its_line_and_its_fixed_twin_is_clear(kernel):
-    kernel.run("device = 'cpu'")
     kernel.run(LEAK.format("output"))
     found = {finding["rule"]: finding for finding in kernel.profile()["findings"]}
     assert "output = " in found["memory-growth"]["source"]
@@ -48,19 +58,26 @@ def test_a_leak_is_found_on_its_line_and_its_fixed_twin_is_clear(kernel):
     assert "memory-growth" not in [finding["rule"] for finding in kernel.profile()["findings"]]
 
 
-def test_each_holder_is_named_to_the_byte_and_release_spares_variables(fresh):
-    output = plant_holders(fresh)
+def test_each_holder_is_named_to_the_byte_and_release_spares_variables(kernel):
+    output = plant_holders(kernel)
     expected = {**HOLDERS, output: ("output", 4 * MIB)}
-    found = holders(fresh)
+    found = holders(kernel)
     assert {name: (row["kind"], row["bytes"]) for name, row in found.items()} == expected
     assert found["weight"]["storages"][0]["also_held_by"] == ["optimizer"]
 
-    assert "freeing 9.00 MiB" in fresh.run("%gpumemory --cpu --release").text
-    assert set(holders(fresh)) == {"plain", "views", "weight", "optimizer"}
+    assert "freeing 9.00 MiB" in kernel.run("%gpumemory --cpu --release").text
+    assert set(holders(kernel)) == {"plain", "views", "weight", "optimizer"}
 
 
-def test_the_search_runs_no_user_code_and_keeps_nothing(fresh):
-    fresh.run(
+def test_a_variable_named_underscore_is_not_taken_for_an_output(kernel):
+    kernel.run("_ = torch.ones(256)")
+    assert holders(kernel)["_"]["kind"] == "variable"
+    assert kernel.value("nbprof.memory(cpu=True).to_dict()['releasable_bytes']") == 0
+    kernel.run("del _")
+
+
+def test_the_search_runs_no_user_code_and_keeps_nothing(kernel):
+    kernel.run(
         """
         calls = []
         class Loud(list):
@@ -72,18 +89,19 @@ def test_the_search_runs_no_user_code_and_keeps_nothing(fresh):
             def __torch_function__(cls, *_args, **_kwargs): calls.append("torch")
         box = Loud([torch.empty(256).as_subclass(Watched)])
         alive = weakref.ref(box[0])
-        torch.held_by_a_library = torch.ones(1)  # So that the whole heap is searched for garbage.
+        torch.held_by_a_library = torch.ones(1)  # So that garbage is searched too.
         gc.disable(); calls.clear()
         """
     )
-    fresh.run("found = nbprof.memory(cpu=True)\n%gpumemory --cpu")
-    assert fresh.value("[found.holders[0].storages[0].path, calls]") == ["box[0]", []]
-    fresh.run("del box")
-    assert fresh.value("alive() is None")
+    kernel.run("found = nbprof.memory(cpu=True)\n%gpumemory --cpu")
+    assert kernel.value("found.holders[0].storages[0].path") == "box[0]"
+    assert kernel.value("calls") == []
+    kernel.run("del box, torch.held_by_a_library")
+    assert kernel.value("alive() is None")
 
 
-def test_a_profile_keeps_no_tensor_of_a_failed_cell(fresh):
-    fresh.run(
+def test_a_profile_keeps_no_tensor_of_a_failed_cell(kernel):
+    defined = kernel.run(
         """
         def fail():
             global alive
@@ -92,18 +110,18 @@ def test_a_profile_keeps_no_tensor_of_a_failed_cell(fresh):
             torch.empty(1 << 60, dtype=torch.uint8)
         """
     )
-    reply = fresh.run("%%gpuprofile p\nfail()", expect_error=True)
+    reply = kernel.run("%%gpuprofile p\nfail()", expect_error=True)
     assert reply.error["ename"] == "RuntimeError"
-    assert "Out of memory at In[3] line 5" in reply.text
+    assert f"Out of memory at {defined.cell} line 5" in reply.text
     assert "in fail(): local" in reply.text
-    fresh.run("%gpumemory --release --cpu")
-    assert fresh.value("alive() is None")
+    kernel.run("%gpumemory --release --cpu")
+    assert kernel.value("alive() is None")
 
 
-def test_one_tensor_among_much_plain_data_is_found(fresh):
-    fresh.run("rows = [{'cells': [index]} for index in range(5000)]")
-    fresh.run("rows[3210]['cells'].append(torch.ones(256))")
-    assert holders(fresh)["rows"]["storages"][0]["path"] == "rows[3210]['cells'][1]"
+def test_one_tensor_among_much_plain_data_is_found(kernel):
+    kernel.run("rows = [{'cells': [index]} for index in range(5000)]")
+    kernel.run("rows[3210]['cells'].append(torch.ones(256))")
+    assert holders(kernel)["rows"]["storages"][0]["path"] == "rows[3210]['cells'][1]"
 
 
 def test_a_profile_that_only_frees_has_a_report(kernel):
@@ -111,8 +129,8 @@ def test_a_profile_that_only_frees_has_a_report(kernel):
     assert "peaked at 0 B" in kernel.run("%%gpuprofile --memory\ndel freed_later").text
 
 
-def test_the_search_leaves_the_dict_of_locals_as_it_was(fresh):
-    fresh.run(
+def test_the_search_leaves_the_dict_of_locals_as_it_was(kernel):
+    kernel.run(
         """
         runs = []
         def train(rate):
@@ -123,34 +141,56 @@ def test_the_search_leaves_the_dict_of_locals_as_it_was(fresh):
         except ValueError as error: kept = error
         """
     )
-    assert holders(fresh)["kept"]["storages"][0]["path"] == "kept, in train(): later"
-    assert fresh.value("runs") == [{"rate": 0.1}]
+    assert holders(kernel)["kept"]["storages"][0]["path"] == "kept, in train(): later"
+    assert kernel.value("runs") == [{"rate": 0.1}]
 
 
-def test_the_search_does_not_break_a_thread_that_is_building_a_tuple(fresh):
-    fresh.run(
+def test_listing_the_heap_does_not_break_a_thread_that_is_building_a_tuple(kernel):
+    kernel.run(
         """
-        import threading
-        from nbprof.tensors import garbage
-        begun, resume, built = threading.Event(), threading.Event(), []
-        def items():
-            begun.set(); resume.wait()
-            yield from range(100)
-        thread = threading.Thread(target=lambda: built.append(tuple(items())))
-        thread.start(); begun.wait()
-        def midway(objects, deadline, original=garbage._unreachable):
-            resume.set(); thread.join()
-            return original(objects, deadline)
-        garbage._unreachable = midway
-        torch.held_by_a_library = torch.ones(256)
+        import sys, threading
+        from nbprof.tensors.storages import instances_of
+        def begin_tuple():
+            begun, resume = threading.Event(), threading.Event()
+            def items():
+                begun.set(); resume.wait()
+                yield from range(100)
+            thread = threading.Thread(target=lambda: built.append(len(tuple(items()))))
+            thread.start(); begun.wait()
+            return lambda: (resume.set(), thread.join())
+        def before_each_line(frame, event, _):
+            if frame.f_code is instances_of.__code__:
+                finishers[-1]()
+                finishers.append(begin_tuple())
+                return before_each_line
+        built = []
+        finishers = [begin_tuple()]
+        sys.settrace(before_each_line); instances_of(torch.Tensor); sys.settrace(None)
+        finishers[-1]();
         """
     )
-    holders(fresh)
-    assert fresh.value("built") == [list(range(100))]
+    assert kernel.value("len(finishers)") > 3
+    assert kernel.value("built") == [100] * kernel.value("len(finishers)")
 
 
-def test_graphs_are_skipped_only_while_a_thread_is_in_a_backward_pass(fresh):
-    fresh.run(
+def test_the_search_does_not_delay_the_freeing_of_new_garbage(kernel):
+    kernel.run(
+        """
+        from nbprof.tensors.inventory import take_inventory
+        gc.collect(1)
+        cycle = [torch.ones(256)]
+        cycle.append(cycle)
+        alive = weakref.ref(cycle[0])
+        del cycle
+        take_inventory(cpu=True)
+        gc.collect(1);
+        """
+    )
+    assert kernel.value("alive() is None")
+
+
+def test_graphs_are_skipped_only_while_a_thread_is_in_a_backward_pass(kernel):
+    kernel.run(
         """
         import threading
         start, inside, leave = (threading.Event() for _ in range(3))
@@ -161,61 +201,65 @@ def test_graphs_are_skipped_only_while_a_thread_is_in_a_backward_pass(fresh):
         thread.start()
         """
     )
-    assert holders(fresh)["kept"]["graph_bytes"] == MIB
-    fresh.run("start.set(); inside.wait();")
-    memory = fresh.value("nbprof.memory(cpu=True).to_dict()")
+    assert holders(kernel)["kept"]["graph_bytes"] == MIB
+    kernel.run("start.set(); inside.wait();")
+    memory = kernel.value("nbprof.memory(cpu=True).to_dict()")
     assert by_name(memory["holders"])["kept"]["graph_bytes"] == 0
-    assert (memory["truncated"], memory["cleanup"]) == (True, None)
-    assert "A thread was in a backward pass" in fresh.run("%gpumemory --cpu").text
-    fresh.run("leave.set(); thread.join()")
-    assert holders(fresh)["kept"]["graph_bytes"] == MIB
+    assert memory["truncated"]
+    assert memory["cleanup"] is None
+    assert "A thread was in a backward pass" in kernel.run("%gpumemory --cpu").text
+    kernel.run("leave.set(); thread.join()")
+    assert holders(kernel)["kept"]["graph_bytes"] == MIB
 
 
-def test_gradients_are_skipped_while_a_thread_is_freeing_one(fresh):
-    fresh.run(
+def test_gradients_are_skipped_while_a_thread_is_freeing_one(kernel):
+    kernel.run(
         """
         import queue, threading
-        inside, leave = threading.Event(), queue.SimpleQueue()
+        inside, leave = queue.SimpleQueue(), queue.SimpleQueue()
         weight, other = (torch.ones(256, requires_grad=True) for _ in range(2))
         weight.grad, other.grad = torch.ones(256), torch.ones(256)
         dying = weakref.ref(other.grad, leave.get)  # Holds the thread inside the assignment.
+        signal = weakref.ref(other.grad, inside.put)  # The newer callback is called first.
         def zero_grad():
-            inside.set()
             other.grad = None
         thread = threading.Thread(target=zero_grad)
-        thread.start(); inside.wait();
+        thread.start(); inside.get();
         """
     )
-    memory = fresh.value("nbprof.memory(cpu=True).to_dict()")
-    assert (by_name(memory["holders"])["weight"]["bytes"], memory["truncated"]) == (1024, True)
-    fresh.run("leave.put(1); thread.join()")
-    assert holders(fresh)["weight"]["bytes"] == 2048
+    memory = kernel.value("nbprof.memory(cpu=True).to_dict()")
+    assert by_name(memory["holders"])["weight"]["bytes"] == 1024
+    assert memory["truncated"]
+    kernel.run("leave.put(1); thread.join()")
+    assert holders(kernel)["weight"]["bytes"] == 2048
 
 
-def test_a_backward_pass_that_starts_between_the_check_and_the_read_is_seen(fresh):
-    fresh.run(
+def test_a_backward_pass_that_starts_between_the_check_and_the_read_is_seen(kernel):
+    kernel.run(
         """
         import threading
         from nbprof.tensors import backward_guard as guard
         inside, leave, reads = threading.Event(), threading.Event(), []
         loss = torch.ones(1, requires_grad=True).sum()
         loss.register_hook(lambda _: (inside.set(), leave.wait(), None)[-1])
-        def late(frame, original=guard._is_in_backward):
+        original, thread = guard._is_in_backward, threading.Thread(target=loss.backward)
+        def late(frame):
             if not inside.is_set():
-                threading.Thread(target=loss.backward).start(); inside.wait()
+                thread.start(); inside.wait()
             return original(frame)
         guard._is_in_backward = late
         """
     )
-    reply = fresh.run("guard.read_safely(torch, map(reads.append, [1]))", expect_error=True)
+    reply = kernel.run("guard.read_safely(torch, map(reads.append, [1]))", expect_error=True)
+    kernel.run("guard._is_in_backward = original\nleave.set(); thread.join()")
     assert reply.error["ename"] == "BackwardIsRunning"
-    assert fresh.value("[reads, leave.set()]") == [[], None]
+    assert kernel.value("reads") == []
 
 
-def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(fresh):
-    if not fresh.value("torch.__version__ >= (2, 12)"):
+def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(kernel):
+    if not kernel.value("torch.__version__ >= (2, 12)"):
         pytest.skip("this PyTorch can free any graph that Python has seen")
-    fresh.run(
+    kernel.run(
         """
         def chain(x, length): return [x := x + 1 for _ in range(length)]
         weight = torch.ones(256, requires_grad=True)
@@ -227,21 +271,21 @@ def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(fresh):
         """
     )
     for _ in range(4):  # Each search meets a new stretch of the same graph.
-        fresh.run("x = chain(x, 20_000)[-1]\nshallow = (weight + 2).sin().sum()")
-        assert holders(fresh)["shallow"]["graph_bytes"] == 1024
-    assert fresh.value("len(seen())") <= 24_000
-    assert fresh.value("[each.metadata for each in seen() if each.metadata]") == []
-    assert "too deep to read safely" in fresh.run("%gpumemory --cpu").text
-    fresh.run("del x")
-    assert fresh.value("oldest() is None")
+        kernel.run("x = chain(x, 20_000)[-1]\nshallow = (weight + 2).sin().sum()")
+        assert holders(kernel)["shallow"]["graph_bytes"] == 1024
+    assert kernel.value("len(seen())") <= 24_000
+    assert kernel.value("[each.metadata for each in seen() if each.metadata]") == []
+    assert "too deep to read safely" in kernel.run("%gpumemory --cpu").text
+    kernel.run("del x")
+    assert kernel.value("oldest() is None")
 
-    fresh.run("x = chain((weight + 1).sin(), 5000)[-1]")
-    assert holders(fresh)["x"]["graph_bytes"] == 1024
+    kernel.run("x = chain((weight + 1).sin(), 5000)[-1]")
+    assert holders(kernel)["x"]["graph_bytes"] == 1024
 
 
 @pytest.mark.parametrize("keep", ["states", "torch.stack(states, -1)"])
-def test_a_deep_graph_with_a_way_into_each_node_can_be_freed(fresh, keep):
-    fresh.run(
+def test_a_deep_graph_with_a_way_into_each_node_can_be_freed(kernel, keep):
+    kernel.run(
         f"""
         x = torch.ones(1, requires_grad=True)
         states = [x := x + 1 for _ in range(70_000)]
@@ -249,12 +293,12 @@ def test_a_deep_graph_with_a_way_into_each_node_can_be_freed(fresh, keep):
         del states
         """
     )
-    holders(fresh)
-    fresh.run("del kept\ndel x")
+    assert "kept" in kernel.value("[each.name for each in nbprof.memory(cpu=True).holders]")
+    kernel.run("del kept\ndel x")
 
 
-def test_graphs_are_read_without_unpacking_or_keeping_anything(fresh):
-    fresh.run(
+def test_graphs_are_read_without_unpacking_or_keeping_anything(kernel):
+    kernel.run(
         """
         from torch.utils.checkpoint import checkpoint
         weight, calls = torch.ones(1 << 18, requires_grad=True), []
@@ -275,21 +319,21 @@ def test_graphs_are_read_without_unpacking_or_keeping_anything(fresh):
         gc.collect(); gc.disable(); calls.clear()
         """
     )
-    found = holders(fresh)
+    found = holders(kernel)
     in_graphs = {name: round(row["graph_bytes"] / MIB) for name, row in found.items()}
     expected = {"losses": 4, "recomputed": 1, "reentrant": 1, "offloaded": 1}
     assert {name: size for name, size in in_graphs.items() if size} == expected
     assert "losses[0], saved by SinBackward0" in [s["path"] for s in found["losses"]["storages"]]
-    assert fresh.value("calls") == []
-    cleanup = fresh.value("nbprof.memory(cpu=True).to_dict()['cleanup']")
+    assert kernel.value("calls") == []
+    cleanup = kernel.value("nbprof.memory(cpu=True).to_dict()['cleanup']")
     assert {"losses.clear()", "loss = loss.detach()"} <= set(cleanup["code"])
-    fresh.run("del losses")
-    assert fresh.value("alive() is None")
+    kernel.run("del losses")
+    assert kernel.value("alive() is None")
 
 
-def test_classes_modules_closures_errors_and_garbage_are_named(fresh, tmp_path):
+def test_classes_modules_closures_errors_and_garbage_are_named(kernel, tmp_path):
     (tmp_path / "helpers.py").write_text("import torch\nCACHE = {'a': torch.ones(256)}\n")
-    fresh.run(
+    kernel.run(
         f"""
         import sys; sys.path.append({str(tmp_path)!r})
         import helpers as h
@@ -308,9 +352,9 @@ def test_classes_modules_closures_errors_and_garbage_are_named(fresh, tmp_path):
         litter()
         """
     )
-    fresh.run("inner(torch.ones(1536))", expect_error=True)
-    fresh.run("outer()", expect_error=True)
-    found = holders(fresh).values()
+    kernel.run("inner(torch.ones(1536))", expect_error=True)
+    kernel.run("outer()", expect_error=True)
+    found = holders(kernel).values()
     assert {each["bytes"] // 1024: each["path"] for row in found for each in row["storages"]} == {
         1: "h.CACHE['a']",
         2: "Bank.store[0]",
@@ -319,5 +363,7 @@ def test_classes_modules_closures_errors_and_garbage_are_named(fresh, tmp_path):
         5: "garbage awaiting collection",
         6: "garbage awaiting collection",
     }
-    assert fresh.value("nbprof.memory(cpu=True).to_dict()['releasable_bytes']") == 15 << 10
-    assert "freeing 15.0 KiB" in fresh.run("%gpumemory --release --cpu").text
+    assert kernel.value("nbprof.memory(cpu=True).to_dict()['releasable_bytes']") == 15 << 10
+    assert kernel.value("[gc.get_debug(), len(gc.garbage)]") == [0, 0], "the collector was changed"
+    assert "freeing 15.0 KiB" in kernel.run("%gpumemory --release --cpu").text
+    kernel.run("h.CACHE.clear()")
