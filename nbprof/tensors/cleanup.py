@@ -88,18 +88,13 @@ class Planner:
             failure.in_model and needed_bytes >= _LEAST_BATCH_SHARE * (failure.total_bytes or 0)
         ):
             groups = [group for group in groups if all(map(self._is_expendable, group))]
-        steps, taken = least, list[Group]()
-        for group in groups[:_MOST_GROUPS]:
-            if not self._gets_past(failure, steps):
-                taken.append(group)
-                steps = _joined(least, *taken)
-        if not (is_enough := self._gets_past(failure, steps)):
+        if not (is_enough := self._gets_past(failure, _joined(least, *groups))):
             return self._cleanup(least, is_enough)
-        for group in taken[::-1]:  # Spare what a later, larger group has made needless.
-            fewer = [each for each in taken if each != group]
-            if self._gets_past(failure, _joined(least, *fewer)):
-                taken = fewer
-        return self._cleanup(_joined(least, *taken), True)
+        for group in groups[::-1]:  # Spare all that can be spared, the costliest first.
+            rest = [each for each in groups if each != group]
+            if self._gets_past(failure, _joined(least, *rest)):
+                groups = rest
+        return self._cleanup(_joined(least, *groups), True)
 
     def _gets_past(self, failure: FailedAllocation, steps: Collection[Step]) -> bool | None:
         """Say whether the request would succeed, once the code had built its own part again."""
