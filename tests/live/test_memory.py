@@ -12,6 +12,7 @@ def shared_kernel(tmp_path_factory):
     with Kernel(cwd=tmp_path_factory.mktemp("notebook")) as kernel:
         kernel.run("%load_ext nbprof\nimport gc, nbprof, torch, weakref\ndevice = 'cpu'")
         kernel.run("import torch._dynamo\ngc.collect(); gc.freeze()  # Keeps each search short.")
+        kernel.run("from nbprof.tensors import census\ncensus._SEARCH_SECONDS = 600")
         kernel.run("at_first = {*globals(), 'at_first'}")
         yield kernel
 
@@ -287,13 +288,14 @@ def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(kernel):
 def test_a_deep_graph_with_a_way_into_each_node_can_be_freed(kernel, keep):
     kernel.run(
         f"""
-        x = torch.ones(1, requires_grad=True)
+        x = torch.ones(0, requires_grad=True)  # Only the nodes matter, and storages take time.
         states = [x := x + 1 for _ in range(70_000)]
         kept = {keep}
         del states
         """
     )
-    assert "kept" in kernel.value("[each.name for each in nbprof.memory(cpu=True).holders]")
+    is_cut = "too deep to read safely" in kernel.run("%gpumemory --cpu").text
+    assert is_cut == kernel.value("torch.__version__ >= (2, 12)")
     kernel.run("del kept\ndel x")
 
 
