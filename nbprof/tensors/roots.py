@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from keyword import iskeyword
 from types import GetSetDescriptorType, ModuleType
 from typing import Any
@@ -88,9 +89,9 @@ def drop(shell: Any, root: Root) -> None:
     for name, value in shell.user_ns.copy().items():
         if value is root.value and _is_ipythons(shell, name, value):
             del shell.user_ns[name]
-    for cache in (shell.user_ns_hidden, _outputs(shell)):
-        for key in [key for key, value in cache.items() if value is root.value]:
-            del cache[key]
+    for store in (shell.user_ns_hidden, _outputs(shell)):
+        for key in [key for key, value in store.items() if value is root.value]:
+            del store[key]
     for name in _RECENT_OUTPUTS:
         if getattr(shell.displayhook, name) is root.value:
             setattr(shell.displayhook, name, "")  # As in a new shell.
@@ -133,8 +134,13 @@ def _in_modules_and_classes(variables: dict[str, Any]) -> Iterator[Root]:
 
 def _is_users_module(module: object) -> bool:
     file = _module_dict(module).get("__file__") if issubclass(type(module), ModuleType) else None
+    return type(file) is str and _is_users_module_file(file)
+
+
+@cache  # Every search asks about each of some thousands of modules.
+def _is_users_module_file(file: str) -> bool:
     # A lazy module of a library may claim any file, but a real one's is absolute.
-    return type(file) is str and os.path.isabs(file) and is_user_file(file)
+    return os.path.isabs(file) and is_user_file(file)
 
 
 def _outputs(shell: Any) -> dict[int, Any]:

@@ -13,7 +13,6 @@ pytestmark = pytest.mark.gpu
 SET_UP = """
 import gc, torch, torch._dynamo
 from torch import nn
-gc.freeze()  # Keeps each search short.
 for index in range(torch.cuda.device_count()):
     whole = torch.cuda.get_device_properties(index).total_memory
     torch.cuda.set_per_process_memory_fraction((4 << 30) / whole, index)
@@ -63,6 +62,10 @@ def shared_kernel():
     with Kernel(SIMGPU_MACHINE="new") as kernel:
         kernel.run("%load_ext nbprof\nimport nbprof")
         kernel.run(SET_UP)
+        kernel.run("%%gpuprofile\nmib(1);")
+        kernel.run(
+            "%gpumemory --release\ngc.freeze()  # Searches skip all that is imported by now."
+        )
         kernel.run("at_first = {*globals(), 'at_first'}")
         yield kernel
 
