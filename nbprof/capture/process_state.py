@@ -11,7 +11,7 @@ from nbprof.gpu.history import HISTORY
 from nbprof.gpu.rocm import machine_has_rocm
 from nbprof.gpu.snapshot import read_snapshot
 from nbprof.model.notes import Note
-from nbprof.model.state import DeviceState, Snapshot, stray_context_warning
+from nbprof.model.state import STRAY_CONTEXT_NOTE, DeviceState, Snapshot
 from nbprof.tensors.allocator import AllocatorCounters, read_allocator
 from nbprof.tensors.private import imported_torch
 
@@ -27,13 +27,17 @@ def with_frameworks(
     snapshot: Snapshot, allocator: Mapping[int, AllocatorCounters] | None
 ) -> Snapshot:
     devices = tuple(_with_allocator(device, allocator) for device in snapshot.devices)
-    strays = tuple(
-        Note("stray-context", stray_context_warning(device), warning=True)
-        for device in devices
-        if device.context_is_stray
-    )
+    strays = tuple(_stray_context_note(device) for device in devices if device.context_is_stray)
     snapshot = dataclasses.replace(snapshot, devices=devices, notes=strays + snapshot.notes)
     return snapshot if devices else _on_other_hardware(snapshot)
+
+
+def _stray_context_note(device: DeviceState) -> Note:
+    text = (
+        f"{device.label} has a context, but holds no tensors and has run nothing. A context takes "
+        "hundreds of MiB until the process ends."
+    )
+    return Note(STRAY_CONTEXT_NOTE, text, warning=True)
 
 
 def _with_allocator(

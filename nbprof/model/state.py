@@ -13,6 +13,7 @@ DriverState: TypeAlias = Literal["not-loaded", "loaded", "initialised"]
 
 NVML_NOTE = "nvml"
 """The code of the notes on what NVML could not tell."""
+STRAY_CONTEXT_NOTE = "stray-context"
 ABOUT_NVML = "NVML is NVIDIA's library for reading GPUs, which nvidia-smi also uses."
 
 POWER_CAP = 0x4
@@ -112,10 +113,3 @@ class Snapshot:
     """The newest that the driver supports."""
     devices: tuple[DeviceState, ...] = ()
     notes: tuple[Note, ...] = ()
-
-
-def stray_context_warning(device: DeviceState) -> str:
-    return (
-        f"{device.label} has a context, but holds no tensors and has run nothing. A context takes "
-        "hundreds of MiB until the process ends."
-    )

@@ -20,7 +20,6 @@ def mib(count, device=0): return torch.empty(count << 20, dtype=torch.uint8, dev
 def mlp(depth, width=1024):
     pairs = [(nn.Linear(width, width, device="cuda"), nn.ReLU()) for _ in range(depth)]
     return nn.Sequential(*[layer for pair in pairs for layer in pair])
-model, deep, batch = mlp(2), mlp(80), torch.empty(1 << 14, 1024, device="cuda")
 """
 
 LOSSES = """
@@ -66,6 +65,8 @@ def shared_kernel():
         kernel.run(
             "%gpumemory --release\ngc.freeze()  # Searches skip all that is imported by now."
         )
+        kernel.run("model, deep = mlp(2), mlp(80)")
+        kernel.run("batch = torch.empty(1 << 14, 1024, device='cuda')")
         kernel.run("at_first = {*globals(), 'at_first'}")
         yield kernel
 

@@ -23,6 +23,7 @@ def kernel(shared_kernel):
     shared_kernel.run("for name in {*globals()} - at_first: globals().pop(name)")
     shared_kernel.run("gc.enable()\n%gpumemory --cpu --release")
     assert holders(shared_kernel) == {}, "the test left tensors behind"
+    shared_kernel.run("gc.freeze()  # Whatever the test imported.")
 
 
 def holders(kernel):

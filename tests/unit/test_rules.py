@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from nbprof.model.markers import Compile
+from nbprof.model.notes import Note
 from nbprof.model.state import DeviceState, Snapshot
 from nbprof.model.trace import Overhead
 from tests.support.reports import time_bar
@@ -205,10 +206,13 @@ def test_throttling():
 def test_stray_context():
     def with_context(is_stray):
         device = DeviceState(cuda_index=1, primary_context=True, context_is_stray=is_stray)
-        state = Snapshot(driver="initialised", fork_safe=False, devices=(device,))
+        notes = (Note("stray-context", "cuda:1 has a context."),) * is_stray
+        state = Snapshot(driver="initialised", fork_safe=False, devices=(device,), notes=notes)
         return loop(lambda job, _: job.run(1000), state_after=state)
 
-    assert [(f.rule, f.at_stake_ns) for f in with_context(True).findings] == [("stray-context", 0)]
+    (finding,) = with_context(True).findings
+    assert (finding.rule, finding.at_stake_ns) == ("stray-context", 0)
+    assert finding.message.startswith("cuda:1 has a context")
     assert rules(with_context(False)) == []
 
 

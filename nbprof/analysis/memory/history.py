@@ -81,9 +81,10 @@ class MemoryRow:
     peak_by_category: dict[str, int] | None = None
     """Known only where nbprof recorded the allocations, and so could look for the weights."""
     allocated_bytes: int | None = field(init=False)
-    """This and the rest are at the end, as in an allocator snapshot."""
+    """This and the next are only the manual's second names for the `*_after_bytes`."""
     reserved_bytes: int | None = field(init=False)
     largest_free_block_bytes: int | None = None
+    """At the end."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "allocated_bytes", self.allocated_after_bytes)
@@ -136,19 +137,17 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
             peak_ns=int(history.time_ns[peak]),
             from_before_trace_bytes=peak_bytes - ours if knows_older else None,
         )
-    if (
-        trace.memory.known_storages is not None
-    ):  # Every allocation was recorded, and these devices made none.
+    if trace.memory.known_storages is not None:
+        # Every allocation was recorded, and these devices made none.
         for label in rows.keys() - {history.label for history in histories}:
-            if (held_bytes := rows[label].allocated_before_bytes) == rows[label].allocated_bytes:
+            held_bytes = rows[label].allocated_before_bytes
+            if held_bytes == rows[label].allocated_after_bytes:
                 rows[label] = replace(
                     rows[label], peak_allocated_bytes=held_bytes, from_before_trace_bytes=held_bytes
                 )
     for label in dict.fromkeys(f"cuda:{segment.device}" for segment in trace.memory.segments):
-        segments, row = (
-            on_device(trace.memory.segments, label),
-            rows.get(label, MemoryRow(label, None)),
-        )
+        segments = on_device(trace.memory.segments, label)
+        row = rows.get(label, MemoryRow(label, None))
         if trace.is_memory_snapshot:
             reserved_bytes = sum(each.size_bytes for each in segments)
             allocated_bytes = reserved_bytes - sum(each.free_bytes for each in segments)
@@ -160,10 +159,9 @@ def memory_rows(trace: Trace, histories: list[MemoryHistory]) -> list[MemoryRow]
 
 
 def _last_reserved_bytes(trace: Trace, device: int) -> int | None:
-    assert trace.memory.allocations is not None
-    last_bytes = int(
-        trace.memory.allocations.reserved_bytes[trace.memory.allocations.device == device][-1]
-    )
+    events = trace.memory.allocations
+    assert events is not None
+    last_bytes = int(events.reserved_bytes[events.device == device][-1])
     return None if NONE in (device, last_bytes) else last_bytes
 
 

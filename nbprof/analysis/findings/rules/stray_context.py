@@ -8,7 +8,7 @@ from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.origin import SourceLine
-from nbprof.model.state import DeviceState, stray_context_warning
+from nbprof.model.state import STRAY_CONTEXT_NOTE
 
 
 @dataclass(frozen=True)
@@ -16,22 +16,22 @@ class StrayContext(Rule):
     name = "stray-context"
     needs_idle_time = is_about_time = False
 
-    devices: tuple[DeviceState, ...]
+    message: str
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         state = process.trace.devices.state_after
-        strays = tuple(each for each in state.devices if each.context_is_stray) if state else ()
-        if not strays:
+        if not state or not (strays := [d for d in state.devices if d.context_is_stray]):
             return None
         origin, line = strays[0].context_created_by, None
         if origin and origin.file and origin.line:
             line = SourceLine(origin.file, origin.line, origin.source)
-        return cls(Cost(line=line), strays)
+        notes = (note.text for note in state.notes if note.code == STRAY_CONTEXT_NOTE)
+        return cls(Cost(line=line), " ".join(notes))
 
     def describe(self, program: Program) -> Wording:
         return Wording(
-            " ".join(map(stray_context_warning, self.devices)),
+            self.message,
             "Name the device in calls such as `synchronize()`, `mem_get_info()` and "
             "`torch.load()`, or hide the others with `CUDA_VISIBLE_DEVICES`. `%gpustate` "
             "shows which cell created it.",

@@ -35,7 +35,9 @@ def snapshot_headline(process: ProcessAnalysis) -> Iterator[str]:
         asked = request_text(failure)
         yield f"{failure.device} ran out of memory{place}, asking for {asked}"
     row = max(
-        process.memory, key=lambda r: r.peak_allocated_bytes or r.allocated_bytes or 0, default=None
+        process.memory,
+        key=lambda r: r.peak_allocated_bytes or r.allocated_after_bytes or 0,
+        default=None,
     )
     if row is None or row.peak_allocated_bytes is None:
         yield "This memory snapshot has no history of allocations, so its peak is not known"
@@ -105,8 +107,8 @@ def _parts(row: MemoryRow, process: ProcessAnalysis) -> str:
 
 def _at_the_end(row: MemoryRow) -> str:
     text = (
-        f"At the end, tensors on {row.device} took {size(row.allocated_bytes or 0)} of the "
-        f"{size(row.reserved_bytes or 0)} that PyTorch had reserved."
+        f"At the end, tensors on {row.device} took {size(row.allocated_after_bytes or 0)} of the "
+        f"{size(row.reserved_after_bytes or 0)} that PyTorch had reserved."
     )
     largest = row.largest_free_block_bytes
     return f"{text} The largest free block was {size(largest)}." if largest else text
