@@ -93,6 +93,8 @@ class Intervals(Spans):
         return Intervals.union(start_ns[start_ns < end_ns], end_ns[start_ns < end_ns])
 
     def holds(self, times_ns: Ints) -> Mask:
+        if len(self) == 1:
+            return np.asarray((times_ns >= self.start_ns[0]) & (times_ns < self.end_ns[0]))
         held: Mask = self.index_at(times_ns) != NONE
         return held
 

@@ -55,7 +55,8 @@ def test_an_intersection_holds_the_instants_in_both(ours, theirs):
 
 
 @given(PAIRS, st.integers(-1, 40))
-def test_the_time_covered_before_an_instant(pairs, time_ns):
+def test_what_intervals_hold_before_and_at_an_instant(pairs, time_ns):
     intervals = intervals_of(pairs)
     expected = sum(t < time_ns for t in instants_in(intervals))
     assert intervals.covered_before(np.array([time_ns])).tolist() == [expected]
+    assert intervals.holds(np.array([time_ns])).tolist() == [time_ns in instants_in(intervals)]
