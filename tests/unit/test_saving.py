@@ -127,6 +127,16 @@ def test_a_long_load_shows_progress_and_leaves_no_text_or_thread(new_kernel):
     assert reply.displays == reply.updates[-1:] == [{"text/plain": ""}]
 
 
+def test_a_load_that_ends_before_the_delay_shows_nothing(new_kernel):
+    reply = new_kernel().run(f"""
+        import nbprof.api.progress
+        nbprof.api.progress._PATIENCE_SECONDS = 600
+        nbprof.load({str(SAMPLE)!r});
+    """)
+    assert not reply.displays
+    assert not reply.stderr
+
+
 def test_a_pages_title_tells_it_from_others(tmp_path):
     titles = []
     for name, us in (("before.html", 2000), ("after.html", 1000)):
