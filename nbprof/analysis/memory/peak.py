@@ -199,12 +199,13 @@ class MemoryPeak:
         weights = known_storages.take(is_weight & (known_storages.device == history.device))
         each = zip(weights.name.tolist(), weights.size_bytes.tolist(), strict=True)
         by_address = dict(zip(weights.address.tolist(), each, strict=True))
-        left = Counter((name, _in_blocks(size // 2)) for name, size in by_address.values())
+        text = (*self._trace.strings, None)  # A name can be in the strings twice. NONE is last.
+        left = Counter((text[name], _in_blocks(size // 2)) for name, size in by_address.values())
         operators, node = self._links.operators, history.node[self._live]
         is_cast = is_named(self._trace, operators.name, _CAST)
         in_cast = lookup(operators.inherit(np.where(is_cast, 0, NONE)), node) != NONE
         for at in np.flatnonzero(in_cast & self._in("forward", "evaluation", "recompute")):
-            if left[key := (module[at], _in_blocks(history.size_bytes[self._live[at]]))]:
+            if left[key := (text[module[at]], _in_blocks(history.size_bytes[self._live[at]]))]:
                 left[key] -= 1
                 is_copy[at] = True
         return is_copy
