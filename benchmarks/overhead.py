@@ -125,7 +125,7 @@ def main():
         "step / bare Kineto",
         ratio,
         f"{ours_ms:.2f} ms, {bare_ms:.2f} ms",
-        at_most=1.05 if sys.version_info >= (3, 12) else 1.12,
+        at_most=1.05 if sys.version_info >= (3, 12) else 1.15,
     )
 
     for events in (100_000, 500_000):

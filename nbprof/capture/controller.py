@@ -168,13 +168,14 @@ class Controller:
         if self._options.stack and self.is_tracing and is_over and is_ours:
             self.close()
 
-    def _tick(self) -> None:
-        """Run on the watchdog's thread."""
+    def _tick(self) -> bool:
+        """Run on the watchdog's thread, and say whether the owner must be polled."""
         if self.is_tracing:
             self._sample_threads()
-        if not self._owner_has_checked:
+        has_checked, self._owner_has_checked = self._owner_has_checked, False
+        if not has_checked:
             self._check_from_another_thread()
-        self._owner_has_checked = False
+        return self.tracker.is_muted or not has_checked
 
     def _sample_threads(self) -> None:
         """A thread's CPU clock goes with it, so it has to be read while the thread runs."""

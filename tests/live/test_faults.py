@@ -50,6 +50,26 @@ def test_the_limit_holds_after_a_fault_in_the_watchdog(kernel, function, task):
     assert 0 < by_name(kernel.profile()["operators"])["aten::t"]["count"] < 50_000
 
 
+def test_a_cell_that_waits_is_woken_after_a_fault_in_the_watchdog(kernel):
+    plant(kernel, "controller.Controller._tick")
+    kernel.run(
+        """
+        enable, source = torch.autograd.profiler._enable_profiler, '''
+        def work():
+            for _ in range(2000): x.t()
+            deadline = time.monotonic() + 60
+            while torch.autograd.profiler._enable_profiler is not enable:  # nbprof patches it.
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+        '''
+        exec(compile(source, "/site-packages/a.py", "exec"))
+        from concurrent.futures import ThreadPoolExecutor
+        """
+    )
+    kernel.run("%%gpuprofile --threads --limit 2\nThreadPoolExecutor(1).submit(work).result()")
+    assert kernel.profile()["truncated"]
+
+
 @pytest.mark.parametrize(
     ("function", "task"),
     [

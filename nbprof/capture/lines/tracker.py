@@ -82,6 +82,10 @@ class Tracker:
         return [*hook, self._collections.on_collection, Watchdog.__bool__]
 
     @property
+    def is_muted(self) -> bool:
+        return self._muter.silence is not None
+
+    @property
     def hook_counts(self) -> HookCounts:
         if (hook := self._hook) is None:
             return HookCounts()

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from nbprof.capture.lines.interrupts import starts_uninterrupted
+from nbprof.capture.process.signals import wake_main_thread
 from nbprof.errors import Faults
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
@@ -28,6 +29,7 @@ _HOLD_LOCKS = ("threading", "tempfile", "logging", "importlib._bootstrap")
 """Stopping a profiler may need their locks."""
 _ONLY_WAIT = ("Thread.join", "Thread._wait_for_tstate_lock", "Condition.wait", "_shutdown")
 """These hold none of those locks, and the main thread may stay in them for good."""
+_CHECK = "make its periodic checks"
 
 _pending: list[Watchdog] = []
 """Keeps each alive until its call has run, which can be after its recording has ended."""
@@ -36,18 +38,18 @@ _pending: list[Watchdog] = []
 class Watchdog:
     """Has the main thread call `poll` now and then, wherever it is running Python.
 
-    It uses no signal, so a main thread that is blocked is polled only when it wakes. Made on any
-    other thread, it only ticks.
+    A main thread that is blocked is polled only when it wakes. Made on any other thread, the
+    watchdog only ticks.
     """
 
     def __init__(
         self,
         poll: Callable[[FrameType], None],
-        tick: Callable[[], None],
+        tick: Callable[[], bool],
         period_ns: int,
         faults: Faults,
     ) -> None:
-        """`tick` runs on the watchdog's own thread, before each poll."""
+        """`tick` runs on the watchdog's own thread, and says whether a poll is needed."""
         self._poll: Callable[[FrameType], None] | None = poll
         self._tick, self._period_seconds = tick, period_ns / 1e9
         self._faults = faults
@@ -71,7 +73,7 @@ class Watchdog:
         if poll and self._may_run.locked() and os.getpid() == self._process:
             self._may_run.release()
             self._running.acquire(timeout=1)  # A tick may be waiting for a lock of this thread's.
-        self._tick = lambda: None
+        self._tick = lambda: False
 
     def request_poll(self) -> None:
         if self._can_poll and not _pending:
@@ -102,9 +104,12 @@ class Watchdog:
 
     def _run(self) -> None:
         while not self._may_run.acquire(timeout=self._period_seconds):
-            for job in (self._tick, self.request_poll):  # Either alone can enforce the limit.
-                with self._faults.contained("make its periodic checks"):
-                    job()
+            needs_a_poll = self._faults.attempt(_CHECK, self._tick, None)
+            with self._faults.contained(_CHECK):
+                if needs_a_poll is not False:
+                    self.request_poll()
+                if needs_a_poll is None:  # After a fault, only the main thread checks the limit.
+                    wake_main_thread()
         self._running.release()
 
 
