@@ -60,7 +60,7 @@ def test_stacks_count_the_calls_that_the_hook_sees(needed_mb):
 
 
 def test_stacks_count_a_loop_that_calls_only_c(needed_mb):
-    assert needed_mb([{"heap": 27 * 100_000}] * 5, stack=True) == 5 * 170
+    assert needed_mb([{"heap": 27 * 100_000, "calls": 1}] * 5, stack=True) == 5 * 170
 
 
 def test_small_tensors_are_not_taken_for_stacks(needed_mb):
@@ -88,6 +88,20 @@ def test_with_no_counter_tensors_that_come_and_go_leave_only_what_stayed(needed_
 
 def test_with_no_counter_one_large_tensor_counts_for_no_more_than_its_size(needed_mb):
     assert needed_mb([{"ms": 3000, "entries": 1, "heap": 300 * MB}], has_counter=False) == 300
+
+
+@pytest.mark.parametrize(("wall_ms", "cpu_ms"), [(1, 1), (50, 1), (1, 15)])
+def test_the_heap_is_read_for_a_hundredth_of_the_time(monkeypatch, wall_ms, cpu_ms):
+    now = SimpleNamespace(wall_ms=0, cpu_ms=0)
+    monkeypatch.setattr(clock, "now_ns", lambda: now.wall_ms * MB)
+    monkeypatch.setattr(growth, "time", SimpleNamespace(thread_time_ns=lambda: now.cpu_ms * MB))
+    heap = growth.Heap()
+    heap.read = lambda: vars(now).update(wall_ms=wall_ms, cpu_ms=cpu_ms) or MB
+    assert heap.read_if_due() == MB
+    now.wall_ms = 99
+    assert heap.read_if_due() is None
+    now.wall_ms = 100
+    assert heap.read_if_due() == MB
 
 
 def buffers_in(sizes_mib):

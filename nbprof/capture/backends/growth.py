@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -33,8 +34,10 @@ class Heap:
         start_ns = clock.now_ns()
         if start_ns < self._due_ns:
             return None
-        heap_bytes = self.read()
-        self._due_ns = start_ns + _RESTS_PER_READING * (clock.now_ns() - start_ns)
+        cpu_start_ns, heap_bytes = time.thread_time_ns(), self.read()
+        # Wall time includes any preemption, and CPU time is coarse on Windows.
+        taken_ns = min(time.thread_time_ns() - cpu_start_ns, clock.now_ns() - start_ns)
+        self._due_ns = start_ns + _RESTS_PER_READING * taken_ns
         return heap_bytes
 
 

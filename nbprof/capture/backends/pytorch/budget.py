@@ -50,13 +50,16 @@ class KinetoBudget(Budget):
         self._tensor_lists, self._frames = LastingGrowth(heap_bytes), LastingGrowth(heap_bytes)
         self._buffers = BufferCount(clock.now_ns(), heap_bytes)
         self._at_last_reading = clock.now_ns(), 0, 0, 0
+        self._checks_since_reading = 0
 
     def profiler_bytes(self, entries: int, calls: int) -> float:
         options = self._options
         self._calls_before = calls if self._calls_before is None else self._calls_before
         calls -= self._calls_before
+        self._checks_since_reading += 1
         if self._heap and (heap_bytes := self._heap.read_if_due()):
             self._add_reading(heap_bytes, entries, calls)
+            self._checks_since_reading = 0
         operators = self._operators
         needed: float = operators * (EVENT_BYTES + options.memory * _ALLOCATIONS_BYTES)
         if options.shapes:  # Operators that take many tensors, such as cat, record them all.
@@ -100,11 +103,12 @@ class KinetoBudget(Budget):
         # Tensors make the heap jump, and a trace makes it creep.
         rise_bytes = heap_bytes - self._frames.heap_bytes
         by_time_bytes = int(elapsed_ns * _FASTEST_BYTES_PER_NS) + _LARGEST_STEP_BYTES
-        steps = 1 + new_entries + (new_operators + new_calls) // 100
+        steps = self._checks_since_reading + new_entries + (new_operators + new_calls) // 100
         is_gradual = rise_bytes <= min(steps * _LARGEST_STEP_BYTES, by_time_bytes)
         self._tensor_lists.add_reading(heap_bytes, rise_bytes if is_gradual else 0)
         frames = _MOST_FRAMES_PER_CALL * new_calls + _MOST_FRAMES_PER_ENTRY * new_entries
-        # A library's loop may call nothing but C. With no operator, it has made no tensor.
-        may_be_calls_into_c = not new_operators and (is_gradual or not frames)
+        # A library's loop may call nothing but C, so that the hook sees only the watchdog's polls.
+        sees_only_polls = not new_entries and new_calls <= 2 * self._checks_since_reading
+        may_be_calls_into_c = not new_operators and (is_gradual or sees_only_polls)
         most_bytes = by_time_bytes if may_be_calls_into_c else frames * _FRAME_RUNNING_BYTES
         self._frames.add_reading(heap_bytes, most_bytes)
