@@ -103,10 +103,10 @@ class Census:
 
 
 def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> Census:
-    deadline = time.thread_time() + _SEARCH_SECONDS
     unnamed = Name(_NO_NAME, "other", 0)
     with collector_paused():
         garbage = Root(GARBAGE, "garbage", _tensors_in_garbage(torch))
+        deadline = time.thread_time() + _SEARCH_SECONDS
         roots = sorted(find_roots(shell, error), key=lambda root: _rank(torch, root))
         with closing(Walk(torch, boundaries(shell), deadline)) as walk:
             walk.search_objects(roots)
