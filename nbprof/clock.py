@@ -18,7 +18,7 @@ def speed_ns(repeats: int = 9) -> float:
 
     def once_ns() -> int:
         start_ns = now_ns()
-        sum(range(1000))
+        sum(range(-750, 250))  # Python 3.15 caches the integers up to 1,024.
         return now_ns() - start_ns
 
     # From Python 3.12, integers are slower to make, and little else is.
