@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from nbprof.model.holders import HeldStorage, Holder, HolderKind
 from nbprof.tensors import private
+from nbprof.tensors.garbage import find_garbage
 from nbprof.tensors.paths import Paths
 from nbprof.tensors.roots import Root, boundaries, find_roots
 from nbprof.tensors.storages import Storage, instances_of, storages_of
@@ -20,6 +21,9 @@ from nbprof.tensors.stores import find_stores
 from nbprof.tensors.walk import Walk
 
 GARBAGE = "garbage awaiting collection"
+UNSORTED = "no variable (garbage, libraries or running code)"
+"""Stands for the next too, if there was no time to look for garbage."""
+
 _NO_NAME = "no variable (libraries, running code)"
 _SEARCH_SECONDS = 2.5
 """Of CPU time, so that a busy machine gives the same answer.
@@ -105,13 +109,15 @@ class Census:
 def take_census(torch: Any, shell: Any, error: BaseException | None = None) -> Census:
     unnamed = Name(_NO_NAME, "other", 0)
     with collector_paused():
-        garbage = Root(GARBAGE, "garbage", _tensors_in_garbage(torch))
         deadline = time.thread_time() + _SEARCH_SECONDS
         roots = sorted(find_roots(shell, error), key=lambda root: _rank(torch, root))
         with closing(Walk(torch, boundaries(shell), deadline)) as walk:
             walk.search_objects(roots)
             if unreached := _unreached_storages(torch, walk):
-                walk.search_objects([garbage])
+                if (garbage := _garbage(torch, deadline)) is None:
+                    unnamed = unnamed._replace(name=UNSORTED)
+                roots.append(Root(GARBAGE, "garbage", garbage))
+                walk.search_objects(roots[-1:])
             claims = _claims_with_graphs(torch, walk)
         for storage in unreached:
             claims.setdefault(storage[:2], Claim(storage, unnamed, unnamed.name, (unnamed,)))
@@ -128,19 +134,10 @@ def _unreached_storages(torch: Any, walk: Walk) -> list[Storage]:
     return [storage for _, _, storage in storages_of(torch, tensors) if storage[:2] not in reached]
 
 
-def _tensors_in_garbage(torch: Any) -> list[object]:
-    """List the tensors that garbage refers to, by a collection that frees nothing.
-
-    The rest of the garbage is left out, since it may lead anywhere.
-    """
-    flags, earlier = gc.get_debug(), len(gc.garbage)
-    gc.set_debug(gc.DEBUG_SAVEALL)
-    try:
-        gc.collect()
-        garbage = gc.garbage[earlier:]
-    finally:
-        gc.set_debug(flags)
-        del gc.garbage[earlier:]
+def _garbage(torch: Any, deadline: float) -> list[object] | None:
+    """List the tensors that garbage refers to. The rest of it may lead anywhere."""
+    if (garbage := find_garbage(deadline)) is None:
+        return None
     referents = gc.get_referents(*garbage)
     return [each for each in (*garbage, *referents) if issubclass(type(each), torch.Tensor)]
 
@@ -248,10 +245,8 @@ def _set_bits(bits: int) -> Iterator[int]:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Pause the garbage collector, which would rescan the heap and free what is being counted."""
-    if was_enabled := gc.isenabled():
-        # Young garbage is due to be freed. `_tensors_in_garbage` would age it, and so keep it.
-        gc.collect(1)
+    """Pause the garbage collector, which would rescan the heap and could run users' finalisers."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield

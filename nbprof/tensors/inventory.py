@@ -21,13 +21,14 @@ from nbprof.tensors.allocator import (
     read_allocator,
     read_segments,
 )
-from nbprof.tensors.census import Census, collector_paused, take_census
+from nbprof.tensors.census import UNSORTED, Census, collector_paused, take_census
 from nbprof.tensors.cleanup import Planner, without_promise
 from nbprof.tensors.failed_code import read_failed_code
 from nbprof.tensors.out_of_memory import was_making_optimizer_state
 from nbprof.tensors.private import imported_torch
 from nbprof.tensors.roots import drop, find_roots
 
+_LEAST_UNSORTED_SHARE = 0.05
 _LEAST_GRAPH_SHARE = 0.1
 _LEAST_GRAPH_BYTES = 1 << 20
 
@@ -78,6 +79,12 @@ def _inventory(
     whole = Census([]) if torch is None else take_census(torch, shell, error)
     census = whole.on(is_wanted)
     holders, notes = census.holders(), _notes(torch, whole, is_wanted("cpu") or bool(failure))
+    unsorted_bytes = sum(holder.bytes for holder in holders if holder.name == UNSORTED)
+    if is_unsorted := unsorted_bytes > _LEAST_UNSORTED_SHARE * sum(h.bytes for h in holders):
+        text = (
+            "There was no time to tell which tensors are garbage. `%gpumemory --release` frees any."
+        )
+        notes.append(Note("garbage-unsorted", text, warning=True))
     segments = [each for each in read_segments() if is_wanted(f"cuda:{each.device}")]
 
     readings: dict[str, DeviceState] = {}
@@ -111,6 +118,8 @@ def _inventory(
     if census.met_deep_graph:
         return replace(inventory, cleanup=without_promise(planner.for_graphs()))
     cleanup = planner.for_failure(failure) if failure else planner.for_graphs()
+    if is_unsorted and cleanup and not cleanup.is_enough:
+        cleanup = replace(cleanup, is_enough=None)
     return replace(inventory, releasable_bytes=planner.freed_bytes(), cleanup=cleanup)
 
 

@@ -6,6 +6,7 @@ import gc
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain, compress
 from typing import Any, NamedTuple
 
@@ -21,26 +22,32 @@ class Storage(NamedTuple):
 
 
 def instances_of(*kinds: type) -> list[object]:
-    """Search the heap by type, which unlike `isinstance` asks no object for its `__class__`.
+    """Search the heap by type, which unlike `isinstance` asks no object for its `__class__`."""
+    return objects_of_types(set(map(id, subclasses(*kinds))).__contains__)
+
+
+def subclasses(*kinds: type) -> list[type]:
+    """List the types and all that derive from them."""
+    found, waiting = {}, list(kinds)
+    while waiting:
+        if id(kind := waiting.pop()) not in found:
+            found[id(kind)] = kind
+            waiting += type.__subclasses__(kind)
+    return [*found.values()]
+
+
+def objects_of_types(is_wanted: Callable[[int], bool]) -> list[object]:
+    """List the heap's objects whose type's id passes a test, which must be a C function.
 
     A thread that is building a tuple fails if anything else holds that tuple. So the whole heap is
     listed, sifted and let go in one call into C, during which no other thread gets the GIL.
     """
-    is_wanted = _with_subclasses(kinds).__contains__
     heap: list[object] = []
     fill: Iterator[object] = filter(None, map(heap.extend, map(operator.call, [gc.get_objects])))
     choose = compress(heap, map(is_wanted, map(id, map(type, heap))))
     empty: Iterator[object] = filter(None, map(list.clear, [heap]))
-    return list(chain(fill, choose, empty))
-
-
-def _with_subclasses(kinds: Iterable[type]) -> set[int]:
-    """Give the ids of the types and of all that derive from them."""
-    found, waiting = set(), list(kinds)
-    while waiting:
-        if id(kind := waiting.pop()) not in found:
-            found.add(id(kind))
-            waiting += type.__subclasses__(kind)
+    found = list(chain(fill, choose, empty))
+    found[:] = filter(partial(operator.is_not, found), found)  # It was in the heap itself.
     return found
 
 

@@ -175,20 +175,19 @@ def test_listing_the_heap_does_not_break_a_thread_that_is_building_a_tuple(kerne
     assert kernel.value("built") == [100] * kernel.value("len(finishers)")
 
 
-def test_the_search_does_not_delay_the_freeing_of_new_garbage(kernel):
+def test_the_search_runs_no_finalizer_of_garbage(kernel):
     kernel.run(
         """
-        from nbprof.tensors.inventory import take_inventory
-        gc.collect(1)
-        cycle = [torch.ones(256)]
+        gc.disable()
+        finalized, cycle = [], [torch.ones(256)]
         cycle.append(cycle)
-        alive = weakref.ref(cycle[0])
+        alive = weakref.ref(cycle[0], finalized.append)
         del cycle
-        take_inventory(cpu=True)
-        gc.collect(1);
         """
     )
-    assert kernel.value("alive() is None")
+    assert holders(kernel)["garbage awaiting collection"]["bytes"] == 1024
+    assert kernel.value("len(finalized)") == 0
+    assert kernel.value("alive() is not None")
 
 
 def test_graphs_are_skipped_only_while_a_thread_is_in_a_backward_pass(kernel):

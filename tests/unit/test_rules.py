@@ -45,7 +45,8 @@ def test_dataloader():
 def test_sync():
     faulty = loop(lambda job, _: (job.python(3000), job.run(5000), job.item()))
     assert_leads(faulty, "sync", STEPS * 3000)
-    assert (rules(faulty), "aten::item" in faulty.findings[0].message) == (["sync"], True)
+    assert rules(faulty) == ["sync"]
+    assert "aten::item" in faulty.findings[0].message
     assert rules(loop(lambda job, _: (job.python(3000), job.run(5000)))) == []
     assert rules(loop(lambda job, _: (job.run(50_000), job.item()))) == []  # A long, free wait.
 
@@ -98,7 +99,8 @@ def test_launch_bound_jax_may_have_lost_its_graphs_to_tracing(call, is_tempered)
             job.queue("fusion", 3, call)
 
     (finding,) = loop(step, framework="JAX").findings
-    assert (finding.rule, "No CUDA graph ran" in finding.message) == ("launch-bound", is_tempered)
+    assert finding.rule == "launch-bound"
+    assert ("No CUDA graph ran" in finding.message) == is_tempered
 
 
 def test_python_bound():
@@ -199,7 +201,8 @@ def test_throttling():
     assert rules(at(2000, 0)) == rules(at(1800, 0x4, limit_watts=60)) == []
 
     like_a_t4, lowered = at(1100, 0x4), at(1100, 0x4, limit_watts=60)
-    assert (rules(like_a_t4), "no (at its power cap)" in str(like_a_t4)) == ([], True)
+    assert rules(like_a_t4) == []
+    assert "no (at its power cap)" in str(like_a_t4)
     assert "from 60 W to the default 70 W" in lowered.findings[0].advice
 
 
@@ -237,7 +240,9 @@ def test_lost_records_raise_no_finding():
         job.load(5000)
     profile = job.profile()
     idle = profile.to_dict()["devices"][0]["idle_by_cause"]
-    assert (rules(profile), idle["dataloader"], idle["unknown"] > 0) == ([], 0, True)
+    assert rules(profile) == []
+    assert idle["dataloader"] == 0
+    assert idle["unknown"] > 0
 
 
 def test_the_idle_ends_of_a_file_raise_no_finding():
