@@ -17,7 +17,7 @@ NODE_MODULES := labextension/node_modules/.package-lock.json
 ASSETS := nbprof/views/render/static labextension/prebuilt
 
 .PHONY: demo lab tutorials test-package test test-traces test-gpu test-browser lint check-frontend assets benchmarks
-.PHONY: test-colab test-tutorials environment browser-environment gpu-environment colab-environment
+.PHONY: test-colab test-launchers test-tutorials environment browser-environment gpu-environment colab-environment
 
 demo: environment
 	"$(BIN)/python" -m scripts.demo build/demo.html
@@ -30,6 +30,9 @@ tutorials: browser-environment
 
 test: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS)
+
+test-launchers: environment
+	"$(BIN)/python" -m pytest -q -m launchers tests/engines
 
 # One at a time, since the notebooks make claims about timings.
 test-tutorials: environment

@@ -20,11 +20,13 @@ class Intervals(Spans):
     def union(cls, start_ns: ArrayLike, end_ns: ArrayLike) -> Intervals:
         """The time covered by at least one of the spans."""
         starts, ends = np.asarray(start_ns, np.int64), np.asarray(end_ns, np.int64)
-        order = np.argsort(starts, kind="stable")
+        if len(starts) < 2:
+            return cls(starts.copy(), ends.copy())
+        order = starts.argsort(kind="stable")
         starts, reached = starts[order], np.maximum.accumulate(ends[order])
-        opens = np.ones(len(starts), bool)
-        opens[1:] = starts[1:] > reached[:-1]
-        return cls(starts[opens], reached[np.roll(opens, -1)])
+        is_break = np.ones(len(starts) + 1, bool)
+        is_break[1:-1] = starts[1:] > reached[:-1]
+        return cls(starts[is_break[:-1]], reached[is_break[1:]])
 
     @classmethod
     def of(cls, spans: Spans, rows: Mask | Ints) -> Intervals:

@@ -20,6 +20,7 @@ _FRAMEWORKS = {"torch", "functorch", "triton", "jax", "jaxlib", "tensorflow", "n
 _FRAMEWORK_FOLDER = re.compile(f"/(?:{'|'.join(_FRAMEWORKS)})(?=/)")
 _NOTEBOOK = {"IPython", "ipykernel", "ipykernel_launcher", "traitlets", "tornado", "zmq", "debugpy"}
 _NOT_THE_USERS = {*_FRAMEWORKS, *_NOTEBOOK, *sys.stdlib_module_names, "tqdm", "typing_extensions"}
+_CELL_FOLDER = re.compile(r"(.*/)?ipykernel_\d+/")
 _AROUND_A_CELL = {*_NOTEBOOK, "nbprof", "asyncio", "runpy"}
 _PASSED_THROUGH = {"torch", "jax", "triton", "contextlib", "functools"}
 # XLA records only the last part of a path, so JAX's own files have to be known by name.
@@ -56,6 +57,10 @@ class Frame:
         """Whether this is the notebook's code or nbprof's, which lies around all of the user's."""
         folders = [self.package, *self.file.split("/")[:-1]]
         return not _AROUND_A_CELL.isdisjoint(folders) or self.file.startswith("<frozen runpy")
+
+    @property
+    def is_in_a_cell(self) -> bool:
+        return _CELL_FOLDER.match(self.file) is not None
 
     @property
     def is_the_frameworks(self) -> bool:

@@ -10,6 +10,8 @@ from tests.support.files import notes
 from tests.support.kernel import Kernel
 from tests.support.traces import note_codes
 
+pytestmark = pytest.mark.launchers
+
 # Sleeps set the pace, so that a busy machine cannot make a straggler or hide one.
 TRAINING = """\
 import os, signal, time, torch, torch.distributed as dist

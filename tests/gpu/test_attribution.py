@@ -145,7 +145,8 @@ def test_cuptis_first_request_for_a_buffer_comes_before_the_users_code(gpu_kerne
     events = "nbprof.last().events"
     requests = kernel.value(f"{events}[{events}.name.str.contains('Buffer Request')].name.tolist()")
     assert len(requests) == 1  # That of autograd's thread.
-    assert "cold-start" not in [finding["rule"] for finding in kernel.profile()["findings"]]
+    # The simulator holds that request for 2.5 ms.
+    assert kernel.profile()["breakdown"]["ns_by_cause"]["tracing"] > 2_000_000
 
 
 def test_stacks_that_begin_inside_a_call_do_not_give_it_the_rest_of_the_cell(gpu_kernel):

@@ -284,3 +284,11 @@ def test_whose_a_frame_is(file, runs_the_cell, is_the_frameworks):
 @pytest.mark.parametrize("path", ["model.fc", "Linear", "Linear#2"])
 def test_a_modules_name_gives_its_class_back(path):
     assert class_of(module_name(path, "Linear")) == "Linear"
+
+
+@pytest.mark.parametrize(
+    ("path", "is_a_cell"),
+    [("/tmp/ipykernel_71/4103.py", True), ("/src/ipykernel_tools/run.py", False), ("a.py", False)],
+)
+def test_a_cells_frames_are_told_by_their_folder(path, is_a_cell):
+    assert Frame.at(path, 1, "f").is_in_a_cell is is_a_cell

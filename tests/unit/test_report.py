@@ -183,3 +183,15 @@ def sleepy_profile():
     job.run(10)
     runs = [(stack, start - 1000, end - 1000, hit) for stack, start, end, hit in runs]
     return job.profile(line_log=line_log(["work()", "time.sleep(0.05)"], [-1, -1], runs))
+
+
+def test_a_window_with_too_few_steady_steps_counts_those_that_evaluated_too():
+    job = Job()
+    for index in job.steps(3):
+        for _ in range(9 if index == 1 else 1):
+            job.run(1000, "aten::mm")
+        with job.inside("MmBackward0", **{"Sequence number": index, "Fwd thread id": 1}):
+            job.run(1000, "aten::mm")
+    profile = job.profile()
+    assert profile.steps.extra_work.notna().tolist() == [False, True, False]
+    assert "which hold 3 steps" in " ".join(str(profile).split())

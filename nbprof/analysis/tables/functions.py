@@ -40,7 +40,9 @@ class Functions:
         self._trace, self._host, events = trace, host, trace.events
         self._frames: dict[int, Frame] = {}
         for name in np.unique(events.name[events.rows(Kind.PYTHON)]).tolist():
-            if (frame := with_whole_path(trace.strings[name])) and not frame.runs_the_cell:
+            frame = with_whole_path(trace.strings[name])
+            # A cell's functions are in the table of lines.
+            if frame and not (frame.runs_the_cell or frame.is_in_a_cell):
                 self._frames[name] = frame
         self._calls = Nesting(
             events, Kind.PYTHON, np.isin(events.name, list(self._frames)) & host.is_driving

@@ -34,7 +34,7 @@ def window_sentence(analysis: Analysis) -> str | None:
     if first.window.steps:
         median_ns = int(np.median(steady_paces_ns(analysis.steps)))
         what = f"{steady_steps(analysis)} ({what}; the median step took {duration(median_ns)})"
-    elif (steps := sum(step.steady or step.warmup for step in analysis.steps)) > 1:
+    elif (steps := sum(bool(s.steady or s.warmup or s.extra_work) for s in analysis.steps)) > 1:
         what += f", which hold {steps} steps"
     left_out = [
         f"{duration(ns)} {why.value}"
