@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any, get_args, get_type_hints
 
-from nbprof.analysis.process import TraceAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.account import Breakdown
+from nbprof.analysis.trace import TraceAnalysis
 from nbprof.model.plain import plain
 
 _GPU_COLUMNS = ("gpu_ns", "self_gpu_ns", "backward_gpu_ns", "idle_ns")

@@ -18,7 +18,8 @@ from nbprof.analysis.findings.cost import Cost, cost_of
 from nbprof.analysis.findings.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.findings.rules.straggler import Straggler
 from nbprof.analysis.memory.fragmentation import holders_shown
-from nbprof.analysis.process import ProcessAnalysis, RangeAnalysis, TraceAnalysis
+from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.ranges import RangeAnalysis
 from nbprof.analysis.tables.annotations import AnnotationRow, annotation_rows
 from nbprof.analysis.tables.attribution import (
     LineRow,
@@ -38,6 +39,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.overhead import OverheadRow
 from nbprof.analysis.time.phases import PhaseRow
 from nbprof.analysis.time.steps import StepRow
+from nbprof.analysis.trace import TraceAnalysis
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.recording import Process, Recording

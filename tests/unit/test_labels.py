@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from nbprof.analysis.process import TraceAnalysis
+from nbprof.analysis.trace import TraceAnalysis
 from nbprof.formats.labels import gpu, host
 from nbprof.formats.labels.labelling import labelled
 from nbprof.formats.labels.patterns import Patterns

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from nbprof.analysis.core.names import is_named
-from nbprof.analysis.process import TraceAnalysis
 from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.trace import TraceAnalysis
 from nbprof.model.columns import NONE, Floats, Ints
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
