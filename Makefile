@@ -4,8 +4,9 @@ NBPROF_SIMGPU ?= $(CURDIR)/tests/simgpu
 PYTHON ?= python3
 GPU_PYTHON ?= $(PYTHON)
 COLAB_PYTHON ?= python3.13
+WORKERS ?= 2
 # In the order of the folders, so that a file with a few long tests is not left for last.
-PYTEST_FLAGS ?= -q -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST_FLAGS ?= -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 BIN := $(NBPROF_CACHE)/cpu/bin
 GPU := $(NBPROF_CACHE)/gpu
@@ -17,7 +18,7 @@ NODE_MODULES := labextension/node_modules/.package-lock.json
 ASSETS := nbprof/views/render/static labextension/prebuilt
 
 .PHONY: demo lab tutorials test-package test test-traces test-gpu test-browser lint check-frontend assets benchmarks
-.PHONY: test-colab test-launchers test-tutorials environment browser-environment gpu-environment colab-environment
+.PHONY: test-colab test-engines test-tutorials environment browser-environment gpu-environment colab-environment
 
 demo: environment
 	"$(BIN)/python" -m scripts.demo build/demo.html
@@ -28,11 +29,13 @@ lab: browser-environment
 tutorials: browser-environment
 	"$(BIN)/python" -m scripts.tutorials
 
+# These tests spend a sixth of their time waiting, so a third worker keeps two cores busy.
+test: WORKERS = 3
 test: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS)
 
-test-launchers: environment
-	"$(BIN)/python" -m pytest -q -m launchers tests/engines
+test-engines: environment
+	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m engines tests/engines
 
 # One at a time, since the notebooks make claims about timings.
 test-tutorials: environment

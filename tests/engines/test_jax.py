@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.kernel import Kernel, by_name, lines_of, notes_of
 
+pytestmark = pytest.mark.engines
+
 TRAINING = """
 import jax, jax.numpy as jnp
 @jax.jit

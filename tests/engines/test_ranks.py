@@ -10,7 +10,7 @@ from tests.support.files import notes
 from tests.support.kernel import Kernel
 from tests.support.traces import note_codes
 
-pytestmark = pytest.mark.launchers
+pytestmark = pytest.mark.engines
 
 # Sleeps set the pace, so that a busy machine cannot make a straggler or hide one.
 TRAINING = """\
