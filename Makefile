@@ -32,7 +32,7 @@ tutorials: browser-environment
 # These tests spend a sixth of their time waiting, so a third worker keeps two cores busy.
 test: WORKERS = 3
 test: environment
-	"$(BIN)/python" -m pytest $(PYTEST_FLAGS)
+	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) tests/devices tests/live tests/unit
 
 test-engines: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m engines tests/engines
@@ -42,7 +42,7 @@ test-tutorials: environment
 	"$(BIN)/python" -m pytest -q -m tutorials tests/engines
 
 test-traces: environment
-	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m traces
+	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m traces tests/traces
 
 # The live tests run here again, to meet a second Python, a CUDA build of PyTorch and a later JAX.
 test-gpu: gpu-environment

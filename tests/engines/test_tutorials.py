@@ -5,10 +5,11 @@ import pytest
 
 from tests.support.tutorials import CLAIMS, FOLDER, TUTORIALS, executed, false_claims, number
 
+pytestmark = pytest.mark.tutorials
+
 each_tutorial = pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
 
 
-@pytest.mark.tutorials
 @each_tutorial
 def test_the_text_is_true_of_a_first_and_a_second_run(path):
     files = set(FOLDER.iterdir())

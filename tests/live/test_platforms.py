@@ -75,6 +75,12 @@ def test_the_limit_with_no_count_of_operators(new_kernel, hidden):
     hidden = f"{NO_COUNTER}\n{hidden}"
     kernel = new_kernel(OMP_NUM_THREADS="1")
     kernel.run(f"{TORCH}\n{hidden}")
+    # First, while the heap has no freed room in which a trace could grow unseen.
+    kernel.run("%%gpuprofile --limit 100\nwhile torch.autograd._profiler_enabled():\n    x.sin()")
+    profile = kernel.profile()
+    assert "would soon have needed 100 MB" in notes_of(profile)
+    assert 2000 < by_name(profile["operators"])["aten::sin"]["count"] < 100_000
+
     kernel.run(
         """
         %%gpuprofile
@@ -87,13 +93,6 @@ def test_the_limit_with_no_count_of_operators(new_kernel, hidden):
     profile = kernel.profile()
     assert not profile["truncated"]
     assert by_name(profile["operators"])["aten::mm"]["count"] == kernel.value("products")
-
-    kernel = new_kernel()  # Its heap has no freed room in which a trace could grow unseen.
-    kernel.run(f"{TORCH}\n{hidden}")
-    kernel.run("%%gpuprofile --limit 100\nwhile torch.autograd._profiler_enabled():\n    x.sin()")
-    profile = kernel.profile()
-    assert "would soon have needed 100 MB" in notes_of(profile)
-    assert 2000 < by_name(profile["operators"])["aten::sin"]["count"] < 100_000
 
 
 def test_nothing_that_only_posix_has_is_needed(new_kernel):
