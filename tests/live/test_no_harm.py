@@ -126,7 +126,9 @@ def test_an_error_from_a_signal_handler_is_not_taken_for_our_own(kernel, part):
             patch.stop(); signal.raise_signal(signal.SIGALRM)
         signal.signal(signal.SIGALRM, expire)
         patch, caught = mock.patch({part!r}, ring), False
-        unloaded = mock.patch.multiple("nbprof.gpu.driver", is_installed=lambda: True, _loaded=None)
+        unloaded = mock.patch.multiple(
+            "nbprof.gpu.driver", is_installed=lambda: True, _loaded=None, _LIBRARY="libabsent.so"
+        )
         def work():
             patch.start()
             nn.Linear(8, 8)(x)
@@ -152,6 +154,33 @@ def test_an_interrupt_during_a_collection_reaches_the_code(tmp_path):
         print(caught)
     """
     assert printed(tmp_path, source) == 3
+
+
+def test_freeing_a_recording_runs_no_code_that_could_drop_an_interrupt(tmp_path):
+    source = """
+        import gc, json, torch
+        from nbprof.capture.lines.line_recorder import LineRecorder
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def interrupted(self, frame, *arguments, line=LineRecorder.line):
+            if frame.f_code.co_name == "wait":
+                raise KeyboardInterrupt
+            line(self, frame, *arguments)
+        LineRecorder.line, sleep, ran = interrupted, time.sleep, []
+        def wait():
+            sleep(100)
+        def record():
+            with nbprof.profile(quiet=True, memory=True):
+                torch.nn.ReLU()(torch.ones(1))
+                try: wait()
+                except KeyboardInterrupt: pass
+        record(); gc.collect(); gc.disable()  # The first one's imports leave garbage too.
+        record(); record()
+        sys.setprofile(lambda frame, event, _: event == "call" and ran.append(str(frame.f_code)))
+        gc.collect()
+        sys.setprofile(None)
+        print(json.dumps(ran))
+    """
+    assert printed(tmp_path, source) == []
 
 
 def test_a_hostile_environment_costs_neither_the_program_nor_the_profile(tmp_path):

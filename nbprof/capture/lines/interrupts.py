@@ -12,6 +12,7 @@ import dis
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import cache
 from traceback import walk_tb
@@ -53,7 +54,7 @@ class _Interrupter:
 class Postponer:
     def __init__(self) -> None:
         self._interrupter = _Interrupter()
-        self._timer: threading.Timer | None = None
+        self._will_wake = False
 
     def postpone(self, error: BaseException) -> None:
         """Post an interrupt again, or else raise the error. No call may follow this one."""
@@ -61,11 +62,17 @@ class Postponer:
         is_main = threading.current_thread() is threading.main_thread()
         if not (type(error) is KeyboardInterrupt and is_ordinary and is_main):
             raise error
-        if self._timer is None or self._timer.finished.is_set():
-            # The code may block before it reaches a check for signals.
-            self._timer = threading.Timer(_PATIENCE_SECONDS, wake_main_thread)
-            self._timer.start()
+        if not self._will_wake:
+            self._will_wake = True
+            # Not a Timer: freeing one runs Python code, which would drop an interrupt that it met.
+            _thread.start_new_thread(self._wake_later, ())
         self._interrupter[signal.SIGINT]
+
+    def _wake_later(self) -> None:
+        """The code may block before it reaches a check for signals."""
+        time.sleep(_PATIENCE_SECONDS)
+        self._will_wake = False
+        wake_main_thread()
 
 
 def is_from_a_signal_handler(error: BaseException) -> bool:
