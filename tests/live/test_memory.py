@@ -257,9 +257,8 @@ def test_a_backward_pass_that_starts_between_the_check_and_the_read_is_seen(kern
     assert kernel.value("reads") == []
 
 
-def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(kernel):
-    if not kernel.value("torch.__version__ >= (2, 12)"):
-        pytest.skip("this PyTorch can free any graph that Python has seen")
+def test_deep_graphs_are_read_as_far_as_is_safe_left_unchanged_and_can_be_freed(kernel):
+    frees_recursively = kernel.value("torch.__version__ >= (2, 12)")
     kernel.run(
         """
         def chain(x, length): return [x := x + 1 for _ in range(length)]
@@ -276,7 +275,7 @@ def test_deep_graphs_are_read_in_part_left_unchanged_and_can_be_freed(kernel):
         assert holders(kernel)["shallow"]["graph_bytes"] == 1024
     assert kernel.value("len(seen())") <= 24_000
     assert kernel.value("[each.metadata for each in seen() if each.metadata]") == []
-    assert "too deep to read safely" in kernel.run("%gpumemory --cpu").text
+    assert ("too deep to read safely" in kernel.run("%gpumemory --cpu").text) == frees_recursively
     kernel.run("del x")
     assert kernel.value("oldest() is None")
 
