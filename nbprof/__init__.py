@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         Memory,
         Profile,
         State,
+        Timings,
         WhatIf,
         annotate,
         compare,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         signpost,
         state,
         step,
+        timeit,
     )
 
 __version__ = "0.1.0"
@@ -38,6 +40,7 @@ __all__ = [
     "Memory",
     "Profile",
     "State",
+    "Timings",
     "WhatIf",
     "annotate",
     "compare",
@@ -49,6 +52,7 @@ __all__ = [
     "signpost",
     "state",
     "step",
+    "timeit",
 ]
 
 

@@ -61,7 +61,7 @@ class Options:
         },
     )
     widget: bool = _switch("show the report as an ipywidget")
-    quiet: bool = _switch("do not show the report")
+    quiet: bool = _switch("do not show the report; a comparison is still shown")
     framework: str = field(
         default="auto",
         metadata={

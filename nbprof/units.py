@@ -1,6 +1,7 @@
 """Formatting numbers and names for people to read."""
 
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import TypeVar
 
 Value = TypeVar("Value")
@@ -25,6 +26,11 @@ def flop_rate(per_second: float) -> str:
 
 def byte_rate(per_second: float) -> str:
     return _scaled(round(per_second), _DECIMAL_UNITS, "") + "B/s"
+
+
+def rounded(value: float, digits: int = 3) -> str:
+    """Keep this many significant digits, and use no exponent."""
+    return f"{Decimal(f'{value:.{digits}g}'):,f}"
 
 
 def percent(part: float, whole: float) -> str:

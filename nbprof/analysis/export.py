@@ -16,7 +16,7 @@ from nbprof.analysis.trace import TraceAnalysis
 from nbprof.model.plain import plain
 
 _GPU_COLUMNS = ("gpu_ns", "self_gpu_ns", "backward_gpu_ns", "idle_ns")
-PRIVATE_COLUMNS = ("work", "bus_bytes", "sized_ns")
+PRIVATE_COLUMNS = ("work", "bus_bytes", "sized_ns", "size")
 
 
 def to_dict(analysis: Analysis, tables: Iterable[str]) -> dict[str, Any]:
@@ -29,6 +29,7 @@ def to_dict(analysis: Analysis, tables: Iterable[str]) -> dict[str, Any]:
         "breakdown": breakdown and _breakdown(breakdown),
         "bottleneck": breakdown and breakdown.bottleneck.key,
         "efficiency": _efficiency(analysis),
+        "throughput": plain(analysis.throughput),
         "inference": plain(analysis.inference),
         "loader": plain(analysis.loader),
         "notes": plain(analysis.notes),

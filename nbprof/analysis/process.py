@@ -5,11 +5,14 @@ from __future__ import annotations
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.window import Window
 from nbprof.analysis.trace import TraceAnalysis
-from nbprof.model.columns import Mask
+from nbprof.model.columns import Floats, Mask
+from nbprof.model.intervals import Intervals
 
 _MOST_UNKNOWN_SHARE = 0.5
 
@@ -31,9 +34,30 @@ class ProcessAnalysis(_Delegating):
 
     def __init__(self, shared: TraceAnalysis, window: Window | None = None) -> None:
         self._shared, self._given_window = shared, window
+        self._unclaimed: Floats | None = None
 
     def with_window(self, window: Window) -> ProcessAnalysis:
-        return ProcessAnalysis(self._shared, window)
+        other = ProcessAnalysis(self._shared, window)
+        other._unclaimed = self._unclaimed
+        return other
+
+    def with_unclaimed(self, unclaimed: Floats) -> ProcessAnalysis:
+        other = ProcessAnalysis(self._shared)
+        vars(other).update(vars(self), _unclaimed=unclaimed)
+        return other
+
+    @property
+    def unclaimed(self) -> Floats:
+        """For each piece of the account, the share of it that no finding has yet counted."""
+        return np.ones(len(self.account)) if self._unclaimed is None else self._unclaimed
+
+    @cached_property
+    def time_at_stake(self) -> Intervals:
+        """The time in which the window's findings count: all but what has findings of its own."""
+        window, traced = self.window, self.trace.traced
+        if window.is_apart:
+            return window.spans
+        return traced.minus(rest.spans) if (rest := window.unsteady_part()) else traced
 
     @cached_property
     def window(self) -> Window:

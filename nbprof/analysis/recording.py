@@ -17,6 +17,7 @@ from nbprof.analysis.efficiency.work import Workload, total_work
 from nbprof.analysis.findings.cost import Cost, cost_of
 from nbprof.analysis.findings.diagnosis import Diagnosis, Finding, diagnose
 from nbprof.analysis.findings.rules.straggler import Straggler
+from nbprof.analysis.findings.shares import Share, shares_of
 from nbprof.analysis.memory.fragmentation import holders_shown
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.ranges import RangeAnalysis
@@ -29,22 +30,28 @@ from nbprof.analysis.tables.attribution import (
     line_identity,
 )
 from nbprof.analysis.tables.collectives import CollectiveRow, collective_table
-from nbprof.analysis.tables.devices import DeviceRow, KernelRow, device_row, kernel_rows
+from nbprof.analysis.tables.devices import DeviceRow, FamilyRow, KernelRow, device_row, kernel_rows
 from nbprof.analysis.tables.functions import FunctionRow
 from nbprof.analysis.tables.inference import Inference
 from nbprof.analysis.tables.loader import Loader, TransformRow, transform_rows, worker_lines
 from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
+from nbprof.analysis.tables.throughput import Throughput, throughput_of
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.analysis.time.overhead import OverheadRow
 from nbprof.analysis.time.phases import PhaseRow
 from nbprof.analysis.time.steps import StepRow
 from nbprof.analysis.trace import TraceAnalysis
+from nbprof.model.facts import Statement
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.recording import Process, Recording
 from nbprof.model.trace import Trace
-from nbprof.model.withholding import without_unshown_code, without_unshown_holders
+from nbprof.model.withholding import (
+    without_unshown_code,
+    without_unshown_facts,
+    without_unshown_holders,
+)
 from nbprof.source.kernel_names import short_kernel_names
 from nbprof.units import duration, named_ranks, percent
 
@@ -72,6 +79,7 @@ class Analysis:
             part = process.trace if process.shown is None else self.processes[index].trace
             holders = holders_shown(part.memory.failed_allocation, part.memory.segments)
             trace = without_unshown_holders(process.trace, holders)
+            trace = without_unshown_facts(trace, self._quoted_statements(index))
             if (shown := process.shown) is None:
                 return without_unshown_code(trace)
             places = ((row.file, row.line) for row in self.processes[index].lines)
@@ -81,6 +89,13 @@ class Analysis:
         processes = enumerate(self.recording.processes)
         trimmed = tuple(replace(each, trace=shown_part(i, each)) for i, each in processes)
         return replace(self.recording, processes=trimmed)
+
+    def _quoted_statements(self, process: int) -> list[Statement]:
+        """List the statements that the findings' fixes show, in their edited form."""
+        if not self.recording.processes[process].trace.facts.statements:
+            return []
+        problems = (each for each in self.diagnosis.problems if each.process == process)
+        return [edit.replaces for each in problems for edit in each.wording.fix if edit.replaces]
 
     @cached_property
     def processes(self) -> list[ProcessAnalysis]:
@@ -165,6 +180,11 @@ class Analysis:
         return [replace(row, short_name=short[row.name]) for row in rows]
 
     @cached_property
+    def kernel_families(self) -> list[FamilyRow]:
+        rows = ([FamilyRow(each.family, each.count, each.total_ns)] for each in self.kernels)
+        return _ranked(rows)
+
+    @cached_property
     def collectives(self) -> list[CollectiveRow]:
         return _ranked(
             collective_table(p.events, p.collective_calls, p.exposed_ns(p.trace.traced))
@@ -215,6 +235,11 @@ class Analysis:
         return [max(filter(None, rows), key=lambda step: step.elapsed_ns) for rows in each_step]
 
     @cached_property
+    def throughput(self) -> Throughput:
+        """In a job, that of one rank. Ranks may or may not share their samples."""
+        return throughput_of(self.steps, self.truncated)
+
+    @cached_property
     def phases(self) -> list[PhaseRow]:
         return _ranked(p.phases.rows(p.account, p.device_count) for p in self.processes)
 
@@ -255,7 +280,12 @@ class Analysis:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self.processes, self.is_job)
+        accounted = [i for i, process in enumerate(self.processes) if process in self.accounted]
+        return diagnose(self.processes, accounted, self.is_job)
+
+    @cached_property
+    def shares(self) -> list[Share]:
+        return shares_of(self.breakdown, self.diagnosis.problems) if self.breakdown else []
 
     @property
     def findings(self) -> list[Finding]:

@@ -55,6 +55,13 @@ class TraceAnalysis:
         """The analysis of the whole trace, of which this may be a range."""
         return self
 
+    @property
+    def is_partial(self) -> bool:
+        """Whether the code may have gone on to do what is not here."""
+        return bool(
+            self.trace.gaps.truncated or self.trace.error or self.whole.trace is not self.trace
+        )
+
     @cached_property
     def links(self) -> Links:
         return link(self.trace)

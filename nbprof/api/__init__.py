@@ -5,6 +5,7 @@ from nbprof.api.device_state import State, state
 from nbprof.api.holders import Memory, memory
 from nbprof.api.profiler import last, profile
 from nbprof.api.result import Profile, load, merge
+from nbprof.api.timings import Timings, timeit
 from nbprof.api.what_if import WhatIf
 from nbprof.capture.marks import annotate, signpost, step
 
@@ -13,6 +14,7 @@ __all__ = [
     "Memory",
     "Profile",
     "State",
+    "Timings",
     "WhatIf",
     "annotate",
     "compare",
@@ -24,4 +26,5 @@ __all__ = [
     "signpost",
     "state",
     "step",
+    "timeit",
 ]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from plotly.graph_objects import Figure
 
     from nbprof.analysis.comparison.difference import Difference
-    from nbprof.analysis.comparison.verdict import Verdict
+    from nbprof.analysis.comparison.verdict import Unit, Verdict
     from nbprof.views.report.blocks import Report
 
 
@@ -43,6 +43,16 @@ class Comparison(Displayable):
         """The same ratio for the median steady step. None without steps."""
         step = self._difference.step
         return step.ratio if step else None
+
+    @property
+    def memory_ratio(self) -> float | None:
+        """The same ratio for the peak of allocated memory. None unless both peaks are known."""
+        return self._difference.peaks.ratio
+
+    @property
+    def unit(self) -> Unit:
+        """The work that the tables' times are for: "cell", "step", "sample" or "token"."""
+        return self._difference.unit
 
     @property
     def interval(self) -> tuple[float, float] | None:

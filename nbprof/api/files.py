@@ -21,6 +21,7 @@ AnyPath: TypeAlias = str | os.PathLike[str]
 Writer: TypeAlias = Callable[["Analysis", IO[bytes]], None]
 
 _GZIP_LEVEL = 4
+_PATIENCE_SECONDS = 1
 _SPARE_FOLDERS = ("/var/tmp", "/dev/shm")
 
 
@@ -62,7 +63,7 @@ def read(path: AnyPath) -> Recording:
     from nbprof.formats.opening.files import read_path
 
     source = _as_path(path)
-    with progress_bar("Reading the trace") as progress:
+    with progress_bar("Reading the trace", _PATIENCE_SECONDS) as progress:
         return aligned(read_path(source, progress))
 
 

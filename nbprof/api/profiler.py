@@ -114,6 +114,9 @@ class Profiler:
                     raise
             if not self._options.quiet:
                 self._show(holders)
+            if self._baseline:
+                with fault_warned("compare the runs"):
+                    self._display(compare(self._baseline, self.profile))
 
     def _stop(self, error: BaseException | None, at_last_line: bool) -> None:
         global _newest
@@ -161,11 +164,9 @@ class Profiler:
             if self._saves_by_rank and (trace.world_size or 1) > 1:  # Reports would interleave.
                 folder = os.fspath(self._options.save or "")
                 warn(f"rank {trace.rank} is done; nbprof.load({folder!r}) shows the job.")
+                self._baseline = None
                 return
             self._display(self._widget() or self.profile)
-        if self._baseline:
-            with fault_warned("compare the runs"):
-                self._display(compare(self._baseline, self.profile))
 
     def _widget(self) -> object:
         """Make the widget, if one was asked for and can be shown."""

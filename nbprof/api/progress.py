@@ -1,4 +1,4 @@
-"""A progress bar that appears only once a load has turned out to be long."""
+"""A progress bar that appears only once a task has turned out to be long."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from typing import Any
 
 from nbprof.shell import can_display, current_shell
 
-_PATIENCE_SECONDS = 1.0
 _FORMAT = "{desc} {percentage:3.0f}%|{bar:30}| {remaining} left"
 
 
@@ -32,7 +31,7 @@ class _NotebookLine:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(label: str, patience_seconds: float) -> Iterator[Callable[[int, int], None]]:
     """Yield a function that updates the bar, given the work done and the total work."""
     in_notebook = can_display() and hasattr(current_shell(), "kernel")
     if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
@@ -47,7 +46,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
         desc=label,
         file=_NotebookLine() if in_notebook else sys.stderr,
         total=1,
-        delay=_PATIENCE_SECONDS,
+        delay=patience_seconds,
         leave=False,
         mininterval=0.25,
         miniters=0,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
     from nbprof.analysis.findings.diagnosis import Finding
     from nbprof.analysis.recording import Analysis
+    from nbprof.analysis.tables.throughput import Throughput
     from nbprof.model.recording import Recording
     from nbprof.views.plots import Plots
     from nbprof.views.report.blocks import Report
@@ -56,6 +57,7 @@ class Profile(Displayable):
 
     lines = _Table("Time on each line of your code.")
     kernels = _Table("Count and time of each kernel, longest first.")
+    kernel_families = _Table("The same for each family of kernel, such as products or attention.")
     operators = _Table("Host and GPU time of each operator.")
     operators_by_shape = _Table("Time and efficiency of each operator, for each set of shapes.")
     modules = _Table("Forward and backward time of each `nn.Module`.")
@@ -81,8 +83,13 @@ class Profile(Displayable):
 
     @property
     def findings(self) -> list[Finding]:
-        """What is slow and what to do about it, with the largest possible saving first."""
+        """What is slow and what to do about it, the most important first."""
         return self._analysis.findings
+
+    @property
+    def throughput(self) -> Throughput:
+        """Samples and tokens a second, the batch size and the share of padding, where known."""
+        return self._analysis.throughput
 
     @property
     def plot(self) -> Plots:

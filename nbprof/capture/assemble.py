@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
@@ -17,6 +18,7 @@ from nbprof.capture.overhead import overhead_of
 from nbprof.capture.stretch import TracedStretch
 from nbprof.model.columns import NONE, Mask
 from nbprof.model.events import Events, Kind, Lane, launch_rows
+from nbprof.model.facts import Facts
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepSigns
 from nbprof.model.notes import Note
@@ -28,7 +30,7 @@ _BUSY_THREADS_SHARE, _BUSY_THREADS_NS = 0.2, 10_000_000
 _Spans = Sequence[tuple[int, int]]
 
 
-def assemble(logs: Logs, stretch: TracedStretch, export: Trace | None) -> Trace:
+def assemble(logs: Logs, stretch: TracedStretch, export: Trace | None, facts: Facts) -> Trace:
     """Build the trace, which lasts until the GPU has finished too. This uses up the logs.
 
     `export` is what the framework traced, if anything. Its times, and the result's origin, are on
@@ -43,7 +45,7 @@ def assemble(logs: Logs, stretch: TracedStretch, export: Trace | None) -> Trace:
     end_ns = int(events.end_ns[is_work].max(initial=max(start_ns, logs.end_ns)))
     if export:
         trace = _within_stretch(trace, logs, stretch, end_ns, own_spans)
-    trace = _with_logs(trace, logs, stretch)
+    trace = _with_logs(trace, logs, stretch, facts)
     if export:
         trace = _with_costs(trace, logs, stretch)
     trace = trace.clipped(start_ns, end_ns).shifted(-start_ns)
@@ -97,7 +99,7 @@ def _within_stretch(
     return replace(trace, events=events, traced=traced)
 
 
-def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
+def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch, facts: Facts) -> Trace:
     """Add all that nbprof logged, but for the lines."""
     events, strings = trace.events, list(trace.strings)
     lanes = [replace(lane, process=os.getpid()) for lane in trace.lanes]
@@ -114,6 +116,12 @@ def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
         provenance=replace(trace.provenance, made_by="nbprof", options=flags),
         step_marks=tuple(logs.step_marks),
         step_signs=_step_signs(logs) if stretch.has_begun else StepSigns(),
+        batch_sizes=tuple(logs.batch_sizes),
+        facts=replace(
+            facts,
+            host_samples=tuple(stretch.host.samples) if stretch.host else (),
+            switch_interval_ns=round(sys.getswitchinterval() * 1e9),
+        ),
         compiles=tuple(logs.compiles),
         signposts=tuple(logs.signposts.signposts),
         notes=(*stretch.notes, *_notes_on_stretch(logs, stretch), *trace.notes, *logs.notes),

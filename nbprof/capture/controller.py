@@ -14,7 +14,8 @@ from nbprof.capture.lines.hook import Watch
 from nbprof.capture.lines.interrupts import is_from_a_signal_handler
 from nbprof.capture.lines.tracker import Tracker
 from nbprof.capture.logs import Logs
-from nbprof.capture.process.other_threads import OtherThreads
+from nbprof.capture.process.other_threads import SAMPLING_THREADS, OtherThreads
+from nbprof.capture.process.scheduler import HostSampler
 from nbprof.capture.process.signals import WakeupSignal, interrupts_held, wake_main_thread
 from nbprof.capture.process.watchdog import Watchdog
 from nbprof.capture.stretch import TracedStretch
@@ -179,7 +180,7 @@ class Controller:
 
     def _sample_threads(self) -> None:
         """A thread's CPU clock goes with it, so it has to be read while the thread runs."""
-        with self._faults.contained("see how busy the other threads were"):
+        with self._faults.contained(SAMPLING_THREADS):
             if self._other_threads:
                 self._other_threads.sample()
 
@@ -271,6 +272,7 @@ class Controller:
                 self._session.on_gpu,
             )
             self.stretch.hook = self.tracker.hook_counts
+            self.stretch.host = HostSampler(self._faults)
             if backend.traces_one_thread and not self._options.threads:
                 self._other_threads = OtherThreads()
             # CUPTI records the launches of every thread, traced or not.
@@ -280,6 +282,8 @@ class Controller:
     def _end_if_due(self, session: Session, backend: Backend) -> None:
         if session.clock_marks:
             session.clock_marks.add_if_due()
+        if self.stretch.host:
+            self.stretch.host.sample_if_due()
         if (reason := self._reason_to_end()) and backend.can_switch_now():
             self._end(reason)
 
@@ -305,6 +309,8 @@ class Controller:
             self._logs.is_tracing = False
             try:
                 self.stretch.hook = self.tracker.hook_counts.since(self.stretch.hook)
+                if self.stretch.host:
+                    self.stretch.host.sample()
                 self._sample_threads()
                 is_cut = cut_reason is not None and not self._end_requested
                 times_steps = is_cut and self._logs.steps.pace.has_a_traced_pace

@@ -11,7 +11,7 @@ from nbprof.capture.lines.signposts import SignpostLog
 from nbprof.capture.lines.spans import SpanRecorder
 from nbprof.capture.step_log import StepLog
 from nbprof.errors import Faults
-from nbprof.model.markers import MOST_COMPILES, Compile, StepMark
+from nbprof.model.markers import MOST_COMPILES, BatchSize, Compile, StepMark
 from nbprof.model.notes import Note
 from nbprof.model.roles import Role
 from nbprof.options import Options, package_paths
@@ -54,6 +54,7 @@ class Logs:
         self.steps = StepLog()
         self.step_marks: list[StepMark] = []
         """The calls of `nbprof.step()` while tracing."""
+        self.batch_sizes: list[BatchSize] = []
 
         self.boundaries = 0
         self.speeds_ns = [clock.speed_ns()]
@@ -63,8 +64,9 @@ class Logs:
     def traced_entries(self) -> int:
         """How many runs of lines and spans the trace will hold."""
         runs = sum(len(each.log) for each in self.threads) // 2 - self.untraced_runs
-        spans = len(self.modules) + len(self.annotations) + len(self.step_marks)
-        return spans + (runs if self.has_lines else 0)
+        spans = len(self.modules) + len(self.annotations)
+        marks = len(self.step_marks) + len(self.batch_sizes)
+        return spans + marks + (runs if self.has_lines else 0)
 
     def add_compile(self, done: Compile, compiler: str) -> None:
         """Log a compile that ran on this thread."""

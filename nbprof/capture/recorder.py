@@ -18,6 +18,7 @@ from nbprof.capture.process.signals import interrupts_held
 from nbprof.capture.ranks import with_rank
 from nbprof.errors import RecordingError
 from nbprof.gpu.history import HISTORY
+from nbprof.model.facts import Facts
 from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
 from nbprof.options import Options
@@ -138,7 +139,8 @@ class Recorder:
             from nbprof.capture.assemble import assemble
 
             export = self._controller.export()
-            trace = assemble(logs, self._controller.stretch, export)
+            facts = logs.faults.attempt("note the facts", self._controller.backends.facts, Facts())
+            trace = assemble(logs, self._controller.stretch, export, facts)
             with self.logs.faults.contained("find this process's rank"):
                 trace = with_rank(trace, self._controller.backends, self.forks)
             with self.logs.faults.contained(_READ_DEVICES):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from nbprof.capture.overhead import HookCounts
+from nbprof.capture.process.scheduler import HostSampler
 from nbprof.model.notes import Note
 from nbprof.options import Options
 
@@ -36,6 +37,7 @@ class TracedStretch:
     """Whether a context appeared while tracing had yet to begin, and may have run work."""
     untraced_threads_cpu_ns: int | None = None
     """None if every thread was traced."""
+    host: HostSampler | None = None
     hook: HookCounts = field(default_factory=HookCounts)
     notes: list[Note] = field(default_factory=list)
     """What the back ends have to say."""

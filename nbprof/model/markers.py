@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from nbprof.model.timed import Retiming, Timed, TimeRange
 
@@ -14,6 +14,9 @@ THREAD_MARK_PREFIX = "nbprof thread "
 """Followed by a native id, names the span that marks the recording thread in an XPlane."""
 
 MOST_COMPILES = 10_000
+
+SeenAt: TypeAlias = Literal["loader", "model", "embedding", "generate", "speculation"]
+"""The last is a call of `generate()` in which a pass can give several tokens."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,24 @@ class StepMark(Marker):
 
     def during(self, time_range: TimeRange) -> Self | None:
         return self if time_range.start_ns < self.time_ns <= time_range.end_ns else None
+
+
+@dataclass(frozen=True)
+class BatchSize(Marker):
+    """A batch that a DataLoader delivered, or that a module or `generate()` was given."""
+
+    seen_at: SeenAt
+    source: int
+    """Tells one module, or one epoch of one loader, from another."""
+    samples: int | None = None
+    """0 for the fetch that found the epoch over."""
+    tokens: int | None = None
+    padding: int | None = None
+    """How many of the tokens were padding."""
+    elements: int | None = None
+    """Of its first tensor."""
+    rows: int | None = None
+    """That tensor's first dimension, which may or may not count samples."""
 
 
 @dataclass(frozen=True)

@@ -158,10 +158,17 @@ class Precision(IntEnum):
     FLOAT32 = auto()
     TF32 = auto()
     HALF = auto()
-    """float16 or bfloat16."""
+    """float16."""
+    BFLOAT16 = auto()
     FLOAT8 = auto()
     TENSOR_CORES = auto()
-    """One of the three above. The name does not say which."""
+    """One of the four above. The name does not say which."""
 
 
-REDUCED_PRECISIONS = (Precision.TF32, Precision.HALF, Precision.FLOAT8, Precision.TENSOR_CORES)
+REDUCED_PRECISIONS = (
+    Precision.TF32,
+    Precision.HALF,
+    Precision.BFLOAT16,
+    Precision.FLOAT8,
+    Precision.TENSOR_CORES,
+)

@@ -12,9 +12,10 @@ from nbprof.model.allocations import Allocations, KnownStorages
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.details import Details
 from nbprof.model.events import Events, Kind, Lane
+from nbprof.model.facts import Facts
 from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
-from nbprof.model.markers import Compile, Signpost, StepMark, StepSigns
+from nbprof.model.markers import BatchSize, Compile, Signpost, StepMark, StepSigns
 from nbprof.model.notes import Note
 from nbprof.model.samples import Samples
 from nbprof.model.segments import FailedAllocation, Segment
@@ -33,6 +34,10 @@ class DeviceInfo:
     memory_bytes: int | None = None
     sm_count: int | None = None
     """Streaming multiprocessors, or on AMD compute units."""
+    clock_khz: int | None = None
+    """This and the next two are read only live."""
+    memory_clock_khz: int | None = None
+    memory_bus_bits: int | None = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,7 @@ class Provenance:
     kernels_capability: tuple[int, int] | None = None
     """The newest compute capability after which a kernel is named."""
     has_backward_kernels: bool = False
+    has_quantised_kernels: bool = False
 
     @property
     def is_xla(self) -> bool:
@@ -156,6 +162,7 @@ class Trace(Timed):
     """The events' distinct arguments, each stored once."""
     provenance: Provenance = Provenance()
     settings: Settings = Settings()
+    facts: Facts = field(default_factory=Facts)
     gaps: Gaps = Gaps()
     memory: Memory = Memory()
     devices: Devices = Devices()
@@ -165,6 +172,7 @@ class Trace(Timed):
     step_marks: tuple[StepMark, ...] = ()
     """The calls of `nbprof.step()`."""
     step_signs: StepSigns = field(default_factory=StepSigns)
+    batch_sizes: tuple[BatchSize, ...] = ()
     workers: tuple[Worker, ...] = ()
     """Only those that started during the recording."""
     compiles: tuple[Compile, ...] = ()

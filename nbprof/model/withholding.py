@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nbprof.model.columns import NONE, Mask
+from nbprof.model.facts import Facts, Statement
 from nbprof.model.lines import WITHHELD, LineLog, enclosing_lines
 from nbprof.model.origin import Origin, SourceLine
 from nbprof.model.segments import Block
@@ -21,6 +22,7 @@ Place: TypeAlias = tuple[str, int]
 
 _STATEMENT = re.compile(r"\s*(?!#|%%)\W*\w")
 _FUNCTION = re.compile(r"\s*(async\s+)?def\s")
+_NAMED_IN_FACTS = ("models", "optimizers", "loaders")
 
 
 def without_unshown_code(trace: Trace, in_range: Iterable[Place] | None = None) -> Trace:
@@ -75,6 +77,22 @@ def without_unshown_origins(trace: Trace) -> Trace:
         state_before=state(trace.devices.state_before),
         state_after=state(trace.devices.state_after),
     )
+
+
+def without_unshown_facts(trace: Trace, quoted: Iterable[Statement]) -> Trace:
+    """Keep only the statements that a fix quotes, and the variables that shown code names."""
+    statements, facts = tuple(dict.fromkeys(quoted)), trace.facts
+    lines = trace.line_log.lines if trace.line_log else ()
+    texts = (*(each.text for each in statements), *(each.source for each in lines), *trace.strings)
+    words = set(re.findall(r"\w+", " ".join(texts))) if facts != Facts() else set()
+
+    def named(of: Any) -> Any:
+        return of if of is None or of.variable in words else replace(of, variable=None)
+
+    library = facts.library and replace(facts.library, arguments=named(facts.library.arguments))
+    lists = {name: tuple(map(named, getattr(facts, name))) for name in _NAMED_IN_FACTS}
+    facts = replace(facts, **lists, library=named(library), statements=statements)  # type: ignore[arg-type]
+    return replace(trace, facts=facts)
 
 
 def without_unshown_holders(trace: Trace, shown: Container[str]) -> Trace:

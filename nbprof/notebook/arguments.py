@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import inspect
 import keyword
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from itertools import takewhile
+from typing import Any, TypeVar
 
 from IPython.core.error import UsageError
 
@@ -17,8 +19,11 @@ import nbprof
 from nbprof.errors import Error, OptionError
 from nbprof.options import Options, Parser, add_options, takes_value
 
-_FLAG = re.compile(r"\s*(--[\w=.+-]*)(?!\S)")
-_VALUE = re.compile(r"""\s*(?:"[^"]*"|'[^']*'|\S)*""")
+_WORD = r"""(?:"[^"]*"|'[^']*'|,\s*|\S)+"""
+_FLAG = re.compile(rf"\s*(--[\w.+-]*)(={_WORD})?(?!\S)")
+_VALUE = re.compile(rf"\s*{_WORD}")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -41,8 +46,14 @@ def with_baseline(options: Options, variables: Mapping[str, Any]) -> Options:
     return dataclasses.replace(options, against=baseline)
 
 
-def options_help() -> str:
-    return _parser(options=True, variable=False).format_help().strip()
+def with_help(parser: argparse.ArgumentParser) -> Callable[[Method], Method]:
+    """Add the parser's options to a magic's docstring."""
+
+    def decorate(method: Method) -> Method:
+        method.__doc__ = f"{inspect.getdoc(method)}\n\n{parser.format_help().strip()}"
+        return method
+
+    return decorate
 
 
 def parse_cell_line(line: str) -> tuple[str | None, Options]:
@@ -60,15 +71,25 @@ def parse_variable(line: str) -> str | None:
 
 
 def parse_statement_line(line: str) -> tuple[Options, str]:
+    flags, statement = split_statement(line, takes_value)
+    return parse_options(flags), statement
+
+
+def split_statement(line: str, takes_value: Callable[[str], bool]) -> tuple[str, str]:
     """Only the leading flags are options. The statement after them is left exactly as typed."""
     end = 0
     while flag := _FLAG.match(line, end):
         end = flag.end()
         if flag[1] == "--":
-            return parse_options(line[: flag.start()]), line[end:].strip()
-        if takes_value(flag[1]) and (value := _VALUE.match(line, end)):
+            return line[: flag.start()], line[end:].strip()
+        if takes_value(flag[1]) and not flag[2] and (value := _VALUE.match(line, end)):
             end = value.end()
-    return parse_options(line[:end]), line[end:].strip()
+    return line[:end], line[end:].strip()
+
+
+def quoted_words(line: str) -> list[str]:
+    """Split a line up to any comment, and keep the quotes, for values that are Python."""
+    return list(takewhile(lambda word: not word.startswith("#"), re.findall(_WORD, line)))
 
 
 def _parse(line: str, options: bool, variable: bool) -> argparse.Namespace:
@@ -76,15 +97,19 @@ def _parse(line: str, options: bool, variable: bool) -> argparse.Namespace:
         words = shlex.split(line, comments=True)
     except ValueError as error:
         raise OptionError(f"cannot read the options: {error}") from None
-    return _parser(options, variable).parse_args(words)
+    return (profiling_parser if options else new_parser)(variable).parse_args(words)
 
 
-def _parser(options: bool, variable: bool) -> Parser:
+def new_parser(takes_variable: bool) -> Parser:
     parser = Parser(add_help=False, usage=argparse.SUPPRESS)
-    if variable:
+    if takes_variable:
         parser.add_argument("variable", metavar="VAR", nargs="?", type=_variable_name)
-    if options:
-        add_options(parser)
+    return parser
+
+
+def profiling_parser(takes_variable: bool) -> Parser:
+    parser = new_parser(takes_variable)
+    add_options(parser)
     return parser
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import (
@@ -29,12 +27,7 @@ from nbprof.options import Options
 if TYPE_CHECKING:  # The recorder loads with the first profile, which keeps %load_ext quick.
     from nbprof.notebook.cell_recording import CellRecording, TraceRecording
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _with_options_help(method: Method) -> Method:
-    method.__doc__ = f"{inspect.getdoc(method)}\n\n{arguments.options_help()}"
-    return method
+_with_options_help = arguments.with_help(arguments.profiling_parser(takes_variable=False))
 
 
 @magics_class

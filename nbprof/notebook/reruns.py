@@ -25,7 +25,7 @@ class Reruns:
         """Keep this run's figures, and give the verdict against the last if that is clear."""
         from nbprof.analysis.comparison.difference import compare_runs
         from nbprof.analysis.comparison.run_figures import RunFigures
-        from nbprof.views.report.comparison import verdict_sentence
+        from nbprof.views.report.verdict import verdict_sentence
 
         key, run = _key(cell), RunFigures.of(profile._analysis)
         last_run = self._last_runs.pop(key, None)

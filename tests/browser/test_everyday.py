@@ -20,8 +20,8 @@ job.profile()
 
 
 def find_and_search(timeline, report):
-    report.get_by_text("fp32-matmul: ").first.click()
-    expect(timeline.lit).to_contain_text("what fp32-matmul counts · Kernel: 60")
+    report.get_by_text("[fp32-matmul]").first.click()
+    expect(timeline.lit).to_contain_text("without the tensor cores · Kernel: 60")
     timeline.page.keyboard.press("l")
     expect(timeline.found).to_have_text("23 of 60")
     expect(timeline.details).to_contain_text("2.50 ms")

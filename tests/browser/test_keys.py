@@ -75,7 +75,7 @@ def ways_to_handle(timeline, report):
 
     return {
         "plot": timeline.plot.click,
-        "finding": report.get_by_text("dataloader: ").click,
+        "finding": report.get_by_text("[dataloader]").click,
         "row": report.locator("tr[data-nbprof-light]").first.click,
         "sort header": report.locator("th button").first.click,
         "folded section": report.locator("summary:has(b)").first.click,

@@ -87,7 +87,7 @@ def test_a_finding_shows_its_worst_instance(show):
         job.run(5000)
         job.item()
     timeline = show(job.profile())
-    timeline.page.get_by_text("dataloader: ").click()
+    timeline.page.get_by_text("[dataloader]").click()
     start, end = timeline.shown_ns
     assert end - start == pytest.approx(1.2 * 6e6, rel=0.01)
     expect(timeline.details.locator(".group", has_text="GPU idle")).to_contain_text("DataLoader")

@@ -39,6 +39,7 @@ def test_trainer(kernel):
     profile = kernel.profile()
     steps, phases = profile["steps"], by_name(profile["phases"])
     assert [step["kind"] for step in steps] == ["train"] * 8
+    assert [(step["samples"], step["tokens"]) for step in steps] == [(4, 256)] * 8
     assert [step["extra_work"] for step in steps[4:7]] == ["evaluation", None, "checkpoint"]
     logged = kernel.value("sum(row.get('eval_runtime', 0) for row in trainer.state.log_history)")
     assert phases["evaluation"]["wall_ns"] / 1e9 == pytest.approx(logged, rel=0.15)
@@ -80,6 +81,59 @@ def test_generate(kernel):
     profile = kernel.profile()
     assert len(profile["steps"]) == 5
     assert any(line["file"].endswith("modeling_gpt2.py") for line in profile["lines"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sequences"),
+    [
+        ("prompts, attention_mask=mask", 4),
+        ("input_ids=prompts, attention_mask=mask, num_beams=3", 4),
+        ("prompts, attention_mask=mask, use_cache=False", 4),
+        ("prompts, attention_mask=mask, do_sample=True, num_return_sequences=2", 8),
+    ],
+)
+def test_generated_tokens_are_of_the_whole_batch(kernel, arguments, sequences):
+    kernel.run("prompts = torch.ones(4, 6, dtype=int); mask = prompts.triu(); model.eval();")
+    lengths = "min_new_tokens=8, max_new_tokens=8, pad_token_id=0"
+    kernel.run(f"%%gpuprofile\nmodel.generate({arguments}, {lengths});")
+    profile = kernel.profile()
+    assert [step["tokens"] for step in profile["steps"]] == [sequences] * 8
+    assert sum(step["samples"] for step in profile["steps"]) == sequences
+    assert profile["throughput"]["batch_size"] == sequences
+    assert profile["throughput"]["padding_share"] == 0.25
+
+
+def test_a_pass_that_can_give_several_tokens_has_an_unknown_count(kernel):
+    lengths = "max_new_tokens=30, pad_token_id=0, prompt_lookup_num_tokens=4"
+    reply = kernel.run(
+        f"%%gpuprofile\nmodel.eval().generate(torch.ones(1, 9, dtype=int), {lengths});"
+    )
+    assert kernel.profile()["throughput"]["tokens_per_second"] is None
+    assert "tokens a second" not in reply.text
+
+
+@pytest.mark.parametrize(
+    ("call", "samples"),
+    [
+        ("classify(texts, batch_size=4)", [4, 4, 2]),
+        ("list(classify((t for t in texts), batch_size=4))", [4, 4, 2]),
+        ("[classify(text) for text in texts]", [1] * 10),
+    ],
+)
+def test_pipeline(kernel, call, samples):
+    kernel.run(
+        """
+        tokenizer = transformers.BertTokenizer({w: i for i, w in enumerate(
+            "[PAD] [UNK] [CLS] [SEP] [MASK] a".split())})
+        sizes = dict(hidden_size=8, intermediate_size=8, num_attention_heads=1, num_hidden_layers=1)
+        bert = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
+        classify = transformers.pipeline("text-classification", bert, tokenizer=tokenizer)
+        texts = ["a a"] * 10
+        """
+    )
+    kernel.run(f"%%gpuprofile\n{call};")
+    counts = [(step["samples"], step["tokens"]) for step in kernel.profile()["steps"]]
+    assert counts == [(count, 4 * count) for count in samples]
 
 
 def test_generate_with_a_static_cache_and_compiled_decoding(kernel):
@@ -129,6 +183,6 @@ def test_lightning(kernel):
     print(reply.displays[-1]["text/plain"])
     profile = kernel.profile()
     phases = by_name(profile["phases"])
-    assert len(profile["steps"]) == 12
+    assert [step["samples"] for step in profile["steps"]] == [1] * 12
     assert phases["evaluation"]["wall_ns"] >= (2 + 2 * 6) * 50e6  # With the sanity check.
     assert {"forward", "backward", "optimizer", "checkpoint"} < set(phases)

@@ -209,3 +209,35 @@ def test_steps_and_lines_have_the_work_that_they_queued(kernel):
     last_ns = kernel.value(f"int(({products}.start_ns + {products}.duration_ns).max())")
     assert profile["steps"][-1]["done_ns"] >= last_ns
     assert lines_of(profile, reply.cell)[3]["charged_ns"] >= 0.9 * work_ns > 0
+
+
+def test_gputimeit_waits_for_the_work_and_sees_recompiles(new_kernel):
+    kernel = new_kernel(JAX_PLATFORMS="cpu")
+    kernel.run(
+        """
+        import itertools, time, jax, jax.numpy as jnp
+        a, state, sizes = jnp.ones((700, 700)), {}, itertools.count(1)
+        heavy = jax.jit(lambda a: jnp.tanh(a @ a) @ a)
+        def blocked_ns():
+            start = time.perf_counter_ns()
+            heavy(a).block_until_ready()
+            return time.perf_counter_ns() - start
+        """
+    )
+    parts = "heavy(a)", "b = heavy(a)", "state['b'] = heavy(a)", "a + 1", "jnp.ones(next(sizes))"
+    kernel.run("%%gputimeit t --seconds 0.1\n" + "\n# vs\n".join(parts))
+    figures = kernel.value("t.to_dict()")
+    rows, least_ns = figures["candidates"], kernel.value("min(blocked_ns() for _ in range(50))")
+    assert all(row["wall_ns"] > least_ns / 2 for row in rows[:3])
+    assert [row["results_agree"] for row in rows] == [None, True, None, False, None]
+    assert {row["peak_bytes"] for row in rows} == {None}
+    (note,) = figures["notes"]
+    assert note.startswith("`jnp.ones(next(sizes))` was compiled")
+
+    kernel.run("def drops():\n    heavy(a)\n    heavy(a)")
+    kernel.run("%%gputimeit t --seconds 0.3\nfor _ in range(2): heavy(a)\n# vs\ndrops()")
+    assert all(row["wall_ns"] > least_ns for row in kernel.value("t.to_dict()['candidates']"))
+
+    kernel.run("p, step = {'w': a + 1}, jax.jit(lambda p: {'w': p['w'] + 1}, donate_argnums=0)")
+    kernel.run("%%gputimeit t --seconds 0.05\np = step(p)")
+    assert kernel.value("[t.candidates[0].error, float(p['w'].max())]") == [None, 2]

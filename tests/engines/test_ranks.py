@@ -73,8 +73,8 @@ def test_torchrun_with_a_slow_rank(tmp_path):
     ]
     job = nbprof.load(tmp_path / "run")
     assert stragglers(job.to_dict()) == [("Rank 1", SLOW_LINE)]
-    assert "Rank 1 kept the others waiting for" in str(job)
-    assert f"losing the most time at train.py line {SLOW_LINE}" in str(job)
+    assert "Rank 1 keeps the others waiting" in str(job)
+    assert f"At train.py line {SLOW_LINE}:" in str(job)
     assert job.lines.set_index("line").hits[6] == 20
     assert job.ranks.comm_exposed_ns[0] > 10 * 100e6
 

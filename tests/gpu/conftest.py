@@ -7,6 +7,8 @@ from functools import cache
 
 import pytest
 
+from tests.support.kernel import IGNORE_OTHER_TESTS
+
 IS_SIMULATED = importlib.util.find_spec("simgpu") is not None
 
 # Asked in the tests' own way, so that a mistake in nbprof's probe cannot hide itself.
@@ -43,7 +45,7 @@ def gpu_kernel(new_kernel, tmp_path):
         kernel = new_kernel(
             SIMGPU_MACHINE="new", SIMGPU_FAULTS=faults, SIMGPU_LOG=log, **environment
         )
-        kernel.run(DRIVER_STATE)
+        kernel.run(DRIVER_STATE + IGNORE_OTHER_TESTS)
         return kernel
 
     return start

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.gpu.conftest import IS_SIMULATED
-from tests.support.kernel import Kernel
+from tests.support.kernel import IGNORE_OTHER_TESTS, Kernel
 
 pytestmark = [
     pytest.mark.gpu,
@@ -18,8 +18,8 @@ heads = torch.ones(2, 2, 8, 8, device="cuda", dtype=torch.half)
 weights = [torch.ones(4, device="cuda", requires_grad=True) for _ in range(100)]
 for weight in weights:
     weight.grad = torch.ones_like(weight)
-one_by_one, batched = (torch.optim.Adam(weights, foreach=foreach) for foreach in (False, True))
-one_by_one.step(); batched.step(); x @ x
+one_by_one, fused = torch.optim.Adam(weights, foreach=False), torch.optim.Adam(weights, fused=True)
+one_by_one.step(); fused.step(); x @ x
 pageable = torch.ones(1 << 24)
 pinned = pageable.pin_memory()
 target = pageable.cuda()
@@ -69,22 +69,14 @@ CASES = [
         "    target.copy_(pinned, non_blocking=True)",
         None,
     ),
-    ("slow-optimizer", 1, "for _ in range(5):\n    one_by_one.step()", "    batched.step()", None),
-    (
-        "step-jitter",
-        5000,
-        "for i in range(40):\n    x.sin().sum().item(); nbprof.step()\n"
-        "    time.sleep(0.2 * (i % 10 == 5))",
-        "    pass",
-        0.8,
-    ),
+    ("slow-optimizer", 1, "for _ in range(5):\n    one_by_one.step()", "    fused.step()", None),
 ]
 
 
 @pytest.fixture(scope="module")
 def kernel():
     with Kernel(SIMGPU_MACHINE="new") as kernel:
-        kernel.run(SETUP)
+        kernel.run(SETUP + IGNORE_OTHER_TESTS)
         yield kernel
 
 

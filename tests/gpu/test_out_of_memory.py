@@ -456,6 +456,7 @@ def test_outputs_that_pile_up_in_evaluation_are_named(kernel):
     )
     assert "At the peak: outputs of earlier batches 1.19 GiB" in reply.text
     assert "`.cpu()`" in reply.text
+    kernel.run("del output")  # It is as large as the next peak.
     reply = kernel.run(
         """
         %%gpuprofile --memory
@@ -466,7 +467,8 @@ def test_outputs_that_pile_up_in_evaluation_are_named(kernel):
             output = torch.cat([output, loss])
         """
     )
-    assert "eval_accumulation_steps" in reply.text
+    assert "`.cpu()`" in reply.text
+    assert "eval_accumulation_steps" not in reply.text  # There is no Trainer.
     assert "with their autograd graphs" not in reply.text
 
 

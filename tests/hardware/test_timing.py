@@ -1,5 +1,7 @@
 """GPU times and clocks, against CUDA events."""
 
+from statistics import median
+
 import pytest
 
 pytestmark = pytest.mark.also_on("simulator")
@@ -16,6 +18,16 @@ REAL_SPIN = "def spin(ms): torch.cuda._sleep(ms * 2 * 10**6)"
 SIMULATED_SPIN = (
     "import simgpu\ndef spin(ms): simgpu.set_kernel_us(ms * 1000); torch.cuda._sleep(1)"
 )
+SIMULATED_BENCH = """
+import triton.testing
+from types import SimpleNamespace as Stub
+simgpu.set_kernel_us(20_000)
+triton.testing.runtime = Stub(driver=Stub(active=Stub(
+    get_device_interface=lambda: torch.cuda,
+    get_empty_cache_for_benchmark=lambda: x,
+    clear_cache=torch.Tensor.zero_,
+)))
+"""
 
 
 @pytest.fixture
@@ -100,3 +112,31 @@ def test_the_rate_of_a_large_product(machine, kernel):
     )
     assert line["flops_per_second"] == pytest.approx(timed, rel=0.03)
     assert not machine.is_real or (line["peak_share"] or 0) <= 1
+
+
+def test_gputimeit_against_the_trace_on_a_tiny_kernel(machine, kernel):
+    kernel.run("%%gputimeit t --warm-cache\nx.sin()")
+    (row,) = kernel.value("t.to_dict()['candidates']")
+    run = machine.profile(kernel, "for _ in range(50): x.sin(); torch.cuda.synchronize()")
+    traced_ns = median(each["end_ns"] - each["start_ns"] for each in run.work("sin_kernel"))
+    machine.measurements.append(
+        f"a tiny kernel: {row['gpu_ns']} ns by %%gputimeit, {traced_ns:.0f} ns in a trace, "
+        f"and {row['wall_ns']} ns of wall time"
+    )
+    assert row["kernels"] == 1
+    assert row["gpu_ns"] == pytest.approx(traced_ns, rel=0.25)
+
+
+def test_gputimeit_against_do_bench_on_a_large_product(machine, kernel):
+    kernel.run("a = torch.ones(8192, 8192, dtype=torch.float16, device='cuda')")
+    if not machine.is_real:  # Its products take a fixed time, and it runs none of Triton's driver.
+        kernel.run(SIMULATED_BENCH)
+    kernel.run("%%gputimeit t\na @ a")
+    (row,) = kernel.value("t.to_dict()['candidates']")
+    kernel.run("from triton.testing import do_bench")
+    peer_ns = 1e6 * kernel.value("do_bench(lambda: a @ a, 200, 500, return_mode='median')")
+    machine.measurements.append(
+        f"a large product: {row['gpu_ns'] / peer_ns:.3f}x do_bench's {peer_ns / 1e6:.2f} ms"
+    )
+    assert row["paced_by"] == "GPU"
+    assert row["gpu_ns"] == pytest.approx(peer_ns, rel=0.1)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.kernel import Kernel
+from tests.support.kernel import IGNORE_OTHER_TESTS, Kernel
 
 
 @pytest.fixture(scope="package", autouse=True)
@@ -15,7 +15,7 @@ def _hide_gpus():
 @pytest.fixture(scope="package")
 def _shared_kernel(_hide_gpus, tmp_path_factory):
     with Kernel(cwd=tmp_path_factory.mktemp("notebook"), OMP_NUM_THREADS="1") as kernel:
-        kernel.run("%load_ext nbprof")
+        kernel.run(f"%load_ext nbprof\n{IGNORE_OTHER_TESTS}")
         yield kernel
 
 

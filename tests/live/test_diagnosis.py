@@ -22,7 +22,8 @@ def test_a_slow_loader_is_blamed_on_the_loop_not_inside_the_dataset(kernel):
     finding = profile["findings"][0]
     assert (finding["rule"], finding["file"], finding["line"]) == ("dataloader", reply.cell, 2)
     assert 0.8 * 400e6 <= finding["at_stake_ns"] <= profile["wall_ns"]
-    assert f"waiting for the DataLoader (at {reply.cell} line 2). Try `num_workers" in reply.text
+    assert f"waiting for the DataLoader (at {reply.cell} line 2)." in reply.text
+    assert "num_workers" in finding["advice"]
     assert len(profile["steps"]) == 8
 
 
@@ -110,6 +111,8 @@ def test_against_aligns_lines_across_an_edit(kernel):
     reply = kernel.run(f"%%gpuprofile new --against old\nadded = 1\n{LOOP.format(0.005)}")
     assert "faster than before" in reply.text
     lines = kernel.value("nbprof.compare(old, new).to_dict()['lines']")
+    # A collection can run a finaliser that another test left in this kernel.
+    lines = [line for line in lines if line["file"] == reply.cell]
     assert [(line["before_line"], line["line"]) for line in lines] == [
         (None, 2),
         (2, 3),
@@ -117,6 +120,28 @@ def test_against_aligns_lines_across_an_edit(kernel):
         (4, 5),
         (5, 6),
     ]
+
+
+def test_quiet_still_shows_the_comparison(kernel):
+    kernel.run(f"%%gpuprofile old --quiet\n{LOOP.format(0.001)}")
+    reply = kernel.run(f"%%gpuprofile --quiet --against old\n{LOOP.format(0.001)}")
+    (shown,) = reply.displays
+    assert "went from" in shown["text/plain"]
+
+
+def test_the_line_that_saved_the_time_leads_and_not_the_one_that_warmed_up(kernel):
+    cell = (
+        "%%gpuprofile {} --quiet\n"
+        "for batch in torch.utils.data.DataLoader(range(64), {}):\n"
+        "    time.sleep({} * (0 in batch))\n"
+        "    time.sleep(0.03); x @ x"
+    )
+    kernel.run(cell.format("old", 2, 2))
+    kernel.run(cell.format("new", 16, 0))
+    report = kernel.value("str(nbprof.compare(old, new))")
+    header, first, *_ = report.split("\n\n")[1].splitlines()
+    assert header.endswith("host a sample")
+    assert "time.sleep(0.03)" in first
 
 
 @pytest.mark.parametrize("name", ["x", "no_such_variable"])

@@ -87,7 +87,7 @@ def test_the_advised_number_of_workers_ends_the_finding(kernel):
     kernel.run("%%gpuprofile\ntrain(loader(1, size=6), 0.09);")
     profile = kernel.profile()
     needed = profile["loader"]["workers_needed"]
-    assert f"set `num_workers={needed}`." in finding_of(profile)["advice"]
+    assert f"`num_workers={needed}, persistent_workers=True`." in finding_of(profile)["advice"]
     assert needed in (2, 3)  # A batch takes 120 ms to make, and 90 ms to use.
     kernel.run(f"%%gpuprofile\ntrain(loader({needed}, size=6), 0.09);")
     assert finding_of(kernel.profile()) is None

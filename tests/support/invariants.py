@@ -6,6 +6,8 @@ A fault in a part of a report raises nothing, but is logged, and that fails any 
 import json
 import re
 
+import pytest
+
 import nbprof
 from tests.support.files import reloaded
 
@@ -51,11 +53,22 @@ def any_range(profile, rng):
 
 def check_report(profile):
     check_figures(profile.to_dict())
+    check_shares(profile)
     assert "nbprof-report" in profile._repr_html_()
     prose = " ".join(str(profile).split())
     for rule, pattern in _IMPOSSIBLE_WORDS.items():
         found = re.search(pattern, prose)
         assert not found, f"{rule}: {prose[max(0, found.start() - 150) : found.end() + 70]}"
+
+
+def check_shares(profile):
+    """The findings and what they leave make up the window, and each has its share of the bar."""
+    analysis = profile._analysis
+    if not (time := analysis.breakdown):
+        return
+    assert sum(each.ns for each in analysis.shares) == pytest.approx(time.window_ns, abs=1000)
+    in_the_bar = [each.ns / time.window_ns for each in analysis.shares if each.problem]
+    assert in_the_bar == pytest.approx([f.share for f in profile.findings if f.share], abs=1e-3)
 
 
 def check_figures(figures):
@@ -79,7 +92,9 @@ def check_figures(figures):
                 assert (row[f"self_{column}"] or 0) <= (row[column] or 0), row
     for finding in figures["findings"]:
         assert finding["at_stake_ns"] <= traced_ns, finding
+    assert _total(figures["findings"], "share") <= 1 + 1e-6, "the findings overlap"
     if not figures["ranks"]:
+        assert _total(figures["findings"], "at_stake_ns") <= traced_ns, "the findings overlap"
         assert _total(figures["steps"], "elapsed_ns") <= figures["wall_ns"]
 
 

@@ -12,6 +12,11 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import KernelManager
 
 TIMEOUT_SECONDS = 240
+IGNORE_OTHER_TESTS = """
+from nbprof.capture.process import scheduler as _scheduler
+_core_wait_ns, _scheduler.core_wait_ns = _scheduler.core_wait_ns, lambda: 0
+"""
+"""Tests that run at once take cores from one another, and `starved-host` would rightly say so."""
 
 
 @dataclass

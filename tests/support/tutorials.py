@@ -351,8 +351,8 @@ CLAIMS = {
         Claim("loaded", "it has no source lines", lambda s: s.profile["lines"] == []),
         Claim(
             "loaded",
-            "`step-jitter` says that a few steps are far slower",
-            lambda s: s.leads_with("step-jitter"),
+            "nearly all of its time is in a few steps",
+            lambda s: "Nearly all of it is in 3 of" in s.profile["findings"][0]["message"],
         ),
         Claim(
             "annotations",

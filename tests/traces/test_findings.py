@@ -67,3 +67,23 @@ def test_the_bottleneck_is_the_model_labelled_one(folder, name, bottleneck, shar
     assert figures["bottleneck"] == bottleneck
     assert time["ns_by_cause"][bottleneck] / time["window_ns"] == pytest.approx(share, abs=0.04)
     assert not re.search(never_said, str(profile))
+
+
+@pytest.mark.parametrize(
+    ("name", "said", "never_said"),
+    [
+        ("a100-particle-batch2.json.gz", "larger batch.*CUDA graphs", "autocast|recision"),
+        ("a100-particle-first-call.json.gz", "Warm up", "DataLoader|workers"),
+        ("rtx3060-compile-graphs-fp32.json.gz", "TF32.*bfloat16", r"torch\.compile|CUDA graphs"),
+        ("h100nvl-mlp-stacks.json.gz", "larger batch.*fused=True", "DataLoader"),
+        ("rtx4090-llama-dim1024.json.gz", "Warm up.*Exchange less", "gradient"),
+        ("nsys-course-lm-small.sqlite.gz", "Warm up.*larger batch", "pin_memory|pinned"),
+        ("v100-resnet50-four-workers.json.gz", "float16.*channels_last", "num_workers"),
+        ("flux-diffusion.json.gz", "products 59%.*float8", r"torch\.compile|CUDA graphs"),
+        ("nsys-mfu-before.sqlite.gz", "fuse.*FlashAttention-3", "autocast|stopping to wait"),
+    ],
+)
+def test_the_advice_is_the_model_labelled_one(folder, name, said, never_said):
+    text = " ".join(str(nbprof.load(folder / "more" / name)).split())
+    assert re.search(said, text)
+    assert not re.search(never_said, text)

@@ -89,9 +89,10 @@ def test_a_folder_of_ranks_is_one_job(folder, tmp_path):
         assert row["comm_ns"] == expected["nccl_busy_ns"]
         assert device["busy_ns"] + device["idle_ns"] == figures["traced_ns"]
     assert [finding.rule for finding in job.findings] == [
-        "exposed-communication",
-        "cold-start",
+        "cold-start",  # Rank 1's, which makes rank 0's first collective slow.
         "slow-collective",
+        "exposed-communication",
+        "missing-no-grad",
     ]
     assert reloaded(job, tmp_path / "job.nbprof").to_dict() == figures
 

@@ -60,6 +60,8 @@ def test_a_click_lights_up_what_is_counted(folder, name):
     for view, problem in zip(finding_cards(profile), analysis.diagnosis.problems, strict=True):
         cost, times_ns = problem.measured.cost, lit(timeline, view.target)[1]
         idle_ns = sum(ns for cause, ns in cost.ns_by_cause.items() if not cause.is_busy)
+        if cost.extent is None:  # It counts no time, and lights up a range.
+            continue
         assert times_ns["Idle"] == idle_ns, view.title
         # A kernel is lit whole, though another may overlap it.
         assert gpu_ns(times_ns) == pytest.approx(cost.ns - idle_ns, rel=0.05), view.title

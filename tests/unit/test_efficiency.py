@@ -5,6 +5,7 @@ import re
 import pytest
 
 import nbprof
+from nbprof.analysis.efficiency.peaks import roof_of
 from nbprof.model.trace import DeviceInfo
 from nbprof.source.kernel_names import short_kernel_name, short_kernel_names
 from tests.support.files import reloaded
@@ -116,7 +117,6 @@ def test_a_range_has_its_share_of_the_work():
         ({"columns": 1500, "type": "float", "name": "gemm_tf32"}, "in TF32)."),
         ({"columns": 1502, "type": "float", "name": "gemm_tf32"}, "not a multiple of 4"),
         ({"grid": [8, 12, 1], "block": [128, 1, 1]}, "in 16-bit)."),
-        ({"rows": 1}, "bound by memory"),
         ({}, "(27.5 TFLOP/s in 16-bit)."),
     ],
 )
@@ -246,3 +246,16 @@ def test_kernels_get_names_that_can_be_told_apart(names):
     short = short_kernel_names({name: name for name in names}).values()
     assert len(set(short)) == len(names)
     assert max(map(len, short)) <= 64
+
+
+@pytest.mark.parametrize(("us", "reason"), [(200, "bound by memory"), (5000, "than any GPU's own")])
+def test_a_product_of_one_row_is_judged_by_the_memory_that_it_moves(us, reason):
+    assert reason in products(us, rows=1).findings[0].message
+
+
+def test_a_card_that_is_not_listed_gets_a_roof_from_its_clocks():
+    """A T4's properties, whose published rates are 8.1 TFLOP/s and 320 GB/s."""
+    clocks = {"clock_khz": 1_590_000, "memory_clock_khz": 5_001_000, "memory_bus_bits": 256}
+    roof = roof_of(DeviceInfo(name="New", capability=(7, 5), sm_count=40, **clocks), None)
+    assert roof.flops_per_second["float32"] == pytest.approx(8.1e12, rel=0.01)
+    assert roof.bytes_per_second == pytest.approx(320e9, rel=0.01)

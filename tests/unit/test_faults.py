@@ -172,7 +172,8 @@ def test_a_panel_of_a_chart_fails_alone(monkeypatch, faults, capsys):
     monkeypatch.setattr("nbprof.views.plots.comparison.changed_lines", broken)
     assert "GPU time by kernel" in [each.text for each in result.plot().layout.annotations]
     assert capsys.readouterr().err.splitlines() == [
-        f"nbprof failed to draw the panel 'Host time by line' {WARNING}"
+        f"nbprof failed to draw the panel '{where} time by line' {WARNING}"
+        for where in ("GPU", "Host")
     ]
     assert faults.take()
 

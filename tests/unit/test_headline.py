@@ -41,7 +41,7 @@ def test_no_cause_is_called_the_largest_above_a_larger_finding():
     assert profile.to_dict()["bottleneck"] == "launch"
     assert profile.findings[0].rule == "sync"
     assert "largest" not in report.headline
-    share = re.search("[0-9]+%", finding_cards(profile)[0].title)[0]
+    share = re.search("[0-9]+%", finding_cards(profile)[0].figure)[0]
     assert f"after a sync ({share})" in report.headline
 
 
@@ -62,7 +62,7 @@ def test_the_line_that_the_headline_names_is_in_the_table():
 
 
 @pytest.mark.parametrize("steps", [2, 3])
-def test_the_loaders_share_is_the_headlines_or_says_what_it_leaves_out(steps):
+def test_the_loaders_share_is_the_headlines_with_or_without_steady_steps(steps):
     job = Job()
     job.run(10)
     for _ in job.steps(steps):
@@ -72,9 +72,8 @@ def test_the_loaders_share_is_the_headlines_or_says_what_it_leaves_out(steps):
     profile = job.profile()
     (finding,) = profile.findings
     share = re.search(r"DataLoader \((\d+%)", profile._report.headline)[1]
-    is_steady = steps > 2
-    assert (f"for {share} of" in finding.message) == is_steady
-    assert ("not counting the first batch" in finding.message) != is_steady
+    assert finding_cards(profile)[0].figure.startswith(f"{share} of")
+    assert f"{finding.share:.0%}" == share
 
 
 def tiny_kernels(kernel_us, overhead_share, method="estimated"):

@@ -148,7 +148,8 @@ PRECISIONS = {
     Precision.FLOAT64: (["volta_dgemm_64x64", "void fft<double>()"], ["k<float, double>()"]),
     Precision.FLOAT32: (["ampere_sgemm_32x32"], ["ampere_fp16_sgemm", "k<float4>()"]),
     Precision.TF32: (["sm80_xmma_gemm_f32f32_tf32f32"], ["sm80_xmma_gemm_f32f32_f32f32"]),
-    Precision.HALF: (["ampere_bf16_s16816gemm", "k<c10::Half>()"], ["sgemm_16x16"]),
+    Precision.BFLOAT16: (["ampere_bf16_s16816gemm", "k<c10::BFloat16>()"], ["sgemm_16x16"]),
+    Precision.HALF: (["ampere_fp16_s16816gemm", "k<c10::Half>()"], ["sgemm_16x16"]),
     Precision.FLOAT8: (["sm90_xmma_gemm_e4m3bf16"], ["sgemm_8x8"]),
     Precision.TENSOR_CORES: (["nvjet_tst_128x8"], ["cutlass_80_simt_sgemm"]),
 }

@@ -201,3 +201,10 @@ def test_wrong_values_give_a_report_or_a_clear_error(load):
         except FormatError:
             outcomes.add("refused")
     assert outcomes == {False, "refused"}
+
+
+@pytest.mark.parametrize(("mib", "advice"), [(10, "Lower the batch size"), (90, "smaller types")])
+def test_the_largest_part_of_the_peak_gets_advice(load, mib, advice):
+    data = snapshot()
+    data["segments"][0]["blocks"][0]["size"] = mib * MIB
+    assert advice in " ".join(str(load(data)).split())

@@ -62,7 +62,7 @@ def example(kind, text):
         blocks.Grid: blocks.Grid([text], [[text]]),
         blocks.Group: blocks.Group([blocks.Code([text])]),
         blocks.Fold: blocks.Fold(text, text, [blocks.Code([text])]),
-        blocks.FindingCard: blocks.FindingCard(1, *[text] * 5, row.target, text),
+        blocks.FindingCard: blocks.FindingCard(1, *[text] * 8, row.target, text),
         blocks.TimeBar: blocks.TimeBar([blocks.BarPart(text, 1, text, "red", text, text)], text),
         blocks.Overview: blocks.Overview(
             (blocks.Strip(text, text, True, (1,) * 60),), (True,) * 60, text, text
@@ -139,7 +139,7 @@ def test_units():
 
 def test_the_first_screen_answers_in_order_and_the_rest_is_folded():
     html = render_html(sleepy_profile()._report)
-    marks = ("The GPU was idle", "GPU idle:", "python-bound", "Your code", "data-nbprof-timeline")
+    marks = ("The GPU was idle", "GPU idle:", "At In[", "Your code", "data-nbprof-timeline")
     places = [html.index(mark) for mark in marks]
     assert places == sorted(places)
     below = html[places[-1] :]

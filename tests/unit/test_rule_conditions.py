@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from nbprof.model.columns import NONE
-from nbprof.model.markers import Compile
 from nbprof.model.state import DeviceState, Snapshot
 from tests.support.made_up import line_log
 from tests.support.traces import Job, span
@@ -19,6 +18,7 @@ from tests.unit.test_thresholds import (
     loop,
     losing,
     optimizer,
+    recompile,
     sync,
     taking,
     throttled,
@@ -73,12 +73,6 @@ def between_kernels(part):
     return lambda us: loop(lambda job, _: [(job.run(3), part(job, us)) for _ in range(25)])
 
 
-def short_kernels(count=100, us=3):
-    job = Job()
-    launches(job, count * 200, count, us)
-    return job.profile()
-
-
 def products(busy_percent, waits_us=0, launch_us=5):
     """Steps of 10 ms with a float32 product, during which the host may wait or launch slowly."""
 
@@ -104,20 +98,16 @@ def pattern_loop(repeats=60, operators=2, kernel_us=3):
     return job.profile()
 
 
-def line_loop(hits=60, operators=1, modules=1):
+def line_loop(hits=60, operators=2, modules=1):
     """A live recording of one line that runs many times."""
     job, runs = Job(), []
     for hit in range(hits):
         start_us = int(job.now) - 1000
         with job.inside(f"nn.Module: Linear_{hit % modules}", "python_function"):
-            for _ in range(operators):
-                job.run(3)
+            for index in range(operators):
+                job.run(3, f"aten::op{index}")
         runs.append((0, start_us, int(job.now) - 1000, 1))
     return job.profile(options=(), line_log=line_log(["y = f(x)"], [NONE], runs))
-
-
-def slow_steps(steps=20, slow=3, usual_us=10_000, slow_us=50_000):
-    return loop(lambda job, i: compute(job, slow_us if 5 <= i < 5 + slow else usual_us), steps)
 
 
 def late_in(count):
@@ -127,11 +117,6 @@ def late_in(count):
 def late_by(percent):
     """A few long delays make the cost. The other steps decide whether the rank is often late."""
     return two_ranks(lambda step: 10_000 if step % 4 == 3 else 10_600 * percent / (100 - percent))
-
-
-def recompile_in(step):
-    compiles = (Compile("f", step * 100_000_000 + 1_000_000, 50_000_000, True, None),)
-    return loop(lambda job, _: compute(job, 100_000), compiles=compiles)
 
 
 def memory_used(percent):
@@ -215,8 +200,6 @@ CASES = {
     "bursts of copies": ("[pageable-copy]", in_steps(Job.upload), 2, 3),
     "bulk bytes": ("[pageable-copy]", lambda kib: copies(bytes=kib * KIB), 255, 256),
     "bulk time without a size": ("[pageable-copy]", copies, 24, 25),
-    "kernels launched": ("[launch-bound]", short_kernels, 49, 50),
-    "median kernel": ("[launch-bound]", lambda us: short_kernels(us=us), 26, 25),
     "optimizer's kernels": (
         "[slow-optimizer]",
         lambda count: taking(lambda job, us: optimizer(job, us, count))(30),
@@ -224,7 +207,7 @@ CASES = {
         20,
     ),
     "busy GPU": ("[fp32-matmul]", products, 48, 52),
-    "GPU-bound": (HOST_BOUND, products, 87, 83),
+    "GPU-bound": (HOST_BOUND, products, 82, 78),
     "waits for the GPU": (HOST_BOUND, lambda us: products(60, waits_us=us), 3100, 2900),
     "full queue": (HOST_BOUND, lambda us: products(60, launch_us=us), 105, 95),
     "chain": ("[unfused-elementwise]", elementwise_chain, 2, 3),
@@ -232,19 +215,16 @@ CASES = {
     "repeats of a pattern": ("[tensor-loop]", pattern_loop, 50, 51),
     "operators in a pattern": ("[tensor-loop]", lambda n: pattern_loop(operators=n), 17, 16),
     "median work in a loop": ("[tensor-loop]", lambda us: pattern_loop(kernel_us=us), 51, 50),
-    "hits of a line": ("[tensor-loop]", lambda hits: line_loop(hits, operators=2), 49, 50),
+    "hits of a line": ("[tensor-loop]", line_loop, 49, 50),
+    "kinds of operator": ("[tensor-loop]", lambda n: line_loop(operators=n), 1, 2),
     "operators on a line": ("[tensor-loop]", lambda n: line_loop(operators=n), 17, 16),
     "modules of a line": ("[tensor-loop]", lambda n: line_loop(modules=n), 3, 2),
     "uneven GPUs": ("GPU 0 was busy for", lambda us: two_gpus(us, 10_000), 19_000, 21_000),
     "throttled samples": ("[throttling]", lambda n: throttled(200, of_200=n), 19, 20),
     "drop at a power cap": ("[throttling]", lambda mhz: throttled(mhz, mask=0x4), 710, 690),
-    "steps for outliers": ("[step-jitter]", slow_steps, 14, 15),
-    "outliers": ("[step-jitter]", lambda count: slow_steps(slow=count), 1, 2),
-    "outlier factor": ("[step-jitter]", lambda us: slow_steps(slow_us=us), 19_500, 20_500),
-    "outlier excess": ("[step-jitter]", lambda us: slow_steps(20, 3, 1000, us), 5800, 6200),
     "late steps": ("[straggler]", late_in, 11, 12),
     "lateness": ("[straggler]", late_by, 4.4, 5.6),
-    "first recompile": ("[recompile]", recompile_in, 1, 2),
+    "first recompile": ("[recompile]", lambda step: recompile(12, step), 1, 2),
     "full memory": ("[memory-pressure]", memory_used, 89, 91),
     "growing steps": ("[memory-growth]", lambda count: leak([MIB] * count), 3, 4),
     "share of steps": ("[memory-growth]", lambda n: leak([MIB] * n + [0] * (20 - n)), 15, 16),

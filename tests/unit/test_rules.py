@@ -36,7 +36,7 @@ def test_dataloader():
     faulty = loop(step(lambda _: 4000))
     assert_leads(faulty, "dataloader", STEPS * 4000)
     assert str(faulty).startswith(
-        "The GPU was idle for 43% of each step, mostly waiting for the DataLoader (43%). Try `num"
+        "The GPU was idle for 43% of each step, mostly waiting for the DataLoader (43%)."
     )
     assert rules(loop(step(lambda index: 90_000 if index == 0 else 20, workers=True))) == []
     assert rules(loop(lambda job, _: (job.load(4000), job.run(5000)))) == []  # Hidden by the queue.
@@ -83,7 +83,7 @@ def test_blocking_copies_on_rocm():
 def test_launch_bound():
     faulty = loop(lambda job, _: [job.run(3) for _ in range(100)])
     assert_leads(faulty, "launch-bound", STEPS * 100 * 24)
-    assert "inflates" in faulty.findings[0].message
+    assert "Profiling slows launches" in faulty.findings[0].message
     assert rules(loop(lambda job, _: job.run(300))) == []
     assert rules(loop(lambda job, _: [job.run(us) for us in [9000] + [3] * 100])) == []
 
@@ -219,7 +219,7 @@ def test_stray_context():
     assert rules(with_context(False)) == []
 
 
-def test_step_jitter():
+def test_pauses_in_a_few_steps_are_named_by_their_cause():
     def pausing(when):
         return loop(
             lambda job, index: (job.python(30_000 * when(index)), job.run(2000), job.item()),
@@ -227,8 +227,9 @@ def test_step_jitter():
         )
 
     faulty = pausing(lambda index: index % 10 == 5)
-    assert_leads(faulty, "step-jitter", 4 * 30_000)
-    assert rules(faulty) == ["step-jitter"]
+    assert_leads(faulty, "python-bound", 4 * 30_000)
+    assert rules(faulty) == ["python-bound"]
+    assert "Nearly all of it is in 4 of the" in faulty.findings[0].message
     assert rules(pausing(lambda index: False)) == rules(pausing(lambda index: index < 2)) == []
 
 
@@ -267,3 +268,10 @@ def test_a_finding_about_the_host_must_survive_subtracting_the_overhead(added_ms
     overhead = Overhead(added_ms * 10**6, "estimated", added_ms * 10**6)
     profile = job.profile(options=(), overhead=overhead)
     assert [finding.rule for finding in profile.findings] == expected
+
+
+@pytest.mark.parametrize(("kernels", "kernel_us"), [(48, 3), (50, 3), (10, 14), (100, 14)])
+def test_an_idle_gpu_gets_advice_however_many_kernels_it_ran(kernels, kernel_us):
+    assert rules(loop(lambda job, _: [job.run(kernel_us) for _ in range(kernels)])) == [
+        "launch-bound"
+    ]

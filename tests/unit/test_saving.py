@@ -116,8 +116,8 @@ def test_save_in_a_kernel(new_kernel, tmp_path):
 
 def test_a_long_load_shows_progress_and_leaves_no_text_or_thread(new_kernel):
     reply = new_kernel().run(f"""
-        import threading, nbprof.api.progress
-        nbprof.api.progress._PATIENCE_SECONDS = 0
+        import threading, nbprof.api.files
+        nbprof.api.files._PATIENCE_SECONDS = 0
         threads = threading.active_count()
         nbprof.load({str(SAMPLE)!r})
         threading.active_count() - threads
@@ -129,8 +129,8 @@ def test_a_long_load_shows_progress_and_leaves_no_text_or_thread(new_kernel):
 
 def test_a_load_that_ends_before_the_delay_shows_nothing(new_kernel):
     reply = new_kernel().run(f"""
-        import nbprof.api.progress
-        nbprof.api.progress._PATIENCE_SECONDS = 600
+        import nbprof.api.files
+        nbprof.api.files._PATIENCE_SECONDS = 600
         nbprof.load({str(SAMPLE)!r});
     """)
     assert not reply.displays

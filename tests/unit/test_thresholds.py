@@ -93,9 +93,16 @@ def launches_beside_an_optimizer(percent):
     return taking(part)(percent + 30)
 
 
-def recompile(percent):
-    compiles = (Compile("f", 300_000_000, int(percent * 4_000_000), True, None),)
-    return loop(lambda job, _: compute(job, 100_000), compiles=compiles)
+def recompile(percent, step=3):
+    """Four steps of 100 ms, in one of which the GPU waits for the compiler."""
+    us = percent * 4000
+
+    def body(job, index):
+        job.python(us * (index == step))
+        compute(job, 100_000 - us * (index == step))
+
+    compiles = (Compile("f", step * 100_000_000 + 500_000, int(us * 1000), True, None),)
+    return loop(body, compiles=compiles)
 
 
 def two_gpus(first_us, second_us, together_us=0):
@@ -123,11 +130,6 @@ def throttled(clock_mhz, mask=0x40, of_200=200):
     return loop(lambda job, _: compute(job, 500_000), samples=samples, state_after=state)
 
 
-def step_jitter(percent):
-    excess_us = 20 * 10_000 * percent / (100 - percent) / 2
-    return loop(lambda job, i: compute(job, 10_000 + excess_us * (i in (8, 12))), steps=20)
-
-
 def two_ranks(late_us, **settings):
     """Steps of about 10.6 ms, to which rank 1 adds `late_us(step)`."""
     documents = rank_documents(late_us=lambda rank, step: rank * late_us(step), **settings)
@@ -151,7 +153,6 @@ SHARES = [
     ("allocator-churn", taking(churn), 1.9, 2.1),
     ("cold-start", taking(loading_a_module), 9.5, 10.5),
     ("copy-bound", taking(pinned_copy), 19, 21),
-    ("copy-bound", taking(Job.upload), 48, 52),  # Below that, pinning is advice enough.
     ("cpu-operator", taking(cpu_operator), 9.5, 10.5),
     # The first of the four batches does not count.
     ("dataloader", lambda percent: taking(Job.load)(percent * 4 / 3), 9.5, 10.5),
@@ -167,7 +168,6 @@ SHARES = [
     ("python-bound", taking(Job.python), 14.5, 15.5),
     ("recompile", recompile, 4.8, 5.2),
     ("slow-optimizer", taking(optimizer), 9.5, 10.5),
-    ("step-jitter", step_jitter, 9.5, 10.5),
     ("straggler", straggler, 9.5, 10.5),
     ("sync", taking(sync), 4.8, 5.2),
     ("tensor-loop", taking(in_turn("aten::mul", "aten::add")), 19, 21),

@@ -250,7 +250,7 @@ def test_a_finding_lights_up_the_kernels_that_it_counts():
         job.wait()
     profile = job.profile()
     (view,) = finding_cards(profile)
-    assert view.message.startswith("60 matrix products")
+    assert view.message.startswith("For these 60 products")
     assert lit(build_timeline(profile._analysis), view.target)[0] == {"Kernel": 60}
 
 

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import difflib
+import re
 from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
-from nbprof.analysis.comparison.run_figures import LineTimes, RunFigures
+from nbprof.analysis.comparison.run_tables import LineTimes
 from nbprof.model.lines import WITHHELD
 
 Status: TypeAlias = Literal["kept", "new", "removed", "newly run", "did not run"]
 
 _LEAST_SIMILARITY = 0.5
+"""The share of their words that a line and its edited form have in common."""
 _REACH = 5
 """An edited line is looked for among this many unpaired lines on each side of its place."""
+
+
+class RunLines(NamedTuple):
+    lines: Sequence[LineTimes]
+    cells: Mapping[str, tuple[str, ...]]
+    units: int
+    """What to divide the times by."""
 
 
 @dataclass(frozen=True)
@@ -33,15 +42,14 @@ class LineChange:
     after_cpu_ns: int
     before_gpu_ns: int
     after_gpu_ns: int
+    saved_ns: int
+    """The fall in its own part of the elapsed time."""
     status: Status
 
 
-def line_changes(
-    before: RunFigures, after: RunFigures, counts: tuple[int, int]
-) -> list[LineChange]:
-    """Pair the lines within each function. `counts` divides each run's times."""
-    if before.lines is None or after.lines is None:
-        return []
+def line_changes(before: RunLines, after: RunLines) -> list[LineChange]:
+    """Pair the lines within each function."""
+    counts = before.units, after.units
     files = {each.line.file for each in before.lines} & {each.line.file for each in after.lines}
     old, new = (_Functions(run, files) for run in (before, after))
     changes = []
@@ -58,12 +66,12 @@ def line_changes(
 
 
 class _Functions:
-    def __init__(self, run: RunFigures, common_files: set[str]) -> None:
+    def __init__(self, run: RunLines, common_files: set[str]) -> None:
         self.lines: dict[Hashable, list[LineTimes]] = defaultdict(list)
         self.texts: dict[Hashable, set[str]] = {}
         """For each function of a cell, all the lines of that cell, whether or not they ran."""
         texts = {name: set(map(str.strip, text)) for name, text in run.cells.items()}
-        for each in run.lines or ():
+        for each in run.lines:
             file = each.line.file
             # A script and its edited copy have different names, and so do two runs of a cell.
             key = each.line.function, file if file in common_files and file not in texts else ""
@@ -74,6 +82,10 @@ class _Functions:
 
 def _text(each: LineTimes) -> str:
     return each.line.source.strip()
+
+
+def _words(each: LineTimes) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", each.line.source))
 
 
 def _is_absent(each: LineTimes, other_text: set[str] | None) -> bool:
@@ -99,10 +111,11 @@ def _pairs(
         if index in partner:
             position = bisect_left(edited, partner[index])
         elif _text(each) not in (old_text or ()):
-            near = {_text(old[i]): i for i in edited[max(0, position - _REACH) : position + _REACH]}
-            for text in difflib.get_close_matches(_text(each), near, 1, _LEAST_SIMILARITY):
-                partner[index] = near[text]
-                del edited[position := bisect_left(edited, near[text])]
+            nearby = edited[max(0, position - _REACH) : position + _REACH]
+            near = {_words(old[i]): i for i in nearby}
+            for words in difflib.get_close_matches(_words(each), near, 1, _LEAST_SIMILARITY):
+                partner[index] = near[tuple(words)]
+                del edited[position := bisect_left(edited, partner[index])]
     yield from ((old[partner[i]] if i in partner else None, each) for i, each in enumerate(new))
     paired = set(partner.values())
     yield from ((old[index], None) for index in spare if index not in paired)
@@ -111,6 +124,7 @@ def _pairs(
 def _change(
     old: LineTimes | None, new: LineTimes | None, counts: tuple[int, int], status: Status
 ) -> LineChange:
+    costs_ns = [each.cost_ns if each else 0 for each in (old, new)]
     return LineChange(
         file=new.line.file if new else None,
         line=new.line.line if new else None,
@@ -122,5 +136,6 @@ def _change(
         after_cpu_ns=new.cpu_ns // counts[1] if new else 0,
         before_gpu_ns=old.gpu_ns // counts[0] if old else 0,
         after_gpu_ns=new.gpu_ns // counts[1] if new else 0,
+        saved_ns=costs_ns[0] // counts[0] - costs_ns[1] // counts[1],
         status=status,
     )

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from nbprof.analysis.comparison.run_tables import Omitted, RunTables
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.tables.attribution import line_identity
-from nbprof.analysis.time.account import Breakdown
+from nbprof.analysis.tables.throughput import Item, counted_steps
 from nbprof.analysis.time.causes import Cause
-from nbprof.analysis.time.steps import StepRow, spans_of, steady_paces_ns
+from nbprof.analysis.time.steps import StepRow, spans_of, spans_on_host, steady_paces_ns
 from nbprof.errors import Faults
 from nbprof.model.columns import Ints
 from nbprof.model.intervals import Intervals
-from nbprof.model.origin import SourceLine
 from nbprof.model.roles import Role
 
+_FEWEST_REPEATS = 10
+_LARGEST_WAIT_SHARE = 0.99
 
-@dataclass(frozen=True)
-class LineTimes:
-    line: SourceLine
-    cpu_ns: int
-    """Without first compiles."""
-    gpu_ns: int
+
+class TypicalTime(NamedTuple):
+    """What a run would have taken if each repeated line had always taken its typical time."""
+
+    share: float
+    """Of the time that it did take."""
+    repeated_share: float
+    """How much of that is in the repeated lines."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +48,16 @@ class RunFigures:
     active: Intervals
     setup: Intervals
     """The lines before the loop, less their cold start. They are not warm-up."""
-    lines: Sequence[LineTimes] | None
-    """This and the other two tables are None if nbprof failed to make them."""
-    kernels_ns: Mapping[str, int] | None
-    idle_ns: Mapping[str, int] | None
+    tables: RunTables
+    """Without first compiles."""
+    tables_after_warmup: RunTables
+    typical: TypicalTime | None
+    busy_share: float
+    """The GPU's share of the time after the warm-up. 0 unless all its work was recorded."""
+    kernel_count: int
+    core_wait_share: float
+    peak_bytes: Mapping[str, int | None]
+    """By device."""
     cells: Mapping[str, tuple[str, ...]]
     demangled_names: Mapping[str, str]
     labels: Mapping[str, str]
@@ -56,6 +65,7 @@ class RunFigures:
     devices: tuple[str, ...]
     clock_mhz: float | None
     options: tuple[str, ...] | None
+    """None for another tool's file."""
     faults: tuple[str, ...]
 
     @classmethod
@@ -63,6 +73,13 @@ class RunFigures:
         processes, faults = analysis.processes, Faults()
         clocks = [row.mean_sm_clock_mhz for p in processes for row in p.device_usage]
         active = Intervals.joined(_compared_time(process) for process in processes)
+        compiles, setups = list(map(_first_compiles, processes)), list(map(_setup, processes))
+        warmups = list(map(_warmup, processes, setups, compiles))
+        tables = RunTables.of(analysis, list(map(Omitted, compiles, compiles)), faults)
+        has_warmup = any(step.warmup for process in processes for step in process.steps)
+        first, waited_ns = processes[0], max(p.trace.facts.core_wait_ns for p in processes)
+        warm = first.active.minus(warmups[0].elapsed)
+        is_complete = analysis.coverage.status == "complete" and bool(first.devices)
         return cls(
             total_ns=active.total_ns,
             wall_ns=analysis.wall_ns,
@@ -70,18 +87,22 @@ class RunFigures:
             error=analysis.error,
             status=analysis.coverage.status,
             steps=_without_stub(analysis.steps),
-            compiling=Intervals.joined(map(_first_compiles, processes)).intersection(active),
+            compiling=Intervals.joined(compiles).intersection(active),
             active=active,
-            setup=Intervals.joined(map(_setup, processes)).intersection(active),
-            lines=faults.attempt("sum up the lines", lambda: _line_times(analysis), None),
+            setup=Intervals.joined(setups).intersection(active),
+            tables=tables,
+            tables_after_warmup=RunTables.of(analysis, warmups, faults) if has_warmup else tables,
+            typical=_typical_time(first, warm),
+            busy_share=first.breakdown_of(warm).share(Cause.COMPUTE) if is_complete else 0,
+            kernel_count=sum(device.kernel_count for device in analysis.devices),
+            core_wait_share=min(waited_ns / (active.total_ns or 1), _LARGEST_WAIT_SHARE),
+            peak_bytes={row.device: row.peak_allocated_bytes for row in analysis.fullest.memory},
             cells=analysis.cells,
             demangled_names=analysis.demangled_names,
-            kernels_ns=faults.attempt("sum up the kernels", lambda: _kernel_times(analysis), None),
-            idle_ns=faults.attempt("sum up the idle time", lambda: _idle_times(analysis), None),
-            labels={cause.key: processes[0].program.label(cause) for cause in Cause},
+            labels={cause.key: first.program.label(cause) for cause in Cause},
             devices=tuple(device.name or "an unnamed GPU" for device in analysis.devices),
             clock_mhz=max(filter(None, clocks), default=None),
-            options=processes[0].trace.provenance.options if processes[0].trace.is_live else None,
+            options=first.trace.provenance.options if first.trace.is_live else None,
             faults=faults.warnings,
         )
 
@@ -89,10 +110,22 @@ class RunFigures:
     def steady_ns(self) -> Ints:
         return steady_paces_ns(self.steps)
 
+    def steady_after_ns(self, warmups: int) -> Ints:
+        return steady_paces_ns(self.steps[warmups:])
+
     @property
     def warmups(self) -> int:
-        """Count the steps up to the last of the warm-up."""
-        return max((number for number, s in enumerate(self.steps, 1) if s.warmup), default=0)
+        return _warmup_count(self.steps)
+
+    @property
+    def input_elements(self) -> int:
+        """Count the elements that the model was given, or give 0 if that is not known."""
+        counts = [step.size.input_elements or 0 for step in self.steps]
+        return sum(counts) if all(counts) else 0
+
+    def count(self, item: Item, warmups: int = 0) -> int:
+        """Count the samples or tokens after this many steps, or give 0 if that is not known."""
+        return sum(getattr(step, item) for step in counted_steps(self.steps[warmups:], item))
 
     def time_after_ns(self, warmups: int) -> int:
         """Sum all the time but that of this many first steps, and of first compiles."""
@@ -104,11 +137,46 @@ class RunFigures:
             .total_ns
         )
 
+    def time_in_ns(self, steps: Sequence[StepRow]) -> int:
+        """Sum the time of these steps, less any set-up and first compiles in them."""
+        spans = Intervals.joined([spans_of(steps, self.active)]).intersection(self.active)
+        return spans.minus(self.setup).minus(self.compiling).total_ns
+
 
 def _compared_time(process: ProcessAnalysis) -> Intervals:
     traced = process.trace.traced
     steps = spans_of([step for step in process.steps if step.steady or step.warmup], traced)
     return Intervals.joined([process.active, steps]).intersection(traced)
+
+
+def _warmup_count(steps: Sequence[StepRow]) -> int:
+    """Count the steps up to the last of the warm-up."""
+    return max((number for number, step in enumerate(steps, 1) if step.warmup), default=0)
+
+
+def _warmup(process: ProcessAnalysis, setup: Intervals, compiles: Intervals) -> Omitted:
+    """Find the time up to the end of the warm-up, less the set-up, and that of first compiles."""
+    last = process.steps[: _warmup_count(process.steps)][-1:]
+    ends_ns = spans_on_host(last, process.trace.traced).end_ns, [step.done_ns for step in last]
+    until = (Intervals.union([0] * len(last), end_ns) for end_ns in ends_ns)
+    return Omitted(*(Intervals.joined([each.minus(setup), compiles]) for each in until))
+
+
+def _typical_time(process: ProcessAnalysis, time: Intervals) -> TypicalTime | None:
+    """Price each run of a repeated line, within this time, at the lower quartile of its runs."""
+    log = process.trace.line_log
+    if log is None or not process.trace.is_live:
+        return None
+    runs = log.runs.take(process.host.main_runs)
+    runs = runs.take(time.holds(runs.start_ns))
+    place = 2 * runs.stack.astype(np.int64) + runs.is_hit
+    order = np.lexsort((runs.duration_ns, place))
+    _, first, count = np.unique(place[order], return_index=True, return_counts=True)
+    is_repeated, durations_ns = count >= _FEWEST_REPEATS, runs.duration_ns[order]
+    typical_ns = int((durations_ns[first + count // 4] * count)[is_repeated].sum())
+    rest_ns = max(0, time.total_ns - int(durations_ns[np.repeat(is_repeated, count)].sum()))
+    whole_ns = typical_ns + rest_ns
+    return TypicalTime(whole_ns / time.total_ns, typical_ns / whole_ns) if typical_ns else None
 
 
 def _setup(process: ProcessAnalysis) -> Intervals:
@@ -132,36 +200,6 @@ def _first_compiles(process: ProcessAnalysis) -> Intervals:
         [each.start_ns for each in again], [each.start_ns + each.duration_ns for each in again]
     )
     return Intervals.of(process.events, process.host.driving(Role.COMPILE)).minus(recompiling)
-
-
-def _kernel_times(analysis: Analysis) -> Mapping[str, int]:
-    return {kernel.name: kernel.total_ns for kernel in analysis.kernels}
-
-
-def _idle_times(analysis: Analysis) -> Mapping[str, int]:
-    idle = [p.breakdown_of(p.active) for p in analysis.accounted if p.devices]
-    return Breakdown.mean(idle).idle_by_cause if idle else {}
-
-
-def _line_times(analysis: Analysis) -> list[LineTimes]:
-    places: dict[Hashable, SourceLine] = {}
-    compiling_ns = Counter[Hashable]()
-    for process in analysis.processes[::-1]:
-        places |= {line_identity(e.line): e.line for w in process.trace.workers for e in w.lines}
-        if log := process.trace.line_log:
-            times_ns = process.attribution.host_time_within(_first_compiles(process))
-            for line, time_ns in zip(log.lines, times_ns, strict=True):
-                places[line_identity(line)] = line
-                compiling_ns[line_identity(line)] += time_ns
-    return [
-        LineTimes(
-            replace(places[key], file=row.file),
-            max(0, row.cpu_ns - compiling_ns[key]),
-            row.gpu_ns,
-        )
-        for row in analysis.lines
-        for key in [line_identity(row)]
-    ]
 
 
 def _without_stub(steps: list[StepRow]) -> list[StepRow]:

@@ -25,7 +25,7 @@ from nbprof.model.columns import (
     sum_by,
 )
 from nbprof.model.roles import DOWNLOADS, REDUCED_PRECISIONS, UPLOADS, Family, Role
-from nbprof.model.trace import Trace
+from nbprof.model.trace import DeviceInfo, Trace
 
 _PRECISIONS = {"float": "float32", "Half": "16-bit", "BFloat16": "16-bit"}
 _CROSSES_THE_BUS = (*UPLOADS, *DOWNLOADS, Role.PEER_COPY, Role.HOST_COPY)
@@ -73,8 +73,9 @@ def own_time_ns(trace: Trace, links: Links, on_gpu: bool) -> Ints:
 
 def modelled_work(trace: Trace, links: Links, devices: list[int], on_gpu: bool) -> ModelledWork:
     operators, own_ns = links.operators, own_time_ns(trace, links, on_gpu)
-    names = {trace.devices.info_of(index).name for index in devices}
-    roof = roof_of(names.pop() if len(names) == 1 else None, trace.devices.stated_peak)
+    cards = {info.name: info for info in map(trace.devices.info_of, devices)}
+    card = cards.popitem()[1] if len(cards) == 1 else DeviceInfo()
+    roof = roof_of(card, trace.devices.stated_peak)
     demand, demands = _demands(trace, operators)
     if not any(demands):
         none = np.zeros(0, np.int64)
@@ -90,7 +91,7 @@ def modelled_work(trace: Trace, links: Links, devices: list[int], on_gpu: bool) 
     nodes = np.flatnonzero(is_counted & ~holds(trace.events.has(*_CROSSES_THE_BUS)))
     demand, time_ns = demand[nodes], all_ns[nodes]
     has_tensor_cores = holds(is_among(trace.events.precision, REDUCED_PRECISIONS))[nodes]
-    precision = np.array([_precision(each) for each in demands], np.int64)[demand]
+    precision = np.array([_precision(each, card) for each in demands], np.int64)[demand]
     # The types say "float" whether or not TF32 ran. Attention's kernels emulate float32.
     is_tf32 = has_tensor_cores & (operators.family[nodes] != Family.ATTENTION)
     precision[(precision == PRECISIONS.index("float32")) & is_tf32] = PRECISIONS.index("TF32")
@@ -154,8 +155,10 @@ def _carriers(trace: Trace, operators: Nesting, nodes: Ints, all_ns: Ints) -> In
     return nodes
 
 
-def _precision(demand: Demand | None) -> int:
+def _precision(demand: Demand | None, card: DeviceInfo) -> int:
     element = (demand.type or "").rpartition("::")[2] if demand else ""
+    if element == "BFloat16" and (card.capability or (8, 0)) < (8, 0):
+        element = "float"  # Its tensor cores lack bfloat16, so the plain cores do the work.
     name = "fp8" if element.startswith("Float8") else _PRECISIONS.get(element)
     return NONE if name is None else PRECISIONS.index(name)
 

@@ -12,7 +12,7 @@ import numpy as np
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.attribution import line_identity
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
+from nbprof.model.columns import NONE, Floats, Ints, Mask, lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
 from nbprof.units import percent
@@ -21,6 +21,9 @@ ALL_TRACED_TIME = "all the traced time"
 
 _SMALLEST_NS = 1_000_000
 _LINES_NAMED = 3
+_NEARLY_ALL = 0.9
+_NOTHING_LEFT = 0.001
+"""Less of a piece than this is only what rounding has left."""
 _MOST_CREDIBLE_OVERHEAD = {"estimated": 0.8, "measured": 0.95}
 """Beyond this share of the time, what is left for the code is less than the method's error."""
 _ASSUMED_OVERHEAD = 0.5
@@ -36,6 +39,8 @@ class CostExtent:
     spans: Intervals
     work: Mask | None = None
     """The events that it is about, if the pieces were chosen for them."""
+    claims: Floats | None = None
+    """The share of each chosen piece that it counts, in the window or out of it."""
 
     def events(self, process: ProcessAnalysis) -> Mask:
         """Mark the events that ran in those parts, and the calls that waited before them."""
@@ -56,10 +61,6 @@ class CostExtent:
         pieces = self.pieces & account.is_idle & (account.device == device)
         return Intervals.of(account, pieces).intersection(self.spans)
 
-    @classmethod
-    def all_within(cls, process: ProcessAnalysis, spans: Intervals) -> CostExtent:
-        return cls(np.ones(len(process.account), bool), spans)
-
 
 @dataclass(frozen=True)
 class Cost:
@@ -69,7 +70,7 @@ class Cost:
     window_ns: int = 0
     window_name: str = "the time"
     total_ns: int = 0
-    """An upper bound on what a fix would save in all the traced time."""
+    """Its time in all that was traced, which is about the most that a fix could save."""
     ns_by_cause: Mapping[Cause, int] = field(default_factory=dict)
     ns_by_line: Mapping[SourceLine, int] = field(default_factory=dict)
     """Largest first."""
@@ -77,6 +78,8 @@ class Cost:
     """The line that has the most of it."""
     worst_ns: tuple[int, int] | None = None
     """The start and end of its worst instance."""
+    few_steps: tuple[int, int] | None = None
+    """If it falls in few of the steady steps, how many those are, and how many in all."""
     tracing_share: float = 0
     """How much of the window is both this cost and tracing's own."""
     untraced_share: float = 1
@@ -87,17 +90,23 @@ class Cost:
 
     @classmethod
     def mean(cls, costs: Sequence[Cost]) -> Cost:
-        """Take the mean over a job's ranks."""
+        """Take the mean over a job's ranks. All but the times are the first's."""
         lines = {line_identity(line): line for cost in costs[::-1] for line in cost.ns_by_line}
-        sums = Counter[SourceLine]()
+        sums, by_cause = Counter[SourceLine](), Counter[Cause]()
         for cost in costs:
             sums.update({lines[line_identity(line)]: ns for line, ns in cost.ns_by_line.items()})
+            by_cause.update(cost.ns_by_cause)
         return replace(
             costs[0],
             ns=sum(cost.ns for cost in costs) // len(costs),
             window_ns=sum(cost.window_ns for cost in costs) // len(costs),
+            ns_by_cause={cause: ns // len(costs) for cause, ns in by_cause.items()},
             ns_by_line={line: ns // len(costs) for line, ns in sums.most_common()},
         )
+
+    @property
+    def main_cause(self) -> Cause:
+        return max(self.ns_by_cause, key=self.ns_by_cause.__getitem__, default=Cause.OTHER)
 
     @property
     def share(self) -> float:
@@ -122,7 +131,8 @@ class Cost:
 
     @property
     def share_in_words(self) -> str:
-        return f"{self.percent(self.ns)} of {self.window_name}"
+        whole = "the steps' time" if self.few_steps else self.window_name
+        return f"{self.percent(self.ns)} of {whole}"
 
     @property
     def tracing_in_words(self) -> str:
@@ -132,7 +142,8 @@ class Cost:
                 "Tracing slows such code greatly, by an amount that is not known here, so time it "
                 "without profiling too."
             )
-        if self.tracing_share > _LEAST_PART_FROM_TRACING * self.share:
+        is_much = self.tracing_share > _LEAST_PART_FROM_TRACING * self.share
+        if is_much and percent(self.untraced_share, 1) != self.percent(self.ns):
             return f"Without tracing, the share would be about {percent(self.untraced_share, 1)}."
         return ""
 
@@ -162,24 +173,32 @@ def cost_of(
     pieces: Mask,
     within: Intervals | None = None,
     stack: Ints | None = None,
+    fraction: Floats | float = 1,
 ) -> Cost:
     """Add up these pieces of the account, or their parts `within` some spans.
 
-    `stack` replaces the call stack of each piece that is chosen.
+    What an earlier finding has counted is left out. `stack` replaces the call stack of each piece
+    that is chosen, and `fraction` is how much of each counts.
     """
     window, devices = process.window, process.device_count
-    part = process.account.take(pieces)
-
+    part, weight = process.account.take(pieces), process.unclaimed[pieces] * fraction
     spans, traced = (
         each if within is None else each.intersection(within)
-        for each in (window.spans, process.trace.traced)
+        for each in (window.spans, process.time_at_stake)
     )
-    each_ns = spans.covered_within(part.start_ns, part.end_ns)
+    each_ns, traced_ns = (
+        (each.covered_within(part.start_ns, part.end_ns) * weight).astype(np.int64)
+        for each in (spans, traced)
+    )
     if not (ns := int(each_ns.sum()) // devices):
         return Cost(window_ns=window.total_ns, window_name=window.name)
     # Any other step adds no more than a steady step would.
     scale = len(process.steps) / window.steps if window.steps else 1
-    all_ns = int(traced.covered_within(part.start_ns, part.end_ns).sum()) // devices
+    counted = pieces.copy()
+    counted[pieces] = weight > 0
+    # A piece can straddle the window's edge, and its part inside must not be counted again.
+    inside_ns = window.spans.covered_within(part.start_ns, part.end_ns)
+    claims = np.maximum(traced_ns / part.duration_ns.clip(1), each_ns / inside_ns.clip(1))
     by_cause = (sum_by(part.cause, each_ns, len(Cause)) // devices).tolist()
     by_line = time_by_line(process, part.stack if stack is None else stack, each_ns, devices)
     instances = Intervals.of(part, each_ns > 0)
@@ -188,13 +207,33 @@ def cost_of(
         ns=ns,
         window_ns=window.total_ns,
         window_name=window.name,
-        total_ns=min(all_ns, round(ns * scale)),
+        total_ns=min(int(traced_ns.sum()) // devices, round(ns * scale)),
         ns_by_cause={cause: by_cause[cause] for cause in Cause if by_cause[cause]},
         ns_by_line=by_line,
         line=next(iter(by_line), None),
         worst_ns=(int(instances.start_ns[worst]), int(instances.end_ns[worst])),
-        extent=CostExtent(pieces, spans),
+        few_steps=_few_steps(process, part.start_ns, each_ns),
+        extent=CostExtent(counted, spans, claims=claims[weight > 0]),
     )
+
+
+def _few_steps(process: ProcessAnalysis, time_ns: Ints, each_ns: Ints) -> tuple[int, int] | None:
+    if not process.window.steps:
+        return None
+    done_ns = [step.done_ns for step in process.steps]
+    by_step = np.sort(np.bincount(np.searchsorted(done_ns, time_ns, "right"), each_ns))[::-1]
+    count = int(np.searchsorted(by_step.cumsum(), _NEARLY_ALL * by_step.sum())) + 1
+    return (count, process.window.steps) if 3 * count <= process.window.steps else None
+
+
+def after_claiming(process: ProcessAnalysis, cost: Cost) -> ProcessAnalysis:
+    """Keep later findings from counting the time that this one has."""
+    if cost.extent is None or cost.extent.claims is None:
+        return process
+    unclaimed, pieces = process.unclaimed.copy(), cost.extent.pieces
+    left = unclaimed[pieces] - cost.extent.claims
+    unclaimed[pieces] = np.where(left > _NOTHING_LEFT, left, 0)
+    return process.with_unclaimed(unclaimed)
 
 
 def cost_to_host(process: ProcessAnalysis, pieces: Mask, stack: Ints | None = None) -> Cost:
@@ -230,7 +269,7 @@ def cost_to_host(process: ProcessAnalysis, pieces: Mask, stack: Ints | None = No
 
 def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
     """Compute the cost of these events. Backward work is blamed on its forward line."""
-    links, account = process.links, process.account
+    links, account, window = process.links, process.account, process.window.spans
     spans = None
     if process.devices:
         pieces = account.running(work)
@@ -243,8 +282,21 @@ def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
         rows = lookup(rows, latest)
     forward = lookup(links.stack_of_operator, lookup(links.forward, rows))
     stack = np.where(forward == NONE, account.stack[pieces], forward)
-    counted = CostExtent(pieces, process.window.spans, work)
-    return replace(cost_of(process, pieces, spans, stack), extent=counted)
+    cost = cost_of(process, pieces, spans, stack)
+    return replace(cost, extent=cost.extent and replace(cost.extent, spans=window, work=work))
+
+
+def launching(process: ProcessAnalysis) -> Mask:
+    """Mark the time in making calls. The Python between one and the next is part of that."""
+    account = process.account
+    between = account.has(Cause.PYTHON) & ~process.host.in_long_stretch(account.start_ns)
+    return between | account.has(Cause.LAUNCH)
+
+
+def line_at(process: ProcessAnalysis, time_ns: Ints) -> SourceLine | None:
+    """Find the line that was running at most of these times."""
+    stack = process.host.stack_at(time_ns)
+    return top_line(process, stack, np.ones(len(stack), np.int64))
 
 
 def time_by_line(

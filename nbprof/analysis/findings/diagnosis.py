@@ -1,30 +1,32 @@
-"""Running the rules, and turning their measurements into findings."""
+"""Running the rules, and turning their measurements into findings that do not overlap."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from nbprof.analysis.findings.cost import Cost
-from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.cost import Cost, after_claiming
+from nbprof.analysis.findings.fixes.edits import as_code
 from nbprof.analysis.findings.rules import RULES
-from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.findings.rules.base import Rule, Tier, Wording
 from nbprof.analysis.findings.rules.straggler import Straggler
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.errors import Faults
 from nbprof.units import named_ranks
 
-_LEAST_SHARE_NAMED = 0.01
-
 
 @dataclass(frozen=True)
 class Finding:
     rule: str
+    title: str
     message: str
     advice: str
+    fix: str | None
+    """Code to copy. A comment above each part says where it goes."""
+    share: float | None
+    """Its part of the time bar. None if it takes no time there."""
     at_stake_ns: int
-    """An upper bound on what a fix would save."""
+    """Its time in all that was traced, which is about the most that a fix could save."""
     file: str | None
     line: int | None
     source: str | None
@@ -40,13 +42,15 @@ class Problem:
     measured: Rule
     wording: Wording
     process: int
+    cost: Cost
+    """As the report shows it. In a job, that is the mean over the ranks."""
     finding: Finding
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     problems: list[Problem]
-    """Sorted by cost, highest first."""
+    """The most important first."""
     failures: tuple[str, ...]
     """A warning for each rule that raised."""
 
@@ -54,80 +58,98 @@ class Diagnosis:
         return next((each for each in self.problems if isinstance(each.measured, rule)), None)
 
 
-def diagnose(processes: Sequence[ProcessAnalysis], is_job: bool) -> Diagnosis:
-    """Judge the window, and then the time after it if that is longer, as a long evaluation is."""
-    faults = Faults()
+def diagnose(
+    processes: Sequence[ProcessAnalysis], accounted: Sequence[int], is_job: bool
+) -> Diagnosis:
+    """Judge the window, and then the time after it if that is longer, as a long evaluation is.
+
+    `accounted` has the indices of the processes that the time bar is the mean of.
+    """
+    judge = _Judge(processes, accounted, is_job)
     about_time = [rule for rule in RULES if rule.is_about_time]
     if any(process.trace.memory.failed_allocation for process in processes):
         # Advice on speed, such as a larger batch, is of no use to code that does not fit.
-        problems = _judge(processes, is_job, [r for r in RULES if r not in about_time], faults)
-        return Diagnosis(problems, faults.warnings)
-    problems = _judge(processes, is_job, RULES, faults)
-    with faults.contained("check the time after the steps"):
-        unsteady = [p.with_window(rest) for p in processes if (rest := p.window.unsteady_part())]
-        if len(unsteady) == len(processes):
-            later = _judge(unsteady, is_job, about_time, faults)
-            said = {(each.finding.rule, each.measured.cost.line) for each in problems}
-            problems += [p for p in later if (p.finding.rule, p.measured.cost.line) not in said]
-    problems.sort(key=lambda each: -each.finding.at_stake_ns)
-    return Diagnosis(problems, faults.warnings)
+        problems = judge.run([rule for rule in RULES if rule not in about_time])
+        return Diagnosis(problems, judge.faults.warnings)
+    problems = judge.run(RULES)
+    with judge.faults.contained("check the time after the steps"):
+        if judge.turn_to_the_unsteady_time():
+            said = {(each.finding.rule, each.cost.line) for each in problems}
+            later = judge.run([rule for rule in about_time if rule.tier is not Tier.MISTAKE])
+            problems += [each for each in later if (each.finding.rule, each.cost.line) not in said]
+    return Diagnosis(_in_order(problems, processes[0].trace.is_live), judge.faults.warnings)
 
 
-def _judge(
-    processes: Sequence[ProcessAnalysis], is_job: bool, rules: Sequence[type[Rule]], faults: Faults
-) -> list[Problem]:
-    """Run every rule. If one raises, the others still run."""
-    found: dict[str, Mapping[int, Rule]] = defaultdict(dict)
-    problems = []
+def _in_order(problems: Sequence[Problem], is_live: bool) -> list[Problem]:
+    """A file only suggests a mistake, which the running program would have confirmed."""
+    tuning = (each for each in problems if each.measured.tier is Tier.TUNING)
+    most_tuning_ns = max((each.finding.at_stake_ns for each in tuning), default=0)
 
-    for rule in rules:
-        with faults.contained(f"check for {rule.name}"):
-            found[rule.name] = rule.measure_all(processes)
-    ranks = [process.trace.rank or 0 for process in processes] if is_job else None
-    for rule in rules:
-        with faults.contained(f"check for {rule.name}"):
-            left = {
-                i: kept
-                for i, own in found[rule.name].items()
-                if (kept := own.without_overlap(found, i))
-            }
-            if left:
-                problems.append(_problem(left, processes, ranks))
-    return problems
+    def weight_ns(problem: Problem) -> int:
+        is_mistake = is_live and problem.measured.tier is Tier.MISTAKE
+        return problem.finding.at_stake_ns + is_mistake * (most_tuning_ns + 1)
+
+    return sorted(problems, key=weight_ns, reverse=True)
 
 
-def _problem(
-    by_process: Mapping[int, Rule],
-    processes: Sequence[ProcessAnalysis],
-    ranks: Sequence[int] | None,
-) -> Problem:
-    worst = max(by_process, key=lambda index: by_process[index].cost.total_ns)
-    measured = by_process[worst]
-    cost, program = measured.cost, processes[worst].program
-    wording = measured.describe(program)
-    message = " ".join([wording.message, *_details(cost, program)])
-    if ranks and not isinstance(measured, Straggler):  # That one names its rank itself.
-        message = f"Rank {ranks[worst]}: {message}"
-        if others := [ranks[index] for index in by_process if index != worst]:
-            message += f" The same is found on {named_ranks(others)}."
-    place = (cost.line.file, cost.line.line, cost.line.source) if cost.line else (None, None, None)
-    worst_ns = cost.worst_ns or (None, None)
-    finding = Finding(measured.name, message, wording.advice, cost.total_ns, *place, *worst_ns)
-    return Problem(measured, wording, worst, finding)
+class _Judge:
+    """Runs rules in turn. Each sees only the time that those before it have left."""
+
+    def __init__(
+        self, processes: Sequence[ProcessAnalysis], accounted: Sequence[int], is_job: bool
+    ) -> None:
+        self.faults = Faults()
+        self._processes, self._accounted, self._is_job = list(processes), accounted, is_job
+        self._bar_window = processes[accounted[0]].window.name if accounted else None
+
+    def run(self, rules: Sequence[type[Rule]]) -> list[Problem]:
+        """If a rule raises, the others still run."""
+        problems = []
+        for rule in rules:
+            with self.faults.contained(f"check for {rule.name}"):
+                if found := rule.measure_all(self._processes):
+                    costs = rule.costs(found, self._processes)
+                    problems.append(self._problem(found, costs))
+                    self._processes = list(map(after_claiming, self._processes, costs))
+        return problems
+
+    def turn_to_the_unsteady_time(self) -> bool:
+        parts = [(process, process.window.unsteady_part()) for process in self._processes]
+        self._processes = [process.with_window(part) for process, part in parts if part]
+        return len(self._processes) == len(parts)
+
+    def _problem(self, found: Mapping[int, Rule], costs: Sequence[Cost]) -> Problem:
+        worst = max(found, key=lambda index: found[index].cost.total_ns)
+        measured = found[worst]
+        wording, own = measured.describe(self._processes[worst].program), measured.cost
+        cost = own
+        if self._is_job and own.ns and self._accounted:
+            mean = Cost.mean([costs[index] for index in self._accounted])
+            times = {name: getattr(mean, name) for name in ("ns", "window_ns", "ns_by_cause")}
+            cost = replace(own, **times, ns_by_line=mean.ns_by_line if own.ns_by_line else {})
+        message = " ".join([wording.message, *_details(cost)]).strip()
+        if self._is_job and not isinstance(measured, Straggler):  # That one names its rank itself.
+            ranks = {index: self._processes[index].trace.rank or 0 for index in found}
+            message = f"Rank {ranks.pop(worst)}: {message}"
+            message += f" The same is found on {named_ranks(ranks.values())}." if ranks else ""
+        line = own.line
+        finding = Finding(
+            measured.name,
+            wording.title,
+            message,
+            wording.advice,
+            as_code(wording.fix),
+            cost.share if cost.ns and cost.window_name == self._bar_window else None,
+            own.total_ns,
+            *((line.file, line.line, line.source) if line else (None, None, None)),
+            *(own.worst_ns or (None, None)),
+        )
+        return Problem(measured, wording, worst, cost, finding)
 
 
-def _details(cost: Cost, program: Program) -> Iterator[str]:
-    """Show how the cost adds up from the causes in the time bar, and from its lines."""
-    causes = Counter(cost.ns_by_cause).most_common()
-    parts = [
-        f"{program.label(cause)} {cost.percent(ns)}"
-        for cause, ns in causes
-        if ns >= _LEAST_SHARE_NAMED * cost.window_ns
-    ]
-    if parts[1:]:
-        yield f"By cause, that is {', '.join(parts[:-1])} and {parts[-1]}."
+def _details(cost: Cost) -> Iterator[str]:
+    if cost.few_steps:
+        yield "Nearly all of it is in {:,} of the {:,} steps.".format(*cost.few_steps)
     if cost.is_spread:
-        yield f"It is {cost.place_in_words}."
-    elif cost.ns_by_line and not cost.is_on_one_line:
-        yield f"This line has {cost.percent(max(cost.ns_by_line.values()))}."
+        yield f"The time is {cost.place_in_words}."
     yield from filter(None, [cost.tracing_in_words])

@@ -2,40 +2,28 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
+
 from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.names import aten, operators_named
+from nbprof.analysis.findings.card import Card
+from nbprof.analysis.findings.fixes.user_code import UserCode
 from nbprof.analysis.time.causes import Cause
+from nbprof.model.columns import NONE, sum_by
 from nbprof.model.events import Kind
-from nbprof.model.roles import Role
+from nbprof.model.facts import Facts, ModelFacts, OptimizerFacts
+from nbprof.model.origin import SourceLine
+from nbprof.model.roles import Precision, Role
 from nbprof.model.trace import Settings, Trace
 
-_FIRST_WITH_TENSOR_CORES, _FIRST_WITH_TF32 = (7, 0), (8, 0)
-
-
-@dataclass(frozen=True)
-class Card:
-    is_amd: bool
-    capability: tuple[int, int]
-    """The compute capability of the oldest NVIDIA GPU, or (0, 0)."""
-
-    @classmethod
-    def of(cls, trace: Trace) -> Card:
-        """Some traces name no device, and tell of it only by their calls and kernels."""
-        devices, shown = trace.devices.info.values(), trace.provenance
-        if shown.calls_hip or any("AMD" in (device.name or "") for device in devices):
-            return cls(is_amd=True, capability=(0, 0))
-        stated = min(filter(None, (device.capability for device in devices)), default=None)
-        return cls(is_amd=False, capability=stated or shown.kernels_capability or (0, 0))
-
-    @property
-    def has_tensor_cores(self) -> bool:
-        return self.capability >= _FIRST_WITH_TENSOR_CORES
-
-    @property
-    def has_tf32(self) -> bool:
-        """Such a GPU has bfloat16 too."""
-        return self.capability >= _FIRST_WITH_TF32
+_FUSED_UPDATES = aten("_fused_adam_ _fused_adamw_ _fused_sgd_ _fused_adagrad_")
+_OPTIMIZERS_TAKE = {
+    **dict.fromkeys(("Adam", "AdamW", "SGD"), ("fused", "foreach")),
+    **dict.fromkeys(("Adadelta", "Adagrad", "Adamax", "NAdam", "RAdam", "RMSprop"), ("foreach",)),
+}
 
 
 @dataclass(frozen=True)
@@ -43,9 +31,11 @@ class Program:
     framework: str | None
     """"PyTorch", "JAX" or "TensorFlow". None for any other program, such as one in C++."""
     library: str | None
-    """The one that runs the training loop, where the trace shows it."""
+    """What runs the loop: "Transformers" (its Trainer), "pipeline", "Lightning" or "Keras"."""
     card: Card
     settings: Settings
+    facts: Facts
+    code: UserCode
     takes_our_options: bool
     """Whether nbprof recorded it, so that advice can name nbprof's options."""
     has_operators: bool
@@ -55,24 +45,49 @@ class Program:
     is_compiled: bool
     """Whether any of it went through torch.compile."""
     uses_graphs: bool
+    is_quantised: bool
+    uses_bfloat16: bool
+    optimizer: str | None
+    """The class of the one whose updates took the longest."""
+    has_fused_updates: bool
+    main_model: ModelFacts | None
+    """The one that was called most often."""
+    line_of_the_model: SourceLine | None
+    """The line that last called it."""
 
     @classmethod
     def of(cls, trace: Trace, host: HostEvents, generates: bool) -> Program:
         events, shown = trace.events, trace.provenance
         has_operators = bool(events.is_a(Kind.OPERATOR).any())
         is_compiled = events.has(Role.COMPILED_REGION, Role.COMPILED_KERNEL).any()
+        facts, log = trace.facts, trace.line_log
+        counts = Counter(call.model for call in facts.model_calls)
+        main = max(counts, key=counts.__getitem__, default=None)
+        called_ns = [call.time_ns for call in facts.model_calls if call.model == main][-1:]
+        (stack,) = host.stack_at(np.array(called_ns or [0])).tolist()
         return cls(
             # A live trace is read with nbprof's own operators, which are then dropped.
             framework=shown.framework if has_operators or not trace.is_live else None,
-            library=shown.library,
+            library=facts.library.library if facts.library else shown.library,
             card=Card.of(trace),
             settings=trace.settings,
+            facts=facts,
+            code=UserCode(trace),
             takes_our_options=trace.is_live,
             has_operators=has_operators,
             trains=len(host.backward) > 0 or shown.has_backward_kernels,
             generates=generates,
             is_compiled=bool(is_compiled or trace.compiles),
             uses_graphs=bool(events.has(Role.GRAPH_LAUNCH).any()),
+            is_quantised=shown.has_quantised_kernels or any(m.is_quantised for m in facts.models),
+            uses_bfloat16=bool((events.precision == Precision.BFLOAT16.value).any())
+            or any(model.dtype == "bfloat16" for model in facts.models),
+            optimizer=_main_optimizer(trace, host),
+            has_fused_updates=bool(operators_named(trace, _FUSED_UPDATES).any()),
+            main_model=None if main is None else facts.models[main],
+            line_of_the_model=(
+                log.lines[log.stacks.line[stack]] if log and called_ns and stack != NONE else None
+            ),
         )
 
     @property
@@ -85,14 +100,28 @@ class Program:
         """Say what the host's recorded calls go into."""
         if self.has_operators and self.framework:
             return self.framework
-        return "operators and runtime calls" if self.takes_our_options else "runtime calls"
+        return "an operator or the GPU's runtime" if self.takes_our_options else "the GPU's runtime"
 
     @property
-    def autocast(self) -> str:
-        """Name the mixed precision that the GPU has."""
-        if self.card.has_tf32:
-            return "bfloat16 `torch.autocast`"
-        return f"float16 `torch.autocast`{', with a `GradScaler`' if self.trains else ''}"
+    def can_compile(self) -> bool:
+        """Whether `torch.compile` would work. Inductor skips bfloat16 on a card that lacks it."""
+        is_skipped = self.uses_bfloat16 and self.card.emulates_bfloat16
+        is_refused = self.card.is_too_old_for_triton or self.is_quantised
+        return self.framework == "PyTorch" and not (is_skipped or is_refused)
+
+    @property
+    def can_fuse_optimizer(self) -> bool:
+        return "fused" in self.optimizer_takes and not self.has_fused_updates
+
+    @property
+    def optimizer_facts(self) -> OptimizerFacts | None:
+        return next((o for o in self.facts.optimizers if o.class_name == self.optimizer), None)
+
+    @property
+    def optimizer_takes(self) -> tuple[str, ...]:
+        """Which of `fused` and `foreach` it accepts. A file tells only the name of its class."""
+        facts = self.optimizer_facts
+        return facts.takes if facts else _OPTIMIZERS_TAKE.get(self.optimizer or "", ())
 
     def label(self, cause: Cause) -> str:
         return "host code" if self._is_any_code(cause) else cause.label
@@ -105,3 +134,12 @@ class Program:
 
     def _is_any_code(self, cause: Cause) -> bool:
         return cause is Cause.PYTHON and not self.is_python
+
+
+def _main_optimizer(trace: Trace, host: HostEvents) -> str | None:
+    """Read the class from spans such as "Optimizer.step#AdamW.step"."""
+    updates = trace.events.take(host.updating)
+    if not len(updates):
+        return None
+    name = trace.strings[sum_by(updates.name, updates.duration_ns, len(trace.strings)).argmax()]
+    return name.partition("#")[2].removesuffix(".step")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 
 import numpy as np
 
+from nbprof.analysis.findings.cost import top_line
 from nbprof.analysis.memory.peak import Use
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE
@@ -21,12 +23,11 @@ _ADVICE = {
     ),
     Use.GENERATION: "Generate fewer or shorter sequences at once.",
     Use.OUTPUTS: (
-        "Reduce each batch's outputs to what you need, or move them off the GPU with `.cpu()`. "
-        "In a Trainer, set `eval_accumulation_steps` or `preprocess_logits_for_metrics`."
+        "Reduce each batch's outputs to what you need, or move them off the GPU with `.cpu()`."
     ),
     Use.BACKWARD: f"{_SMALLER_BATCH}.",
-    Use.UPDATE: "Give the optimizer `fused=True` or `foreach=False`, which need far fewer of them.",
 }
+_ATTENTION = re.compile("softmax|attention|attn", re.IGNORECASE)
 _LEAST_REPLACED_SHARE = 0.2
 _HEAVY_STATE = 1.5
 """Adam keeps two numbers for each weight that it trains, and the lighter optimizers one or less."""
@@ -60,9 +61,33 @@ def peak_advice(process: ProcessAnalysis, device: str) -> str | None:
             return f"{lighter} Or {_FEWER_WEIGHTS[0].lower()}{_FEWER_WEIGHTS[1:]}"
         case Use.OPTIMIZER:
             return _FEWER_WEIGHTS
+        case Use.OUTPUTS if process.program.library == "Transformers":
+            return "Set `eval_accumulation_steps` or `preprocess_logits_for_metrics`."
+        case Use.UPDATE if takes := process.program.optimizer_takes:
+            argument = "fused=True" if "fused" in takes else "foreach=False"
+            return f"Give the optimizer `{argument}`, which needs far fewer of them."
         case Use.OLDER if process.program.takes_our_options:
             return "`%gpumemory` shows who holds it."
     return _ADVICE.get(use)
+
+
+def snapshot_advice(process: ProcessAnalysis, device: str) -> str | None:
+    """A snapshot has no operators, so judge the peak by what was freed after it, and by names."""
+    history = next((each for each in process.memory_histories if each.label == device), None)
+    if history is None or history.freed_by is None:
+        return None
+    live = history.live_after(history.peak)
+    passing = live & (history.freed_by < len(history.time_ns))
+    if 2 * history.size_bytes[passing].sum() < history.allocated_bytes[history.peak]:
+        return (
+            "Most of the peak is long-lived, as weights and an optimizer's state are. Use smaller "
+            "types for those, or train fewer weights."
+        )
+    line = top_line(process, history.stack[passing], history.size_bytes[passing])
+    advice = "Most of the peak was freed later, as activations are. Lower the batch size, or "
+    if line and _ATTENTION.search(f"{line.function} {line.source}"):
+        return advice + "use `scaled_dot_product_attention`, which does not store the scores."
+    return advice + "in training recompute them with `torch.utils.checkpoint`."
 
 
 def _for_activations(process: ProcessAnalysis, device: str) -> str:
@@ -73,10 +98,10 @@ def _for_activations(process: ProcessAnalysis, device: str) -> str:
     if process.program.trains:
         if process.links.is_recomputed.any():
             return f"{_SMALLER_BATCH}."
-        return (
-            f"{_SMALLER_BATCH}, or recompute activations with `torch.utils.checkpoint` (in "
-            "Transformers, `gradient_checkpointing_enable()`)."
-        )
+        model = process.program.main_model
+        is_transformers = model is not None and model.is_from_transformers
+        way = "gradient_checkpointing_enable()" if is_transformers else "torch.utils.checkpoint"
+        return f"{_SMALLER_BATCH}, or recompute activations with `{way}`."
     if (process.events.sequence != NONE).any():
         return "Lower the batch size. If no backward pass follows, use `torch.no_grad()`."
     return "Lower the batch size."

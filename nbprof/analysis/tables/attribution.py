@@ -19,7 +19,7 @@ from nbprof.analysis.memory.history import MemoryHistory, bytes_by, gpus_or_host
 from nbprof.analysis.tables.grouping import Groups, rows_of
 from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import NONE, Ints, lookup, sum_by
+from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.details import Dims
 from nbprof.model.events import last_match
 from nbprof.model.intervals import Intervals
@@ -196,6 +196,14 @@ class Attribution:
         runs, stacks = log.runs, log.stacks
         by_stack = sum_by(runs.stack, spans.covered_within(runs.start_ns, runs.end_ns), len(stacks))
         return Groups(Forest(stacks.parent), stacks.line, len(log.lines)).inclusive(by_stack)
+
+    def gpu_time_of(self, work: Mask) -> list[int]:
+        """Sum the part of each line's `gpu_ns` that these events make up."""
+        log = self._trace.line_log
+        assert log
+        by_stack = self._gpu_ns(np.where(work, self._links.stack, NONE), len(log.stacks))
+        by_line = Groups(Forest(log.stacks.parent), log.stacks.line, len(log.lines))
+        return by_line.inclusive(by_stack)
 
     def operators(self) -> list[OperatorRow]:
         operators, names = self._links.operators, self._trace.strings

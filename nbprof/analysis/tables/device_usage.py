@@ -8,12 +8,18 @@ import numpy as np
 
 from nbprof.model.columns import NONE, Floats
 from nbprof.model.samples import Samples
-from nbprof.model.state import THROTTLE_REASONS, throttle_words
+from nbprof.model.state import POWER_CAP, THROTTLE_REASONS, throttle_words
+from nbprof.model.trace import Devices
 
 SHORTEST_SAMPLED_NS = 750_000_000
 """Shorter runs get no figures: the sensors average over up to a second, so show earlier work."""
 
+HEAT_OR_POWER_FAULTS = 0x8 | 0x20 | 0x40 | 0x80
+
 _ANY_THROTTLE = sum(THROTTLE_REASONS)
+_LEAST_THROTTLED_SHARE = 0.10
+_LEAST_POWER_CAP_DROP = 0.3
+"""The clock drop at which a lowered power limit counts. The default limit is never a fault."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,41 @@ class UsageRow:
     throttled_share: float | None = None
     """A fraction of the samples in which the device was in use."""
     throttle_reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Throttled:
+    """The samples in which a busy GPU was held back by a fault."""
+
+    samples: Samples
+    share: float
+    """Of its busy samples."""
+    lost_share: float
+    """Of its speed, over all of those."""
+
+    @property
+    def reasons(self) -> int:
+        return int(np.bitwise_or.reduce(self.samples.throttle_mask))
+
+    @property
+    def reasons_in_words(self) -> str:
+        return ", ".join(throttle_words(self.reasons))
+
+
+def throttled_samples(devices: Devices, index: int) -> Throttled | None:
+    """Return None unless the device was often throttled."""
+    if devices.samples is None:
+        return None
+    samples, state = in_use(devices.samples), devices.state_of(index)
+    samples = samples.take((samples.device == index) & (samples.throttle_mask != NONE))
+    drop = 1 - samples.sm_clock_mhz / (state.max_sm_clock_mhz or np.nan)
+    is_capped = (samples.throttle_mask & POWER_CAP != 0) & (drop >= _LEAST_POWER_CAP_DROP)
+    slowed = samples.throttle_mask & HEAT_OR_POWER_FAULTS != 0
+    slowed |= is_capped & state.power_limit_is_lowered
+    if not slowed.any() or slowed.mean() < _LEAST_THROTTLED_SHARE:
+        return None
+    lost_share = np.nan_to_num(drop[slowed], nan=1).clip(0).sum() / len(samples)
+    return Throttled(samples.take(slowed), float(slowed.mean()), float(lost_share))
 
 
 def usage_rows(samples: Samples | None) -> list[UsageRow]:

@@ -13,6 +13,7 @@ from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.activity import Activity
 from nbprof.model.columns import NONE, sum_by
 from nbprof.model.events import Kind
+from nbprof.model.roles import Family
 from nbprof.model.trace import Trace
 
 
@@ -44,12 +45,24 @@ class KernelRow:
     count: Total
     total_ns: Total
     max_ns: Annotated[int, max]
+    family: Name
     short_name: Name = ""
     """It is set once all the ranks' kernels are known."""
     mean_ns: int = field(init=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "mean_ns", self.total_ns // self.count)
+
+    @property
+    def order(self) -> tuple[int, str]:
+        return -self.total_ns, self.name
+
+
+@dataclass(frozen=True)
+class FamilyRow:
+    name: Name
+    count: Total
+    total_ns: Total
 
     @property
     def order(self) -> tuple[int, str]:
@@ -88,7 +101,15 @@ def kernel_rows(trace: Trace) -> list[KernelRow]:
     count, total_ns = sum_by(name, 1, size), sum_by(name, trace.events.duration_ns[rows], size)
     max_ns = np.zeros(size, np.int64)
     np.maximum.at(max_ns, name, trace.events.duration_ns[rows])
+    family = np.full(size, Family.OTHER.value)
+    family[name] = trace.events.family[rows]
     return [
-        KernelRow(trace.strings[i], int(count[i]), int(total_ns[i]), int(max_ns[i]))
+        KernelRow(
+            trace.strings[i],
+            int(count[i]),
+            int(total_ns[i]),
+            int(max_ns[i]),
+            (Family.OTHER if family[i] == NONE else Family(family[i])).name.lower(),
+        )
         for i in np.flatnonzero(count)
     ]

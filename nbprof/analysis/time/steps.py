@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from nbprof.analysis.core.names import aten, backward_nodes, operators_named
 from nbprof.analysis.time.backlog import backlog_end_ns
 from nbprof.analysis.time.generation import Tokens
 from nbprof.analysis.time.step_bounds import step_bounds
+from nbprof.analysis.time.step_sizes import StepSize, generation_sizes, step_sizes
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.events import Events
 from nbprof.model.intervals import Intervals
@@ -24,11 +25,8 @@ from nbprof.steps import Sign
 
 _SLOWER_THAN_STEADY = 1.5
 _MORE_FORWARD_WORK = 1.1
-_FEWEST_FOR_OUTLIERS = 15
-_FEWEST_OUTLIERS = 2
-_OUTLIER_FACTOR = 2
 _LEAST_EXCESS_NS = 5_000_000
-"""An outlier must be this much slower. The operating system alone can cause smaller delays."""
+"""The operating system alone can cause smaller delays."""
 _LEAST_STOP_SHARE = 0.25
 """The profiler's stop is told from the noise of a step only if it adds this much to one."""
 LAYER = aten("mm addmm bmm convolution embedding")
@@ -49,10 +47,15 @@ class StepRow:
     steady: bool
     """False for warm-up, for steps of a rarer kind, and for those with `extra_work` or no work."""
     kind: str | None
-    samples: int | None
-    tokens: int | None
+    samples: int | None = field(init=False)
+    tokens: int | None = field(init=False)
     extra_work: str | None
     """"evaluation" or "checkpoint", if the step held one and most steps did not."""
+    size: StepSize
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "samples", self.size.samples)
+        object.__setattr__(self, "tokens", self.size.tokens)
 
 
 class StepTimes(NamedTuple):
@@ -90,7 +93,14 @@ def find_steps(
         return []
     wall_ns, gpu_ns, elapsed_ns, done_ns = time_steps(trace, host, bounds)
     marks = trace.step_marks[-len(bounds) :] if basis is Sign.MARK else [StepMark(0)] * len(bounds)
-    seen_kinds = _kinds(trace, host, tokens, bounds, basis)
+    seen_kinds: Sequence[str | None]
+    if np.array_equal(bounds.end_ns, tokens.end_ns):
+        is_first = tokens.is_first.tolist()
+        seen_kinds = ["prefill" if each else "decode" for each in is_first]
+        sizes = generation_sizes(trace.batch_sizes, bounds, is_first)
+    else:
+        seen_kinds = _kinds(trace, host, bounds, basis)
+        sizes = step_sizes(trace.batch_sizes, bounds, marks)
     kinds = [mark.kind or seen for mark, seen in zip(marks, seen_kinds, strict=True)]
     main_kind = next(
         (k for k in ("train", "decode") if k in kinds), Counter(kinds).most_common(1)[0][0]
@@ -107,8 +117,7 @@ def find_steps(
         is_warmup[alike[:warmups]] = True
     columns = (
         *(each.tolist() for each in (bounds.start_ns, wall_ns, gpu_ns, elapsed_ns, done_ns)),
-        *(is_warmup.tolist(), (is_alike & ~is_warmup).tolist(), kinds),
-        *([mark.samples for mark in marks], [mark.tokens for mark in marks], extra_work),
+        *(is_warmup.tolist(), (is_alike & ~is_warmup).tolist(), kinds, extra_work, sizes),
     )
     return [StepRow(index, *row) for index, row in enumerate(zip(*columns, strict=True))]
 
@@ -133,24 +142,11 @@ def steady_paces_ns(steps: Sequence[StepRow]) -> Ints:
     return np.array([step.elapsed_ns for step in steps if step.steady], np.int64)
 
 
-def outlier_steps(steps: Sequence[StepRow]) -> list[StepRow]:
-    """Find the steady steps that took far longer than most, if there are several."""
-    paces_ns = steady_paces_ns(steps)
-    if len(paces_ns) < _FEWEST_FOR_OUTLIERS:
-        return []
-    median_ns = float(np.median(paces_ns))
-    least_ns = max(_OUTLIER_FACTOR * median_ns, median_ns + _LEAST_EXCESS_NS)
-    slow = [step for step in steps if step.steady and step.elapsed_ns > least_ns]
-    return slow if len(slow) >= _FEWEST_OUTLIERS else []
-
-
 def _kinds(
-    trace: Trace, host: HostEvents, tokens: Tokens, steps: Intervals, basis: Sign | None
+    trace: Trace, host: HostEvents, steps: Intervals, basis: Sign | None
 ) -> list[str | None]:
     """Tell what each step did. Other loops have no kind unless the user gives one."""
     events = trace.events
-    if np.array_equal(steps.end_ns, tokens.end_ns):
-        return ["prefill" if is_first else "decode" for is_first in tokens.is_first.tolist()]
     if basis is Sign.BATCH:
         trains = count_in(steps, events, backward_nodes(trace)) > 0
         other = None if trace.provenance.is_xla else "evaluation"

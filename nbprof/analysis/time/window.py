@@ -46,6 +46,8 @@ class Window:
     name: str = "the time"
     """What a share is said to be of."""
     left_out: Mapping[LeftOut, Intervals] = field(default_factory=dict)
+    is_apart: bool = False
+    """Whether it is judged besides the report's own window, and so is not in the time bar."""
 
     @property
     def total_ns(self) -> int:
@@ -76,7 +78,8 @@ class Window:
         """Make a window of the unsteady time after the warm-up, if it is longer than this one."""
         spans = Intervals.joined(self.later_parts.values())
         is_more = spans.total_ns > self.total_ns
-        return Window(spans, name="the time outside the steady steps") if is_more else None
+        name = "the time outside the steady steps"
+        return Window(spans, name=name, is_apart=True) if is_more else None
 
 
 def active_time(trace: Trace, host: HostEvents) -> Intervals:

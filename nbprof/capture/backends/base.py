@@ -14,6 +14,7 @@ from nbprof.capture.lines.line_recorder import LineRecorder
 from nbprof.capture.logs import Logs
 from nbprof.errors import warn
 from nbprof.gpu import driver
+from nbprof.model.facts import Facts
 from nbprof.model.notes import Note
 from nbprof.options import Options
 
@@ -137,6 +138,10 @@ class Backend(ABC):
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
         """Add what the back end saw by itself while tracing, between these times."""
         return trace
+
+    def with_facts(self, facts: Facts) -> Facts:
+        """Add what the program said of itself, whether or not it was traced."""
+        return facts
 
     def close(self) -> None:  # noqa: B027
         """Undo `open`, which may not have been called."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import importlib
 import importlib.util
 from collections.abc import Iterator
+from functools import reduce
 
 from nbprof.capture.backends.base import Backend, Requests, WaitReason
 from nbprof.capture.lines.hook import Watches
 from nbprof.capture.logs import Logs
 from nbprof.errors import RecordingError
+from nbprof.model.facts import Facts
 from nbprof.model.notes import Note
 from nbprof.options import FRAMEWORKS, Options
 
@@ -49,6 +51,9 @@ class Backends:
     def close(self) -> None:
         for backend in self:
             backend.close()
+
+    def facts(self) -> Facts:
+        return reduce(lambda facts, backend: backend.with_facts(facts), self, Facts())
 
     def have_a_context(self) -> bool:
         """Say whether any device has a context, and so may have done work."""

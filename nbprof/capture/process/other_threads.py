@@ -10,6 +10,8 @@ from pathlib import Path
 
 from nbprof import clock
 
+SAMPLING_THREADS = "see how busy the other threads were"
+"""The task that a warning names if it fails."""
 _LONGEST_WAIT_SECONDS = 5
 _NOT_THE_USERS = ("ipykernel", "IPython", "zmq", "debugpy", "pydevd", "tqdm", "google.colab")
 

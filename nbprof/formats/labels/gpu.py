@@ -107,9 +107,10 @@ PRECISIONS = Patterns(
     {
         Precision.FLOAT8: "e4m3|e5m2|fp8",
         Precision.TF32: "tf32",
+        Precision.BFLOAT16: "bf16|bfloat16",
         Precision.HALF: "fp?16|float16|half|hgemm",
         Precision.TENSOR_CORES: "tensorop|[sh](1688|16816|884)|nvjet",
-        Precision.FLOAT64: r"[dz]gemm|^[^<]*<double",
+        Precision.FLOAT64: r"[dz]gemm|^[^<]*<double|^[^<(]*\((?!.*float).*double( const)?\*",
         Precision.FLOAT32: r"scudnn|[cs]gemm|<float\b|f32f32_f32f32|winograd|fft",
     }
 )

@@ -9,8 +9,9 @@ import numpy as np
 
 from nbprof.formats.labels import gpu, host
 from nbprof.formats.labels.program import described
-from nbprof.model.columns import NONE, Ints
-from nbprof.model.events import Kind
+from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.model.events import Kind, launch_rows
+from nbprof.model.intervals import Intervals
 from nbprof.model.roles import Family, Role
 from nbprof.model.trace import Trace
 from nbprof.source.mangling import demangled
@@ -85,3 +86,12 @@ def _name_collectives(trace: Trace, roles: Ints, rows: Ints) -> None:
         if (collective := trace.details[index].collective) and collective.name:
             told[index] = gpu.collective_kind(collective.name)
     roles[rows] = np.where(told[details] == NONE, roles[rows], told[details])
+    # NCCL makes an all-to-all of sends and receives. Then only PyTorch's span has its name.
+    if len(rows := rows[(roles[rows] == Role.SEND_RECV) & (told[details] == NONE)]):
+        events = trace.events
+        is_exchange = np.array([text == "nccl:all_to_all" for text in trace.strings], bool)
+        exchanges = Intervals.of(
+            events, is_exchange[events.name] & events.is_a(Kind.ANNOTATION, Kind.OPERATOR)
+        )
+        launched_ns = lookup(events.start_ns, launch_rows(events)[rows])
+        roles[rows[exchanges.holds(launched_ns)]] = Role.ALL_TO_ALL

@@ -15,10 +15,15 @@ _TENSORFLOW = re.compile("EagerExecute|ExecutorState::|FunctionRun|SessionRun|TF
 _HIP_CALL = re.compile("hip[A-Z]")
 # A transposed convolution's forward pass runs the kernels for an input's gradient.
 _BACKWARD_KERNEL = re.compile("wgrad|(backward|_bwd)(?<!igemm_bwd)(?!_?data)")
+_QUANTISED_KERNEL = re.compile(
+    "kDequantizeBlockwise|kgemm_4bit|kInt8VectorQuant|kdequant_mm_int32|[Mm]arlin|gptq|awq|exllama"
+)
+"""Those of bitsandbytes, GPTQ and AWQ."""
 CAPABILITIES = Patterns({(8, 0): "^ampere_", (7, 5): "^turing_", (7, 0): "^volta_"})
 LIBRARIES = Patterns(
     {
         "Transformers": r"transformers/trainer\.py\(\d+\): (train|_inner_training_loop)$",
+        "pipeline": r"transformers/pipelines/base\.py\(\d+\): forward$",
         "Lightning": r"lightning(/pytorch)?/loops/",
         "Keras": r"keras/.*/(trainer|training)\.py\(\d+\): fit$",
     }
@@ -35,6 +40,7 @@ def described(provenance: Provenance, names: Mapping[Kind, Sequence[str]]) -> Pr
         calls_hip=any(map(_HIP_CALL.match, names[Kind.RUNTIME])),
         kernels_capability=max(_labels(CAPABILITIES, (k[:8] for k in kernels)), default=None),
         has_backward_kernels=any(_BACKWARD_KERNEL.search(name.lower()) for name in kernels),
+        has_quantised_kernels=any(map(_QUANTISED_KERNEL.search, kernels)),
     )
 
 

@@ -77,6 +77,8 @@ def _check_trace(trace: Trace) -> None:
                     _within(getattr(table, column), NONE, sizes[column]),
                     f"its {name} refer to a row that does not exist",
                 )
+    models = range(len(trace.facts.models))
+    _require(all(call.model in models for call in trace.facts.model_calls), "a call has no model")
     if trace.line_log:
         _check_line_log(trace.line_log, len(trace.lanes))
 

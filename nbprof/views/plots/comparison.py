@@ -15,15 +15,21 @@ from nbprof.views.report.comparison import (
     changed_kernels,
     changed_lines,
     line_label,
-    verdict_sentence,
+    per_unit,
 )
 from nbprof.views.report.palette import GPU_COLOUR
+from nbprof.views.report.verdict import verdict_sentence
 
 _COLOURS = {"before": "#999999", "after": GPU_COLOUR}
 _MOST_POINTS = 1000
 _ROW_PX, _STEPS_PX, _GAP_PX = 42, 160, 90
 
 _PANELS: dict[str, Callable[[Difference], list[tuple[str, int, int]]]] = {
+    "GPU time by line": lambda difference: [
+        (line_label(c), c.before_gpu_ns, c.after_gpu_ns)
+        for c in changed_lines(difference)
+        if c.before_gpu_ns or c.after_gpu_ns
+    ],
     "Host time by line": lambda difference: [
         (line_label(c), c.before_cpu_ns, c.after_cpu_ns) for c in changed_lines(difference)
     ],
@@ -56,7 +62,7 @@ def comparison_chart(difference: Difference) -> Figure:
         vertical_spacing=_GAP_PX / height,
     )
     figure.update_annotations(font_size=13, x=0, xanchor="left")
-    unit = "ms a step" if difference.basis == "step" else "ms"
+    unit = f"ms{per_unit(difference)}"
     for panel, rows in enumerate(bars.values(), start=1):
         names, *runs_ns = zip(*rows, strict=True)
         for order, (run, colour) in enumerate(_COLOURS.items()):
@@ -70,7 +76,7 @@ def comparison_chart(difference: Difference) -> Figure:
                 legendgroup=run,
                 showlegend=panel == 1,
                 marker_color=colour,
-                hovertemplate=f"%{{x:,.3f}} {unit}",
+                hovertemplate=f"%{{x:,.3r}} {unit}",
                 row=panel,
                 col=1,
             )

@@ -122,9 +122,10 @@ def _legend(time_bar: Sequence[BarPart]) -> Iterator[str]:
 
 
 def _finding(card: FindingCard) -> list[str]:
-    place = f" at {card.place}: {card.source}" if card.place else ""
-    title = elided(f"{card.number}. {card.title}{place}", _WIDTH)
-    return [title, *_wrapped([card.message, card.advice, card.prediction], "  ")]
+    title = f"{card.number}. {card.title} [{card.rule}{card.figure and ': '}{card.figure}]"
+    place = [elided(f"  At {card.place}: {card.source}", _WIDTH)] if card.place else []
+    prose = _wrapped([card.message, card.advice, card.prediction], "  ")
+    return [title, *place, *prose, *(f"      {line}" for line in (card.fix or "").splitlines())]
 
 
 def _overview(overview: Overview) -> Iterator[str]:

@@ -77,11 +77,14 @@ class Fold:
 @dataclass(frozen=True)
 class FindingCard:
     number: int
+    rule: str
     title: str
+    figure: str
     place: str
     source: str
     message: str
     advice: str
+    fix: str | None
     target: Target
     prediction: str = ""
 

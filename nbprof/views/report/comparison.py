@@ -19,52 +19,25 @@ from nbprof.views.report.blocks import (
     Warnings,
     each_alone,
 )
+from nbprof.views.report.verdict import verdict_sentence
 
 _MOST_ROWS = 8
 # A row's change is shown if it is this share of the whole time,
 _NOTABLE_SHARE = 0.01
 # or if it is this share of the row's own time and not a speck of the whole.
 _NOTABLE_OWN_SHARE, _LEAST_SHARE = 0.1, 0.001
-_MEASURES = {
-    "total": "the total",
-    "after_warmup": "the time without warm-up",
-    "step": "the median step",
-    "sample": "the time for a sample",
-    "token": "the time for a token",
-}
 
 
 def comparison_report(difference: Difference) -> Report:
-    faults, footnotes = Faults(), []
+    faults, footnotes = Faults(), list[str]()
     headline = faults.attempt("word the verdict", lambda: verdict_sentence(difference), INCOMPLETE)
     grids = each_alone(_GRIDS, difference, faults)
     # With a table missing, the footnote could say that nothing changed.
     if not (difference.faults or faults.warnings):
         with faults.contained("write the footnote"):
-            footnotes.append(_footnote(difference))
+            footnotes += filter(None, [_footnote(difference)])
     warnings = Warnings((*difference.notes, *difference.faults, *faults.warnings))
     return Report([Headline(headline), warnings, *grids, Sentences(footnotes, "footnote", "- ")])
-
-
-def verdict_sentence(difference: Difference, against: str = "before") -> str:
-    deciding, step = difference.deciding, difference.step
-    estimates = {each.measure: each for each in (deciding, difference.total, step) if each}
-    times = "; ".join(
-        f"{_MEASURES[each.measure]} went from {duration(round(each.before_ns))} to "
-        f"{duration(round(each.after_ns))}"
-        for each in estimates.values()
-    )
-    times = f"{times[0].upper()}{times[1:]}."
-    if deciding.ratio is None or deciding.interval is None:
-        return f"Unclear: {difference.obstacle}. {times}"
-    ratio, (low, high) = deciding.ratio, deciding.interval
-    if deciding.verdict == "unclear":
-        part = " apart from the warm-up" if deciding.measure == "after_warmup" else ""
-        span = f"anything from {1 / low:.2f}x faster to {high:.2f}x slower"
-        return f"No clear change{part}: noise allows {span}. {times}"
-    if deciding.verdict == "faster":
-        ratio, low, high = 1 / ratio, 1 / high, 1 / low
-    return f"{ratio:.2f}x {deciding.verdict} than {against} ({low:.2f}x to {high:.2f}x). {times}"
 
 
 def line_label(line: LineChange) -> str:
@@ -76,9 +49,15 @@ def changed_lines(difference: Difference) -> list[LineChange]:
     def times(line: LineChange) -> list[tuple[int, int]]:
         return [(line.before_cpu_ns, line.after_cpu_ns), (line.before_gpu_ns, line.after_gpu_ns)]
 
+    def saved_ns(line: LineChange) -> int:
+        return line.saved_ns * (abs(line.saved_ns) > _NOTABLE_SHARE * difference.unit_ns)
+
     lines = [c for c in difference.lines if any(_is_notable(difference, *ns) for ns in times(c))]
     lines.sort(key=lambda line: -sum(abs(after - before) for before, after in times(line)))
-    return lines[:_MOST_ROWS]
+    # The lines that made the difference lead. The others only called them, or waited for them.
+    lines.sort(key=lambda line: -abs(saved_ns(line)))
+    is_slower = (difference.deciding.ratio or 1) > 1
+    return sorted(lines[:_MOST_ROWS], key=lambda line: saved_ns(line) * (1 if is_slower else -1))
 
 
 def changed_causes(difference: Difference) -> list[Change]:
@@ -98,14 +77,13 @@ def _labelled(
 
 
 def _is_notable(difference: Difference, before_ns: int, after_ns: int) -> bool:
-    whole = difference.step or difference.total
-    whole_ns = min(whole.before_ns, whole.after_ns)
+    whole_ns = difference.unit_ns
     own_ns = max(_NOTABLE_OWN_SHARE * max(before_ns, after_ns), _LEAST_SHARE * whole_ns)
     return abs(after_ns - before_ns) > min(own_ns, _NOTABLE_SHARE * whole_ns)
 
 
 def _line_grid(difference: Difference) -> Grid:
-    on_gpu, each = bool(difference.kernels), _per_step(difference)
+    on_gpu, each = bool(difference.kernels), per_unit(difference)
     rows = [
         (
             f"{line.file or line.before_file}:{line.line or line.before_line}",
@@ -119,7 +97,7 @@ def _line_grid(difference: Difference) -> Grid:
 
 
 def _change_grid(title: str, changes: list[Change], difference: Difference) -> Grid:
-    columns = (title, f"time{_per_step(difference)}", "change")
+    columns = (title, f"time{per_unit(difference)}", "change")
     return Grid(columns, list(map(_row, changes)), first_figure=1)
 
 
@@ -145,8 +123,8 @@ _GRIDS: dict[str, Callable[[Difference], Grid]] = {
 }
 
 
-def _per_step(difference: Difference) -> str:
-    return " a step" if difference.basis == "step" else ""
+def per_unit(difference: Difference) -> str:
+    return "" if difference.unit == "cell" else f" a {difference.unit}"
 
 
 def _row(change: Change) -> tuple[str, ...]:
@@ -161,12 +139,14 @@ def _arrow(before_ns: int, after_ns: int) -> str:
 
 
 def _footnote(difference: Difference) -> str:
-    text = f"No line, kernel or kind of idle time changed by over {_NOTABLE_SHARE:.0%} of the time."
-    if changed_lines(difference) or changed_causes(difference) or changed_kernels(difference):
-        means = ", as means for one step with warm-up included" if difference.step else ""
-        text = f"The tables show the biggest changes{means}."
-    if not difference.step:
-        text += " These are single timings. Mark steps with `nbprof.step()` for a sharper verdict."
+    sentences = []
+    if not (changed_lines(difference) or changed_causes(difference) or changed_kernels(difference)):
+        share = f"{_NOTABLE_SHARE:.0%} of the time"
+        sentences.append(f"No line, kernel or kind of idle time changed by over {share}.")
+    elif difference.omits_warmup:
+        sentences.append("The tables leave out the warm-up.")
     if compiling := _arrow(difference.compiling.before_ns, difference.compiling.after_ns):
-        text += f" First compiles ({compiling}) count as warm-up, and are left out of the lines."
-    return text
+        sentences.append(f"First compiles ({compiling}) count as warm-up, and are in no table.")
+    if difference.peaks.before_bytes and difference.peaks.after_bytes is None:
+        sentences.append("To compare peak memory too, profile with `--memory`.")
+    return " ".join(sentences)

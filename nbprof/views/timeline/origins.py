@@ -91,7 +91,7 @@ def _modules_and_stacks(process: ProcessAnalysis, lines: LineCalls) -> tuple[Int
 
 
 def _finding_label(problem: Problem) -> Label:
-    return Label(palette.FINDING, problem.finding.rule, keys=(finding_key(problem),))
+    return Label(palette.FINDING, problem.finding.title, keys=(finding_key(problem),))
 
 
 def _critical_path_labels(process: ProcessAnalysis, labels: Labels) -> Ints:

@@ -7,36 +7,19 @@ from importlib import import_module
 
 from nbprof.analysis.findings.rules.base import Rule
 
-# Of two findings that cost the same, the earlier and more specific comes first.
+# Each rule sees only the time that those before it have left, so causes come before symptoms.
 _MODULES = (
-    "straggler",
-    "dataloader",
-    "recompile",
-    "cold_start",
-    "pageable_copy",
-    "copy_bound",
-    "sync",
-    "allocator_churn",
-    "cpu_operator",
-    "slow_optimizer",
-    "idle_devices",
-    "throttling",
-    "exposed_communication",
-    "slow_collective",
-    "unfused_attention",
-    "fp32_matmul",
-    "fp32_convolution",
-    "layout_conversion",
-    "unfused_elementwise",
-    "low_efficiency",
-    "step_jitter",
-    "python_bound",
-    "launch_bound",
-    "tensor_loop",
-    "fragmentation",
-    "memory_pressure",
-    "memory_growth",
-    "stray_context",
+    *("straggler", "recompile", "cold_start", "gc", "dataloader"),
+    *("anomaly_detection", "launch_blocking", "no_kv_cache", "padding", "training_mode"),
+    *("gpu_unused", "emulated_precision", "missing_no_grad", "unsynchronised_timer"),
+    *("too_often", "growing_tensor"),
+    *("starved_host", "pageable_copy", "copy_bound", "allocator_churn", "slow_optimizer"),
+    *("small_batch", "tensor_loop", "sync", "cpu_operator"),
+    *("slow_collective", "exposed_communication", "idle_devices"),
+    *("unfused_attention", "fp32_matmul", "fp32_convolution", "layout_conversion"),
+    *("unfused_elementwise", "low_efficiency", "throttling"),
+    *("python_bound", "launch_bound"),
+    *("fragmentation", "memory_pressure", "memory_growth", "stray_context"),
 )
 RULES: tuple[type[Rule], ...] = tuple(
     getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", "")) for name in _MODULES

@@ -46,11 +46,19 @@ class AllocatorChurn(Rule):
         return cls(cost, int(releases.sum()), int((calls & ~releases).sum()))
 
     def describe(self, program: Program) -> Wording:
-        return Wording(
-            f"Memory was returned to the driver {self.releases:,} times and requested "
-            f"{self.requests:,} times, which left the GPU idle for {self.cost.share_in_words}.",
-            "Remove `torch.cuda.empty_cache()` from the loop. If there is none, the allocator is "
-            "short of memory: lower the peak, or set "
-            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
-            hint="Keep `empty_cache()` out of the loop",
+        message = (
+            f"It was returned to the driver {self.releases:,} times, and requested "
+            f"{self.requests:,} times."
         )
+        advice = (
+            "If the loop calls `torch.cuda.empty_cache()`, remove that. If not, lower the peak."
+        )
+        if any("empty_cache" in each.source for each in program.code.lines):
+            advice = (
+                "Remove `empty_cache()` from the loop. PyTorch reuses its cached memory anyway."
+            )
+        elif program.takes_our_options and not program.library:
+            advice = (
+                "The allocator is short of memory, and keeps emptying its cache. Lower the peak."
+            )
+        return Wording("Memory is freed and allocated again and again", message, advice)

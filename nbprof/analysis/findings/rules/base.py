@@ -4,31 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self, TypeAlias
+from enum import IntEnum, auto
+from typing import ClassVar, NamedTuple, Self
 
 from nbprof.analysis.findings.cost import Cost, cost_of_work
+from nbprof.analysis.findings.fixes.edits import Fix
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import Mask
 from nbprof.model.intervals import Intervals
+from nbprof.model.origin import SourceLine
 from nbprof.units import duration
 
 _LEAST_BUSY_SHARE = 0.5
 """Below this the host sets the pace, and faster kernels would save nothing."""
-_GPU_BOUND_SHARE = 0.85
-
-Found: TypeAlias = Mapping[str, Mapping[int, "Rule"]]
-"""For each rule's name, its measurements for each process in which it found its problem."""
+GPU_BOUND_SHARE = 0.8
+FEWER_DIGITS = "That keeps fewer digits, so check your results."
 
 
 class Wording(NamedTuple):
+    title: str
+    """What is wrong, in plain words."""
     message: str
-    """What was measured, with its figures."""
+    """What was seen. It does not repeat the share, which is shown beside the title."""
     advice: str
-    hint: str = ""
-    """For the headline: the advice in a few words."""
+    fix: Fix = ()
     brief: str = ""
     """For the headline, if it says more than the cause does: "in float32 matrix products"."""
+
+
+class Tier(IntEnum):
+    """A mistake comes before any tuning, however little time it can be shown to take."""
+
+    MISTAKE = auto()
+    WASTE = auto()
+    TUNING = auto()
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,9 @@ class Rule:
     """A kind of problem. An instance holds the measurements of one case of it."""
 
     name: ClassVar[str]
+    label: ClassVar[str] = ""
+    """For its part of the time bar, if not that of its cause."""
+    tier: ClassVar[Tier] = Tier.WASTE
     needs_idle_time: ClassVar[bool] = True
     """Whether lost records could be mistaken for this problem."""
     is_about_time: ClassVar[bool] = True
@@ -61,9 +74,13 @@ class Rule:
             and (found := cls.measure(process))
         }
 
-    def without_overlap(self, found: Found, index: int) -> Self | None:
-        """Drop any cost that other rules explain, or return None. `index` is this process's."""
-        return self
+    @classmethod
+    def costs(cls, found: Mapping[int, Self], processes: Sequence[ProcessAnalysis]) -> list[Cost]:
+        """Give what the finding counts in each process."""
+        return [
+            found[index].cost if index in found else Cost(window_ns=process.window.total_ns)
+            for index, process in enumerate(processes)
+        ]
 
     def describe(self, program: Program) -> Wording:
         raise NotImplementedError
@@ -74,7 +91,8 @@ class KernelRule(Rule):
     """A rule about kernels that have a faster equivalent, on a GPU that is busy enough to gain."""
 
     needs_idle_time = False
-    framework = "PyTorch"
+    framework: ClassVar[str | None] = "PyTorch"
+    tier = Tier.TUNING
     least_share: ClassVar[float]
 
     kernels: int
@@ -94,17 +112,21 @@ class KernelRule(Rule):
         if kernels is None or not (cost := cost_of_work(process, kernels)).reaches(cls.least_share):
             return None
         count, waited_ns = int((kernels & process.in_window).sum()), _host_waited_ns(process)
-        if process.breakdown.busy_share >= _GPU_BOUND_SHARE or 2 * waited_ns >= cost.ns:
+        if process.breakdown.busy_share >= GPU_BOUND_SHARE or 2 * waited_ns >= cost.ns:
             return cls(cost, count, kernels, is_host_bound=False)
         return cls(replace(cost, total_ns=waited_ns), count, kernels, is_host_bound=True)
 
-    def wording(self, message: str, advice: str, hint: str, brief: str) -> Wording:
-        if self.is_host_bound:
-            message += (
-                " The host sets the pace, so faster kernels alone would save at most "
-                f"{duration(self.cost.total_ns)} in all."
-            )
-        return Wording(message, advice, "" if self.is_host_bound else hint, brief)
+    def line_of_it_all(self, program: Program) -> SourceLine | None:
+        """Give the call of the only model, or else the line that has all this work, if any."""
+        if len(program.facts.models) == 1 or program.library:
+            return program.line_of_the_model
+        return self.cost.line if self.cost.is_on_one_line else None
+
+    @property
+    def caveat(self) -> str:
+        """A sentence for the end of the message, or nothing."""
+        saving = f"faster kernels alone would save at most {duration(self.cost.total_ns)} in all"
+        return f" The host sets the pace, so {saving}." * self.is_host_bound
 
 
 def _host_waited_ns(process: ProcessAnalysis) -> int:

@@ -24,10 +24,7 @@ class ColdStart(Rule):
         return cls(cost, process.window.steps > 0) if cost.reaches(_LEAST_SHARE) else None
 
     def describe(self, program: Program) -> Wording:
-        message = (
-            f"First calls kept the GPU waiting for {self.cost.share_in_words}. A kernel or library "
-            "is loaded, or tuned, when it is first used."
-        )
+        message = "A kernel or library is loaded, or tuned, when it is first used."
         if self.is_in_steady_steps:
             advice = (
                 "Later steps still ran new kernels. Warm up with every input shape, or pad inputs "
@@ -35,7 +32,7 @@ class ColdStart(Rule):
             )
         else:
             advice = (
-                "A process pays this once, so these figures are not those of later calls. Run the "
-                "same work once before recording."
+                "A process pays this once, so these figures are not those of later calls. Warm "
+                "up by running the same work once, and record again."
             )
-        return Wording(message, advice, "Warm up and record again")
+        return Wording("These are first calls", message, advice)

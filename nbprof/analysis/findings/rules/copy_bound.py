@@ -7,16 +7,16 @@ import numpy as np
 
 from nbprof.analysis.findings.cost import cost_of
 from nbprof.analysis.findings.program import Program
-from nbprof.analysis.findings.rules.base import Found, Rule, Wording
+from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE
+from nbprof.model.events import Kind
 from nbprof.model.roles import DOWNLOADS, UPLOADS, Role
 from nbprof.units import counted, size
 
 _LEAST_SHARE = 0.20
-_SHARE_BEYOND_PINNING = 0.5
-"""Pinning about halves a copy. From this share on, the copies would still be the limit."""
+_NEARLY_ALL = 0.8
 _WITH_THE_HOST = (
     "Copy less: keep the data on the GPU between uses, or send it in a smaller type. Copies from "
     "pinned memory on a stream of their own can also overlap with compute."
@@ -48,6 +48,8 @@ class CopyBound(Rule):
     moved_bytes: int | None
     direction: str | None
     """The one that took the longest."""
+    is_set_up: bool
+    """Whether they are uploads that come before the first kernel."""
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -65,19 +67,27 @@ class CopyBound(Rule):
         direction = max(by_direction, key=by_direction.__getitem__)
         sizes = events.size_bytes[each_ns > 0]
         moved = None if (sizes == NONE).any() else int(sizes.sum())
-        return cls(cost, len(sizes), moved, direction if by_direction[direction] else None)
-
-    def without_overlap(self, found: Found, index: int) -> Self | None:
-        pageable = found["pageable-copy"].get(index)
-        is_explained = pageable and 2 * pageable.cost.ns_by_cause.get(Cause.COPY, 0) > self.cost.ns
-        return None if is_explained and self.cost.share < _SHARE_BEYOND_PINNING else self
+        kernels_ns = process.events.start_ns[process.events.is_a(Kind.KERNEL)]
+        is_early = events.has(*UPLOADS) & (
+            events.end_ns <= (kernels_ns.min() if len(kernels_ns) else 0)
+        )
+        is_set_up = each_ns[is_early].sum() >= _NEARLY_ALL * each_ns.sum()
+        named = direction if by_direction[direction] else None
+        return cls(cost, len(sizes), moved, named, bool(is_set_up))
 
     def describe(self, program: Program) -> Wording:
         moved = "" if self.moved_bytes is None else f" of {size(self.moved_bytes)} in all"
         longest = f" Those {self.direction} took the longest." if self.direction else ""
+        copies = f"{counted(self.copies, 'copy', 'copies')}{moved}"
+        if self.is_set_up:
+            return Wording(
+                "Data is uploaded once, as set-up",
+                f"{copies} came before the first kernel, as a model's weights do.",
+                "A process pays this once. Record only the work that follows.",
+                brief="uploading data before the first kernel",
+            )
         return Wording(
-            f"The GPU only copied, with no kernel running, for {self.cost.share_in_words}: "
-            f"{counted(self.copies, 'copy', 'copies')}{moved}.{longest}",
+            "The GPU copies data and computes nothing meanwhile",
+            f"There were {copies}.{longest}",
             _DIRECTIONS[self.direction][1] if self.direction else "Copy less, or less often.",
-            hint="Try copying less",
         )

@@ -1,5 +1,6 @@
 """The framework computes on the CPU while the GPU has nothing to do."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from nbprof.analysis.core.names import aten, written_operators
 from nbprof.analysis.findings.cost import cost_to_host, costliest_name
+from nbprof.analysis.findings.fixes.edits import Fix
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -41,20 +43,21 @@ class CpuOperator(Rule):
         return cls(cost, costliest_name(process, names, each_ns)[0])
 
     def describe(self, program: Program) -> Wording:
-        advice = "Move the tensors to the GPU before this work, so that it runs there."
-        hint = "Try doing that work on the GPU"
+        advice, fix = "Move the tensors to the GPU before this work, so that it runs there.", Fix()
         if self.operator in _MAKES_A_TENSOR:
             advice = 'Make the tensor on the GPU: pass `device="cuda"` instead of copying it there.'
-            hint = 'Try passing `device="cuda"`'
+            here = program.code.at(self.cost.line)
+            if re.search(r"\)\.(cuda|to)\(", here.text):
+                calls = here.calls(self.operator.removeprefix("aten::"))
+                fix = here.with_arguments(calls, {"device": '"cuda"'})
         elif self.operator in _PINS:
             advice = (
                 "Pin the memory once and reuse it, or let `DataLoader(pin_memory=True)` do it on "
                 "its own thread."
             )
-            hint = "Try pinning once"
         return Wording(
-            f"Operators ran on the CPU while the GPU waited, for {self.cost.share_in_words}. The "
-            f"costliest was {self.operator}.",
+            "Operators run on the CPU while the GPU waits",
+            f"The costliest was {self.operator}.",
             advice,
-            hint,
+            fix,
         )

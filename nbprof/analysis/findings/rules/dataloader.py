@@ -1,6 +1,5 @@
 """The GPU, or on a CPU the whole loop, waits for batches."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -8,9 +7,12 @@ from typing import Self
 import numpy as np
 
 from nbprof.analysis.core.names import aten, operators_named
-from nbprof.analysis.findings.cost import Cost, cost_of, cost_to_host
+from nbprof.analysis.findings.cost import Cost, cost_of, cost_to_host, costliest_name, time_by_line
+from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Fix
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.findings.rules.python_bound import LOAD
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.loader import Loader, transform_rows, worker_lines
 from nbprof.analysis.time.causes import Cause
@@ -18,11 +20,14 @@ from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.model.roles import Role
 from nbprof.model.workers import Worker
+from nbprof.source.module_names import class_of
 from nbprof.units import counted, duration, elided, known, percent
 
 _LEAST_SHARE = 0.10
 _LONGEST_HANDOVER_NS = 5_000_000
+_QUICKEST_WORTH_A_WORKER_NS = 500_000
 _LONGEST_INDEXING_NS = 50_000
+_LEAST_PART_NAMED = 0.25
 _INDEXING = aten("select")
 
 
@@ -30,7 +35,6 @@ _INDEXING = aten("select")
 class Dataloader(Rule):
     name = "dataloader"
 
-    omits_first_batch: bool
     loader: Loader
     restarts: int
     """How often workers were started, if that is most of the cost."""
@@ -51,46 +55,47 @@ class Dataloader(Rule):
         later = cost_to_host(process, waiting & (account.start_ns >= calls.end_ns[0]))
         if not later.reaches(_LEAST_SHARE):
             return None
-        whole = cost_to_host(process, waiting)
-        # Steady steps leave out the warm-up already.
-        cost = whole if loader.workers == 0 or process.window.steps else later
+        cost = cost_to_host(process, waiting)
         restarts = _costly_restarts(process, calls, cost)
         keeps_up = loader.workers_needed and (loader.workers or 0) >= loader.workers_needed
         if keeps_up and loader.wait_ns < _LONGEST_HANDOVER_NS and not restarts:
             return None  # Receiving a batch that is ready takes that long.
         return cls(
             cost,
-            cost.ns < whole.ns,
             loader,
             restarts,
             process.on_gpu,
-            _is_in_memory(process, calls),
+            process.program.library in (None, "Lightning") and _is_in_memory(process, calls),
             process.program.settings.cpu_count,
-            _slowest_part(process.trace.workers),
+            _slowest_in_workers(process.trace.workers) or _slowest_in_process(process, calls),
         )
 
     def describe(self, program: Program) -> Wording:
-        loader = self.loader
-        waited = (
-            f"The {'GPU' if self.on_gpu else 'loop'} waited for the DataLoader for "
-            f"{self.cost.share_in_words}{', not counting the first batch' * self.omits_first_batch}"
-        )
+        title = f"The {'GPU' if self.on_gpu else 'loop'} waits for batches"
         if self.restarts:
-            return Wording(
-                f"{waited}, mostly while its workers were started, {self.restarts:,} times, and "
-                "made their first batch.",
-                "Keep the workers between epochs with `DataLoader(persistent_workers=True)`.",
-                hint="Try `persistent_workers=True`",
+            change = settings.of_the_loader(program, self.cost.line, persistent_workers=True)
+            message = (
+                f"Most of that wait is for workers to start, as they did {self.restarts:,} times."
             )
-        message = f"{waited}. {self._batch_time()}{self.slowest_part}"
-        if loader.workers == 0 and self.is_in_memory:
             return Wording(
-                message,
+                title, message, f"To keep them between epochs, {change.words}.", change.fix
+            )
+        message = f"{self._batch_time()}{self.slowest_part}"
+        if self.loader.workers == 0 and self.is_in_memory:
+            advice = (
                 "The data is already in tensors, so workers would not help. Index whole batches, "
-                "as `data[indices]`, instead of one sample at a time.",
-                hint="Try indexing whole batches",
+                "as `data[indices]`, instead of one sample at a time."
             )
-        return Wording(message, *self._about_workers())
+            return Wording(title, message, advice)
+        if self.loader.workers == 0 and self.loader.wait_ns < _QUICKEST_WORTH_A_WORKER_NS:
+            advice = "Workers would hardly help with batches this quick. Use larger batches."
+            return Wording(title, message, advice)
+        advice, fix = self._about_workers(program)
+        if LOAD.search(self.slowest_part):
+            advice = (
+                f"If that line reads the same file each time, first make it do so once. {advice}"
+            )
+        return Wording(title, message, advice, fix)
 
     def _batch_time(self) -> str:
         loader = self.loader
@@ -107,33 +112,29 @@ class Dataloader(Rule):
             )
         return f"A batch took {batch} to make, and with {workers} the mean wait was {wait}."
 
-    def _about_workers(self) -> tuple[str, str]:
+    def _about_workers(self, program: Program) -> tuple[str, Fix]:
         needed, workers, cores = self.loader.workers_needed, self.loader.workers, self.cores
         cheaper = "do less for each sample, as by preparing the data ahead of time"
         if needed is None or workers is None or needed <= workers:
-            return (
-                "Raise `num_workers` or `prefetch_factor` if there are CPU cores to spare, or "
-                f"{cheaper}.",
-                "Try more workers or cheaper samples",
+            return f"Use more workers if there are CPU cores to spare, or {cheaper}.", ()
+        cores_needed = needed if self.loader.cores_needed is None else self.loader.cores_needed
+        count, shortage = needed, ""
+        if cores and cores_needed > cores:
+            count = max(cores, int(needed * cores / cores_needed))
+            shortage = (
+                f"To keep up would take about {counted(needed, 'worker')}, and this machine has "
+                f"{counted(cores, 'core')}, so {cheaper}."
             )
-        cores_needed = (
-            needed if self.loader.cores_needed is None else math.ceil(self.loader.cores_needed)
-        )
-        advice = f"To keep up, the loop needs about {counted(needed, 'worker')}"
-        iterable = " An `IterableDataset` must divide its data between them." * (workers == 0)
-        if cores is None or cores_needed <= cores:
-            return f"{advice}: set `num_workers={needed}`.{iterable}", f"Try `num_workers={needed}`"
-        if self.loader.cores_needed is None:
-            advice += (
-                f", and this machine has only {counted(cores, 'core')}. Raise `num_workers` as far "
-                "as it helps, and"
+        if count <= workers:
+            return shortage, ()
+        line, loader = self.cost.line, settings.main_loader(program, self.cost.line)
+        change = settings.of_the_loader(program, line, num_workers=count, persistent_workers=True)
+        if loader and loader.is_iterable and not workers and program.library != "pipeline":
+            warning = (
+                "Each gets the whole `IterableDataset`, so first divide its data between them."
             )
-        else:
-            advice += f", which would take {cores_needed} cores. This machine has only {cores}, so"
-        hint = (
-            "Try `num_workers`, and cheaper samples" if workers < cores else "Try cheaper samples"
-        )
-        return f"{advice} {cheaper}.{iterable}", hint
+            return f"{change.sentence} {warning} {shortage}".strip(), ()
+        return f"{change.sentence} {shortage}".strip(), change.fix
 
 
 def _costly_restarts(process: ProcessAnalysis, calls: Intervals, cost: Cost) -> int:
@@ -160,7 +161,7 @@ def _is_in_memory(process: ProcessAnalysis, calls: Intervals) -> bool:
     return bool(calls.total_ns < _LONGEST_INDEXING_NS * indexing.sum())
 
 
-def _slowest_part(workers: Sequence[Worker]) -> str:
+def _slowest_in_workers(workers: Sequence[Worker]) -> str:
     whole_ns = sum(worker.batches.total_ns for worker in workers)
     parts = [
         f"{percent(row.total_ns, whole_ns)} was in the transform {row.name}"
@@ -172,3 +173,23 @@ def _slowest_part(workers: Sequence[Worker]) -> str:
             f"({elided(line.source.strip(), 60)})"
         )
     return f" Of the workers' time, {', and '.join(parts)}." if parts else ""
+
+
+def _slowest_in_process(process: ProcessAnalysis, calls: Intervals) -> str:
+    """Name the module, such as a transform, and the line that took the most of making batches."""
+    modules, log, parts = process.links.modules, process.trace.line_log, []
+    inside = calls.holds(modules.start_ns)
+    name, time_ns = costliest_name(process, modules.name[inside], modules.self_ns()[inside])
+    if time_ns >= _LEAST_PART_NAMED * calls.total_ns:
+        parts.append(f"{percent(time_ns, calls.total_ns)} was in {class_of(name)}")
+    if log and process.trace.is_live:
+        runs = log.runs.take(process.host.main_runs)
+        runs = runs.take(calls.holds(runs.start_ns) & calls.holds(runs.end_ns))
+        runs = runs.take(
+            runs.stack != process.host.stack_at(calls.start_ns[calls.index_at(runs.start_ns)])
+        )
+        for line, time_ns in list(time_by_line(process, runs.stack, runs.duration_ns).items())[:1]:
+            if time_ns >= _LEAST_PART_NAMED * calls.total_ns:
+                place = f"{line.place} ({elided(line.source.strip(), 60)})"
+                parts.append(f"{percent(time_ns, calls.total_ns)} was at {place}")
+    return f" Of that, {', and '.join(parts)}." if parts else ""

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from nbprof.analysis.core.precision import fp32_convolutions
+from nbprof.analysis.findings.fixes import settings
 from nbprof.analysis.findings.program import Program
-from nbprof.analysis.findings.rules.base import KernelRule, Wording
+from nbprof.analysis.findings.rules.base import FEWER_DIGITS, KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import Mask
 
@@ -12,6 +13,7 @@ from nbprof.model.columns import Mask
 @dataclass(frozen=True)
 class Fp32Convolution(KernelRule):
     name = "fp32-convolution"
+    label = "float32 convolutions"
     least_share = 0.10
 
     @classmethod
@@ -21,11 +23,11 @@ class Fp32Convolution(KernelRule):
         return fp32_convolutions(process.trace, process.links)
 
     def describe(self, program: Program) -> Wording:
-        return self.wording(
-            "Convolutions ran in float32 without the tensor cores, for "
-            f"{self.cost.share_in_words}.",
-            f"Use {program.autocast}, and put the model and its inputs in `torch.channels_last`. "
-            "That keeps fewer digits, so check your results.",
-            hint="Try autocast with `channels_last`",
+        change = settings.mixed_precision(program, self.line_of_it_all(program))
+        return Wording(
+            "Convolutions run in float32, without the tensor cores",
+            f"The {program.card.name} is several times faster in 16 bits.{self.caveat}",
+            f"{change.sentence} It gains more with `channels_last`. {FEWER_DIGITS}",
+            change.fix,
             brief="in float32 convolutions",
         )

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 
 from nbprof.analysis.core.precision import fp32_products
+from nbprof.analysis.findings.fixes import settings
 from nbprof.analysis.findings.program import Program
-from nbprof.analysis.findings.rules.base import KernelRule, Wording
+from nbprof.analysis.findings.rules.base import FEWER_DIGITS, KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import Mask
-from nbprof.units import counted
 
 
 @dataclass(frozen=True)
 class Fp32Matmul(KernelRule):
     name = "fp32-matmul"
+    label = "float32 products"
     least_share = 0.10
 
     @classmethod
@@ -23,18 +24,19 @@ class Fp32Matmul(KernelRule):
         return fp32_products(process.trace, process.links)
 
     def describe(self, program: Program) -> Wording:
-        fix, hint = f"Use {program.autocast}", "Try autocast"
-        if program.card.has_tf32:
-            fix = (
-                'Call `torch.set_float32_matmul_precision("high")` for TF32, or use '
-                f"{program.autocast}"
+        line = self.line_of_it_all(program)
+        change = settings.mixed_precision(program, line)
+        if program.card.has_tf32 and program.library not in ("Transformers", "Lightning"):
+            call = 'torch.set_float32_matmul_precision("high")'
+            fix = program.code.before_the_loop(line or self.cost.line, call)
+            change = settings.Change(
+                f"call `{call}` for TF32, or for more use bfloat16 autocast", fix
             )
-            hint = "Try TF32 or autocast"
-        return self.wording(
-            f"{counted(self.kernels, 'matrix product')} ran in float32 without the tensor cores, "
-            "for "
-            f"{self.cost.share_in_words}.",
-            f"{fix}. That keeps fewer digits, so check your results.",
-            hint,
+        return Wording(
+            "Matrix products run in float32, without the tensor cores",
+            f"For these {self.kernels:,} products, the tensor cores are several times faster."
+            + self.caveat,
+            f"{change.sentence} {FEWER_DIGITS}",
+            change.fix,
             brief="in float32 matrix products",
         )

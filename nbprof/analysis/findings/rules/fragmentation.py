@@ -30,4 +30,8 @@ class Fragmentation(Rule):
 
     def describe(self, program: Program) -> Wording:
         message = fragmentation.diagnosis(self.failure, self.segments)
-        return Wording(message, fragmentation.advice(self.failure))
+        return Wording(
+            "The free memory is in pieces that are too small",
+            message,
+            fragmentation.advice(self.failure),
+        )

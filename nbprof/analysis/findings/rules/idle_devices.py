@@ -15,7 +15,7 @@ _UNEVEN_FACTOR = 2
 
 @dataclass(frozen=True)
 class IdleDevices(Rule):
-    name = "idle-devices"
+    name, label = "idle-devices", "waiting for another GPU"
 
     busy_ns: dict[int, int]
 
@@ -31,20 +31,19 @@ class IdleDevices(Rule):
 
     def describe(self, program: Program) -> Wording:
         busy_ns, cost = self.busy_ns, self.cost
-        message = f"On average a GPU was idle while another worked for {cost.share_in_words}."
         most, least = (pick(busy_ns, key=busy_ns.__getitem__) for pick in (max, min))
         if busy_ns[most] > _UNEVEN_FACTOR * busy_ns[least]:
             return Wording(
-                f"{message} GPU {most} was busy for {cost.percent(busy_ns[most])}, and GPU {least} "
+                "The GPUs' work is uneven",
+                f"GPU {most} was busy for {cost.percent(busy_ns[most])}, and GPU {least} "
                 f"for {cost.percent(busy_ns[least])}.",
                 "Share the work more evenly between the GPUs, or use fewer of them.",
-                hint="Try sharing the work evenly",
                 brief="waiting for the busiest of them",
             )
         return Wording(
-            f"{message} The {len(busy_ns)} GPUs took turns.",
+            "The GPUs take turns",
+            f"While one of the {len(busy_ns)} worked, others were idle.",
             "Splitting a model by layers adds memory, not speed. If it fits on one GPU, give each "
             "GPU a copy and its own data. If not, keep several batches in flight at once.",
-            hint="Try giving each GPU its own batch",
             brief="waiting for one another",
         )

@@ -1,104 +1,83 @@
-"""The kernels are so short that the host cannot launch them fast enough."""
+"""The host cannot launch kernels as fast as the GPU runs them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.findings.cost import Cost, cost_to_host
+from nbprof.analysis.findings.cost import cost_to_host, launching
+from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.settings import Change
 from nbprof.analysis.findings.program import Program
-from nbprof.analysis.findings.rules.base import Found, Rule, Wording
-from nbprof.analysis.findings.rules.tensor_loop import TensorLoop
+from nbprof.analysis.findings.rules.base import Rule, Tier, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
 from nbprof.units import duration
 
 _LEAST_SHARE = 0.20
-_LONGEST_MEDIAN_KERNEL_NS = 25_000
-_FEWEST_KERNELS = 50
 # Kept for Colab's JAX 0.7.
 _WITHOUT_GRAPHS = (
     " No CUDA graph ran. Older releases of JAX turn theirs off while they are traced, so a jitted "
     "step may not wait like this otherwise: time it without profiling first."
 )
+_BATCH_SIZES = {"Transformers": "`per_device_train_batch_size`", "pipeline": "`batch_size`"}
 
 
 @dataclass(frozen=True)
 class LaunchBound(Rule):
-    name = "launch-bound"
+    name, label, tier = "launch-bound", "launching", Tier.TUNING
 
-    cost_outside_optimizer: Cost
     kernels: int
     median_ns: int
     knows_overhead: bool
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
-        account, host = process.account, process.host
         kernel_ns = process.events.duration_ns[process.events.is_a(Kind.KERNEL) & process.in_window]
-        if len(kernel_ns) < _FEWEST_KERNELS:
+        if not len(kernel_ns):
             return None
-        # The Python between one operator and the next is part of the cost of launching.
-        pieces = account.has(Cause.PYTHON) & ~host.in_long_stretch(account.start_ns)
-        pieces |= account.has(Cause.LAUNCH)
-        cost, median_ns = cost_to_host(process, pieces), int(np.median(kernel_ns))
-        if median_ns > _LONGEST_MEDIAN_KERNEL_NS or not cost.reaches(_LEAST_SHARE):
+        cost = cost_to_host(process, launching(process))
+        # First calls and set-up can dilute it, but it is what the code is left with after them.
+        dwarfs_the_work = cost.ns > 2 * process.breakdown.ns_by_cause[Cause.COMPUTE]
+        if not cost.reaches(_LEAST_SHARE / 2 if dwarfs_the_work else _LEAST_SHARE):
             return None
-        outside = cost_to_host(process, pieces & ~host.optimizing.holds(account.start_ns))
-        return cls(cost, outside, len(kernel_ns), median_ns, process.overhead is not None)
-
-    def without_overlap(self, found: Found, index: int) -> Self | None:
-        cost = self.cost_outside_optimizer if index in found["slow-optimizer"] else self.cost
-        loop = found["tensor-loop"].get(index)
-        # Only the loop's finding puts the backward pass's launches on the lines that caused them.
-        if isinstance(loop, TensorLoop) and loop.has_backward and 2 * loop.cost.ns > cost.ns:
-            return None
-        return replace(self, cost=cost) if cost.reaches(_LEAST_SHARE) else None
+        return cls(cost, len(kernel_ns), int(np.median(kernel_ns)), process.overhead is not None)
 
     def describe(self, program: Program) -> Wording:
         may_lack_graphs = program.framework == "JAX" and not (
             program.card.is_amd or program.uses_graphs
         )
+        batch = _BATCH_SIZES.get(program.library or "", "batch")
+        other = self._other_way(program)
         return Wording(
-            f"The median kernel, of {self.kernels:,}, ran for {duration(self.median_ns)}, and the "
-            f"GPU waited for the next launch for {self.cost.share_in_words}."
-            + ("" if self.knows_overhead else " Profiling inflates this, by an unknown amount.")
+            "The host launches kernels more slowly than the GPU runs them",
+            f"The median kernel, of {self.kernels:,}, ran for {duration(self.median_ns)}."
+            + ("" if self.knows_overhead else " Profiling slows launches, by an unknown amount.")
             + (_WITHOUT_GRAPHS if may_lack_graphs else ""),
-            *_advice(program),
+            "Give each launch more work with a larger "
+            f"{batch}{other.words and ', or '}{other.words}.",
+            other.fix,
+            brief="waiting for the host to launch kernels",
         )
 
-
-def _advice(program: Program) -> tuple[str, str]:
-    batches = "Give each launch more work, with larger batches"
-    if program.framework == "JAX":
-        return (
-            f"{batches}. Put more into each jitted call too, with `jax.lax.scan` for loops.",
-            "Try larger batches, or more work in each jitted call",
-        )
-    if program.generates and not program.uses_graphs:
-        return (
-            "Each token needs many small kernels. With a static cache they can be replayed as a "
-            'CUDA graph: in Transformers, pass `cache_implementation="static"` to `generate()`. '
-            "Generating several sequences at once also costs little more than one.",
-            "Try a static cache with CUDA graphs, or a larger batch",
-        )
-    if program.uses_graphs:
-        return f"{batches}, or capture more of the work in the CUDA graphs.", "Try larger batches"
-    if program.framework != "PyTorch":
-        return (
-            "Launch less often: fuse small kernels into larger ones, or replay them as a CUDA "
-            "graph.",
-            "Try fewer, larger kernels or a CUDA graph",
-        )
-    if program.is_compiled:
-        return (
-            f"{batches}, or replay the launches as CUDA graphs. For compiled code, pass "
-            '`mode="reduce-overhead"`.',
-            "Try larger batches or CUDA graphs",
-        )
-    return (
-        f"{batches}, or replay the launches as CUDA graphs with "
-        '`torch.compile(mode="reduce-overhead")`.',
-        "Try larger batches, or `torch.compile` with CUDA graphs",
-    )
+    def _other_way(self, program: Program) -> Change:
+        if program.framework == "JAX":
+            return Change("put more into each jitted call, with `jax.lax.scan` for loops")
+        if program.uses_graphs:
+            return Change("capture more of the work in the CUDA graphs")
+        if program.framework != "PyTorch":
+            return Change("fuse small kernels into larger ones, or replay them as a CUDA graph")
+        if not program.can_compile or program.library == "pipeline":
+            return Change("")
+        if calls := (here := program.code.at(self.cost.line)).calls("generate"):
+            fix = here.with_arguments(calls, {"cache_implementation": '"static"'})
+            return Change("use a static cache, with which Transformers replays CUDA graphs", fix)
+        if program.generates:
+            return Change(
+                "give the cache a fixed size, so that a pass can be replayed as a CUDA graph"
+            )
+        if program.is_compiled:
+            return Change('compile with `mode="reduce-overhead"`, which replays CUDA graphs')
+        change = settings.compiled(program, self.cost.line, "reduce-overhead")
+        return change._replace(words=f"{change.words}, which replays CUDA graphs")

@@ -13,6 +13,7 @@ from nbprof.units import counted
 @dataclass(frozen=True)
 class LayoutConversion(KernelRule):
     name = "layout-conversion"
+    label = "layout conversions"
     least_share = 0.05
 
     @classmethod
@@ -20,11 +21,10 @@ class LayoutConversion(KernelRule):
         return process.events.has(Role.LAYOUT_CONVERSION)
 
     def describe(self, program: Program) -> Wording:
-        return self.wording(
-            f"{counted(self.kernels, 'kernel')} only converted tensors to and from the layout that "
-            f"the convolutions need, for {self.cost.share_in_words}.",
-            "Keep them in that layout: call `.to(memory_format=torch.channels_last)` on the model "
-            "and on its inputs, or `channels_last_3d` for volumes.",
-            hint="Try `channels_last`",
+        return Wording(
+            "Tensors are converted between layouts at every convolution",
+            f"{counted(self.kernels, 'kernel')} did nothing else.{self.caveat}",
+            "Call `.to(memory_format=torch.channels_last)` on the model and on its inputs. A "
+            "`.view()` of an activation may then have to be `.reshape()`.",
             brief="converting between memory layouts",
         )

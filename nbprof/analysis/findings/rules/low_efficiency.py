@@ -20,6 +20,9 @@ _LOW_SHARE_OF_ROOF = 0.3
 """The best large products reach 50% to 85%."""
 _LEAST_SHARE_OF_ONE_SHAPE = 0.02
 _SHAPES_NAMED = 3
+_LARGE_BYTES = 4 << 20
+_LEAST_BYTES_PER_SECOND, _LEAST_FLOPS_PER_SECOND = 15e9, 30e9
+"""The slowest GPUs that frameworks support do several times as much."""
 _ALIGNMENTS = {"TF32": 4, "16-bit": 8, "fp8": 16}
 """The elements in 16 bytes, for the precisions that the tensor cores have."""
 
@@ -27,6 +30,7 @@ _ALIGNMENTS = {"TF32": 4, "16-bit": 8, "fp8": 16}
 @dataclass(frozen=True)
 class LowEfficiency(KernelRule):
     name = "low-efficiency"
+    label = "slow operators"
     least_share = 0.10
 
     shapes: tuple[tuple[str, str], ...] = ()
@@ -46,16 +50,14 @@ class LowEfficiency(KernelRule):
 
     def describe(self, program: Program) -> Wording:
         sentences, advice = zip(*self.shapes, strict=True)
-        return self.wording(
-            f"Operators that reached under {percent(_LOW_SHARE_OF_ROOF, 1)} of the GPU's limit "
-            "took "
-            f"{self.cost.share_in_words}. {' '.join(sentences)}",
+        return Wording(
+            "Costly operators run far below the GPU's limit",
+            " ".join(sentences) + self.caveat,
             " ".join(dict.fromkeys(filter(None, advice)))
             or (
                 "The trace shows no reason. Try other sizes or a newer library, or examine the "
                 "kernels with the GPU vendor's kernel profiler."
             ),
-            hint="",
             brief="in operators far below the GPU's limit",
         )
 
@@ -74,12 +76,20 @@ def _slow_shapes(process: ProcessAnalysis) -> list[Calls]:
     slow = [
         index
         for index, work in enumerate(sums)
-        if work.flops
-        and work.bound
-        and work.ns >= least_ns
-        and (work.peak_share or 1) < _LOW_SHARE_OF_ROOF
+        if work.ns >= least_ns
+        and (
+            (work.flops and work.bound and (work.peak_share or 1) < _LOW_SHARE_OF_ROOF)
+            or _is_below_any_gpu(work, int((calls.demand == index).sum()))
+        )
     ]
     return [calls.take(calls.demand == i) for i in sorted(slow, key=lambda i: -sums[i].ns)]
+
+
+def _is_below_any_gpu(work: Workload, calls: int) -> bool:
+    """Judge large calls with no need to know the card."""
+    moves_much = work.bytes >= _LARGE_BYTES * calls > 0
+    is_slow = (work.bytes_per_second or 0) < _LEAST_BYTES_PER_SECOND
+    return moves_much and is_slow and (work.flops_per_second or 0) < _LEAST_FLOPS_PER_SECOND
 
 
 def _ancestry_of_window(process: ProcessAnalysis) -> Ints:
@@ -107,10 +117,18 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
     assert demand
     name = trace.strings[operators.name[node]]
     shapes = "" if operators.shapes[node] == NONE else trace.strings[operators.shapes[node]]
+    if _is_below_any_gpu(work, len(calls)):
+        return (
+            f"{name} on {elided(shapes, 90)} moved {byte_rate(work.bytes_per_second or 0)}, far "
+            "less than any GPU's own memory can.",
+            "Check whether its tensors have spilled into host memory, as Windows lets them when "
+            "the "
+            "GPU is full, or whether another process shares the GPU.",
+        )
     precision = PRECISIONS[calls.precision[0]] if calls.precision[0] != NONE else ""
     sentence = (
         f"{name} on {elided(shapes, 90)} reached "
-        f"{percent(work.peak_share or 0, 1)} "
+        f"{percent(work.peak_share or 0, 1)} of it "
         f"({flop_rate(work.flops_per_second or 0)}{precision and ' in '}{precision})"
     )
     alignment = _ALIGNMENTS.get(precision, 1)

@@ -15,6 +15,7 @@ from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
 from nbprof.units import size
 
+_TITLE = "Memory grows with every step"
 _FEWEST_STEPS = 4
 _SLICES = 8
 _LEAST_RISING_SHARE = 0.8
@@ -72,15 +73,21 @@ class MemoryGrowth(Rule):
         place = " This line allocated most of what stayed." if self.cost.line else ""
         if self.may_be_from_shapes:
             return Wording(
+                _TITLE,
                 f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}. `--shapes` "
                 "itself causes that under `torch.func`, by making PyTorch keep the tensors.",
                 "Profile again without `--shapes`, to see whether the code has a leak of its own.",
             )
+        advice = (
+            "If tensors are collected in a list or a running sum, store `.detach().cpu()` or "
+            "`.item()`: a tensor keeps its whole autograd graph alive."
+        )
+        if program.library == "Transformers":
+            advice = "If that is in an evaluation, set `eval_accumulation_steps`."
         return Wording(
+            _TITLE,
             f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}.{place}",
-            "If tensors are collected in a list or a running sum, store `loss.item()` or "
-            "`.detach().cpu()`: a tensor keeps its whole autograd graph alive. `%gpumemory` "
-            "shows who holds them. In a Trainer's evaluation, set `eval_accumulation_steps`.",
+            advice + " `%gpumemory` shows who holds them." * program.takes_our_options,
         )
 
 

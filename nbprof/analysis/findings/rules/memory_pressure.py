@@ -43,6 +43,7 @@ class MemoryPressure(Rule):
         full = percent(self.tensor_bytes + self.other_bytes, self.total_bytes)
         others = f" and {size(self.other_bytes)} of contexts and other processes"
         return Wording(
+            "The GPU is nearly full",
             f"{self.device} was {full} full: {size(self.tensor_bytes)} of tensors"
             f"{others if self.other_bytes else ''}, out of {size(self.total_bytes)}.",
             self.advice,

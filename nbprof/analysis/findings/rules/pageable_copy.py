@@ -5,15 +5,18 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.findings.cost import cost_to_host
+from nbprof.analysis.findings.cost import cost_to_host, line_at
+from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Fix, not_blocking
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE
 from nbprof.model.events import Kind
 from nbprof.model.intervals import Intervals
-from nbprof.model.roles import PAGEABLE_COPIES
-from nbprof.units import duration, size
+from nbprof.model.origin import SourceLine
+from nbprof.model.roles import PAGEABLE_COPIES, UPLOADS
+from nbprof.units import size
 
 _LEAST_SHARE = 0.05
 _FEWEST_BURSTS = 3
@@ -21,12 +24,14 @@ _FEWEST_BURSTS = 3
 
 @dataclass(frozen=True)
 class PageableCopy(Rule):
-    name = "pageable-copy"
+    name, label = "pageable-copy", "blocking copies"
 
     copies: int
     moved_bytes: int | None
-    copy_ns: int
     is_pageable: bool
+    are_uploads: bool
+    loop_line: SourceLine | None
+    """The line that fetches the batches."""
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -43,23 +48,32 @@ class PageableCopy(Rule):
             return None
         moved = None if (copies.size_bytes == NONE).any() else int(copies.size_bytes.sum())
         is_pageable = bool(events.has(*PAGEABLE_COPIES).any())
-        return cls(cost, len(copies), moved, int(copies.duration_ns.sum()), is_pageable)
+        are_uploads = 2 * copies.duration_ns[copies.has(*UPLOADS)].sum() > copies.duration_ns.sum()
+        loop_line = line_at(process, events.start_ns[host.fetching])
+        return cls(cost, len(copies), moved, is_pageable, bool(are_uploads), loop_line)
 
     def describe(self, program: Program) -> Wording:
         how = "through pageable memory" if self.is_pageable else "while the host waited"
         moved = "data" if self.moved_bytes is None else size(self.moved_bytes)
         advice = "Copy asynchronously from pinned host memory, or keep the data on the GPU."
-        hint = "Try pinned memory"
-        if program.framework == "PyTorch":
+        fix = Fix()
+        if program.framework == "PyTorch" and self.are_uploads:
             advice = (
-                "Pin the host memory (`DataLoader(pin_memory=True)` or `.pin_memory()`) and "
-                "copy with `non_blocking=True`, or keep the data on the GPU."
+                "Copy from pinned memory with `non_blocking=True`, or keep the data on the GPU."
             )
-            hint = "Try `pin_memory` with `non_blocking`"
+            if program.facts.loaders:
+                pinning = settings.of_the_loader(program, self.loop_line, pin_memory=True)
+                copying = not_blocking(program.code.at(self.cost.line))
+                advice = f"{pinning.sentence.rstrip('.')}, and copy with `non_blocking=True`."
+                if program.library:
+                    advice = pinning.sentence
+                fix = pinning.fix + copying if pinning.fix and (copying or program.library) else ()
+        elif not self.are_uploads:
+            advice = "Keep the results on the GPU, or reduce them there before copying them."
         return Wording(
-            f"{self.copies:,} copies moved {moved} {how} in {duration(self.copy_ns)}. With the "
-            f"waits that they force, they kept kernels from running for "
-            f"{self.cost.share_in_words}.",
+            "Copies between the host and the GPU block both",
+            f"{self.copies:,} copies moved {moved} {how}.",
             advice,
-            hint,
+            fix,
+            brief="on copies that block the host",
         )

@@ -1,16 +1,16 @@
 """The host spends long stretches in Python, or asleep in it, with nothing queued."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
-from nbprof.analysis.findings.cost import cost_of, cost_to_host
+from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.library_place import LibraryPlace, library_place
 from nbprof.analysis.findings.program import Program
-from nbprof.analysis.findings.rules.base import Found, Rule, Wording
+from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
+from nbprof.analysis.tables.attribution import line_identity
 from nbprof.analysis.time.causes import Cause
-from nbprof.analysis.time.steps import outlier_steps, spans_of
 from nbprof.model.columns import NONE
 from nbprof.model.intervals import Intervals
 from nbprof.model.roles import Role
@@ -18,75 +18,87 @@ from nbprof.units import duration
 
 _LEAST_SHARE = 0.15
 _SMALLEST_COST_NS = 10_000_000
-_SLEEP = re.compile(r"\bsleep\(")
-_WAIT = re.compile(r"\.(get|join|wait|result|acquire|recv)\(\)")
+SLEEP = re.compile(r"\bsleep\(")
+WAIT = re.compile(r"\.(get|join|wait|result|acquire|recv)\(\)")
+LOAD = re.compile(r"\b(from_pretrained|pipeline|load|load_dataset|read_csv|read_parquet)\(")
+_NEARLY_ALL = 0.9
+_FROM_A_LIST = re.compile(r"torch\.(\w*[tT]ensor)\(")
 _IMPORT = re.compile(r"\s*(import|from \S+ import)\b")
 
 
 @dataclass(frozen=True)
 class PythonBound(Rule):
-    name = "python-bound"
+    name, label = "python-bound", "long stretches of host code"
 
     longest_ns: int
     on_gpu: bool
+    is_frameworks: bool
+    """Whether it is inside the optimizer's update or the backward pass."""
     inside: LibraryPlace
+    runs: int
+    """Of the costliest line."""
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         trace, account, host = process.trace, process.account, process.host
-        if not (host.dispatching.any() and process.program.is_python):
+        if not host.dispatching.any():
             return None
-        pieces = account.in_python & host.in_long_stretch(account.start_ns)
+        pieces = account.has(Cause.PYTHON) & host.in_long_stretch(account.start_ns)
         pieces &= ~Intervals.of(trace.events, host.driving(Role.CHECKPOINT)).holds(
             account.middle_ns
         )
         if trace.line_log and trace.is_live:
             pieces &= account.stack != NONE  # The rest is IPython's, between the cell's statements.
-        # It must be a problem even without the time that is a sync's or a slow step's fault.
-        is_usual = ~spans_of(outlier_steps(process.steps), trace.traced).holds(account.middle_ns)
-        own = cost_to_host(process, pieces & is_usual & account.has(Cause.PYTHON))
-        if not own.reaches(_LEAST_SHARE) or own.total_ns < _SMALLEST_COST_NS:
+        cost = cost_to_host(process, pieces)
+        if not cost.reaches(_LEAST_SHARE) or cost.total_ns < _SMALLEST_COST_NS:
             return None
-        # Mending it would also save the part that the account gives to a sync before it.
-        whole = cost_of(process, pieces)
-        cost = cost_to_host(process, pieces & account.has(Cause.PYTHON))
-        cost = replace(cost, total_ns=whole.total_ns, worst_ns=whole.worst_ns)
         assert cost.worst_ns
         spans = Intervals.of(account, pieces).intersection(process.window.spans)
+        frameworks = Intervals.joined([host.optimizing, host.backward])
+        is_frameworks = 2 * spans.intersection(frameworks).total_ns > spans.total_ns
         longest_ns = cost.worst_ns[1] - cost.worst_ns[0]
-        return cls(cost, longest_ns, process.on_gpu, library_place(process, spans))
-
-    def without_overlap(self, found: Found, index: int) -> Self | None:
-        late = found["straggler"].get(index)
-        return None if late and late.cost.line == self.cost.line else self
+        place = cost.line and line_identity(cost.line)
+        runs = sum(row.hits for row in process.lines if line_identity(row) == place)
+        inside = library_place(process, spans)
+        return cls(cost, longest_ns, process.on_gpu, is_frameworks, inside, runs)
 
     def describe(self, program: Program) -> Wording:
-        state = (
-            "while the GPU had nothing to do"
-            if self.on_gpu
-            else f"rather than {program.calls_in_words}"
-        )
+        code = "Python code" if program.is_python else "Code on the host"
+        title = f"{code} runs while the GPU waits" if self.on_gpu else f"{code} takes the time"
+        is_once = self.longest_ns >= _NEARLY_ALL * self.cost.ns
         message = (
-            f"The host was in Python code {state} for {self.cost.share_in_words}, for up to "
-            f"{duration(self.longest_ns)} at a time."
+            f"It ran for up to {duration(self.longest_ns)} at a time, with no call of "
+            f"{program.calls_in_words}."
         )
+        if is_once:
+            message = f"That happened once, with no call of {program.calls_in_words}."
         source = self.cost.line.source if self.cost.line and not self.cost.is_spread else ""
-        if _SLEEP.search(source):
-            return Wording(message, "This line sleeps. Remove the pause, or shorten it.")
-        if _WAIT.search(source):
-            return Wording(
-                message,
-                "This line waits for another thread or process. Speed that one up, or start its "
-                "work earlier.",
-            )
+        if SLEEP.search(source):
+            return Wording("The code sleeps", message, "Remove the pause, or shorten it.")
+        if WAIT.search(source):
+            advice = "Speed that one up, or start its work earlier."
+            return Wording("The code waits for another thread or process", message, advice)
         if _IMPORT.match(source):
+            advice = "A process pays for an import once. Record again to leave it out."
+            return Wording("The code imports a library", message, advice)
+        if LOAD.search(source) and self.runs > 1:
+            advice = "If it loads the same thing each time, load that once and keep it."
             return Wording(
-                message, "A process pays for an import once. Record again to leave it out."
+                "The code loads again and again", f"This line ran {self.runs:,} times.", advice
             )
-        advice = (
-            "Do that work once and keep its result, make it cheaper, or write it with tensor "
-            "operators."
-        )
+        if not program.is_python:
+            advice = "Record the host's activity too, to see what it was doing."
+            return Wording(title, message, advice)
+        advice = self._advice(program, source, is_once)
+        return Wording(title, message + self.inside.place, advice + self.inside.next_step)
+
+    def _advice(self, program: Program, source: str, is_once: bool) -> str:
+        if _FROM_A_LIST.search(source):
+            return "If its argument is a list of arrays, join them first with `np.array`."
+        if is_once and not source:
+            return "If it is set-up, warm up and record again."
         if program.generates:
-            advice = "That cost comes with each token, so generate several sequences at once."
-        return Wording(message + self.inside.place, advice + self.inside.next_step)
+            return "That cost comes with each token, so generate several sequences at once."
+        if self.is_frameworks or program.library:
+            return "That cost comes with each call, so use larger batches."
+        return "Make it cheaper, or write it with operators on whole tensors."

@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.findings.cost import ALL_TRACED_TIME, Cost, CostExtent, time_by_line
+from nbprof.analysis.findings.cost import ALL_TRACED_TIME, cost_of
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.recompile_reasons import explain_guard
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
-from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.time.window import Window
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Compile
 
@@ -43,25 +43,14 @@ class Recompile(Rule):
         recompiles = [each for each in trace.compiles if each.recompile]
         start_ns = np.array([each.start_ns for each in recompiles], np.int64)
         duration_ns = np.array([each.duration_ns for each in recompiles], np.int64)
-        cost_ns = trace.traced.covered_within(start_ns, start_ns + duration_ns)
-        if not cost_ns.any() or _is_warmup(process, recompiles):
+        if not recompiles or _is_warmup(process, recompiles):
             return None
         # The share is of all traced time, because steps that recompile look like warm-up.
-        worst = recompiles[cost_ns.argmax()]
-        by_line = time_by_line(process, process.host.stack_at(start_ns), cost_ns)
-        cost = Cost(
-            ns=int(cost_ns.sum()),
-            window_ns=trace.traced.total_ns,
-            window_name=ALL_TRACED_TIME,
-            total_ns=int(cost_ns.sum()),
-            ns_by_cause={Cause.COMPILE: int(cost_ns.sum())},
-            ns_by_line=by_line,
-            line=next(iter(by_line), None),
-            worst_ns=(worst.start_ns, worst.start_ns + worst.duration_ns),
-            extent=CostExtent.all_within(
-                process, Intervals.union(start_ns, start_ns + duration_ns)
-            ),
-        )
+        whole = process.with_window(Window(trace.traced, name=ALL_TRACED_TIME, is_apart=True))
+        if process.window.total_ns == trace.traced.total_ns:
+            whole = process
+        spans = Intervals.union(start_ns, start_ns + duration_ns)
+        cost = cost_of(whole, process.account.is_idle, within=spans)
         if not cost.reaches(_LEAST_SHARE):
             return None
         function = Counter(each.function for each in recompiles).most_common(1)[0][0]
@@ -78,8 +67,12 @@ class Recompile(Rule):
         what = (
             f"{self.count:,} times, most often {self.function}" if self.count > 1 else self.function
         )
-        message = f"`{compiler}` recompiled {what}, for {self.cost.share_in_words}.{why}"
-        return Wording(message, advice, "Try to stop the recompiles")
+        title = (
+            "A function is compiled again and again"
+            if self.count > 1
+            else "A function is compiled again"
+        )
+        return Wording(title, f"`{compiler}` recompiled {what}.{why}", advice)
 
 
 def _is_warmup(process: ProcessAnalysis, recompiles: list[Compile]) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nbprof.analysis.findings.cost import Cost, cost_of
 from nbprof.analysis.findings.program import Program
-from nbprof.analysis.findings.rules.base import Found, Rule, Wording
+from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.collectives import KINDS, OTHER_KIND, CollectiveCalls
 from nbprof.analysis.time.causes import Cause
@@ -75,40 +75,31 @@ class SlowCollective(Rule):
         kind = KINDS[sum_by(large.kind, each_ns, len(KINDS)).argmax()]
         return cls(cost, kind, byte_rate(best), False, best >= _LEAST_PCIE_BYTES_PER_SECOND)
 
-    def without_overlap(self, found: Found, index: int) -> Self | None:
-        return None if found["straggler"] else self
-
     def describe(self, program: Program) -> Wording:
-        share, kind = (
-            self.cost.share_in_words,
-            "collective" if self.kind == OTHER_KIND else self.kind,
-        )
+        kind = "collective" if self.kind == OTHER_KIND else self.kind
         if self.is_outlier:
             return Wording(
-                f"One {kind}{self.measured}. It ran alone for {share}.",
+                "One collective takes far longer than the rest",
+                f"One {kind}{self.measured}.",
                 "If it is as long on every rank, it moves too much: send only the part that is "
                 "needed. If it is short on one rank, the others were waiting for that one.",
             )
+        title = "The link between the GPUs is slow"
         message = (
             f"The large collectives, mostly {kind}, reached a bus bandwidth of {self.measured} at "
-            f"best, and ran alone for {share}."
+            "best."
         )
         check = (
             "with `NCCL_DEBUG=INFO` to see which transport is used, and compare the ranks' traces "
             "for one that arrives late."
         )
         if self.may_be_pcie:
-            return Wording(
-                message,
+            advice = (
                 "PCIe alone, or a network, can be this slow: then send less, or less often. If the "
-                f"GPUs have a faster link, run {check}",
-                "Send less between the GPUs",
+                f"GPUs have a faster link, run {check}"
             )
-        return Wording(
-            message,
-            f"That is far below what GPUs' links carry. Run {check}",
-            "Check the link between the GPUs",
-        )
+            return Wording(title, message, advice)
+        return Wording(title, message, f"That is far below what GPUs' links carry. Run {check}")
 
 
 def _exposed_cost(process: ProcessAnalysis, rows: Ints) -> Cost:

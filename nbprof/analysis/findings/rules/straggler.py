@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from nbprof.analysis.findings.cost import Cost, CostExtent
+from nbprof.analysis.findings.cost import Cost, cost_of
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.job.matching import FEWEST_MATCHES, Collectives, match
@@ -32,7 +32,7 @@ _HOST_WORK = {"python": "code between operators", "dataloader": "the DataLoader"
 
 @dataclass(frozen=True)
 class Straggler(Rule):
-    name = "straggler"
+    name, label = "straggler", "a late rank"
 
     rank: int | None
     late_rounds: int
@@ -41,6 +41,7 @@ class Straggler(Rule):
     late_by_ns: int
     extra_work: str | None
     extra_ns: int
+    late: Intervals
 
     @classmethod
     def measure_all(cls, processes: Sequence[ProcessAnalysis]) -> dict[int, Self]:
@@ -69,19 +70,24 @@ class Straggler(Rule):
             total_ns=waited_ns,
             line=line,
             worst_ns=worst_ns,
-            extent=CostExtent.all_within(processes[index], spans.intersection(window.spans)),
+            extent=_while_late(processes[index], spans).extent,
         )
         rounds = int(is_late.sum()), len(is_late), _has_steps(first)
         late_by_ns, rank = int(np.median(net_ns[is_late])), processes[index].trace.rank
-        found = cls(cost, rank, *rounds, late_by_ns, work, extra_ns)
+        found = cls(cost, rank, *rounds, late_by_ns, work, extra_ns, spans)
         return {index: found} if cost.reaches(_LEAST_SHARE) else {}
+
+    @classmethod
+    def costs(cls, found: Mapping[int, Self], processes: Sequence[ProcessAnalysis]) -> list[Cost]:
+        """While one rank is late, what every rank does is its fault."""
+        (straggler,) = found.values()
+        return [_while_late(process, straggler.late) for process in processes]
 
     def describe(self, program: Program) -> Wording:
         unit = "step" if self.rounds_are_steps else "round"
         message = (
             f"Rank {self.rank} was late for the collectives in {self.late_rounds:,} of "
-            f"{counted(self.rounds, unit)}, by a median of {duration(self.late_by_ns)}. The others "
-            f"waited for {self.cost.share_in_words}."
+            f"{counted(self.rounds, unit)}, by a median of {duration(self.late_by_ns)}."
         )
         if self.extra_ns:
             place = "on this line" if self.cost.line else f"in {self.extra_work}"
@@ -90,7 +96,12 @@ class Straggler(Rule):
             "Give every rank the same work: balance the batches by length, and move logging and "
             "checkpoints off the step. If the work is equal, check that rank's GPU, CPU and disk."
         )
-        return Wording(message, advice, "Try balancing the ranks' work")
+        title = f"Rank {self.rank} keeps the others waiting"
+        return Wording(title, message, advice, brief=f"while rank {self.rank} was late")
+
+
+def _while_late(process: ProcessAnalysis, late: Intervals) -> Cost:
+    return cost_of(process, np.ones(len(process.account), bool), within=late)
 
 
 def _arrivals(ranks: Sequence[ProcessAnalysis]) -> Ints:

@@ -31,6 +31,7 @@ class StrayContext(Rule):
 
     def describe(self, program: Program) -> Wording:
         return Wording(
+            "A GPU has a context that nothing uses",
             self.message,
             "Name the device in calls such as `synchronize()`, `mem_get_info()` and "
             "`torch.load()`, or hide the others with `CUDA_VISIBLE_DEVICES`. `%gpustate` "

@@ -6,15 +6,19 @@ from typing import Self
 
 import numpy as np
 
-from nbprof.analysis.core.names import aten, is_named, written_operators
+from nbprof.analysis.core.names import aten, is_named, operators_named, written_operators
 from nbprof.analysis.findings.cost import cost_to_host, costliest_name
+from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Fix, not_blocking
 from nbprof.analysis.findings.library_place import LibraryPlace, library_place
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.findings.rules.unsynchronised_timer import reads_a_clock
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.attribution import line_identity
-from nbprof.model.columns import NONE, Ints, lookup
+from nbprof.model.columns import NONE, Ints, Mask, lookup
 from nbprof.model.intervals import Intervals
+from nbprof.model.origin import SourceLine
 from nbprof.model.roles import SYNCS, UPLOADS
 
 _LEAST_SHARE = 0.05
@@ -40,6 +44,9 @@ _WRITTEN_READS = {
     ),
 }
 _WRITTEN_UPLOAD = re.compile(r"\.(to|cuda)\(|device=")
+_RUNNING_SUM = r"[\w.\[\]'\"]+ \+= .*\.item\(\).*"
+_UNSCALE = aten("_amp_foreach_non_finite_check_and_unscale_")
+_UPDATE_SCALE = aten("_amp_update_scale_")
 _WRITTEN_SYNC = re.compile(r"synchronize\(")
 
 
@@ -56,12 +63,14 @@ class Sync(Rule):
     source: str | None
     """The costliest line's text, if it is known. It is "" if the line waits too often to be the
     one that asks to."""
+    is_the_scalers: bool
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         # What counts is the idle time that follows. A long wait alone means only a busy GPU.
         trace, account, links = process.trace, process.account, process.links
         pieces = (account.wait != NONE) & ~np.isin(account.wait, process.host.waits_for_bulk_copies)
+        pieces &= ~_is_for_a_timer(process, account.stack)
         cost, waits = cost_to_host(process, pieces), _count(process, account.wait[pieces])
         if not cost.reaches(_LEAST_SHARE) or waits < _FEWEST_WAITS:
             return None
@@ -92,49 +101,86 @@ class Sync(Rule):
             bool(2 * each_ns[is_upload].sum() > each_ns.sum()),
             inside,
             source,
+            bool(2 * each_ns[_is_the_scalers(process, wait)].sum() > each_ns.sum()),
         )
 
     def describe(self, program: Program) -> Wording:
         return Wording(
-            f"The host stopped to wait for the GPU {self.waits:,} times, at the greatest cost in "
-            f"{self.costliest_call}. Each wait empties the GPU's queue, which left it idle for "
-            f"{self.cost.share_in_words}.{self.inside.place}",
-            *self._advice(),
+            "The host keeps stopping to wait for the GPU",
+            f"It did so {self.waits:,} times, at the greatest cost in {self.costliest_call}. Each "
+            f"wait empties the GPU's queue.{self.inside.place}",
+            *self._advice(program),
+            brief="waiting for new work after a sync",
         )
 
-    def _advice(self) -> tuple[str, str]:
-        source, call = self.source, self.costliest_call
+    def _advice(self, program: Program) -> tuple[str, Fix]:
+        source, call, here = self.source, self.costliest_call, program.code.at(self.cost.line)
+        if self.is_the_scalers:
+            return _about_the_scaler(program, self.cost.line)
         if source is None or _WRITTEN_SYNC.search(source):
             if self.is_explicit:
-                return (
-                    "Wait only where the host needs a result, and less often.",
-                    "Try waiting less often",
-                )
-            return (
-                "Keep values on the GPU, and move them to or from the host less often.",
-                "Try reading results less often",
-            )
+                return "Wait only where the host needs a result, and less often.", ()
+            return "Keep values on the GPU, and move them to or from the host less often.", ()
         if self.is_upload and _WRITTEN_UPLOAD.search(source):
-            return (
-                "A copy to the GPU waits too. Copy the tensor once, before the loop, or pass "
-                "non_blocking=True.",
-                "Try `non_blocking=True`",
-            )
+            advice = "A copy to the GPU waits too. Copy once, before the loop, or without blocking."
+            return advice, not_blocking(here)
         for pattern, advice in _WRITTEN_READS.items():
             if call in _READS_A_VALUE and re.search(pattern, source):
-                return advice, "Try reading results less often"
+                is_sum = re.fullmatch(_RUNNING_SUM, here.text)
+                return advice, here.with_text(_detached) if is_sum else ()
         is_written = "[" in source or call.removeprefix("aten::").strip("_0123456789") in source
         if call in _SIZED_BY_VALUES and is_written:
             return (
                 "The size of this result depends on a tensor's values, which the host must wait "
                 "for. Keep sizes fixed, as with `torch.where(mask, a, b)` in place of `a[mask]`.",
-                "Try keeping sizes fixed",
+                (),
             )
         return (
-            "The wait is inside what this line calls. Look for an option that avoids it; larger "
-            f"batches make each wait count for less.{self.inside.next_step}",
-            "",
+            "The wait is inside what this line calls. Larger batches make each count for less."
+            + self.inside.next_step,
+            (),
         )
+
+
+def _about_the_scaler(program: Program, line: SourceLine | None) -> tuple[str, Fix]:
+    reason = "The `GradScaler` waits to learn whether the gradients overflowed."
+    change = settings.faster_optimizer(program, line) if program.can_fuse_optimizer else None
+    ways = [f"A fused optimizer needs no wait: {change.words}."] if change else []
+    ways += ["bfloat16 needs no scaler."] * program.card.has_tf32
+    return " ".join(
+        [reason, *(ways or ["Larger batches make that count for less."])]
+    ), change.fix if change else ()
+
+
+def _detached(text: str) -> str:
+    return text.replace(".item()", ".detach()")
+
+
+def _is_the_scalers(process: ProcessAnalysis, wait: Ints) -> Mask:
+    """Mark the waits that come after gradients are unscaled, and before their update."""
+    events = process.events
+    unscaled_ns = np.sort(events.start_ns[operators_named(process.trace, _UNSCALE)])
+    ends = process.host.updating | operators_named(process.trace, _UPDATE_SCALE)
+    ended_ns = np.sort(events.start_ns[ends])
+    time_ns = events.start_ns[wait]
+    latest = (lookup(each, np.searchsorted(each, time_ns) - 1) for each in (unscaled_ns, ended_ns))
+    is_between: Mask = np.greater(*latest)
+    return is_between
+
+
+def _is_for_a_timer(process: ProcessAnalysis, stack: Ints) -> Mask:
+    """Mark the stacks that synchronise just before a clock is read, as a correct timer must."""
+    log = process.trace.line_log
+    if log is None:
+        return np.zeros(len(stack), bool)
+    clocks = {(each.file, each.line) for each in log.lines if reads_a_clock(each)}
+    times = [
+        bool(_WRITTEN_SYNC.search(each.source))
+        and not clocks.isdisjoint([(each.file, each.line), (each.file, each.line + 1)])
+        for each in log.lines
+    ]
+    marked: Mask = np.array([*times, False])[lookup(log.stacks.line, stack)]
+    return marked
 
 
 def _count(process: ProcessAnalysis, wait: Ints) -> int:

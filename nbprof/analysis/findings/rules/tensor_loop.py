@@ -1,11 +1,14 @@
 """A Python loop calls a few small operators many times, where one batched operator would do."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from nbprof.analysis.core.names import aten
 from nbprof.analysis.findings.cost import cost_to_host
+from nbprof.analysis.findings.fixes.foreach import as_foreach
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -19,22 +22,26 @@ from nbprof.units import duration
 _LEAST_SHARE = 0.20
 _FEWEST_ITERATIONS = 50
 """For each step or backward pass, since those are the iterations of the training loop."""
+_FEWEST_PARAMETERS = 4
+"""The same for a loop that is known to be over a model's parameters."""
 _MOST_OPERATORS = 16
 """In one iteration."""
 _MOST_MODULES = 2
 """A line that runs in more modules than this belongs to the layers of a model."""
 _LONGEST_MEDIAN_NS = 50_000
+_INDEXING = aten("select slice index index_put_")
 
 
 @dataclass(frozen=True)
 class TensorLoop(Rule):
-    name = "tensor-loop"
+    name, label = "tensor-loop", "loop of small operators"
     framework = "PyTorch"
 
     operators: int
     median_ns: int
-    on_gpu: bool
     has_backward: bool
+    updates_in_place: bool
+    """As a loop over a model's parameters does."""
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -61,31 +68,43 @@ class TensorLoop(Rule):
         next_call = np.searchsorted(process.host.in_calls.start_ns, end_ns)
         until_ns = np.append(process.host.in_calls.start_ns, trace.wall_ns)[next_call]
         pieces = account.middle_ns < lookup(until_ns, latest)
-        pieces &= account.has(Cause.LAUNCH, Cause.PYTHON) | (
+        pieces &= account.has(Cause.LAUNCH, Cause.PYTHON, Cause.SYNC) | (
             account.has(Cause.COMPUTE) & (account.device == NONE)
         )
         pieces &= ~(account.in_python & process.host.in_long_stretch(account.start_ns))
         cost = cost_to_host(process, pieces, stacks[order][latest[pieces]])
         if not cost.reaches(_LEAST_SHARE):
             return None
+        names = Counter(trace.strings[name] for name in operators.name[nodes].tolist())
+        if process.devices and len(names) == 1 and not len(backward) and not _in_place(names):
+            return None  # One operator that is called over and over has nothing to be joined with.
         count = int(process.window.spans.holds(operators.start_ns[nodes]).sum())
-        return cls(cost, count, median_ns, bool(process.devices), len(backward) > 0)
+        return cls(cost, count, median_ns, len(backward) > 0, _in_place(names))
 
     def describe(self, program: Program) -> Wording:
-        work = "GPU work" if self.on_gpu else "work"
-        effect = "left the GPU idle for" if self.on_gpu else "took"
-        subject = "With its part of the backward pass, it" if self.has_backward else "It"
-        compiling = (
-            "" if program.is_compiled else " If each iteration needs the last, try `torch.compile`."
+        message = (
+            f"It called {self.operators:,} operators, with a median of {duration(self.median_ns)} "
+            f"of work each{', and their backward steps' * self.has_backward}."
         )
-        return Wording(
-            f"A Python loop called {self.operators:,} operators, with a median of "
-            f"{duration(self.median_ns)} of {work} each. {subject} {effect} "
-            f"{self.cost.share_in_words}.",
-            f"Replace the loop with operators on whole tensors, or with `torch.vmap`.{compiling}",
-            hint="Try replacing the loop with batched operators",
-            brief="in a Python loop of small operators",
-        )
+        brief = "in a Python loop of small operators"
+        if self.updates_in_place:
+            return Wording(
+                "A Python loop updates tensors one at a time",
+                message,
+                "The `torch._foreach_*` operators update a whole list of tensors at once.",
+                program.code.importing(as_foreach(program.code.loop_around(self.cost.line))),
+                brief,
+            )
+        advice = "Replace the loop with operators on whole tensors, or with `torch.vmap`."
+        if program.can_compile and not program.is_compiled:
+            advice += " If each iteration needs the last, try `torch.compile`."
+        return Wording("A Python loop calls many small operators", message, advice, brief=brief)
+
+
+def _in_place(names: Counter[str]) -> bool:
+    """Say whether the loop works in place on whole tensors, rather than on parts of one."""
+    in_place = sum(count for name, count in names.items() if name.endswith("_"))
+    return 4 * in_place >= names.total() and _INDEXING.isdisjoint(names)
 
 
 def _written_operators(process: ProcessAnalysis) -> Ints:
@@ -116,10 +135,19 @@ def _by_line(process: ProcessAnalysis, nodes: Ints) -> Mask:
     rounds = max(steps, len(backward_passes(process.trace, process.host)), 1)
     module = lookup(links.modules.name, links.module_of_operator[nodes])
     modules = sum_by(stack[distinct_rows(stack, module)[1]], 1, size)
-    is_looped = (hits >= _FEWEST_ITERATIONS * rounds) & (modules <= _MOST_MODULES)
+    fewest = np.where(_is_over_parameters(process), _FEWEST_PARAMETERS, _FEWEST_ITERATIONS)
+    is_looped = (hits >= fewest * rounds) & (modules <= _MOST_MODULES)
     is_looped &= sum_by(stack, 1, size) <= _MOST_OPERATORS * hits
     looped: Mask = np.append(is_looped, False)[stack]
     return looped
+
+
+def _is_over_parameters(process: ProcessAnalysis) -> Mask:
+    """Mark the stacks whose line is in a loop over `parameters()`."""
+    log, code = process.trace.line_log, process.program.code
+    assert log
+    marked = np.array(["parameters()" in code.header_of_loop(line) for line in log.lines], bool)
+    return marked[log.stacks.line]
 
 
 def _by_pattern(process: ProcessAnalysis, nodes: Ints) -> Mask:

@@ -7,6 +7,7 @@ import numpy as np
 
 from nbprof.analysis.core.names import aten, is_named, operators_named
 from nbprof.analysis.findings.cost import cost_of_work
+from nbprof.analysis.findings.fixes.edits import Fix
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -23,7 +24,7 @@ _OTHER_LAYER = aten("mm addmm convolution")
 
 @dataclass(frozen=True)
 class UnfusedAttention(Rule):
-    name = "unfused-attention"
+    name, label = "unfused-attention", "unfused attention"
     needs_idle_time = False
 
     count: int
@@ -48,24 +49,28 @@ class UnfusedAttention(Rule):
         return cls(cost, count, bool(fallbacks.holds(blocks.start_ns).mean() > 0.5))
 
     def describe(self, program: Program) -> Wording:
-        message = (
-            f"Attention ran {self.count:,} times as separate products and a softmax, which store "
-            f"the whole score matrix. That took {self.cost.share_in_words}."
-        )
+        model, fix = program.main_model, Fix()
+        advice = "Use `torch.nn.functional.scaled_dot_product_attention`."
         if self.is_fallback:
-            return Wording(
-                message,
+            advice = (
                 "`scaled_dot_product_attention` fell back to its plain version: no fused kernel "
                 "was enabled that takes these inputs on this device. Check their type and shapes, "
-                "the mask, and dropout.",
-                hint="Try inputs that a fused kernel takes",
-                brief="in unfused attention",
+                "the mask, and dropout."
             )
+        elif model and model.is_from_transformers:
+            advice = 'Load the model with `attn_implementation="sdpa"`, if it has that.'
+            maker = program.code.maker_of(model, None, "from_pretrained")
+            if "eager" in maker.text:  # Otherwise Transformers has chosen it for want of another.
+                arguments = {"attn_implementation": '"sdpa"'}
+                fix = maker.with_arguments(maker.calls("from_pretrained")[:1], arguments)
+        elif any(each.has_multihead_attention for each in program.facts.models):
+            advice = "Call `nn.MultiheadAttention` with `need_weights=False`."
         return Wording(
-            message,
-            "Use `torch.nn.functional.scaled_dot_product_attention`. In `nn.MultiheadAttention` "
-            'pass `need_weights=False`; in Transformers, `attn_implementation="sdpa"`.',
-            hint="Try `scaled_dot_product_attention`",
+            "Attention is computed in separate steps",
+            f"It ran {self.count:,} times as products and a softmax, which store the whole score "
+            "matrix.",
+            advice,
+            fix,
             brief="in unfused attention",
         )
 

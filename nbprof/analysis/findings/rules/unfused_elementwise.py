@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nbprof.analysis.findings.fixes import settings
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Mask
 from nbprof.model.roles import Role
-from nbprof.units import counted
 
 _SHORTEST_CHAIN = 3
 
@@ -17,6 +17,7 @@ _SHORTEST_CHAIN = 3
 @dataclass(frozen=True)
 class UnfusedElementwise(KernelRule):
     name = "unfused-elementwise"
+    label = "elementwise chains"
     least_share = 0.15
 
     @classmethod
@@ -37,21 +38,23 @@ class UnfusedElementwise(KernelRule):
         return kernels
 
     def describe(self, program: Program) -> Wording:
-        advice, hint = (
-            "Use `torch.compile`, which fuses each chain into one kernel.",
-            "Try `torch.compile`",
-        )
-        if program.is_compiled:
+        change = settings.compiled(program, self.cost.line)
+        advice, fix = f"To fuse each chain into one kernel, {change.words}.", change.fix
+        if not program.can_compile:
+            advice, fix = (
+                "Look for built-in operators that do a whole chain, such as `F.rms_norm`.",
+                (),
+            )
+        elif program.is_compiled:
             advice = (
                 "These ran outside the compiled regions. Bring them in, and remove any graph "
                 "break around them."
             )
-            hint = "Bring them into a compiled region"
-        return self.wording(
-            f"{counted(self.kernels, 'elementwise kernel')} ran in chains, each reading and "
-            "writing "
-            f"whole tensors, for {self.cost.share_in_words}.",
+            fix = ()
+        return Wording(
+            "Elementwise kernels run one after another",
+            f"Each of {self.kernels:,} kernels read and wrote whole tensors.{self.caveat}",
             advice,
-            hint,
+            fix,
             brief="in chains of elementwise kernels",
         )

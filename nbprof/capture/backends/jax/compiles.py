@@ -14,8 +14,6 @@ from nbprof.capture.logs import Logs
 from nbprof.model.markers import Compile
 from nbprof.source import user_code
 
-_STAGE = "/jax/core/compile/"
-_LAST_STAGE = f"{_STAGE}backend_compile_duration"
 _SAME_COMPILE_NS = 50_000_000
 """The longest gap between two stages of one compile."""
 
@@ -33,7 +31,7 @@ class CompileListener:
     def __call__(self, event: str, seconds: float, **details: Any) -> None:
         # A fault would surface as a failure of the user's call.
         with self._logs.faults.contained("record a compile"):
-            if event.startswith(_STAGE):
+            if event.startswith(private.COMPILE_STAGE):
                 self._add_stage(event, seconds, str(details.get("fun_name", "a function")))
 
     def _add_stage(self, event: str, seconds: float, name: str) -> None:
@@ -44,7 +42,7 @@ class CompileListener:
         earlier_name, began_ns, paused_ns = self._stages_ns.pop(thread, ("", 0, 0))
         if earlier_name == name and start_ns - paused_ns < _SAME_COMPILE_NS:
             start_ns = min(start_ns, began_ns)
-        if event != _LAST_STAGE:
+        if event != private.COMPILED_EVENT:
             self._stages_ns[thread] = name, start_ns, end_ns
         else:
             reason = self._why_again(private.jit_call_in_progress())

@@ -19,6 +19,9 @@ BACKEND_USERS = (_BRIDGE, "devices"), (_BRIDGE, "local_devices"), (_BRIDGE, "pro
 # Without them: JAX refuses the user's own trace. From 0.12, `trace()` calls only the second.
 TRACE_STARTS = ("/jax/_src/profiler.py", "start_trace"), ("/jax/_src/profiler.py", "start")
 
+COMPILE_STAGE = "/jax/core/compile/"  # The start of monitoring events. Without them: no compiles.
+COMPILED_EVENT = f"{COMPILE_STAGE}backend_compile_duration"
+
 _JIT_CALLS = ("_python_pjit_helper", "cache_miss")
 """Functions whose locals describe a jitted call.
 

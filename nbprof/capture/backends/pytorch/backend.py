@@ -27,12 +27,16 @@ from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.logs import Logs
 from nbprof.errors import RecordingError
 from nbprof.gpu import driver
+from nbprof.model.facts import Facts
 from nbprof.options import Options
 from nbprof.tensors.allocator import read_segments
 from nbprof.tensors.private import imported_torch, is_inside_backward
 
 if TYPE_CHECKING:
-    from nbprof.model.trace import Trace
+    from nbprof.model.trace import DeviceInfo, Trace
+
+_EMBEDDING = "Embedding)"
+"""How the name of an `nn.Embedding` ends, and those of most of its subclasses."""
 
 
 class TorchBackend(Backend):
@@ -91,7 +95,13 @@ class TorchBackend(Backend):
                 trace = self._known_storages.added_to(trace).with_memory(segments=read_segments())
         with faults.contained("read what the DataLoader's workers did"):
             trace = replace(trace, workers=logs.workers(start_ns, end_ns))
+        with faults.contained("read the GPUs' clock rates"):
+            info = {i: _with_rates(self._torch, i, each) for i, each in trace.devices.info.items()}
+            trace = trace.with_devices(info=info)
         return trace.with_settings(worker_count=logs.count)
+
+    def with_facts(self, facts: Facts) -> Facts:
+        return self._training.facts.added_to(facts)
 
     def reason_to_wait(self) -> WaitReason | None:
         if gpu_is_initialised(self._torch) or not gpu_could_be_initialised(self._torch):
@@ -155,8 +165,10 @@ class TorchBackend(Backend):
         self.requests.boundary()
         if logs.is_tracing and (recorder := self.requests.this_thread()):
             name = self._module_names.of(frame)
+            if name.endswith(_EMBEDDING):
+                self._training.sizes.before_embedding(frame)
             if self._known_storages and self._top_call == id(frame):
-                self._known_storages.see_model(private.called_module(frame))
+                self._known_storages.see_model(private.called_object(frame))
             logs.modules.open(id(frame), recorder.thread_id, name, clock.now_ns())
 
     def _leave_module(self, frame: FrameType) -> None:
@@ -181,6 +193,16 @@ class TorchBackend(Backend):
 
     def _before_spawning(self, _frame: FrameType) -> None:
         self.has_started_processes = True
+
+
+def _with_rates(torch: Any, index: int, info: DeviceInfo) -> DeviceInfo:
+    """Asking for a device's properties creates no context, but would initialise CUDA."""
+    if not (torch.cuda.is_initialized() and index < torch.cuda.device_count()):
+        return info
+    properties = torch.cuda.get_device_properties(index)
+    names = "clock_rate", "memory_clock_rate", "memory_bus_width"
+    clock_khz, memory_khz, bits = (getattr(properties, name, 0) or None for name in names)
+    return replace(info, clock_khz=clock_khz, memory_clock_khz=memory_khz, memory_bus_bits=bits)
 
 
 def _place_in_group() -> tuple[int, int] | None:

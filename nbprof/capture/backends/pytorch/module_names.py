@@ -27,7 +27,7 @@ class ModuleNames:
         self._unnamed_roots: list[weakref.ref[Any]] = []
 
     def of(self, call: FrameType) -> str:
-        module = private.called_module(call)
+        module = private.called_object(call)
         if known := self._names.get(id(module)):
             return known[0]
         try:

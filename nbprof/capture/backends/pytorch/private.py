@@ -6,12 +6,13 @@ import ctypes
 import gc
 import logging
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from nbprof.capture.process.patches import call_before
+from nbprof.model.facts import Library
 from nbprof.tensors.private import MODULE_CALL_NAME
 
 # Library functions whose calls are watched, as (end of path, name). Watching, unlike PyTorch's
@@ -30,6 +31,11 @@ SCALER_STEP = "/torch/amp/grad_scaler.py", "step"
 BACKWARD = "/torch/autograd/__init__.py", "backward"
 # Without it: --skip and --steps do not count batches.
 NEXT_BATCH = "/torch/utils/data/dataloader.py", "__next__"
+NEW_EPOCH = NEXT_BATCH[0], "_get_iterator"  # Without it: no code to copy for a DataLoader.
+# Without it: padding is unknown once a tokenizer's output has been moved to the GPU.
+UPLOAD_TOKENS = "/transformers/tokenization_utils_base.py", "to"
+# Without them: samples are counted only where a batch's own shape shows them.
+DRAW_INDICES = (NEXT_BATCH[0], "_next_data"), (NEXT_BATCH[0], "_try_put_index")
 # Without them: workers get no probe, and starting and stopping them counts as Python code.
 _LOADERS = NEXT_BATCH[0], "/torchdata/stateful_dataloader/stateful_dataloader.py"
 START_WORKERS = tuple((path, "__init__") for path in _LOADERS)
@@ -57,6 +63,14 @@ FUNC_TRANSFORMS = (
     ("/torch/_functorch/eager_transforms.py", "jvp_increment_nesting"),
 )
 
+# Methods that are recognised on the stack. Without them: advice is not in the library's terms.
+_LIBRARIES: dict[tuple[str, str], Library] = {
+    ("/transformers/trainer.py", "train"): "Transformers",
+    ("/transformers/trainer.py", "evaluation_loop"): "Transformers",
+    ("/trainer/trainer.py", "_run"): "Lightning",
+    ("/transformers/pipelines/base.py", "forward"): "pipeline",
+}
+
 COMPILE_LOGGER = "torch._utils_internal"  # Without it: no compiles and no framework signposts.
 
 _OPERATORS_PER_BLOCK = 512
@@ -66,8 +80,62 @@ _BLOCK_COUNTER = (
 )
 
 
-def called_module(frame: FrameType) -> Any:
+def called_object(frame: FrameType) -> Any:
+    """Give the object whose method this is."""
     return frame.f_locals.get("self")
+
+
+def module_arguments(frame: FrameType) -> list[object]:
+    """List a call's arguments. Transformers' models say what their first one is called."""
+    variables = frame.f_locals
+    return _with_first_named(variables["self"], variables["args"], variables["kwargs"])
+
+
+def generation_arguments(frame: FrameType) -> list[object]:
+    variables = frame.f_locals
+    model, keywords = variables.get("self"), variables.get("kwargs", {})
+    return _with_first_named(model, [variables.get("inputs")], keywords)
+
+
+def generation_setting(frame: FrameType, name: str) -> Any:
+    """Read a setting of `GENERATE` from its arguments, or else from its configuration."""
+    variables = frame.f_locals
+    config = getattr(variables.get("self"), "generation_config", None)
+    given = variables.get(name), variables.get("kwargs", {}).get(name)
+    configured = (
+        getattr(each, name, None) for each in (variables.get("generation_config"), config)
+    )
+    return next((value for value in (*given, *configured) if value is not None), None)
+
+
+def _with_first_named(model: Any, positional: Any, keywords: Any) -> list[object]:
+    name = getattr(type(model), "main_input_name", None)
+    first = [{name: each} for each in positional[:1] if isinstance(name, str)]
+    return [*first, *positional, keywords]
+
+
+def library_of(frame: FrameType) -> Library | None:
+    path, function = frame.f_code.co_filename.replace("\\", "/"), frame.f_code.co_name
+    matches = (
+        v for (end, name), v in _LIBRARIES.items() if name == function and path.endswith(end)
+    )
+    return next(matches, None)
+
+
+def dropout_base(torch: Any) -> Any:
+    return torch.nn.modules.dropout._DropoutNd
+
+
+def batch_norm_base(torch: Any) -> Any:
+    return torch.nn.modules.batchnorm._BatchNorm
+
+
+def is_quantised_or_offloaded(module: Any) -> bool:
+    """Read the marks that Transformers and Accelerate leave."""
+    attributes = vars(module)
+    places = attributes.get("hf_device_map") or {}
+    is_offloaded = len(places) > 1 and any(each in ("cpu", "disk") for each in places.values())
+    return bool(attributes.get("hf_quantizer") or is_offloaded)
 
 
 def is_optimizer_step(frame: FrameType) -> bool:
@@ -89,8 +157,35 @@ def started_loader(frame: FrameType) -> Any:
     return frame.f_locals["loader"]
 
 
-def fetched_dataset(next_batch: FrameType) -> Any:
-    return next_batch.f_locals["self"]._dataset
+def fetched_dataset(iterator: Any) -> Any:
+    return iterator._dataset
+
+
+def drawn_indices(frame: FrameType) -> tuple[int, int] | None:
+    """As one of `DRAW_INDICES` returns, give a batch's position and its number of indices.
+
+    An iterable dataset's indices are dummies. With `batch_size=None`, only a sampler that has a
+    batch size is known to draw batches.
+    """
+    variables = frame.f_locals
+    iterator, indices = variables["self"], variables.get("index")
+    is_map_style = iterator._dataset_kind == 0
+    draws_batches = iterator._auto_collation or hasattr(iterator._index_sampler, "batch_size")
+    if not (is_map_style and draws_batches and isinstance(indices, Sized)):
+        return None
+    has_workers = hasattr(iterator, "_send_idx")
+    return iterator._send_idx - 1 if has_workers else iterator._num_yielded, len(indices)
+
+
+def delivered_batch(next_batch: FrameType) -> tuple[int, object]:
+    """As `NEXT_BATCH` returns, give the batch's position, and the batch."""
+    variables = next_batch.f_locals
+    return variables["self"]._num_yielded - 1, variables.get("data")
+
+
+def batch_size(iterator: Any) -> int | None:
+    sampler = iterator._index_sampler if iterator._auto_collation else None
+    return getattr(sampler, "batch_size", None)
 
 
 def version(tensor: Any) -> int:
@@ -98,8 +193,8 @@ def version(tensor: Any) -> int:
     return int(tensor._version)
 
 
-def worker_count(next_batch: FrameType) -> int:
-    return int(getattr(next_batch.f_locals.get("self"), "_num_workers", 0))
+def worker_count(iterator: Any) -> int:
+    return int(getattr(iterator, "_num_workers", 0))
 
 
 def batch_fetchers() -> tuple[Any, ...]:
@@ -147,6 +242,12 @@ def graph_breaks() -> list[str]:
     """List the reasons of all graph breaks so far. Without it, those at branches are missed."""
     breaks = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ())
     return [str(getattr(each, "reason", each)) for each in breaks]
+
+
+def compiled_graph_count() -> int:
+    """Count the graphs that Dynamo has compiled. Without it, `%%gputimeit` sees no recompile."""
+    counters = getattr(sys.modules.get("torch._dynamo.utils"), "counters", {})
+    return int(counters.get("stats", {}).get("unique_graphs", 0))
 
 
 def operator_counter(torch: Any) -> Callable[[], int] | None:

@@ -15,6 +15,8 @@ from nbprof import clock
 from nbprof.capture.backends.base import Requests
 from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.accumulation import AccumulationWatch
+from nbprof.capture.backends.pytorch.batch_sizes import BatchSizeLog
+from nbprof.capture.backends.pytorch.facts import FactLog
 from nbprof.capture.backends.pytorch.workers import WorkerLogs
 from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.logs import Logs
@@ -43,6 +45,7 @@ class TrainingWatch:
         self.worker_logs = WorkerLogs(logs.sources, logs.notes)
         self._logs, self._requests, self._after_update = logs, requests, after_update
         self._accumulation = AccumulationWatch() if options.skip or options.steps else None
+        self.sizes, self.facts = BatchSizeLog(logs), FactLog(logs)
         self._modules: dict[int, int] = {}
         self._called: int | None = None
         self._numbers = itertools.count()
@@ -66,7 +69,10 @@ class TrainingWatch:
             **self.step_watches,
             private.NEW_OPTIMIZER: new_optimizer,
             **dict.fromkeys(private.START_WORKERS, Watch(self._enter_start, self._leave_start)),
-            private.GENERATE: Watch(partial(self._open, Role.GENERATION), self._close),
+            **dict.fromkeys(private.DRAW_INDICES, Watch(leave=self.sizes.after_drawing)),
+            private.NEW_EPOCH: Watch(self.facts.before_epoch),
+            private.UPLOAD_TOKENS: Watch(self.sizes.before_upload),
+            private.GENERATE: Watch(self._enter_generation, self._close),
             **dict.fromkeys(
                 private.EVALUATIONS, Watch(partial(self._open, Role.EVALUATION), self._close)
             ),
@@ -82,12 +88,15 @@ class TrainingWatch:
         """Log the calls of modules, for as long as they may be the loop's steps."""
         self._has_run_a_model = True
         if self._logs.steps.counter.basis is Sign.CALL and not self._backward_depth:
-            module = id(private.called_module(frame))
+            module = id(private.called_object(frame))
             if len(self._modules) < _MOST_MODULES:
                 self._modules.setdefault(module, len(self._modules))
             self._called = self._modules.get(module)
             if self._called is not None:
                 self._add(Sign.CALL, self._called)
+        if not self._backward_depth:
+            self.sizes.before_top_module(frame)
+            self.facts.before_top_module(frame)
 
     def after_top_module(self) -> None:
         if self._called is not None:
@@ -116,12 +125,14 @@ class TrainingWatch:
         if is_open and private.is_optimizer_step(frame) and self._is_counted():
             self._optimizer_depth -= 1
             if not self._optimizer_depth:
-                self._after_update(private.stepped_optimizer(frame))
+                self._after_update(optimizer := private.stepped_optimizer(frame))
+                self.facts.after_update(optimizer)
                 self._add(Sign.UPDATE, self._optimizer)
 
     def _enter_backward(self, _frame: FrameType) -> None:
         if self._is_counted():
             self._backward_depth += 1
+            self.facts.before_backward()
             if self._backward_depth == 1 and (accumulation := self._accumulation_if_it_matters()):
                 accumulation.before_backward()
 
@@ -167,7 +178,8 @@ class TrainingWatch:
         steps, count = self._logs.steps, self._logs.steps.count
         # Some trainers fetch several batches at once, and some loops take one from each loader.
         has_code_run = self._batch_came_at not in (None, self._logs.boundaries)
-        dataset = id(private.fetched_dataset(frame))
+        iterator = private.called_object(frame)
+        dataset = id(private.fetched_dataset(iterator))
         if has_code_run and (self._has_run_a_model or dataset in self._datasets):
             steps.add(Sign.BATCH_USED)
             self._datasets.clear()
@@ -175,7 +187,7 @@ class TrainingWatch:
         self._fetches.add(id(frame))
         steps.add(Sign.FETCH)
         workers = self.worker_logs
-        workers.count = max(workers.count or 0, private.worker_count(frame))
+        workers.count = max(workers.count or 0, private.worker_count(iterator))
         self._requests.boundary(at_once=steps.count != count)
 
     def _after_batch(self, frame: FrameType) -> None:
@@ -185,6 +197,14 @@ class TrainingWatch:
             if dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RETURN_VALUE":
                 self._batch_came_at = self._logs.boundaries
                 self._logs.steps.add(Sign.BATCH)
+                self.sizes.after_batch(frame)
+            else:
+                self.sizes.after_epoch(frame)
+
+    def _enter_generation(self, frame: FrameType) -> None:
+        self._open(Role.GENERATION, frame)
+        if self._requests.this_thread():
+            self.sizes.before_generation(frame)
 
     def _enter_start(self, frame: FrameType) -> None:
         if private.is_start_of_workers(frame):

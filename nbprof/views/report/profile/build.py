@@ -33,7 +33,12 @@ from nbprof.views.report.profile.ranks import rank_table
 from nbprof.views.report.profile.source_table import source_table
 from nbprof.views.report.profile.time_bar import time_bar
 from nbprof.views.report.profile.window import window_sentence
-from nbprof.views.report.profile.work import generation_sentence, phases_sentence
+from nbprof.views.report.profile.work import (
+    families_sentence,
+    generation_sentence,
+    phases_sentence,
+    throughput_line,
+)
 from nbprof.views.report.table import Table
 
 _LINES_ON_SCREEN = 16
@@ -56,6 +61,7 @@ def profile_report(analysis: Analysis) -> Report:
         part("sentence on the phases", phases_sentence),
         part("prediction for a faster GPU", faster_gpu_sentence),
     )
+    pace = part("throughput", throughput_line), part("sentence on generation", generation_sentence)
     findings = part("findings", lambda analysis: finding_cards(analysis, faults)) or []
     source = part("table of lines", _source_table) if has_times else None
     ranks = part("table of ranks", rank_table) if analysis.is_job else None
@@ -70,11 +76,12 @@ def profile_report(analysis: Analysis) -> Report:
     notes = part("notes", lambda analysis: list(_footnotes(analysis))) or []
     blocks: list[Block] = [
         Headline(part("headline", headline) or INCOMPLETE, wraps=False),
-        Sentences([part("sentence on generation", generation_sentence) or ""]),
+        Sentences(list(filter(None, pace))),
         Warnings(part("warnings", _warnings) or ()),
         TimeBar(part("time bar", time_bar) or (), " ".join(filter(None, window))),
         *findings[:1],
-        Fold("More findings", ", ".join(each.title for each in findings[1:]), findings[1:]),
+        Fold("More findings", "; ".join(each.title for each in findings[1:]), findings[1:]),
+        Sentences([part("sentence on the families of kernel", families_sentence) or ""], "small"),
         Sentences([part("findings", without_findings) or ""], "faint"),
         *filter(None, [source, ranks]),
         Sentences(memory if is_about_memory else (), "small"),

@@ -16,7 +16,7 @@ def limit_sentence(analysis: Analysis) -> str | None:
     work, first = analysis.work, analysis.accounted[0]
     if (work.covered_share or 0) < _LEAST_COVERED_SHARE:
         is_eager = first.program.framework == "PyTorch" and not first.program.uses_graphs
-        if analysis.operators_by_shape or not (first.devices and is_eager):
+        if analysis.operators_by_shape or not (first.devices and is_eager and analysis.operators):
             return None
         option = "--shapes" if first.program.takes_our_options else "record_shapes=True"
         return f"Record with `{option}` to see how close it came to the GPU's limit"

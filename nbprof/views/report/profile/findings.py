@@ -50,13 +50,15 @@ def compiles_table(recorded: Iterable[Compile]) -> Table | None:
 
 
 def _card(number: int, problem: Problem) -> FindingCard:
-    finding, cost = problem.finding, problem.measured.cost
-    saving = f": {cost.percent(cost.ns)} ({duration(cost.ns)})" if cost.ns else ""
+    finding, cost = problem.finding, problem.cost
+    figure = f"{cost.share_in_words} ({duration(cost.ns)} in all)" if cost.ns else ""
     place = cost.line.place if cost.line and not cost.is_spread else ""
     target = Target(range_ns=cost.worst_ns)
     if cost.extent:
-        target = replace(target, key=finding_key(problem), name=f"what {finding.rule} counts")
+        target = replace(target, key=finding_key(problem), name=finding.title)
     elif cost.line:
         target = replace(target, key=line_key(cost.line), name=cost.line.place)
-    title, source = finding.rule + saving, (finding.source or "").strip()
-    return FindingCard(number, title, place, source, finding.message, finding.advice, target)
+    source, texts = (finding.source or "").strip(), (finding.message, finding.advice)
+    return FindingCard(
+        number, finding.rule, finding.title, figure, place, source, *texts, finding.fix, target
+    )

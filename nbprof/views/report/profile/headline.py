@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nbprof.analysis.findings.cost import ALL_TRACED_TIME, Cost, cost_to_host
-from nbprof.analysis.findings.diagnosis import Problem
-from nbprof.analysis.findings.rules.straggler import Straggler
+from nbprof.analysis.findings.cost import Cost, cost_to_host
+from nbprof.analysis.findings.rules.base import Tier
+from nbprof.analysis.findings.rules.too_often import TooOften
+from nbprof.analysis.findings.shares import Share
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
@@ -16,18 +16,14 @@ from nbprof.units import counted, duration, percent
 from nbprof.views.report.profile.efficiency import limit_sentence
 from nbprof.views.report.profile.memory import snapshot_headline
 from nbprof.views.report.profile.window import steady_steps, what_the_window_misses
-from nbprof.views.report.profile.work import costliest_work, side_phases
+from nbprof.views.report.profile.work import costliest_work, is_gpu_busy, side_phases
 
 LEAST_SECOND_LOSS = 0.1
 _LEAST_LEADING_SHARE = 0.2
-_HINTS_WITH_NO_RULE = {
-    Cause.COMPILE: "Run it again to time the compiled code",
-    Cause.GC: "Keep `gc.collect()` out of loops, and call `gc.freeze()` after set-up",
-}
 
 
 def headline(analysis: Analysis) -> str:
-    sentences = [*_how_it_ended(analysis)]
+    sentences = [*_how_it_ended(analysis), *_mistake(analysis)]
     if analysis.fullest.trace.is_memory_snapshot:
         sentences += snapshot_headline(analysis.fullest)
     elif analysis.breakdown is None:
@@ -36,20 +32,31 @@ def headline(analysis: Analysis) -> str:
         missed = what_the_window_misses(analysis)
         sentences += filter(None, [missed])
         sentences += _Answer(analysis, analysis.breakdown, is_of_a_part=bool(missed)).sentences()
-        sentences += filter(None, [side_phases(analysis)])
+        if not analysis.diagnosis.of(TooOften):
+            sentences += filter(None, [side_phases(analysis)])
     return " ".join(f"{sentence}." for sentence in sentences)
 
 
 def without_findings(analysis: Analysis) -> str | None:
-    """Say that no rule fired, which never means that all is well."""
-    diagnosis = analysis.diagnosis
-    if diagnosis.problems or diagnosis.failures or analysis.error or not analysis.breakdown:
+    """Say what to try, or that no rule fired, which never means that all is well."""
+    diagnosis, time = analysis.diagnosis, analysis.breakdown
+    if diagnosis.problems or diagnosis.failures or analysis.error or not time:
         return None
-    if analysis.breakdown.bottleneck in _HINTS_WITH_NO_RULE:
+    if time.bottleneck is Cause.COMPILE:
+        return "Run it again to time the compiled code."
+    if is_gpu_busy(analysis):  # The sentence on the families of kernel has the advice.
         return None
     if analysis.coverage.status == "partial" or not all(p.is_captured for p in analysis.processes):
         return "No rule found a specific fix, but the missing records may hide one."
     return "No rule found a specific fix."
+
+
+def _mistake(analysis: Analysis) -> Iterator[str]:
+    """Name the top finding first if it is a mistake, which can matter more than its time."""
+    for problem in analysis.diagnosis.problems[:1]:
+        if problem.measured.tier is Tier.MISTAKE and analysis.processes[0].trace.is_live:
+            line = problem.cost.line
+            yield problem.finding.title + _in_brackets(line.place if line else "")
 
 
 def _how_it_ended(analysis: Analysis) -> Iterator[str]:
@@ -93,33 +100,28 @@ def _without_records(analysis: Analysis) -> Iterator[str]:
 
 
 class _Answer:
-    """Words the account of the window, leading with its bottleneck."""
+    """Words the account of the window, leading with the top finding or else the bottleneck."""
 
     def __init__(self, analysis: Analysis, time: Breakdown, is_of_a_part: bool) -> None:
         self._analysis, self._time, self._is_of_a_part = analysis, time, is_of_a_part
         first = analysis.accounted[0]
         self._program, self._window = first.program, first.window.name
         self._gpus = sum(len(process.accounted_devices) for process in analysis.accounted)
-        self._straggler = analysis.diagnosis.of(Straggler)
 
     def sentences(self) -> Iterator[str]:
-        time, cause = self._time, self._time.bottleneck
-        if self._straggler:
-            yield from self._about_the_straggler(self._straggler)
-        if cause is Cause.COMPUTE:
-            yield from self._about_compute()
+        time, lead = self._time, self._lead()
+        computing_ns = time.ns_by_cause[Cause.COMPUTE]
+        if lead is None or (lead.is_busy and lead.cause is Cause.COMPUTE):
+            yield from self._about_compute(lead)
             yield from filter(None, [limit_sentence(self._analysis)])
-            if time.share(loss := time.largest_loss) >= LEAST_SECOND_LOSS:
+            if (loss := self._largest_loss()) and loss.ns >= LEAST_SECOND_LOSS * time.window_ns:
                 yield f"It also spent time {self._named(loss)}"
-                yield from self._hint(loss)
         else:
-            yield self._about_a_loss(cause)
-            yield from self._qualifiers(cause)
-            yield from self._hint(cause)
-            if time.ns_by_cause[Cause.COMPUTE] > (
-                time.idle_ns if self._gpus else self._phrase_and_cost(cause)[1].ns
-            ):
-                computing = percent(time.ns_by_cause[Cause.COMPUTE], time.window_ns)
+            yield self._about_a_loss(lead)
+            yield from self._qualifiers(lead)
+            has_computing = Cause.COMPUTE in lead.ns_by_cause and not lead.is_idle
+            if computing_ns > (time.idle_ns if self._gpus else lead.ns) and not has_computing:
+                computing = percent(computing_ns, time.window_ns)
                 yield f"{'Computing' if self._gpus else 'Operators'} took {computing}"
                 yield from filter(None, [costliest_work(self._analysis)])
         coverage = self._analysis.coverage
@@ -129,11 +131,18 @@ class _Answer:
                 "been busier"
             )
 
-    def _about_the_straggler(self, problem: Problem) -> Iterator[str]:
-        cost, rank = problem.measured.cost, self._analysis.ranks[problem.process].rank
-        place = f", losing the most time at {cost.line.place}" if cost.line else ""
-        yield f"Rank {rank} kept the others waiting for {cost.share_in_words}{place}"
-        yield problem.wording.hint
+    def _lead(self) -> Share | None:
+        """Choose what the headline is about. None stands for computing as a whole."""
+        shares, least_ns = self._analysis.shares, _LEAST_LEADING_SHARE * self._time.window_ns
+        found = next((each for each in shares if each.problem and each.ns >= least_ns), None)
+        if found or self._time.bottleneck is Cause.COMPUTE:
+            return found
+        # Findings may have taken all of that cause, in small parts.
+        return max(shares, key=lambda each: each.ns_by_cause.get(self._time.bottleneck, 0))
+
+    def _largest_loss(self) -> Share | None:
+        losses = (each for each in self._analysis.shares if each.cause.is_loss)
+        return max(losses, key=lambda each: each.ns, default=None)
 
     @property
     def _subject(self) -> str:
@@ -153,98 +162,61 @@ class _Answer:
             return f"In the {part} ({duration(self._time.window_ns)}), {subject}"
         return subject[0].upper() + subject[1:]
 
-    def _share(self, ns: int) -> str:
-        return f"{percent(ns, self._time.window_ns)} of {self._window}"
+    def _of_the_window(self, ns: int, cost: Cost | None = None) -> str:
+        whole = "the steps' time" if cost and cost.few_steps else self._window
+        return f"{percent(ns, self._time.window_ns)} of {whole}"
 
-    def _about_compute(self) -> Iterator[str]:
+    def _about_compute(self, part: Share | None) -> Iterator[str]:
         computing_ns = self._time.ns_by_cause[Cause.COMPUTE]
         doing = "computing" if self._gpus else "in operators"
-        sentence = f"{self._subject} spent {self._share(computing_ns)} {doing}"
-        phrase, cost = self._phrase_and_cost(Cause.COMPUTE)
-        is_named = self._problem_for(Cause.COMPUTE) and phrase != Cause.COMPUTE.phrase
-        if is_named:
-            sentence += f", and {cost.percent(cost.ns)} {phrase}{_in_brackets(cost.place_in_words)}"
+        sentence = f"{self._subject} spent {self._of_the_window(computing_ns)} {doing}"
+        if part:
+            cost = self._cost(part)
+            figure, phrase = cost.percent(part.ns), self._phrase(part)
+            sentence += f", and {figure} {phrase}{_in_brackets(_place(cost))}"
+            if figure == cost.percent(computing_ns):
+                whole = self._of_the_window(part.ns)
+                sentence = f"{self._subject} spent {whole} {phrase}{_in_brackets(_place(cost))}"
         yield sentence
-        yield from self._hint(Cause.COMPUTE)
-        if not is_named or 2 * cost.ns < computing_ns:
+        if not part or 2 * part.ns < computing_ns:
             yield from filter(None, [costliest_work(self._analysis)])
 
-    def _about_a_loss(self, cause: Cause) -> str:
-        time, cost = self._time, self._analysis.cost_of(cause)
-        if cause is Cause.UNKNOWN and self._gpus:
-            busy, unknown = self._share(time.busy_ns), percent(cost.ns, cost.window_ns)
+    def _about_a_loss(self, loss: Share) -> str:
+        time, cost = self._time, self._cost(loss)
+        if loss.cause is Cause.UNKNOWN and self._gpus and not loss.problem:
+            busy, unknown = self._of_the_window(time.busy_ns), cost.percent(loss.ns)
             return f"{self._subject} was busy for at least {busy}, and {unknown} is not known"
-        if cause.is_busy or not self._gpus:
-            phrase, cost = self._phrase_and_cost(cause)
-            place = _in_brackets(cost.place_in_words)
-            return f"{self._subject} spent {self._share(cost.ns)} {phrase}{place}"
-        idle = f"{self._subject} was idle for {self._share(time.idle_ns)}"
-        if 2 * self._phrase_and_cost(cause)[1].ns > time.idle_ns:
-            return f"{idle}, mostly {self._named(cause)}"
-        if larger := self._larger_than(cause):
-            cost = larger.measured.cost
-            causes = (each for each, _ in Counter(cost.ns_by_cause).most_common(2))
-            phrase = larger.wording.brief or " or ".join(map(self._program.phrase, causes))
-            return f"{idle}, partly {_with_figures(phrase, cost)}, and partly {self._named(cause)}"
-        return f"{idle}. The largest part of that was spent {self._named(cause)}"
+        if not (loss.is_idle and self._gpus):
+            share, place = self._of_the_window(loss.ns, cost), _in_brackets(_place(cost))
+            return f"{self._subject} spent {share} {self._phrase(loss)}{place}"
+        idle = f"{self._subject} was idle for {self._of_the_window(time.idle_ns, cost)}"
+        return f"{idle}, {'mostly' if 2 * loss.ns > time.idle_ns else 'partly'} {self._named(loss)}"
 
-    def _larger_than(self, cause: Cause) -> Problem | None:
-        """Find a finding whose idle time, from several other causes, exceeds this one's."""
+    def _named(self, share: Share) -> str:
+        cost = self._cost(share)
+        figures = filter(None, [cost.percent(share.ns), _place(cost)])
+        return f"{self._phrase(share)} ({', '.join(figures)})"
 
-        def idle_ns(problem: Problem) -> int:
-            cost = problem.measured.cost
-            others = (ns for c, ns in cost.ns_by_cause.items() if c is not cause and not c.is_busy)
-            return sum(others) if cost.window_name == self._window else 0
-
-        largest = max(self._analysis.diagnosis.problems, key=idle_ns, default=None)
-        if largest is None or cause.is_busy or self._analysis.is_job:
-            return None
-        return largest if idle_ns(largest) > self._phrase_and_cost(cause)[1].ns else None
-
-    def _named(self, cause: Cause) -> str:
-        return _with_figures(*self._phrase_and_cost(cause))
-
-    def _phrase_and_cost(self, cause: Cause) -> tuple[str, Cost]:
-        """Describe the cause, or else a finding that says more about most of it."""
-        problem = self._problem_for(cause)
-        if problem and problem.wording.brief and not self._analysis.is_job:
-            return problem.wording.brief, problem.measured.cost
-        phrase = self._program.phrase(cause) if self._gpus else self._program.phrase_on_host(cause)
-        return phrase, replace(
-            self._analysis.cost_of(cause),
-            ns=self._time.ns_by_cause[cause],
-            window_ns=self._time.window_ns,
+    def _phrase(self, share: Share) -> str:
+        if share.problem and share.problem.wording.brief:
+            return share.problem.wording.brief
+        program = self._program
+        phrase = program.phrase(share.cause) if self._gpus else program.phrase_on_host(share.cause)
+        return phrase + " that no finding counts" * (
+            share.is_remainder and share.cause is Cause.PYTHON
         )
 
-    def _problem_for(self, cause: Cause) -> Problem | None:
-        """Find the finding that explains the most of a cause, preferring one that says more."""
-        least = self._time.share(cause) / 2
-        if cause is Cause.COMPUTE:
-            least = _LEAST_LEADING_SHARE
+    def _cost(self, share: Share) -> Cost:
+        if share.problem:
+            return share.problem.cost
+        cost = self._analysis.cost_of(share.cause)
+        return replace(cost, ns_by_line={}) if share.is_remainder else cost
 
-        def part(problem: Problem) -> float:
-            cost = problem.measured.cost
-            is_of_the_window = cost.window_name in (self._window, ALL_TRACED_TIME)
-            return is_of_the_window * cost.ns_by_cause.get(cause, 0) / (cost.window_ns or 1)
-
-        problems = [each for each in self._analysis.diagnosis.problems if part(each) > least]
-        return max(problems, key=lambda each: (bool(each.wording.brief), part(each)), default=None)
-
-    def _hint(self, cause: Cause) -> Iterator[str]:
-        is_first = cause is self._time.bottleneck
-        problem = (is_first and self._larger_than(cause)) or self._problem_for(cause)
-        if self._straggler:  # It distorts every other rank's figures.
-            return
-        if problem and problem.wording.hint:
-            yield problem.wording.hint
-        elif cause in _HINTS_WITH_NO_RULE:
-            yield _HINTS_WITH_NO_RULE[cause]
-
-    def _qualifiers(self, cause: Cause) -> Iterator[str]:
-        if cause not in (Cause.LAUNCH, Cause.PYTHON) or self._problem_for(cause):
+    def _qualifiers(self, loss: Share) -> Iterator[str]:
+        if loss.cause not in (Cause.LAUNCH, Cause.PYTHON) or loss.problem:
             return
         first = self._analysis.accounted[0]
-        cost = cost_to_host(first, first.account.has(cause))
+        cost = cost_to_host(first, first.account.has(loss.cause))
         if cost.is_overhead_in_doubt:
             yield "Much of that may be the cost of tracing itself"
         elif 2 * cost.tracing_share > cost.share:
@@ -255,8 +227,12 @@ class _Answer:
             yield "Most of that was outside the code's own lines, as in starting the cell"
 
 
-def _with_figures(phrase: str, cost: Cost) -> str:
-    return f"{phrase} ({', '.join(filter(None, [cost.percent(cost.ns), cost.place_in_words]))})"
+def _place(cost: Cost) -> str:
+    """Name the line that has most of a cost, with no figure of its own."""
+    line, time_ns = next(iter(cost.ns_by_line.items()), (None, 0))
+    if line is None or 2 * time_ns < cost.ns:
+        return ""
+    return f"{'at' if cost.is_on_one_line else 'chiefly at'} {line.place}"
 
 
 def _in_brackets(text: str) -> str:

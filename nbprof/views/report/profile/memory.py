@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from nbprof.analysis.memory.advice import bytes_by_use, peak_advice
+from nbprof.analysis.memory.advice import bytes_by_use, peak_advice, snapshot_advice
 from nbprof.analysis.memory.fragmentation import request_text
 from nbprof.analysis.memory.history import MemoryRow, gpus_or_host
 from nbprof.analysis.memory.peak import PeakRow, Use
@@ -48,6 +48,8 @@ def snapshot_headline(process: ProcessAnalysis) -> Iterator[str]:
     for line, size_bytes in lines.most_common(1):
         share = percent(size_bytes, row.peak_allocated_bytes)
         yield f"The line that allocated the most of that ({share}) is {line}"
+    if advice := snapshot_advice(process, row.device):
+        yield advice.removesuffix(".")
 
 
 def memory_tables(process: ProcessAnalysis) -> list[Table]:

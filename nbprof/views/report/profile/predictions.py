@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nbprof.analysis.findings.diagnosis import Problem
+from nbprof.analysis.findings.rules.base import GPU_BOUND_SHARE
 from nbprof.analysis.findings.rules.dataloader import Dataloader
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
@@ -60,6 +61,9 @@ def faster_gpu_sentence(analysis: Analysis) -> str | None:
     if not (has_gpus and (prediction := _predicted(analysis, Factors(gpu=0.5)))):
         return None
     if _saves_little(prediction):
+        first = analysis.accounted[0]
+        if first.overhead is None and first.breakdown.busy_share >= GPU_BOUND_SHARE:
+            return None  # The host only just keeps up, and another tool's profiler has slowed it.
         return "A GPU twice as fast would save almost nothing."
     before_ns, after_ns = prediction.before_ns, prediction.after_ns
     return (

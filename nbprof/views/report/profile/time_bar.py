@@ -1,9 +1,9 @@
-"""The time bar: the window divided by cause, first the busy causes and then the idle ones."""
+"""The time bar: the window divided between findings and causes, the busy ones first."""
 
 from __future__ import annotations
 
+from nbprof.analysis.findings.shares import Share
 from nbprof.analysis.recording import Analysis
-from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
 from nbprof.units import duration, percent
 from nbprof.views.report.blocks import BarPart
@@ -11,30 +11,36 @@ from nbprof.views.report.glossary import meaning_of
 from nbprof.views.report.palette import CAUSE_COLOURS
 
 _LEAST_LABELLED_SHARE = 0.005
+_GROUPS = ("GPU busy", "GPU partly idle", "GPU idle", "Not recorded")
+_GROUPS_ON_HOST = ("Working", "Partly working", "Outside operators", "Not recorded")
 
 
 def time_bar(analysis: Analysis) -> tuple[BarPart, ...]:
-    time = analysis.breakdown
-    if time is None:
-        return ()
-    causes = sorted(Cause, key=lambda c: (not c.is_busy, c is Cause.UNKNOWN, -time.share(c)))
-    return tuple(_segment(analysis, time, cause) for cause in causes if time.ns_by_cause[cause])
+    shares = sorted(analysis.shares, key=lambda share: (_group(share), -share.ns))
+    return tuple(_part(analysis, share) for share in shares)
 
 
-def _segment(analysis: Analysis, time: Breakdown, cause: Cause) -> BarPart:
-    ns, on_gpu = time.ns_by_cause[cause], bool(analysis.devices)
-    label = analysis.accounted[0].program.label(cause)
-    group = "GPU busy" if cause.is_busy else "GPU idle"
-    if not on_gpu:
-        label = "operators" if cause is Cause.COMPUTE else label
-        group = "Working" if cause.is_busy else "Outside operators"
-    if cause is Cause.UNKNOWN:
-        group = "Not recorded"
+def _group(share: Share) -> int:
+    if share.cause is Cause.UNKNOWN and not share.problem:
+        return 3
+    return 0 if share.is_busy else 2 if share.is_idle else 1
+
+
+def _part(analysis: Analysis, share: Share) -> BarPart:
+    assert analysis.breakdown
+    cause, window_ns, on_gpu = share.cause, analysis.breakdown.window_ns, bool(analysis.devices)
+    label, meaning = analysis.accounted[0].program.label(cause), meaning_of(cause, on_gpu)
+    label = "operators" if cause is Cause.COMPUTE and not on_gpu else label
+    if share.problem:
+        label, meaning = share.problem.measured.label or label, share.problem.finding.title
+    elif share.is_remainder:
+        label = f"{label} (the rest)"
+    is_labelled = share.ns >= _LEAST_LABELLED_SHARE * window_ns
     return BarPart(
         label=label,
-        share=time.share(cause),
-        text=f"{percent(ns, time.window_ns)} ({duration(ns)})",
+        share=share.ns / window_ns,
+        text=f"{percent(share.ns, window_ns)} ({duration(share.ns)})",
         colour=CAUSE_COLOURS[cause.key],
-        meaning=meaning_of(cause, on_gpu),
-        group=group if time.share(cause) >= _LEAST_LABELLED_SHARE else "",
+        meaning=meaning,
+        group=(_GROUPS if on_gpu else _GROUPS_ON_HOST)[_group(share)] if is_labelled else "",
     )

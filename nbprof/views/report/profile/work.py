@@ -1,4 +1,4 @@
-"""Sentences on what the computing was: its costliest line and operator, its phases, its tokens."""
+"""Sentences on what the computing was: its costliest line and operator, its phases, its pace."""
 
 from __future__ import annotations
 
@@ -7,18 +7,22 @@ from collections import Counter
 import numpy as np
 
 from nbprof.analysis.core.figures import sum_by_key
+from nbprof.analysis.findings.busy_gpu import computing_by_family, family_advice
 from nbprof.analysis.findings.cost import ALL_TRACED_TIME
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, lookup, sum_by
 from nbprof.model.intervals import Intervals
-from nbprof.units import duration, percent
+from nbprof.units import duration, percent, rounded
 
 _SIDE_PHASES = {"evaluation": "evaluation", "checkpoint": "saving checkpoints"}
 _LEAST_SIDE_SHARE = 0.15
 _LEAST_OTHER_PASSES_SHARE = 0.1
 _LEAST_SAMPLER_SHARE = 0.3
+_LEAST_BUSY_SHARE = 0.5
+_MOST_FAMILIES, _LEAST_FAMILY_SHARE = 3, 0.05
+_MOSTLY_FOUND = 0.75
 
 
 def costliest_work(analysis: Analysis) -> str | None:
@@ -89,6 +93,29 @@ def _computing_by_name(process: ProcessAnalysis, by_kernel: bool) -> dict[str, i
     return {trace.strings[name]: int(sums[name]) for name in np.flatnonzero(sums)}
 
 
+def is_gpu_busy(analysis: Analysis) -> bool:
+    time = analysis.breakdown
+    return bool(analysis.devices and time and time.share(Cause.COMPUTE) >= _LEAST_BUSY_SHARE)
+
+
+def families_sentence(analysis: Analysis) -> str | None:
+    """Divide a busy GPU's computing, and say what would help unless a finding does."""
+    if not (is_gpu_busy(analysis) and analysis.breakdown):
+        return None
+    window_ns, families = analysis.breakdown.window_ns, computing_by_family(analysis.accounted)
+    largest, largest_ns = families[0]
+    shown = [
+        (f, ns) for f, ns in families[:_MOST_FAMILIES] if ns >= _LEAST_FAMILY_SHARE * window_ns
+    ]
+    sentence = ", ".join(
+        f"{f.name.lower()} {percent(ns, window_ns)}" for f, ns in shown or families[:1]
+    )
+    found = (each for each in analysis.shares if each.problem)
+    if sum(each.ns_by_cause.get(Cause.COMPUTE, 0) for each in found) > _MOSTLY_FOUND * largest_ns:
+        return f"By family of kernel: {sentence}."
+    return f"By family of kernel: {sentence}. {family_advice(analysis.accounted[0], largest)}"
+
+
 def phases_sentence(analysis: Analysis) -> str | None:
     """List the phases' shares, if there are several besides the usual rest."""
     whole_ns = sum(phase.elapsed_ns for phase in analysis.phases)
@@ -113,6 +140,18 @@ def side_phases(analysis: Analysis) -> str | None:
     return f"Of {ALL_TRACED_TIME}, {' and '.join(shares)}" if shares else None
 
 
+def throughput_line(analysis: Analysis) -> str:
+    rates = analysis.throughput
+    parts = [
+        rates.samples_per_second and f"{rounded(rates.samples_per_second)} samples/s",
+        rates.tokens_per_second and f"{rounded(rates.tokens_per_second)} tokens/s",
+        rates.padding_share and f"{percent(rates.padding_share, 1)} padding",
+        rates.batch_size and f"batches of {rates.batch_size:,}",
+    ]
+    line = " · ".join(each for each in parts if each)
+    return f"Each rank: {line}" if line and analysis.is_job else line
+
+
 def generation_sentence(analysis: Analysis) -> str | None:
     """Give the pace of generation, and say what limits decoding where no finding does."""
     pace = analysis.inference
@@ -122,19 +161,13 @@ def generation_sentence(analysis: Analysis) -> str | None:
     if pace.token_ns is None:
         return f"{sentence}.{_other_passes(analysis)}"
     kernels = f" and {pace.kernels_per_token:,.0f} kernels" if pace.kernels_per_token else ""
-    sentence += (
-        f", and a later one typically {duration(pace.token_ns)}{kernels}. On average, each "
-        f"sequence gained {pace.tokens_per_second:,.1f} tokens a second."
-    )
+    sentence += f", and a later one typically {duration(pace.token_ns)}{kernels}."
+    if analysis.throughput.batch_size is None:
+        sentence += f" Each sequence gained {pace.tokens_per_second:,.1f} tokens a second."
     if (pace.outside_model_share or 0) > _LEAST_SAMPLER_SHARE:
         sentence += (
-            f" Of that time, {percent(pace.outside_model_share or 0, 1)} was outside the model, in "
-            "the sampler or the rest of the loop."
-        )
-    elif analysis.breakdown and analysis.breakdown.bottleneck is Cause.COMPUTE:
-        sentence += (
-            " Each token reads all the weights. If that sets the pace, smaller weights would be "
-            "faster, and a larger batch would cost little more."
+            f" Of a later token's time, {percent(pace.outside_model_share or 0, 1)} was outside "
+            "the model, in the sampler or the rest of the loop."
         )
     return sentence + _other_passes(analysis)
 

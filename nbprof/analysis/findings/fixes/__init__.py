@@ -1,0 +1,1 @@
+"""Code to copy, made from the user's own statements and names."""

@@ -1,0 +1,95 @@
+"""Finding the statements that a fix would change."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from nbprof.analysis.findings.fixes.edits import Edit, Fix, Parsed
+from nbprof.model.facts import Named, Statement
+from nbprof.model.lines import WITHHELD, enclosing_lines
+from nbprof.model.origin import SourceLine
+from nbprof.model.trace import Trace
+from nbprof.source.statements import statements_in
+
+_LOOP = re.compile(r"\s*(async\s+)?(for|while)\b")
+_FUNCTION = re.compile(r"\s*(async\s+)?def\b")
+
+
+class UserCode:
+    """The text of a live recording. A file of another tool's has none, and so gets no fix."""
+
+    def __init__(self, trace: Trace) -> None:
+        log = trace.line_log if trace.is_live else None
+        self._facts, self._cells = trace.facts, log.cells if log else {}
+        self.lines = log.lines if log else ()
+        """Those that ran."""
+        self._enclosing = cache(lambda file: enclosing_lines(self._cells.get(file, ())))
+        self._statements_of = cache(lambda file: [*statements_in(file, self._cells.get(file, ()))])
+
+    def at(self, line: SourceLine | None) -> Parsed:
+        """Parse the statement that holds the line."""
+        if line is None or line not in self.lines:
+            return Parsed(None)
+        known = (*self._facts.statements, *self._statements_of(line.file))
+        holding = (s for s in known if s.file == line.file and s.line <= line.line <= s.last_line)
+        alone = None if line.file in self._cells else Statement(line.file, line.line, line.source)
+        return Parsed(min(holding, key=lambda each: len(each.text), default=alone))
+
+    def header_of_loop(self, line: SourceLine) -> str:
+        """Give the first line of the innermost loop around the line, or else that line."""
+        header = next(self._loops_around(line), None)
+        return line.source if header is None else self._cells[line.file][header - 1]
+
+    def loop_around(self, line: SourceLine | None) -> Parsed:
+        """Parse the innermost loop around the line, with all its body."""
+        header = next(self._loops_around(line), None)
+        if line is None or header is None:
+            return self.at(line)
+        saved = (s for s in self._facts.statements if (s.file, s.line) == (line.file, header))
+        cell = self._cells[line.file]
+        last = max(n for n, outer in self._enclosing(line.file).items() if header in outer)
+        block = Statement(line.file, header, "\n".join(cell[header - 1 : last]).rstrip())
+        return Parsed(next(saved, block))
+
+    def maker_of(self, made: Named | None, line: SourceLine | None, callee: str = "") -> Parsed:
+        """Find the statement that made an object, by its variable, by the line, or as the only one.
+
+        `callee` is the function that makes it, if not its class.
+        """
+        if made is None:
+            return Parsed(None)
+        name, here = callee or made.class_name, self.at(line)
+        if here.calls(name):
+            return here
+        makers = [each for each in map(Parsed, self._facts.statements) if each.calls(name)]
+        for wanted in ({made.variable}, here.names):
+            if named := [each for each in makers if not wanted.isdisjoint(each.targets)]:
+                return named[-1]
+        is_one = len({tuple(each.targets) for each in makers}) == 1
+        return makers[-1] if is_one and not (made.variable and makers[-1].targets) else Parsed(None)
+
+    def before_the_loop(self, line: SourceLine | None, code: str) -> Fix:
+        """Put code before the outermost loop around the line, or else before its statement."""
+        statement = self.at(line).statement
+        if statement is None:
+            return ()
+        number = min(self._loops_around(line), default=statement.line)
+        return self.importing((Edit(statement.file, number, code),))
+
+    def importing(self, fix: Fix) -> Fix:
+        """Import PyTorch in the first cell that the fix changes, if the user has not."""
+        if self._facts.has_torch_variable or not any("torch." in edit.code for edit in fix):
+            return fix
+        first = min(each.line for each in self.lines if each.file == fix[0].file)
+        return (Edit(fix[0].file, min(first, fix[0].line), "import torch"), *fix)
+
+    def _loops_around(self, line: SourceLine | None) -> Iterator[int]:
+        """List the headers' numbers, from the innermost, within the line's own function."""
+        cell = self._cells.get(line.file, ()) if line else ()
+        for number in self._enclosing(line.file).get(line.line, ()) if line else ():
+            if _FUNCTION.match(cell[number - 1]) or cell[number - 1] == WITHHELD:
+                return
+            if _LOOP.match(cell[number - 1]):
+                yield number

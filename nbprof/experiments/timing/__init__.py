@@ -1,0 +1,1 @@
+"""`%%gputimeit`: timing candidates against each other."""
