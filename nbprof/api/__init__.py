@@ -6,6 +6,7 @@ from nbprof.api.holders import Memory, memory
 from nbprof.api.profiler import last, profile
 from nbprof.api.result import Profile, load, merge
 from nbprof.api.timings import Timings, timeit
+from nbprof.api.trials import Trials
 from nbprof.api.what_if import WhatIf
 from nbprof.capture.marks import annotate, signpost, step
 
@@ -15,6 +16,7 @@ __all__ = [
     "Profile",
     "State",
     "Timings",
+    "Trials",
     "WhatIf",
     "annotate",
     "compare",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ContextDecorator
 from numbers import Integral
 from typing import Any
@@ -11,6 +11,9 @@ from typing import Any
 from nbprof.capture.lines.signposts import log_signpost
 from nbprof.capture.recorder import active_recorder
 from nbprof.errors import OptionError
+
+STEP_LISTENERS: list[Callable[[int | None], None]] = []
+"""Each is called at every `step`, with its samples, whether or not anything is recording."""
 
 
 class annotate(ContextDecorator):
@@ -44,6 +47,8 @@ def step(kind: str | None = None, samples: int | None = None, tokens: int | None
     counts = _count("samples", samples), _count("tokens", tokens)
     if recorder := active_recorder():
         recorder.step(kind, *counts)
+    for listener in STEP_LISTENERS:
+        listener(counts[0])
 
 
 def _count(name: str, value: object) -> int | None:

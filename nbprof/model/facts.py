@@ -45,6 +45,8 @@ class ModelFacts(Named):
     has_batch_norm: bool = False
     has_multihead_attention: bool = False
     is_from_transformers: bool = False
+    has_built_in_forward: bool = False
+    """As `nn.Sequential` has. Such a module's own `compile()` does nothing."""
 
 
 @dataclass(frozen=True)

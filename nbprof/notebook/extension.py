@@ -8,8 +8,9 @@ from nbprof.notebook.magics import ProfilingMagics
 from nbprof.notebook.state_magics import StateMagics
 from nbprof.notebook.timing_magics import TimingMagics
 from nbprof.notebook.transformer import CellTransformer
+from nbprof.notebook.trying_magics import TryingMagics
 
-_MAGICS = (ProfilingMagics, StateMagics, TimingMagics)
+_MAGICS = (ProfilingMagics, StateMagics, TimingMagics, TryingMagics)
 
 
 def load(shell: Any) -> None:

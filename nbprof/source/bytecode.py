@@ -109,3 +109,20 @@ def _essence(code: CodeType) -> object:
         repr(each) for each in code.co_consts if not isinstance(each, CodeType | frozenset)
     ]
     return code.co_name, code.co_code, code.co_names, code.co_varnames, tuple(constants)
+
+
+def names_in(code: CodeType) -> set[str]:
+    """Collect the global variables and attributes that the code mentions, in its functions too."""
+    return {name for each in _with_inner_code(code) for name in each.co_names}
+
+
+def globals_in(code: CodeType) -> set[str]:
+    """Collect only the global variables."""
+    instructions = (each for part in _with_inner_code(code) for each in dis.get_instructions(part))
+    return {each.argval for each in instructions if each.opname.endswith(("_NAME", "_GLOBAL"))}
+
+
+def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        yield from _with_inner_code(constant) if isinstance(constant, CodeType) else ()

@@ -7,6 +7,20 @@ from pathlib import Path
 _HEADING = re.compile(r"# (Before|In place of) (In\[\d+\]) lines? (\d+)(?: to (\d+))?:\n")
 
 
+def pasted(fix, cells):
+    """Give the texts of these cells, which are by name, with the fix made."""
+    cells, parts = dict(cells), _HEADING.split(fix)[1:]
+    edits = [parts[index : index + 5] for index in range(0, len(parts), 5)]
+    assert edits, fix
+    for how, name, first, last, code in sorted(edits, key=lambda edit: int(edit[2]))[::-1]:
+        lines, start = cells[name].split("\n"), int(first) - 1
+        indent = re.match(r"\s*", lines[start])[0]
+        end = start if how == "Before" else int(last or first)
+        lines[start:end] = textwrap.indent(code.rstrip("\n"), indent).split("\n")
+        cells[name] = "\n".join(lines)
+    return list(cells.values())
+
+
 class Notebook:
     """A set-up cell and a profiled one. `between` runs after each recording."""
 
@@ -27,16 +41,7 @@ class Notebook:
         return self.findings[self.rules.index(rule)]
 
     def paste(self, fix):
-        parts = _HEADING.split(fix)[1:]
-        edits = [parts[index : index + 5] for index in range(0, len(parts), 5)]
-        assert edits, fix
-        for how, name, first, last, code in sorted(edits, key=lambda edit: int(edit[2]))[::-1]:
-            index, start = self._names.index(name), int(first) - 1
-            lines = self.cells[index].split("\n")
-            indent = re.match(r"\s*", lines[start])[0]
-            end = start if how == "Before" else int(last or first)
-            lines[start:end] = textwrap.indent(code.rstrip("\n"), indent).split("\n")
-            self.cells[index] = "\n".join(lines)
+        self.cells = pasted(fix, dict(zip(self._names, self.cells, strict=True)))
         self._run()
 
     def check_fix(self, rule, words):

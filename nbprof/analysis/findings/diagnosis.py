@@ -23,6 +23,8 @@ class Finding:
     advice: str
     fix: str | None
     """Code to copy. A comment above each part says where it goes."""
+    try_with: str | None
+    """The options with which `%%gputry` tests the advice, if it can."""
     share: float | None
     """Its part of the time bar. None if it takes no time there."""
     at_stake_ns: int
@@ -121,7 +123,8 @@ class _Judge:
     def _problem(self, found: Mapping[int, Rule], costs: Sequence[Cost]) -> Problem:
         worst = max(found, key=lambda index: found[index].cost.total_ns)
         measured = found[worst]
-        wording, own = measured.describe(self._processes[worst].program), measured.cost
+        program = self._processes[worst].program
+        wording, own = measured.describe(program), measured.cost
         cost = own
         if self._is_job and own.ns and self._accounted:
             mean = Cost.mean([costs[index] for index in self._accounted])
@@ -139,6 +142,7 @@ class _Judge:
             message,
             wording.advice,
             as_code(wording.fix),
+            (wording.try_with or None) if program.can_be_tried and not self._is_job else None,
             cost.share if cost.ns and cost.window_name == self._bar_window else None,
             own.total_ns,
             *((line.file, line.line, line.source) if line else (None, None, None)),

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -32,6 +34,7 @@ class Program:
     """"PyTorch", "JAX" or "TensorFlow". None for any other program, such as one in C++."""
     library: str | None
     """What runs the loop: "Transformers" (its Trainer), "pipeline", "Lightning" or "Keras"."""
+    device: Literal["cuda", "cpu"]
     card: Card
     settings: Settings
     facts: Facts
@@ -54,21 +57,23 @@ class Program:
     """The one that was called most often."""
     line_of_the_model: SourceLine | None
     """The line that last called it."""
+    lines_of_models: tuple[SourceLine, ...]
+    """All that called any model."""
 
     @classmethod
     def of(cls, trace: Trace, host: HostEvents, generates: bool) -> Program:
         events, shown = trace.events, trace.provenance
         has_operators = bool(events.is_a(Kind.OPERATOR).any())
         is_compiled = events.has(Role.COMPILED_REGION, Role.COMPILED_KERNEL).any()
-        facts, log = trace.facts, trace.line_log
+        facts = trace.facts
         counts = Counter(call.model for call in facts.model_calls)
         main = max(counts, key=counts.__getitem__, default=None)
         called_ns = [call.time_ns for call in facts.model_calls if call.model == main][-1:]
-        (stack,) = host.stack_at(np.array(called_ns or [0])).tolist()
         return cls(
             # A live trace is read with nbprof's own operators, which are then dropped.
             framework=shown.framework if has_operators or not trace.is_live else None,
             library=facts.library.library if facts.library else shown.library,
+            device="cuda" if events.on_device.any() else "cpu",
             card=Card.of(trace),
             settings=trace.settings,
             facts=facts,
@@ -85,9 +90,8 @@ class Program:
             optimizer=_main_optimizer(trace, host),
             has_fused_updates=bool(operators_named(trace, _FUSED_UPDATES).any()),
             main_model=None if main is None else facts.models[main],
-            line_of_the_model=(
-                log.lines[log.stacks.line[stack]] if log and called_ns and stack != NONE else None
-            ),
+            line_of_the_model=next(iter(lines_at(trace, host, called_ns)), None),
+            lines_of_models=lines_at(trace, host, [each.time_ns for each in facts.model_calls]),
         )
 
     @property
@@ -108,6 +112,12 @@ class Program:
         is_skipped = self.uses_bfloat16 and self.card.emulates_bfloat16
         is_refused = self.card.is_too_old_for_triton or self.is_quantised
         return self.framework == "PyTorch" and not (is_skipped or is_refused)
+
+    @property
+    def can_be_tried(self) -> bool:
+        """Whether `%%gputry` could run it: it is a notebook's, and calls a model in PyTorch."""
+        is_in_a_cell = any(each.file.startswith("In[") for each in self.code.lines)
+        return is_in_a_cell and self.main_model is not None
 
     @property
     def can_fuse_optimizer(self) -> bool:
@@ -134,6 +144,14 @@ class Program:
 
     def _is_any_code(self, cause: Cause) -> bool:
         return cause is Cause.PYTHON and not self.is_python
+
+
+def lines_at(trace: Trace, host: HostEvents, times_ns: Sequence[int]) -> tuple[SourceLine, ...]:
+    """List the user's lines that were running at these times, each once."""
+    log, stacks = trace.line_log, host.stack_at(np.array(times_ns, np.int64))
+    if log is None:
+        return ()
+    return tuple(log.lines[i] for i in np.unique(log.stacks.line[stacks[stacks != NONE]]))
 
 
 def _main_optimizer(trace: Trace, host: HostEvents) -> str | None:

@@ -27,16 +27,25 @@ _get_c_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig"
 def interrupts_held() -> Iterator[list[int]]:
     """Yield a list that gains an item for each interrupt. On exit, deliver one if any came."""
     held: list[int] = []
-    if not _is_main_thread() or signal.getsignal(signal.SIGINT) is None:
-        yield held
-        return
-    give_back = _take(signal.SIGINT, lambda number, _frame: held.append(number))
     try:
-        yield held
+        with interrupts_handled_by(lambda number, _frame: held.append(number)):
+            yield held
     finally:
-        give_back()
         if held:
             signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def interrupts_handled_by(handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Off the main thread this does nothing, as no interrupt comes there."""
+    if not _is_main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    give_back = _take(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        give_back()
 
 
 class WakeupSignal:

@@ -20,11 +20,12 @@ from nbprof import clock
 from nbprof.capture.device_watch import DeviceWatch
 from nbprof.capture.recorder import Recorder, active_recorder
 from nbprof.errors import Faults, RecordingError
+from nbprof.experiments.generators import random_state_restorer
+from nbprof.experiments.queues import Queues, release_cached_memory
 from nbprof.experiments.rounds import FEWEST_ROUNDS, in_turn
 from nbprof.experiments.timing.candidates import Candidate
 from nbprof.experiments.timing.options import DEFAULT_SECONDS, TimingOptions
-from nbprof.experiments.timing.queues import Queues, release_cached_memory
-from nbprof.experiments.timing.results import Agreement, Result, framework_of, random_state_restorer
+from nbprof.experiments.timing.results import Agreement, Result, framework_of
 from nbprof.experiments.timing.spoilers import CompileCounter, Inputs
 from nbprof.experiments.timing.traced import TracedCall, traced_calls
 from nbprof.model.intervals import Intervals

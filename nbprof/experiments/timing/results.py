@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -14,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbprof.experiments.timing.queues import torch_gpus
 from nbprof.tensors.private import imported_torch
 
 _MOST_VALUES = 2**22
@@ -65,23 +63,6 @@ def framework_of(value: object) -> str | None:
             filter(None, map(_framework_of_array, islice(_leaves(value), _MOST_PARTS))), None
         )
     return None
-
-
-def random_state_restorer() -> Callable[[], None]:
-    """Return a function that puts the generators back, so that rivals draw the same numbers."""
-    python, numpy, torch = random.getstate(), np.random.get_state(), imported_torch()
-    on_host = torch.get_rng_state() if torch else None
-    on_gpus = {index: torch.cuda.get_rng_state(index) for index in torch_gpus()}
-
-    def restore() -> None:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        if torch:
-            torch.set_rng_state(on_host)
-        for index, state in on_gpus.items():
-            torch.cuda.set_rng_state(state, index)
-
-    return restore
 
 
 def _leaves(value: object) -> Iterator[object]:

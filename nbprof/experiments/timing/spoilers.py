@@ -5,17 +5,18 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from nbprof.capture.backends.jax import private as jax_private
 from nbprof.capture.backends.pytorch import private
+from nbprof.source.bytecode import names_in
 from nbprof.source.user_code import is_user_file
 from nbprof.tensors.private import imported_torch
 
@@ -75,7 +76,7 @@ class Inputs:
             given = ((name or "an argument", each) for each in value.args)
             return [(name, value.func), *value.keywords.items(), *given]
         if type(value) is FunctionType and is_user_file(value.__code__.co_filename):
-            self._names |= (names := set(_names_in(value.__code__)))
+            self._names |= (names := names_in(value.__code__))
             return list(_variables_of(value, names).items())
         return []
 
@@ -98,12 +99,6 @@ class CompileCounter:
 
     def _on_jax_event(self, event: str, _seconds: float, **_details: object) -> None:
         self._by_jax += event == jax_private.COMPILED_EVENT
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        yield from _names_in(constant) if isinstance(constant, CodeType) else ()
 
 
 def _variables_of(function: FunctionType, names: Collection[str]) -> Mapping[str, object]:

@@ -125,7 +125,8 @@ def _finding(card: FindingCard) -> list[str]:
     title = f"{card.number}. {card.title} [{card.rule}{card.figure and ': '}{card.figure}]"
     place = [elided(f"  At {card.place}: {card.source}", _WIDTH)] if card.place else []
     prose = _wrapped([card.message, card.advice, card.prediction], "  ")
-    return [title, *place, *prose, *(f"      {line}" for line in (card.fix or "").splitlines())]
+    code = (f"      {line}" for line in (card.fix or "").splitlines())
+    return [title, *place, *prose, *code, *_wrapped([card.trial], "  ")]
 
 
 def _overview(overview: Overview) -> Iterator[str]:

@@ -87,6 +87,8 @@ class FindingCard:
     fix: str | None
     target: Target
     prediction: str = ""
+    trial: str = ""
+    """The sentence that says how to measure the fix."""
 
 
 @dataclass(frozen=True)

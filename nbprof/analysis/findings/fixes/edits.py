@@ -42,12 +42,21 @@ def as_code(fix: Fix) -> str | None:
     return "\n".join(f"{heading(edit)}\n{edit.code}" for edit in fix) or None
 
 
+def followed_by(first: Fix, second: Fix) -> Fix:
+    """Join two fixes, of which the second was made from the code as the first leaves it."""
+    redone = {edit.replaces for edit in second} - {None}
+    kept = (edit for edit in first if edit.replaces not in redone)
+    return tuple(dict.fromkeys([*kept, *second]))
+
+
 class Parsed:
     """A statement's syntax. `node` is None if it has none that can be edited."""
 
-    def __init__(self, statement: Statement | None) -> None:
+    def __init__(self, statement: Statement | None, earlier: Fix = ()) -> None:
+        """Its text is as the `earlier` edits have left it."""
         self.statement = statement
-        self.text = _dedented(statement.text) if statement else ""
+        edited = (edit.code for edit in earlier if edit.replaces == statement)
+        self.text = next(edited, _dedented(statement.text)) if statement else ""
         self.node: ast.stmt | None = None
         self.is_header = False
         if WITHHELD in self.text or _SECRET.search(self.text):  # A report may be shared.
@@ -112,6 +121,12 @@ class Parsed:
             if _is_opaque(call):
                 return ()
             changes += self._changes(call, arguments, positions)
+        return self._changed(changes)
+
+    def with_suffix(self, calls: Sequence[ast.Call], suffix: str) -> Fix:
+        return self._changed([(end, end, suffix) for _, end in map(self._span, calls)])
+
+    def _changed(self, changes: Sequence[tuple[int, int, str]]) -> Fix:
         text = self.text.encode()
         for start, end, new in sorted(changes, reverse=True):
             text = text[:start] + new.encode() + text[end:]

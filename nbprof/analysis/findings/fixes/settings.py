@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from nbprof.analysis.findings.fixes import autocast
 from nbprof.analysis.findings.fixes.edits import Fix, Parsed
 from nbprof.model.facts import LoaderFacts, Named
 from nbprof.model.origin import SourceLine
@@ -24,6 +25,8 @@ class Change(NamedTuple):
     words: str
     """What to do, as a clause such as "set `num_workers=2` on the DataLoader"."""
     fix: Fix = ()
+    try_with: str = ""
+    """The options with which `%%gputry` measures it."""
 
     @property
     def sentence(self) -> str:
@@ -31,7 +34,16 @@ class Change(NamedTuple):
 
 
 def of_the_loader(program: Program, line: SourceLine | None, **values: object) -> Change:
-    arguments = {name: str(value) for name, value in values.items()}
+    change = _of_the_loader(program, line, {name: str(value) for name, value in values.items()})
+    if "num_workers" in values:
+        return change._replace(try_with=f"--workers {values['num_workers']}")
+    can_be_tried = "batch_size" in values and program.library != "pipeline"
+    return change._replace(try_with=f"--batch {values['batch_size']}") if can_be_tried else change
+
+
+def _of_the_loader(
+    program: Program, line: SourceLine | None, arguments: Mapping[str, str]
+) -> Change:
     if program.library == "Transformers":
         return of_the_library(program, line, {_IN_A_TRAINER[k]: v for k, v in arguments.items()})
     if program.library == "pipeline":
@@ -76,39 +88,53 @@ def faster_optimizer(program: Program, line: SourceLine | None) -> Change | None
         return None
     is_the_trainers = program.library == "Transformers" and not (facts and facts.variable)
     if is_the_trainers and program.optimizer == "AdamW":
-        return of_the_library(program, line, {"optim": '"adamw_torch_fused"'})
+        change = of_the_library(program, line, {"optim": '"adamw_torch_fused"'})
+        return change._replace(try_with="--fused")
     arguments: dict[str, str | None] = {"foreach": None, takes[0]: "True"}
     fix = _with(program.code.maker_of(facts, line), facts, arguments)
     afresh = ", which starts its state afresh" if fix else ""
-    return Change(f"make the {program.optimizer} with {_listed(arguments)}{afresh}", fix)
+    words = f"make the {program.optimizer} with {_listed(arguments)}{afresh}"
+    return Change(words, fix, "--fused" if takes[0] == "fused" else "")
 
 
 def mixed_precision(
     program: Program, line: SourceLine | None, also: Mapping[str, str | None] | None = None
 ) -> Change:
     """`line` is the one that runs all of the model, if one does. `also` is for the library."""
-    has_bfloat16 = program.card.has_tf32
+    return _mixed_precision(program, line, also or {})._replace(try_with="--amp")
+
+
+def _mixed_precision(
+    program: Program, line: SourceLine | None, also: Mapping[str, str | None]
+) -> Change:
+    is_bfloat16 = autocast.type_for(program) == "bfloat16"
     if program.library == "Transformers":
+        on_cpu = {"use_cpu": "True"} if program.device == "cpu" else {}
         return of_the_library(
-            program, line, {"bf16" if has_bfloat16 else "fp16": "True", **(also or {})}
+            program, line, {"bf16" if is_bfloat16 else "fp16": "True", **on_cpu, **also}
         )
     if program.library == "Lightning":
-        precision = '"bf16-mixed"' if has_bfloat16 else '"16-mixed"'
+        precision = '"bf16-mixed"' if is_bfloat16 else '"16-mixed"'
         return of_the_library(program, line, {"precision": precision})
     if program.library == "pipeline":
         pipeline = program.facts.library
         code = f"{pipeline.variable}.model.half()" if pipeline and pipeline.variable else None
         fix = program.code.before_the_loop(line, code) if code else ()
         return Change("convert the pipeline's model to float16, which cannot be undone", fix)
-    if not program.trains:
-        fix = program.code.at(line).within('with torch.autocast("cuda", torch.float16):')
-        return Change("run the model under float16 `torch.autocast`", program.code.importing(fix))
-    if has_bfloat16:
-        return Change("run the forward pass and the loss under bfloat16 `torch.autocast`")
-    return Change("run the forward pass under float16 `torch.autocast`, with a `GradScaler`")
+    fix = () if program.trains else autocast.around(program, [line] if line else [])
+    return Change(autocast.in_words(program), fix)
+
+
+def tf32(program: Program, line: SourceLine | None) -> Change:
+    call = 'torch.set_float32_matmul_precision("high")'
+    return Change(f"call `{call}` for TF32", program.code.before_the_loop(line, call), "--tf32")
 
 
 def compiled(program: Program, line: SourceLine | None, mode: str | None = None) -> Change:
+    return _compiled(program, line, mode)._replace(try_with="--compile")
+
+
+def _compiled(program: Program, line: SourceLine | None, mode: str | None) -> Change:
     if program.library == "Transformers":
         arguments = {"torch_compile": "True", "torch_compile_mode": mode and f'"{mode}"'}
         return of_the_library(program, line, arguments)
@@ -116,8 +142,15 @@ def compiled(program: Program, line: SourceLine | None, mode: str | None = None)
     words = f"use `torch.compile({arguments_text})`" if mode else "use `torch.compile`"
     if not (model and model.variable) or program.library or program.generates:
         return Change(words)
-    code = f"{model.variable}.compile({arguments_text})"
-    return Change(words, program.code.before_the_loop(program.line_of_the_model, code))
+    name, line = model.variable, program.line_of_the_model
+    if not model.has_built_in_forward:
+        return Change(
+            words, program.code.before_the_loop(line, f"{name}.compile({arguments_text})")
+        )
+    code = f"{name} = torch.compile({', '.join(filter(None, [name, arguments_text]))})"
+    return Change(
+        f"{words} (keys in `state_dict()` then gain a prefix)", program.code.at_the_start(code)
+    )
 
 
 def _with(

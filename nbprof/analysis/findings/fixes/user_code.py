@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Iterator
 from functools import cache
 
-from nbprof.analysis.findings.fixes.edits import Edit, Fix, Parsed
+from nbprof.analysis.findings.fixes.edits import Edit, Fix, Parsed, followed_by
 from nbprof.model.facts import Named, Statement
 from nbprof.model.lines import WITHHELD, enclosing_lines
 from nbprof.model.origin import SourceLine
@@ -25,8 +26,15 @@ class UserCode:
         self._facts, self._cells = trace.facts, log.cells if log else {}
         self.lines = log.lines if log else ()
         """Those that ran."""
+        self._edits: Fix = ()
         self._enclosing = cache(lambda file: enclosing_lines(self._cells.get(file, ())))
         self._statements_of = cache(lambda file: [*statements_in(file, self._cells.get(file, ()))])
+
+    def after(self, fix: Fix) -> UserCode:
+        """Give the code as it is once the fix has been made, with the lines' old numbers."""
+        edited = copy.copy(self)
+        edited._edits = followed_by(self._edits, fix)
+        return edited
 
     def at(self, line: SourceLine | None) -> Parsed:
         """Parse the statement that holds the line."""
@@ -35,7 +43,7 @@ class UserCode:
         known = (*self._facts.statements, *self._statements_of(line.file))
         holding = (s for s in known if s.file == line.file and s.line <= line.line <= s.last_line)
         alone = None if line.file in self._cells else Statement(line.file, line.line, line.source)
-        return Parsed(min(holding, key=lambda each: len(each.text), default=alone))
+        return Parsed(min(holding, key=lambda each: len(each.text), default=alone), self._edits)
 
     def header_of_loop(self, line: SourceLine) -> str:
         """Give the first line of the innermost loop around the line, or else that line."""
@@ -63,7 +71,8 @@ class UserCode:
         name, here = callee or made.class_name, self.at(line)
         if here.calls(name):
             return here
-        makers = [each for each in map(Parsed, self._facts.statements) if each.calls(name)]
+        known = (Parsed(each, self._edits) for each in self._facts.statements)
+        makers = [each for each in known if each.calls(name)]
         for wanted in ({made.variable}, here.names):
             if named := [each for each in makers if not wanted.isdisjoint(each.targets)]:
                 return named[-1]
@@ -78,11 +87,20 @@ class UserCode:
         number = min(self._loops_around(line), default=statement.line)
         return self.importing((Edit(statement.file, number, code),))
 
+    def at_the_start(self, code: str) -> Fix:
+        """Put code before the first line that ran."""
+        is_code = (each for each in self.lines if not each.source.startswith("%%"))
+        top_level = [each for each in is_code if each.function == "<module>"]
+        own = (each for each in top_level if each.file == top_level[0].file)
+        first = min(own, key=lambda each: each.line, default=None)
+        return self.importing((Edit(first.file, first.line, code),) if first else ())
+
     def importing(self, fix: Fix) -> Fix:
         """Import PyTorch in the first cell that the fix changes, if the user has not."""
         if self._facts.has_torch_variable or not any("torch." in edit.code for edit in fix):
             return fix
-        first = min(each.line for each in self.lines if each.file == fix[0].file)
+        own = (each for each in self.lines if each.file == fix[0].file)
+        first = min((e.line for e in own if not e.source.startswith("%%")), default=fix[0].line)
         return (Edit(fix[0].file, min(first, fix[0].line), "import torch"), *fix)
 
     def _loops_around(self, line: SourceLine | None) -> Iterator[int]:

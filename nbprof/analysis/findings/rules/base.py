@@ -31,6 +31,8 @@ class Wording(NamedTuple):
     fix: Fix = ()
     brief: str = ""
     """For the headline, if it says more than the cause does: "in float32 matrix products"."""
+    try_with: str = ""
+    """The options with which `%%gputry` tests the advice."""
 
 
 class Tier(IntEnum):

@@ -90,12 +90,12 @@ class Dataloader(Rule):
         if self.loader.workers == 0 and self.loader.wait_ns < _QUICKEST_WORTH_A_WORKER_NS:
             advice = "Workers would hardly help with batches this quick. Use larger batches."
             return Wording(title, message, advice)
-        advice, fix = self._about_workers(program)
+        advice, fix, try_with = self._about_workers(program)
         if LOAD.search(self.slowest_part):
             advice = (
                 f"If that line reads the same file each time, first make it do so once. {advice}"
             )
-        return Wording(title, message, advice, fix)
+        return Wording(title, message, advice, fix, try_with=try_with)
 
     def _batch_time(self) -> str:
         loader = self.loader
@@ -112,11 +112,12 @@ class Dataloader(Rule):
             )
         return f"A batch took {batch} to make, and with {workers} the mean wait was {wait}."
 
-    def _about_workers(self, program: Program) -> tuple[str, Fix]:
+    def _about_workers(self, program: Program) -> tuple[str, Fix, str]:
+        """Give the advice, its code, and the options that test it."""
         needed, workers, cores = self.loader.workers_needed, self.loader.workers, self.cores
         cheaper = "do less for each sample, as by preparing the data ahead of time"
         if needed is None or workers is None or needed <= workers:
-            return f"Use more workers if there are CPU cores to spare, or {cheaper}.", ()
+            return f"Use more workers if there are CPU cores to spare, or {cheaper}.", (), ""
         cores_needed = needed if self.loader.cores_needed is None else self.loader.cores_needed
         count, shortage = needed, ""
         if cores and cores_needed > cores:
@@ -126,15 +127,15 @@ class Dataloader(Rule):
                 f"{counted(cores, 'core')}, so {cheaper}."
             )
         if count <= workers:
-            return shortage, ()
+            return shortage, (), ""
         line, loader = self.cost.line, settings.main_loader(program, self.cost.line)
         change = settings.of_the_loader(program, line, num_workers=count, persistent_workers=True)
         if loader and loader.is_iterable and not workers and program.library != "pipeline":
             warning = (
                 "Each gets the whole `IterableDataset`, so first divide its data between them."
             )
-            return f"{change.sentence} {warning} {shortage}".strip(), ()
-        return f"{change.sentence} {shortage}".strip(), change.fix
+            return f"{change.sentence} {warning} {shortage}".strip(), (), ""
+        return f"{change.sentence} {shortage}".strip(), change.fix, change.try_with
 
 
 def _costly_restarts(process: ProcessAnalysis, calls: Intervals, cost: Cost) -> int:

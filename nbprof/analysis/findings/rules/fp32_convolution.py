@@ -30,4 +30,5 @@ class Fp32Convolution(KernelRule):
             f"{change.sentence} It gains more with `channels_last`. {FEWER_DIGITS}",
             change.fix,
             brief="in float32 convolutions",
+            try_with=change.try_with,
         )

@@ -27,11 +27,9 @@ class Fp32Matmul(KernelRule):
         line = self.line_of_it_all(program)
         change = settings.mixed_precision(program, line)
         if program.card.has_tf32 and program.library not in ("Transformers", "Lightning"):
-            call = 'torch.set_float32_matmul_precision("high")'
-            fix = program.code.before_the_loop(line or self.cost.line, call)
-            change = settings.Change(
-                f"call `{call}` for TF32, or for more use bfloat16 autocast", fix
-            )
+            tf32 = settings.tf32(program, line or self.cost.line)
+            words = f"{tf32.words}, or for more use bfloat16 autocast"
+            change = settings.Change(words, tf32.fix, f"{tf32.try_with} {change.try_with}")
         return Wording(
             "Matrix products run in float32, without the tensor cores",
             f"For these {self.kernels:,} products, the tensor cores are several times faster."
@@ -39,4 +37,5 @@ class Fp32Matmul(KernelRule):
             f"{change.sentence} {FEWER_DIGITS}",
             change.fix,
             brief="in float32 matrix products",
+            try_with=change.try_with,
         )

@@ -15,7 +15,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.model.events import Kind
 from nbprof.units import duration
 
-_LEAST_SHARE = 0.20
+_LEAST_SHARE, _FEWEST_KERNELS = 0.20, 10
 # Kept for Colab's JAX 0.7.
 _WITHOUT_GRAPHS = (
     " No CUDA graph ran. Older releases of JAX turn theirs off while they are traced, so a jitted "
@@ -35,7 +35,7 @@ class LaunchBound(Rule):
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
         kernel_ns = process.events.duration_ns[process.events.is_a(Kind.KERNEL) & process.in_window]
-        if not len(kernel_ns):
+        if len(kernel_ns) < _FEWEST_KERNELS:
             return None
         cost = cost_to_host(process, launching(process))
         # First calls and set-up can dilute it, but it is what the code is left with after them.
@@ -59,7 +59,14 @@ class LaunchBound(Rule):
             f"{batch}{other.words and ', or '}{other.words}.",
             other.fix,
             brief="waiting for the host to launch kernels",
+            try_with=f"{self._larger_batch(program)} {other.try_with}".strip(),
         )
+
+    def _larger_batch(self, program: Program) -> str:
+        loader = settings.main_loader(program, self.cost.line)
+        if not (loader and loader.batch_size):
+            return ""
+        return settings.of_the_loader(program, None, batch_size=4 * loader.batch_size).try_with
 
     def _other_way(self, program: Program) -> Change:
         if program.framework == "JAX":

@@ -70,6 +70,7 @@ class MissingNoGrad(Rule):
             f"long as a result lives.{grew}",
             f"{condition} this under `torch.no_grad()`.",
             program.code.importing(fix) if self.is_on_one_line else (),
+            try_with="" if program.trains else "--no-grad",
         )
 
 

@@ -57,4 +57,5 @@ class SlowOptimizer(Rule):
             else "It may have no batched form. Update less often, by accumulating gradients.",
             change.fix if change else (),
             brief="in the optimizer's update",
+            try_with=change.try_with if change else "",
         )

@@ -72,6 +72,8 @@ class SmallBatch(Rule):
             advice,
             fix,
             brief=f"on {what} that come one at a time",
+            try_with=change.try_with
+            * (self.has_loader and self.are_alike and not program.generates),
         )
 
 

@@ -111,6 +111,7 @@ class Sync(Rule):
             f"wait empties the GPU's queue.{self.inside.place}",
             *self._advice(program),
             brief="waiting for new work after a sync",
+            try_with="--fused" * (self.is_the_scalers and program.can_fuse_optimizer),
         )
 
     def _advice(self, program: Program) -> tuple[str, Fix]:

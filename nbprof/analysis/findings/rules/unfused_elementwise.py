@@ -57,4 +57,5 @@ class UnfusedElementwise(KernelRule):
             advice,
             fix,
             brief="in chains of elementwise kernels",
+            try_with=change.try_with * (program.can_compile and not program.is_compiled),
         )

@@ -148,6 +148,7 @@ def _model_facts(torch: Any, model: Any) -> ModelFacts:
         ),
         has_multihead_attention=layers.MultiheadAttention in classes,
         is_from_transformers=any(each.__name__ == "PreTrainedModel" for each in classes),
+        has_built_in_forward=getattr(type(model).forward, "__module__", "").startswith("torch.nn."),
     )
 
 

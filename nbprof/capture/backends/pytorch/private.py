@@ -161,17 +161,21 @@ def fetched_dataset(iterator: Any) -> Any:
     return iterator._dataset
 
 
-def drawn_indices(frame: FrameType) -> tuple[int, int] | None:
-    """As one of `DRAW_INDICES` returns, give a batch's position and its number of indices.
+def draws_batches(iterator: Any) -> bool:
+    """Say whether each draw from the sampler is the indices of a batch's samples.
 
     An iterable dataset's indices are dummies. With `batch_size=None`, only a sampler that has a
     batch size is known to draw batches.
     """
+    has_batches = iterator._auto_collation or hasattr(iterator._index_sampler, "batch_size")
+    return bool(iterator._dataset_kind == 0 and has_batches)
+
+
+def drawn_indices(frame: FrameType) -> tuple[int, int] | None:
+    """As one of `DRAW_INDICES` returns, give a batch's position and its number of indices."""
     variables = frame.f_locals
     iterator, indices = variables["self"], variables.get("index")
-    is_map_style = iterator._dataset_kind == 0
-    draws_batches = iterator._auto_collation or hasattr(iterator._index_sampler, "batch_size")
-    if not (is_map_style and draws_batches and isinstance(indices, Sized)):
+    if not (draws_batches(iterator) and isinstance(indices, Sized)):
         return None
     has_workers = hasattr(iterator, "_send_idx")
     return iterator._send_idx - 1 if has_workers else iterator._num_yielded, len(indices)
@@ -357,14 +361,16 @@ def rocm_devices_with_context(torch: Any) -> list[int]:
     return [device for device in range(torch.cuda.device_count()) if has_context(device)]
 
 
-def hide_from_dynamo(torch: Any, functions: Iterable[Callable[..., Any]]) -> None:
+def hide_from_dynamo(
+    torch: Any, functions: Iterable[Callable[..., Any]], with_callees: bool = True
+) -> None:
     """Without it Dynamo inspects our callbacks as frames, though it compiles nothing for them."""
     with suppress(AttributeError):
         frames = torch._C._dynamo.eval_frame  # The C half: Dynamo itself stays unimported.
         for function in functions:
             if hasattr(frames, "set_code_exec_strategy"):
-                skip = frames._FrameAction.SKIP
-                strategy = frames._FrameExecStrategy(skip, skip)
+                skip, usual = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+                strategy = frames._FrameExecStrategy(skip, skip if with_callees else usual)
                 frames.set_code_exec_strategy(function.__code__, strategy)
             else:
                 frames.skip_code(function.__code__)

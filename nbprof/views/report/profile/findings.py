@@ -59,6 +59,9 @@ def _card(number: int, problem: Problem) -> FindingCard:
     elif cost.line:
         target = replace(target, key=line_key(cost.line), name=cost.line.place)
     source, texts = (finding.source or "").strip(), (finding.message, finding.advice)
-    return FindingCard(
+    card = FindingCard(
         number, finding.rule, finding.title, figure, place, source, *texts, finding.fix, target
     )
+    if not finding.try_with:
+        return card
+    return replace(card, trial=f"To measure it: `%%gputry {finding.try_with}`")

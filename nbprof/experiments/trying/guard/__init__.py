@@ -1,0 +1,1 @@
+"""Keeping a trial from the files, the network and the output of the notebook."""

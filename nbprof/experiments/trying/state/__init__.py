@@ -1,0 +1,1 @@
+"""Saving what a cell can change, and putting it back into the same objects."""
