@@ -17,6 +17,7 @@ from typing import TextIO
 import nbprof
 from nbprof.api.files import check_destination
 from nbprof.api.profiler import Profiler
+from nbprof.capture.stopping import Stopped
 from nbprof.errors import Error, OptionError, warn
 from nbprof.options import Options, Parser, add_options
 
@@ -171,6 +172,8 @@ def _run(arguments: argparse.Namespace) -> int:
     profiler.start(caller=None)
     try:
         runpy.run_path(script, run_name="__main__")
+    except Stopped:
+        pass
     except Exception as error:
         failure = error
         # Printed here, so that it starts at the script and is never taken for an error of ours.

@@ -13,8 +13,11 @@ from typing import Any, NoReturn
 from nbprof.errors import OptionError
 
 DEFAULT_LIMIT_MB = 1000
+WATCHED_ONLY = "--watch-only was given"
+"""Why nothing was traced."""
 FRAMEWORKS = {"torch": "pytorch", "jax": "jax"}
 """For each value of --framework, the folder of its back end in `capture/backends`."""
+_ABOUT_TRACING = ("memory", "shapes", "stack", "threads", "include", "skip", "steps", "force")
 
 
 def _switch(help: str) -> Any:
@@ -42,6 +45,8 @@ class Options:
     )
     skip: int = _number(0, int, "N", "start tracing after N steps")
     steps: int | None = _number(None, int, "N", "stop tracing after N traced steps")
+    stop: bool = _switch("end the code once the traced steps are done; needs --steps")
+    watch_only: bool = _switch("follow steps and memory, and never start a tracer")
     limit: float = _number(
         DEFAULT_LIMIT_MB,
         float,
@@ -91,6 +96,10 @@ class Options:
             raise OptionError(f"steps must be a whole number, 1 or more, not {self.steps!r}")
         if not isinstance(self.limit, int | float) or not self.limit > 0:
             raise OptionError(f"limit must be a positive number of megabytes, not {self.limit!r}")
+        if self.stop and not self.steps:
+            raise OptionError("--stop needs --steps, to say when")
+        if self.watch_only and (given := [n for n in _ABOUT_TRACING if getattr(self, n)]):
+            raise OptionError(f"--watch-only traces nothing, so {_flag(given[0])} would do nothing")
 
     def flags_with_overhead(self) -> tuple[str, ...]:
         """The flags that are set and that change how much tracing slows the code."""

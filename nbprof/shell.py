@@ -18,6 +18,11 @@ def can_display() -> bool:
     return shell is not None and getattr(session, "pid", os.getpid()) == os.getpid()
 
 
+def can_update_displays() -> bool:
+    """Whether outputs go to a notebook, and not to a terminal or to `%%capture`."""
+    return can_display() and hasattr(current_shell().display_pub, "pub_socket")
+
+
 def can_link() -> bool:
     """Whether an output can be linked to its kernel, which needs a page that outputs share.
 

@@ -16,6 +16,15 @@ def duration(ns: int) -> str:
     return _scaled(ns, _TIME_UNITS, "ns")
 
 
+def long_duration(ns: int) -> str:
+    """As `duration`, but in minutes and hours where those are easier to read."""
+    minutes, seconds = divmod(round(ns / 10**9), 60)
+    if minutes < 2:
+        return duration(ns)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min {seconds} s"
+
+
 def size(size_bytes: int) -> str:
     return _scaled(size_bytes, _SIZE_UNITS, "B")
 

@@ -30,6 +30,7 @@ def to_dict(analysis: Analysis, tables: Iterable[str]) -> dict[str, Any]:
         "bottleneck": breakdown and breakdown.bottleneck.key,
         "efficiency": _efficiency(analysis),
         "throughput": plain(analysis.throughput),
+        "run": plain(analysis.processes[0].course.figures),
         "inference": plain(analysis.inference),
         "loader": plain(analysis.loader),
         "notes": plain(analysis.notes),
@@ -49,12 +50,15 @@ def table(analysis: Analysis, name: str) -> list[dict[str, Any]]:
             for row in getattr(process, name)
         ]
     unknown = unknown_columns(analysis)
+    # Steps that keep growing are still the window, but are not called steady.
+    growing = {"steady": False} if name == "steps" and analysis.processes[0].course.in_trace else {}
     return [
         {
             column: None if column in unknown else plain(getattr(row, column))
             for column in (each.name for each in fields(row))
             if column not in PRIVATE_COLUMNS
         }
+        | growing
         | (row.work.rates() if hasattr(row, "work") else {})
         for row in getattr(analysis, name)
     ]

@@ -62,7 +62,9 @@ class Analysis:
     def __init__(self, recording: Recording, wholes: Sequence[TraceAnalysis] = ()) -> None:
         """Set up the analysis. Pass the full traces' analyses as `wholes` to reuse their links."""
         self.recording, self.is_job = recording, recording.is_job
-        self._wholes = wholes or [TraceAnalysis(each.trace) for each in recording.processes]
+        self._wholes = wholes or [
+            TraceAnalysis(each.trace, each.later) for each in recording.processes
+        ]
 
     def between(self, start_ns: float, end_ns: float) -> Analysis:
         return Analysis(self.recording.between(start_ns, end_ns), self._wholes)
@@ -84,10 +86,14 @@ class Analysis:
                 return without_unshown_code(trace)
             places = ((row.file, row.line) for row in self.processes[index].lines)
             signposts = tuple(each for each in process.trace.signposts if each.during(shown))
-            return replace(without_unshown_code(trace, places), signposts=signposts)
+            return replace(without_unshown_code(trace, places), signposts=signposts, run=None)
+
+        def later(process: Process) -> tuple[Trace, ...]:
+            kept = () if process.shown else process.later
+            return tuple(without_unshown_code(without_unshown_facts(each, ())) for each in kept)
 
         processes = enumerate(self.recording.processes)
-        trimmed = tuple(replace(each, trace=shown_part(i, each)) for i, each in processes)
+        trimmed = tuple(replace(p, trace=shown_part(i, p), later=later(p)) for i, p in processes)
         return replace(self.recording, processes=trimmed)
 
     def _quoted_statements(self, process: int) -> list[Statement]:

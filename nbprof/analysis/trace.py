@@ -29,6 +29,7 @@ from nbprof.analysis.time.account import Account, Breakdown, busy_pieces
 from nbprof.analysis.time.activity import Activity, device_activity, process_activity
 from nbprof.analysis.time.backlog import backlog_end_ns
 from nbprof.analysis.time.causes import Cause
+from nbprof.analysis.time.course import Course, Pace
 from nbprof.analysis.time.generation import Tokens, find_tokens
 from nbprof.analysis.time.idle import host_pieces, idle_pieces
 from nbprof.analysis.time.overhead import overhead_within, with_stalls
@@ -47,8 +48,9 @@ from nbprof.model.trace import Overhead, Trace
 class TraceAnalysis:
     """All that does not depend on the window."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, later: Sequence[Trace] = ()) -> None:
         self.trace, self.events = trace, trace.events
+        self.later = list(map(TraceAnalysis, later))
 
     @property
     def whole(self) -> TraceAnalysis:
@@ -192,6 +194,14 @@ class TraceAnalysis:
     def _cut_steps(self) -> Intervals:
         """Find when the host was in steps that lie partly outside a range."""
         return Intervals.union([], [])
+
+    @cached_property
+    def course(self) -> Course:
+        return Course(self.trace, self.steps, generates=len(self.tokens) > 0)
+
+    @property
+    def pace(self) -> list[Pace]:
+        return self.course.pace
 
     @cached_property
     def tokens(self) -> Tokens:

@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from nbprof.api.display import Displayable
+from nbprof.errors import fault_warned
 from nbprof.model.holders import Holder, Inventory, Release
 from nbprof.model.plain import plain
 from nbprof.model.scrubbing import scrubbed
 
 if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
     from nbprof.views.report.blocks import Report
 
 
@@ -63,3 +65,16 @@ def memory_at_failure(error: BaseException | None) -> Memory | None:
     from nbprof.tensors.inventory import inventory_at_failure
 
     return Memory(inventory_at_failure(failure, error))
+
+
+def with_holder_of_leak(trace: Trace, known: Memory | None = None) -> Trace:
+    """If memory grew with every step, name what holds it. `known` saves a search of the heap."""
+    from nbprof.analysis.memory.leak import holder_of
+    from nbprof.analysis.time.trends import memory_growth
+
+    run = trace.run
+    if run and (growth := memory_growth(run.rows)) and growth.is_a_leak:
+        with fault_warned("find what holds the memory"):
+            holder = holder_of(growth, (known or memory()).holders, f"cuda:{run.device}")
+            return replace(trace, run=replace(run, holder=holder))
+    return trace

@@ -16,10 +16,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TextIO, TypeVar, cas
 from nbprof import clock
 from nbprof.api.comparison import as_profile, compare
 from nbprof.api.files import check_destination, save_or_rescue
-from nbprof.api.holders import Memory, memory_at_failure
+from nbprof.api.holders import Memory, memory_at_failure, with_holder_of_leak
+from nbprof.api.live import LiveRun
 from nbprof.api.result import Profile
 from nbprof.capture.process.signals import TerminationHandler, interrupts_held
 from nbprof.capture.recorder import Recorder
+from nbprof.capture.stopping import Stopped
 from nbprof.errors import OptionError, RecordingError, fault_warned, logged, warn, write
 from nbprof.options import DEFAULT_LIMIT_MB, Options
 from nbprof.shell import can_display
@@ -60,12 +62,14 @@ class Profiler:
         self._sigterm_held = ExitStack()
         self._awaits_presenting = False
         self._holders: Memory | None = None
+        self._live: LiveRun | None = None
         self._saves_by_rank = self._destination is not None and self._destination.is_dir()
 
     def start(self, caller: FrameType | None) -> None:
         try:
             with interrupts_held():
                 recorder = Recorder(self._options)
+                self._live = LiveRun(recorder, self._options)
                 recorder.start(caller)
                 self.recorder = recorder
                 if self._saves_by_rank:
@@ -105,6 +109,7 @@ class Profiler:
         if not self._awaits_presenting:
             return
         self._awaits_presenting, holders, self._holders = False, self._holders, None
+        live, self._live = self._live, None
         with self._sigterm_held:
             if self._destination:
                 try:
@@ -112,6 +117,8 @@ class Profiler:
                 except KeyboardInterrupt:
                     warn("interrupted while saving; the profile is still in nbprof.last().")
                     raise
+            if live:
+                live.clear()
             if not self._options.quiet:
                 self._show(holders)
             if self._baseline:
@@ -136,7 +143,9 @@ class Profiler:
                     trace = replace(recorder.stop(at_last_line), error=_name_of(error))
                     with fault_warned("find what holds the memory"):
                         self._holders = memory_at_failure(error)
-                    self._fill(_with_failure(trace, self._holders) if self._holders else trace)
+                    trace = with_holder_of_leak(trace, self._holders)
+                    trace = _with_failure(trace, self._holders) if self._holders else trace
+                    self._fill(trace, recorder.later)
                 except Exception as fault:
                     warning = logged("process the recording", fault)
                     self._fill_with_wall_time(warning.removesuffix("."))
@@ -144,10 +153,10 @@ class Profiler:
                         write(sys.stderr, f"{warning}\n")
                 _newest = self.profile
 
-    def _fill(self, trace: Trace) -> None:
+    def _fill(self, trace: Trace, later: Sequence[Trace] = ()) -> None:
         from nbprof.model.recording import Recording
 
-        self.profile._recording = Recording.of(trace)
+        self.profile._recording = Recording.of(trace, later)
 
     def _fill_with_wall_time(self, reason: str) -> None:
         from nbprof.model.trace import Trace
@@ -196,7 +205,7 @@ def _with_failure(trace: Trace, holders: Memory) -> Trace:
 
 
 def _name_of(error: BaseException | None) -> str | None:
-    is_clean_exit = isinstance(error, SystemExit) and not error.code
+    is_clean_exit = isinstance(error, Stopped) or (isinstance(error, SystemExit) and not error.code)
     return None if error is None or is_clean_exit else type(error).__name__
 
 
@@ -219,6 +228,8 @@ class profile:
         include: Sequence[str] = (),
         skip: int = 0,
         steps: int | None = None,
+        stop: bool = False,
+        watch_only: bool = False,
         limit: float = DEFAULT_LIMIT_MB,
         save: str | os.PathLike[str] | None = None,
         against: Profile | None = None,
@@ -238,12 +249,13 @@ class profile:
         self._profilers.append(profiler)
         return profiler.profile
 
-    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
         if not self._profilers:
             raise RecordingError("this profile was not started, so it cannot be stopped")
         if recorder := self._profilers[-1].recorder:
             recorder.check_can_stop()
         self._profilers.pop().finish(error)
+        return self._options.stop and isinstance(error, Stopped)
 
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):

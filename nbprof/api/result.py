@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from nbprof.analysis.findings.diagnosis import Finding
     from nbprof.analysis.recording import Analysis
     from nbprof.analysis.tables.throughput import Throughput
+    from nbprof.analysis.time.course import RunTotals
     from nbprof.model.recording import Recording
     from nbprof.views.plots import Plots
     from nbprof.views.report.blocks import Report
@@ -66,6 +67,7 @@ class Profile(Displayable):
     annotations = _Table("Host and GPU time of each annotation.")
     phases = _Table("Time in forward, backward, evaluation and the other phases.")
     steps = _Table("Host and GPU time of each step, and whether it was steady.")
+    pace = _Table("The time and memory of all the steps, traced or not, in at most 256 rows.")
     transforms = _Table("Time in each class of transform, inside a DataLoader's workers.")
     collectives = _Table("Size, time and bus bandwidth of each kind of collective.")
     ranks = _Table("Compute time, communication time and clock offset of each rank of a job.")
@@ -90,6 +92,19 @@ class Profile(Displayable):
     def throughput(self) -> Throughput:
         """Samples and tokens a second, the batch size and the share of padding, where known."""
         return self._analysis.throughput
+
+    @property
+    def run(self) -> RunTotals:
+        """The number of all the steps, traced or not, and how their time and memory changed."""
+        return self._analysis.processes[0].course.figures
+
+    @property
+    def later(self) -> list[Profile]:
+        """The short traces that were taken when the pace had changed, after the first had ended."""
+        from nbprof.model.recording import Process, Recording
+
+        traces = (each.trace for process in self._analysis.processes for each in process.later)
+        return [Profile(Recording((Process(each),))) for each in traces]
 
     @property
     def plot(self) -> Plots:

@@ -22,6 +22,7 @@ from nbprof.model.facts import Facts
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import StepSigns
 from nbprof.model.notes import Note
+from nbprof.model.run import Run
 from nbprof.model.trace import Trace
 from nbprof.units import duration
 
@@ -31,7 +32,7 @@ _Spans = Sequence[tuple[int, int]]
 
 
 def assemble(logs: Logs, stretch: TracedStretch, export: Trace | None, facts: Facts) -> Trace:
-    """Build the trace, which lasts until the GPU has finished too. This uses up the logs.
+    """Build the trace, which lasts until the GPU has finished too.
 
     `export` is what the framework traced, if anything. Its times, and the result's origin, are on
     nbprof's clock.
@@ -55,11 +56,10 @@ def assemble(logs: Logs, stretch: TracedStretch, export: Trace | None, facts: Fa
 
 def _own_spans(logs: Logs) -> _Spans:
     """Find when the recording thread showed a cell's value or ran our magics."""
-    spans_ns = [*logs.displays_ns]
     if logs.has_lines:
         with logs.faults.contained("leave out its own magics"):
-            spans_ns += erase_own_magics(logs.main, logs.sources)
-    return spans_ns
+            logs.displays_ns += erase_own_magics(logs.main, logs.sources)
+    return logs.displays_ns
 
 
 def _with_gaps(trace: Trace, stretch: TracedStretch) -> Trace:
@@ -122,10 +122,19 @@ def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch, facts: Facts) -
             host_samples=tuple(stretch.host.samples) if stretch.host else (),
             switch_interval_ns=round(sys.getswitchinterval() * 1e9),
         ),
+        run=_run(logs, stretch),
         compiles=tuple(logs.compiles),
         signposts=tuple(logs.signposts.signposts),
         notes=(*stretch.notes, *_notes_on_stretch(logs, stretch), *trace.notes, *logs.notes),
     )
+
+
+def _run(logs: Logs, stretch: TracedStretch) -> Run | None:
+    log, stop = logs.steps.run, logs.stop
+    if not (log.steps or stop.has_stopped):
+        return None
+    is_whole = stop.has_stopped or stretch.sees_all_steps
+    return Run(log.rows(), is_whole, log.device, was_stopped=stop.has_stopped, length=stop.length)
 
 
 def _with_costs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
@@ -208,7 +217,6 @@ def _span_events(spans: SpanRecorder, kind: Kind, strings: list[str], lanes: lis
     role = np.array([NONE if role is None else role for _, role in spans.names], np.int8)[name]
     name = name + len(strings)
     strings += [text for text, _ in spans.names]
-    spans.clear()
     return Events.of(
         start_ns, end_ns=end_ns.clip(start_ns), kind=kind, name=name, lane=lane, role=role
     )
@@ -224,7 +232,7 @@ def _lane_of(thread_id: int, lanes: list[Lane]) -> int:
 def _notes_on_stretch(logs: Logs, stretch: TracedStretch) -> Iterator[Note]:
     if not stretch.has_begun:
         return
-    if stretch.cut_reason:
+    if stretch.cut_reason and not logs.stop.has_stopped:
         text = (
             f"Only the time up to {duration(stretch.stop_ns - logs.start_ns)} was traced, and the "
             f"code ran on: tracing ended because {stretch.cut_reason}. "

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+from collections.abc import Callable
 from enum import Enum, auto
 from types import FrameType
 from typing import TYPE_CHECKING
@@ -20,7 +22,9 @@ from nbprof.capture.process.signals import WakeupSignal, interrupts_held, wake_m
 from nbprof.capture.process.watchdog import Watchdog
 from nbprof.capture.stretch import TracedStretch
 from nbprof.errors import RecordingError
-from nbprof.options import Options
+from nbprof.model.markers import StepMark
+from nbprof.options import WATCHED_ONLY, Options
+from nbprof.steps import Sign
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
@@ -31,6 +35,7 @@ _CHECK_NS_PER_MB = 20_000
 """At this spacing, the fastest code uses a few percent of the limit between two checks."""
 _SHORTEST_LOAD_NS = 1_000_000
 """Loading a framework or the driver takes at least this long, so look for one no more often."""
+_WATCH_NS = 250_000_000
 _HANDOVER_SECONDS = 30
 _SHORTEST_POLL_NS = 2_000_000
 _SHOW_TRACEBACK = "/IPython/core/interactiveshell.py", "showtraceback"
@@ -42,8 +47,8 @@ class _State(Enum):
     """Lines are recorded. Starting the profiler would change something, or --skip holds it back."""
     TRACING = auto()
     """Lines are recorded, and the profiler runs."""
-    TIMING = auto()
-    """The trace was cut. A few untraced steps are timed, to measure the overhead."""
+    WATCHING = auto()
+    """The trace was cut, or none was wanted. Only steps are seen, and with no hook."""
     OVER = auto()
     """The profiler has stopped or will never start. If it never started, lines are recorded."""
 
@@ -55,7 +60,12 @@ class Controller:
     never the user's code.
     """
 
-    def __init__(self, options: Options, logs: Logs) -> None:
+    def __init__(
+        self, options: Options, logs: Logs, while_watching: Callable[[], None] | None = None
+    ) -> None:
+        """`while_watching` is called often after the trace. Without it, nothing is watched."""
+        self._while_watching = while_watching
+        self._exported: list[Trace | None] = []
         self.stretch = TracedStretch(options)
         self.tracker = tracker = Tracker(
             options, logs, self._checkpoint, lambda: self._watchdog.start()
@@ -90,7 +100,18 @@ class Controller:
         return self._state is _State.TRACING
 
     @property
+    def is_over(self) -> bool:
+        return self._state is _State.OVER
+
+    @property
+    def framework(self) -> str:
+        """The one that is or was traced."""
+        return self._backend.module if self._backend else "auto"
+
+    @property
     def status(self) -> str:
+        if self._options.watch_only:
+            return "Only steps and memory are watched."
         if self.is_tracing:
             return "Operators are being traced."
         if self.stretch.cut_reason:
@@ -99,6 +120,13 @@ class Controller:
 
     def open(self, caller: FrameType | None) -> None:
         """Start following the code, and start tracing too if that is already safe."""
+        if self._options.watch_only:
+            self._logs.start_ns, self._logs.has_lines = clock.now_ns(), False
+            self.stretch.untraced_reason = WATCHED_ONLY
+            self._profiler_is_free.set()
+            self._logs.steps.end_tracing()
+            self._watch()
+            return
         if self._options.force:
             try:
                 self.backends.import_one()
@@ -110,6 +138,11 @@ class Controller:
         watches = {**self.backends.watches(), _SHOW_TRACEBACK: Watch(self._before_traceback)}
         self.tracker.start(watches, caller)
         self.backends.open()
+
+    def mark_step(self, mark: StepMark) -> None:
+        if self._logs.is_tracing:
+            self._logs.step_marks.append(mark)
+        self.tracker.boundary(at_once=self._logs.steps.add(Sign.MARK, samples=mark.samples))
 
     def close(self) -> None:
         """Stop everything. Call this on the thread that opened."""
@@ -141,7 +174,11 @@ class Controller:
         self._give_up("the thread that started the recording ended without stopping it")
 
     def export(self) -> Trace | None:
-        """After `close`, finish the stretch, and return what was traced, on nbprof's clock."""
+        """Once tracing has ended, finish the stretch, and return its trace, on nbprof's clock."""
+        self._exported = self._exported or [self._export()]
+        return self._exported[0]
+
+    def _export(self) -> Trace | None:
         from nbprof.capture.lines.clock_map import on_our_clock
 
         session, backend, stretch = self._session, self._backend, self.stretch
@@ -205,15 +242,17 @@ class Controller:
                 return self._begin_if_ready()
             if self.is_tracing and self._session and self._backend:
                 self._end_if_due(self._session, self._backend)
-            elif self._state is _State.TIMING and self._logs.steps.pace.is_complete(clock.now_ns()):
-                self._state = _State.OVER
-                self._watchdog.stop()
-                self.tracker.stop(is_final=False)
+            elif self._state is _State.WATCHING and self._while_watching:
+                self._while_watching()
+                return _WATCH_NS
         except Exception as error:
             if is_from_a_signal_handler(error):
                 raise
             if self.is_tracing:
                 self._end(self._as_reason("decide when to end the trace", error))
+            elif self._state is _State.WATCHING:
+                self._faults.add("follow the run", error)
+                self._while_watching = None
             else:
                 self._give_up(self._as_reason("start the trace", error))
         finally:
@@ -285,6 +324,9 @@ class Controller:
         if self.stretch.host:
             self.stretch.host.sample_if_due()
         if (reason := self._reason_to_end()) and backend.can_switch_now():
+            has_its_steps = self._logs.steps.count >= (self._options.steps or math.inf)
+            self._logs.stop.is_due = self._options.stop and has_its_steps
+            self.stretch.was_cut_by_the_limit = not (has_its_steps or self._end_requested)
             self._end(reason)
 
     def _reason_to_end(self) -> str | None:
@@ -304,7 +346,7 @@ class Controller:
     def _end(self, cut_reason: str | None) -> None:
         assert self._session
         assert self._backend
-        with interrupts_held() as interrupts:
+        with interrupts_held() as interrupts, self._logs.steps.run.off_the_clock():
             self._state, self.stretch.cut_reason = _State.OVER, cut_reason
             self._logs.is_tracing = False
             try:
@@ -312,18 +354,11 @@ class Controller:
                 if self.stretch.host:
                     self.stretch.host.sample()
                 self._sample_threads()
-                is_cut = cut_reason is not None and not self._end_requested
-                times_steps = is_cut and self._logs.steps.pace.has_a_traced_pace
                 with self._faults.contained(_STOP_FOLLOWING):
-                    keep = self._backend.step_watches if times_steps else ()
-                    self.tracker.stop(is_final=False, keep=keep)
+                    self.tracker.stop(is_final=False)
                 self._session.stop(interrupts)
                 self.stretch.stopping_ns = clock.now_ns() - self._session.stop_ns
                 self._logs.speeds_ns.append(clock.speed_ns())
-                if times_steps:
-                    self._state = _State.TIMING
-                else:
-                    self._watchdog.stop()
             except Exception as error:
                 self.stretch.untraced_reason = self._as_reason("stop the trace", error)
             finally:
@@ -332,6 +367,19 @@ class Controller:
                 self._profiler_is_free.set()
             with self._faults.contained(_STOP_WATCHING):
                 self.backends.after_tracing()
+            if cut_reason and self._while_watching:
+                self._watch()
+            else:
+                self._watchdog.stop()
+
+    def _watch(self) -> None:
+        self._state = _State.WATCHING
+        with self._faults.contained("watch the steps"):
+            sees_all = self.backends.watch_steps()
+            # Seeing a model's calls would slow every one of its modules.
+            self.stretch.sees_all_steps = sees_all and self._logs.steps.run.basis is not Sign.CALL
+        self._watchdog.slow_down(_WATCH_NS)
+        self._watchdog.start()
 
     def _as_reason(self, task: str, error: Exception) -> str:
         """Word an error to follow "because". Any but a RecordingError is a fault of ours."""

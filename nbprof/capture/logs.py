@@ -10,6 +10,7 @@ from nbprof.capture.lines.line_recorder import LineRecorder
 from nbprof.capture.lines.signposts import SignpostLog
 from nbprof.capture.lines.spans import SpanRecorder
 from nbprof.capture.step_log import StepLog
+from nbprof.capture.stopping import Stop
 from nbprof.errors import Faults
 from nbprof.model.markers import MOST_COMPILES, BatchSize, Compile, StepMark
 from nbprof.model.notes import Note
@@ -27,6 +28,7 @@ class Logs:
     def __init__(self, options: Options) -> None:
         self.faults = Faults()
         self.notes: list[Note] = []
+        self.thread = threading.get_ident()
         self.start_ns = self.end_ns = 0
         self.unix_offset_ns = time.time_ns() - clock.now_ns()
         """Adding it to a time gives Unix time."""
@@ -44,7 +46,7 @@ class Logs:
         self.pauses_ns: list[tuple[int, int]] = []
         """The time between cells."""
         self.displays_ns: list[tuple[int, int]] = []
-        """When IPython was showing a cell's value."""
+        """When IPython was showing a cell's value. Assembly adds when our own magics ran."""
 
         self.modules = SpanRecorder()
         self.annotations = SpanRecorder()
@@ -52,6 +54,7 @@ class Logs:
         self.compiles: list[Compile] = []
         self.signposts = SignpostLog()
         self.steps = StepLog()
+        self.stop = Stop(self.steps.run, self.sources, self.faults)
         self.step_marks: list[StepMark] = []
         """The calls of `nbprof.step()` while tracing."""
         self.batch_sizes: list[BatchSize] = []

@@ -41,10 +41,6 @@ class PaceLog:
         self._ends: deque[_StepEnd] | list[_StepEnd] = self.before
         self._deadline_ns: float = 0
 
-    @property
-    def has_a_traced_pace(self) -> bool:
-        return len(self.traced) > _FEWEST_STEPS
-
     def begin_tracing(self) -> None:
         self._ends = self.traced
 
@@ -102,8 +98,8 @@ def overhead_of(trace: Trace, hook: HookCounts, pace: PaceLog, speed_ns: float) 
     added_ns = estimate_ns = profiler_ns + frames_ns + hook_ns
 
     before_ns, traced_ns, after_ns = map(_pace_ns, (pace.before, pace.traced, pace.after))
-    # Untraced steps still paid for the hook: all of it before, and its look at each call after.
-    untraced_ns, shared_ns = (after_ns, calls_ns) if after_ns else (before_ns, hook_ns)
+    # The steps before tracing paid for the hook too.
+    untraced_ns, shared_ns = (after_ns, 0) if after_ns else (before_ns, hook_ns)
     is_measured = traced_ns is not None and untraced_ns is not None
     if traced_ns and untraced_ns:
         added_ns = max(0, traced_ns - untraced_ns) * pace.traced[-1].steps_so_far + shared_ns

@@ -6,29 +6,32 @@ import atexit
 import dataclasses
 import os
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING
 
 from nbprof import clock
 from nbprof.capture.controller import Controller
 from nbprof.capture.device_watch import DeviceWatch
+from nbprof.capture.later_trace import LaterTrace
 from nbprof.capture.logs import Logs
 from nbprof.capture.process.forks import after_each_fork
 from nbprof.capture.process.signals import interrupts_held
 from nbprof.capture.ranks import with_rank
+from nbprof.capture.stretch import TracedStretch
 from nbprof.errors import RecordingError
 from nbprof.gpu.history import HISTORY
 from nbprof.model.facts import Facts
 from nbprof.model.markers import StepMark
 from nbprof.model.notes import Note
 from nbprof.options import Options
-from nbprof.steps import Sign
 
 if TYPE_CHECKING:
     from nbprof.model.trace import Trace
 
 _MOST_UNTRACED_ANNOTATIONS = 100_000
 _READ_DEVICES = "read the state of the GPUs"
+_TRACE_AGAIN = "trace the later steps"
 
 _active: Recorder | None = None
 _claim_lock = threading.Lock()
@@ -48,7 +51,13 @@ class Recorder:
     def __init__(self, options: Options) -> None:
         self.logs = Logs(options)
         self.forks = 0
-        self._controller = Controller(options, self.logs)
+        self.while_watching: Callable[[], None] = lambda: None
+        """Is called a few times a second after the trace, on this thread, while the code runs."""
+        self.later: list[Trace] = []
+        """What `trace_again` has traced."""
+        self._later: LaterTrace | None = None
+        self._options = options
+        self._controller = Controller(options, self.logs, self._while_watching)
         self._tracker = self._controller.tracker
         self._thread = threading.current_thread()
         self._process = os.getpid()
@@ -67,6 +76,10 @@ class Recorder:
     def was_inherited(self) -> bool:
         """Whether this is a forked child's copy, which records nothing."""
         return os.getpid() != self._process
+
+    @property
+    def stretch(self) -> TracedStretch:
+        return self._controller.stretch
 
     def start(self, caller: FrameType | None) -> None:
         """With `caller`, the user's line that is running is recorded from now, even in a library.
@@ -98,13 +111,25 @@ class Recorder:
 
     def resume(self) -> None:
         if self._paused_at_ns is not None:
-            self.logs.pauses_ns.append((self._paused_at_ns, clock.now_ns()))
+            self.logs.pauses_ns.append((self._paused_at_ns, now_ns := clock.now_ns()))
+            self.logs.steps.run.leave_out(now_ns - self._paused_at_ns)
             self._paused_at_ns = None
 
     def step(self, kind: str | None, samples: int | None, tokens: int | None) -> None:
-        if self.logs.is_tracing:
-            self.logs.step_marks.append(StepMark(clock.now_ns(), kind, samples, tokens))
-        self._tracker.boundary(at_once=self.logs.steps.add(Sign.MARK))
+        later = [self._later.controller] if self._later else []
+        for controller in (*later, self._controller):
+            controller.mark_step(StepMark(clock.now_ns(), kind, samples, tokens))
+        self.logs.stop.before_a_model()
+
+    def trace_again(self) -> None:
+        """Trace a few steps from the end of this one, and add them to `later`."""
+        self._export()  # The profiler's next start could free what it holds.
+        self.logs.steps.run.after_step = self._begin_later_trace
+
+    def so_far(self) -> Trace:
+        """Once tracing has ended, give the recording as it stands, and go on with it."""
+        self._export()
+        return self._assembled()
 
     def open_annotation(self, key: object, name: str) -> None:
         logs = self.logs
@@ -135,35 +160,69 @@ class Recorder:
             self.release()
             if at_last_line:
                 logs.end_ns = self._tracker.left_user_code_ns or logs.end_ns
+            trace = self._assembled()
+            logs.forget_lines_and_spans()
+            return trace
 
-            from nbprof.capture.assemble import assemble
+    def _export(self) -> None:
+        with interrupts_held():
+            self.logs.end_ns = clock.now_ns()
+            self._controller.export()
 
-            export = self._controller.export()
-            facts = logs.faults.attempt("note the facts", self._controller.backends.facts, Facts())
-            trace = assemble(logs, self._controller.stretch, export, facts)
-            with self.logs.faults.contained("find this process's rank"):
-                trace = with_rank(trace, self._controller.backends, self.forks)
-            with self.logs.faults.contained(_READ_DEVICES):
-                trace = self._devices.added_to(trace) if self._devices else trace
-            faults = (Note("fault", text, warning=True) for text in self.logs.faults.warnings)
-            return dataclasses.replace(
-                trace,
-                origin_ns=trace.origin_ns + logs.unix_offset_ns,
-                notes=(*faults, *trace.notes),
-            )
+    def _assembled(self) -> Trace:
+        from nbprof.capture.assemble import assemble
+
+        logs, controller = self.logs, self._controller
+        export = controller.export()
+        facts = logs.faults.attempt("note the facts", controller.backends.facts, Facts())
+        trace = assemble(logs, controller.stretch, export, facts)
+        with logs.faults.contained("find this process's rank"):
+            trace = with_rank(trace, controller.backends, self.forks)
+        with logs.faults.contained(_READ_DEVICES):
+            trace = self._devices.added_to(trace) if self._devices else trace
+        faults = (Note("fault", text, warning=True) for text in logs.faults.warnings)
+        origin_ns = trace.origin_ns + logs.unix_offset_ns
+        return dataclasses.replace(trace, origin_ns=origin_ns, notes=(*faults, *trace.notes))
+
+    def _while_watching(self) -> None:
+        if self._paused_at_ns is None and (not self._later or self._later.controller.is_over):
+            with self.logs.steps.run.off_the_clock():
+                self._finish_later_trace()
+                self.while_watching()
+
+    def _begin_later_trace(self) -> None:
+        run = self.logs.steps.run
+        if self.is_on_this_thread:
+            run.after_step = None
+            with self.logs.faults.contained(_TRACE_AGAIN), run.off_the_clock():
+                run.set_traced(True)
+                self._later = LaterTrace(self._options, self._controller.framework)
+
+    def _finish_later_trace(self) -> None:
+        later, self._later = self._later, None
+        if later:
+            self.logs.steps.run.set_traced(False)
+            with self.logs.faults.contained(_TRACE_AGAIN):
+                self.later += filter(None, [later.finish()])
 
     def release(self) -> None:
         global _active
         try:
             if self.is_on_this_thread:
+                self._finish_later_trace()
                 self._controller.close()
             else:
-                self._controller.abandon(in_forked_child=False)
+                self._abandon(in_forked_child=False)
         finally:
             _active = None
             if self._devices:
                 with self.logs.faults.contained(_READ_DEVICES):
                     self._devices.stop()
+
+    def _abandon(self, in_forked_child: bool) -> None:
+        if self._later:
+            self._later.controller.abandon(in_forked_child)
+        self._controller.abandon(in_forked_child)
 
 
 def _count_fork() -> None:
@@ -175,13 +234,14 @@ def _disown_in_child() -> None:
     global _active, _claim_lock
     recorder, _active, _claim_lock = _active, None, threading.Lock()
     if recorder:
-        recorder._controller.abandon(in_forked_child=True)
+        recorder._abandon(in_forked_child=True)
 
 
 @atexit.register
 def _stop_at_exit() -> None:
     """Stop the profiler, because a process can crash or hang if it ends with one on."""
     if _active and _active.is_on_this_thread:
+        _active._finish_later_trace()
         _active._controller.close()
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from nbprof import clock
 from nbprof.capture.overhead import PaceLog
+from nbprof.capture.run_log import RunLog
 from nbprof.steps import Sign, StepCounter
 from nbprof.units import counted
 
@@ -18,7 +19,7 @@ class StepLog:
     def __init__(self) -> None:
         self.counter = StepCounter()
         self.signs: list[tuple[int, Sign, int]] = []
-        self.pace = PaceLog()
+        self.pace, self.run = PaceLog(), RunLog()
         self.count = 0
         """The whole steps so far, which start again from 0 when tracing begins."""
         self._marks = self._forgotten_steps = 0
@@ -30,8 +31,10 @@ class StepLog:
             return counted(self.count, "step")
         return f"no steps ({_NEVER_UPDATED if self.counter.awaits_update else _WHAT_A_STEP_IS})"
 
-    def add(self, sign: Sign, source: int = 0) -> bool:
+    def add(self, sign: Sign, source: int = 0, samples: int | None = None) -> bool:
         """Log a sign that is given now, and say whether the count has changed."""
+        if sign is not Sign.TRACING_BEGINS:
+            self.run.add(sign, source, samples)
         if self.counter.can_ignore(sign):
             return False
         now_ns, earlier = clock.now_ns(), self.count
@@ -58,3 +61,4 @@ class StepLog:
         """From now on, steps are only timed."""
         self._has_ended = True
         self.pace.end_tracing(clock.now_ns())
+        self.run.set_traced(False)

@@ -30,6 +30,9 @@ class TracedStretch:
     """Why nothing was traced."""
     cut_reason: str | None = None
     """Why tracing ended before the recording did."""
+    was_cut_by_the_limit: bool = False
+    sees_all_steps: bool = True
+    """Whether those after the trace can be seen too."""
     on_gpu: bool = False
     has_a_context: bool = False
     """Whether any GPU had one at the end."""

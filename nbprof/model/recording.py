@@ -29,6 +29,8 @@ class Process:
     """Set once the ranks are aligned, after which their traces share `origin_ns` and `wall_ns`."""
     shown: TimeRange | None = None
     """The part that `between` chose. The trace stays whole, to keep links to earlier events."""
+    later: tuple[Trace, ...] = ()
+    """A few steps each, from when the pace had changed, after the limit had ended `trace`."""
 
     @property
     def time_range(self) -> TimeRange:
@@ -45,9 +47,10 @@ class Recording:
     """Whether the processes are the ranks of a distributed job, even if there is only one."""
 
     @classmethod
-    def of(cls, trace: Trace) -> Recording:
+    def of(cls, trace: Trace, later: Iterable[Trace] = ()) -> Recording:
         """Every new trace passes here, live or read, so this is where it is scrubbed."""
-        return cls((Process(scrubbed(without_unshown_origins(trace))),))
+        first, *others = (scrubbed(without_unshown_origins(each)) for each in (trace, *later))
+        return cls((Process(first, later=tuple(others)),))
 
     @classmethod
     def of_ranks(cls, processes: Iterable[Process], notes: Iterable[Note]) -> Recording:
@@ -82,7 +85,10 @@ class Recording:
         return replace(self, processes=tuple(map(narrowed, self.processes)))
 
     def with_each_trace(self, change: Callable[[Trace], Trace]) -> Recording:
-        processes = (replace(each, trace=change(each.trace)) for each in self.processes)
+        processes = (
+            replace(each, trace=change(each.trace), later=tuple(map(change, each.later)))
+            for each in self.processes
+        )
         return replace(self, processes=tuple(processes))
 
     def with_warning(self, code: str, text: str) -> Recording:

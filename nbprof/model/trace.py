@@ -17,6 +17,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.lines import LineLog
 from nbprof.model.markers import BatchSize, Compile, Signpost, StepMark, StepSigns
 from nbprof.model.notes import Note
+from nbprof.model.run import Run
 from nbprof.model.samples import Samples
 from nbprof.model.segments import FailedAllocation, Segment
 from nbprof.model.state import DeviceState, Snapshot
@@ -173,6 +174,8 @@ class Trace(Timed):
     """The calls of `nbprof.step()`."""
     step_signs: StepSigns = field(default_factory=StepSigns)
     batch_sizes: tuple[BatchSize, ...] = ()
+    run: Run | None = None
+    """All the steps of a live recording, if it had any."""
     workers: tuple[Worker, ...] = ()
     """Only those that started during the recording."""
     compiles: tuple[Compile, ...] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from contextlib import ExitStack
 from traceback import walk_stack
 from typing import Any
 
@@ -10,9 +11,11 @@ from IPython.display import display
 
 from nbprof.api.profiler import Profiler
 from nbprof.capture.process.signals import interrupts_held
+from nbprof.capture.stopping import Stopped
 from nbprof.errors import fault_warned, warn
 from nbprof.notebook.reruns import Reruns
 from nbprof.options import Options
+from nbprof.patching import set_attribute
 
 
 class CellRecording:
@@ -29,6 +32,7 @@ class CellRecording:
         self._event = "post_execute" if is_silent else "post_run_cell"
         self._profiler = Profiler(options)
         with interrupts_held():
+            self._quiet_stop = _QuietStop(shell, options)
             shell.events.register(self._event, self._after_cell)
             shell.events.register("pre_execute", self._before_next_cell)
         self._profiler.start(caller=None)
@@ -41,6 +45,7 @@ class CellRecording:
         try:
             with interrupts_held():
                 self.is_finished, self._cell = True, None
+                self._quiet_stop.close()
                 self._shell.events.unregister(self._event, self._after_cell)
                 self._shell.events.unregister("pre_execute", self._before_next_cell)
                 if self._variable:
@@ -61,6 +66,7 @@ class CellRecording:
             return
         if not _is_end_of(self._cell, result):
             return
+        _forgive_stop(result)
         try:
             self.finish(result.error_in_exec if result else None)
             if result is not None:
@@ -85,8 +91,9 @@ class CellRecording:
 class TraceRecording:
     """Runs from `%gputrace start` until it is told to stop, pausing between cells."""
 
-    def __init__(self, shell: Any, profiler: Profiler) -> None:
+    def __init__(self, shell: Any, profiler: Profiler, options: Options) -> None:
         assert profiler.recorder
+        self._quiet_stop = _QuietStop(shell, options)
         self.profiler, self.recorder = profiler, profiler.recorder
         self._shell = shell
         self._cell_depth = 1
@@ -95,6 +102,7 @@ class TraceRecording:
 
     def stop(self, variable: str | None) -> None:
         self.recorder.check_can_stop()
+        self._quiet_stop.close()
         self._shell.events.unregister("pre_run_cell", self._before_cell)
         self._shell.events.unregister("post_run_cell", self._after_cell)
         if variable:
@@ -108,10 +116,37 @@ class TraceRecording:
 
     def _after_cell(self, result: Any) -> None:
         was_empty = result is not None and not result.info.raw_cell.strip()  # No pre_run_cell.
+        if _forgive_stop(result):
+            self.recorder.logs.stop.is_due = False  # Later cells run as usual.
         if self.recorder.is_on_this_thread and not was_empty:
             self._cell_depth = max(0, self._cell_depth - 1)
             if not self._cell_depth:
                 self.recorder.pause()
+
+
+class _QuietStop:
+    """Keeps IPython from printing a traceback when --stop ends a cell."""
+
+    def __init__(self, shell: Any, options: Options) -> None:
+        self._undo = ExitStack()
+        if options.stop:
+            others, handle_others = shell.custom_exceptions, shell.CustomTB
+
+            def handle(kind: type, *args: Any, **kwargs: Any) -> Any:
+                return [] if kind is Stopped else handle_others(kind, *args, **kwargs)
+
+            set_attribute(self._undo, shell, "custom_exceptions", (*others, Stopped))
+            set_attribute(self._undo, shell, "CustomTB", handle)
+
+    def close(self) -> None:
+        self._undo.close()
+
+
+def _forgive_stop(result: Any) -> bool:
+    """Make a cell that --stop ended a success, so that Run All goes on."""
+    if was_stopped := isinstance(getattr(result, "error_in_exec", None), Stopped):
+        result.error_in_exec = None
+    return was_stopped
 
 
 def _is_end_of(cell: Any, result: Any) -> bool:

@@ -131,6 +131,7 @@ class ProfilingMagics(Magics):
         variable: str | None,
     ) -> Any:
         from nbprof.api.profiler import Profiler
+        from nbprof.capture.stopping import Stopped
 
         __tracebackhide__ = True
         with arguments.usage_errors():
@@ -138,6 +139,8 @@ class ProfilingMagics(Magics):
         profiler.start(caller=sys._getframe())
         try:
             return statements.run(local_ns)
+        except Stopped:
+            return None
         finally:
             if variable:
                 self.shell.user_ns[variable] = profiler.profile
@@ -153,7 +156,7 @@ class ProfilingMagics(Magics):
         profiler = Profiler(options)
         profiler.start(caller=None)
         if profiler.recorder:
-            self._trace = TraceRecording(self.shell, profiler)
+            self._trace = TraceRecording(self.shell, profiler, options)
 
     def _stop_trace(self, variable: str | None) -> None:
         if self._trace is None:

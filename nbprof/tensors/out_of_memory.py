@@ -27,7 +27,7 @@ def failed_allocation(error: BaseException | None) -> FailedAllocation | None:
         return None
     # A wrapper may quote the original in part. Of several in full, the outermost is the latest.
     failed, text = max(said, key=lambda pair: (bool(_DEVICE.search(pair[1])), _is_torchs(pair[0])))
-    line = next(filter(None, map(_users_line, (failed, *chain))), None)
+    line = next(filter(None, map(users_line, (failed, *chain))), None)
     tried, in_model = _size(text, "ried to allocate {}"), any(map(_is_in_model, chain))
     if _ON_HOST.search(text):
         return FailedAllocation("cpu", tried, line=line, in_model=in_model)
@@ -92,7 +92,7 @@ def _size(text: str, pattern: str) -> int | None:
     return round(float(match[1]) * 1024 ** _UNITS.index(match[2])) if match else None
 
 
-def _users_line(error: BaseException) -> SourceLine | None:
+def users_line(error: BaseException) -> SourceLine | None:
     sources = Sources()
     for frame, number in reversed(list(walk_tb(error.__traceback__))):
         if sources.is_user_code(frame.f_code):

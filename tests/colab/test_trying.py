@@ -76,7 +76,7 @@ def test_lightning_ends_as_without_trials_and_its_logs_are_untouched(kernel):
     state = "model.state_dict(), [each.state_dict() for each in trainer.optimizers]"
     check_no_trace_is_left(kernel, setup, cell, "--amp --fused --batch 32", state)
     assert any(name.endswith(".ckpt") for name in kernel.value("files()"))
-    assert "may have finished" in refusal(kernel, "trainer.fit(model, train_loader)")
+    assert "may have finished" in refusal(kernel, "trainer.fit(model, train_loader, val_loader)")
 
 
 @pytest.mark.parametrize(
@@ -100,6 +100,21 @@ def test_samples_are_the_training_loaders(kernel):
         kernel.run(setup)
         first = tried(kernel, "--tf32 --steps 20 --rounds 1", cell)[1]["as written"]
         assert first["samples_per_second"] / first["steps_per_second"] == pytest.approx(samples)
+
+
+def test_an_evaluation_has_its_own_batch_size(kernel):
+    check_edit(kernel, TRAINER, "trainer.predict(rows)", "--batch 16", "eval_batch_size=16")
+
+
+def test_stop_ends_each_trainer_cleanly_and_knows_its_length(kernel):
+    for setup, cell, steps in [(TRAINER, "trainer.train()", 12), (LIGHTNING, FIT, 24)]:
+        kernel.run(setup)
+        reply = kernel.run(
+            f"%%gpuprofile --steps 4 --stop\n{cell.replace('=2,', '=2, num_sanity_val_steps=0,')}"
+        )
+        assert reply.error is None
+        assert f"Stopped after 4 steps. At this pace, all {steps} would take" in reply.text
+        kernel.run(cell.strip().splitlines()[-1])
 
 
 def test_a_trainer_reports_to_no_tracker_and_is_fused_by_default(kernel):

@@ -51,9 +51,9 @@ def test_speeds_verdicts_and_the_combined_edit(clocked):
     assert {
         n: (v["status"], v["verdict"], v["samples_per_second"]) for n, v in variants.items()
     } == {
-        "as written": ("ran", None, 400),
+        "as written": ("ran", None, pytest.approx(400)),
         "fused": ("ran", "faster", pytest.approx(8000 / 12)),
-        "batch 4": ("ran", "slower", 250),
+        "batch 4": ("ran", "slower", pytest.approx(250)),
         "batch 8": ("already_on", None, None),
         "batch 32": ("ran", "faster", pytest.approx(32000 / 44)),
         "fused + batch 32": ("ran", "faster", pytest.approx(32000 / 36)),
@@ -89,8 +89,7 @@ def test_a_switch_that_saves_nothing_gets_no_verdict_and_no_edit(clocked):
 def test_samples_are_those_of_the_timed_steps(clocked, cell, samples):
     _, variants = tried(clocked, "--no-grad --steps 4 --rounds 1", f"{cell}\n    now.ns += 10**9")
     rate = variants["as written"]["samples_per_second"]
-    is_short = samples and samples > 8
-    assert rate == (pytest.approx(samples) if is_short else samples)
+    assert rate == pytest.approx(samples)
 
 
 @pytest.mark.parametrize(
@@ -219,3 +218,22 @@ def test_compiling_adds_one_graph_however_many_runs_there_are(kernel):
         check_edit(kernel, setup, TRAIN, "--compile", "model.compile()")
     finally:
         kernel.run("eager.stop(); torch.compiler.reset()")
+
+
+@pytest.mark.parametrize(("steps", "speedup"), [(4, (32 + 16) / (2 + 16)), (3, 16)])
+def test_variants_are_timed_over_whole_epochs_or_all_within_one(clocked, steps, speedup):
+    cell = "for epoch in range(9):\n  for x, _ in loader: model(x); now.ns += 1\n  now.ns += 16"
+    _, variants = tried(clocked, f"--batch 128 --steps {steps} --rounds 1", cell)
+    assert variants["batch 128"]["speedup"] == pytest.approx(speedup)
+
+
+def test_the_edit_is_of_the_loader_and_the_optimizers_that_were_switched(kernel):
+    setup = f"""{SETUP}
+def training():
+    return DataLoader(data, batch_size=8)
+def validation():
+    return DataLoader(data, batch_size=9)
+other = torch.optim.AdamW(model[0].parameters())"""
+    cell = "next(iter(validation()))" + TRAIN.replace("loader", "training()") + "    other.step()"
+    assert "=9" not in check_edit(kernel, setup, cell, "--batch 16", "batch_size=16")["fix"]
+    assert check_edit(kernel, setup, cell, "--fused", "fused=True")["fix"].count("fused") == 2

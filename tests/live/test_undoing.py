@@ -122,7 +122,7 @@ def test_known_writers_are_skipped_and_listed(kernel, tmp_path):
         "os.makedirs('runs/a'); logging.basicConfig(filename='runs/a/log', force=False)"
         + TRAIN
         + """
-    torch.save(x, "mine.txt"); save(x, "early.pt"); np.save("runs/a/x", x.numpy())
+    torch.save(x, "mine.txt"); save(x, "early.pt"); np.savez("runs/a/x", x.numpy())
     with open("mine.txt", "a") as file: file.write("more")
     pathlib.Path("mine.txt").write_text("gone"); logging.error("loud"); display(loss)
     import tempfile
@@ -132,7 +132,7 @@ def test_known_writers_are_skipped_and_listed(kernel, tmp_path):
     reply, variants = tried(kernel, f"--fused {QUICK}", cell)
     assert variants["fused"]["rounds"], reply.text
     assert kernel.value(f"[{STATE}, repr(logging.root.handlers)]") == before
-    assert {"`mine.txt`", "`early.pt`", "`runs/a/x.npy`"} <= {
+    assert {"`mine.txt`", "`early.pt`", "`runs/a/x.npz`"} <= {
         *kernel.value("t.to_dict()['skipped']")
     }
     assert "Skipped" in reply.text
@@ -159,6 +159,10 @@ def test_anything_else_is_refused_on_its_line_even_if_caught(kernel, line, words
     assert words in reason
     assert "line 8 (`try: " in reason
     assert kernel.value(STATE) == before
+
+
+def test_missing_a_skipped_file_is_not_the_cells_fault(kernel):
+    assert "has written" in refusal(kernel, f"{TRAIN}    torch.save(x, 'a'); os.stat('a')")
 
 
 def test_a_worker_is_guarded_too(kernel):

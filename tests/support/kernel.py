@@ -29,6 +29,8 @@ class Reply:
     error: dict | None = None
     displays: list = field(default_factory=list)
     updates: list = field(default_factory=list)
+    early: list = field(default_factory=list)
+    """All that the outputs held that were later emptied, and so are not among `displays`."""
 
     @property
     def cell(self):
@@ -78,7 +80,7 @@ class Kernel:
         """Run a cell. With `interrupt_on`, interrupt it when it prints that text."""
         if dedent:
             code = textwrap.dedent(code).strip("\n")
-        reply = Reply()
+        reply, shown = Reply(), {}
 
         def on_output(message):
             kind, content = message["msg_type"], message["content"]
@@ -88,8 +90,10 @@ class Kernel:
                     self.manager.interrupt_kernel()
             elif kind == "display_data":
                 reply.displays.append(content["data"])
+                shown[content.get("transient", {}).get("display_id")] = [content["data"]]
             elif kind == "update_display_data":
                 reply.updates.append(content["data"])
+                shown.get(content["transient"]["display_id"], []).append(content["data"])
             elif kind == "execute_result":
                 reply.result = content["data"]["text/plain"]
             elif kind == "error":
@@ -98,6 +102,10 @@ class Kernel:
         content = self.client.execute_interactive(
             code, output_hook=on_output, timeout=TIMEOUT_SECONDS, stop_on_error=False, **settings
         )["content"]
+        for first, *later in shown.values():
+            if later[-1:] == [{"text/plain": ""}]:
+                reply.displays[:] = [each for each in reply.displays if each is not first]
+                reply.early += [first, *later[:-1]]
         reply.status, reply.count = content["status"], content.get("execution_count")
         traceback = "\n".join(content.get("traceback", []))
         assert (reply.status == "error") == expect_error, f"{reply.stderr}\n{traceback}"

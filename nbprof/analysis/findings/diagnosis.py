@@ -87,11 +87,12 @@ def _in_order(problems: Sequence[Problem], is_live: bool) -> list[Problem]:
     tuning = (each for each in problems if each.measured.tier is Tier.TUNING)
     most_tuning_ns = max((each.finding.at_stake_ns for each in tuning), default=0)
 
-    def weight_ns(problem: Problem) -> int:
+    def weight(problem: Problem) -> tuple[bool, int]:
         is_mistake = is_live and problem.measured.tier is Tier.MISTAKE
-        return problem.finding.at_stake_ns + is_mistake * (most_tuning_ns + 1)
+        is_trend = is_live and problem.measured.tier is Tier.TREND
+        return is_trend, problem.finding.at_stake_ns + is_mistake * (most_tuning_ns + 1)
 
-    return sorted(problems, key=weight_ns, reverse=True)
+    return sorted(problems, key=weight, reverse=True)
 
 
 class _Judge:
@@ -106,8 +107,10 @@ class _Judge:
 
     def run(self, rules: Sequence[type[Rule]]) -> list[Problem]:
         """If a rule raises, the others still run."""
-        problems = []
+        problems: list[Problem] = []
         for rule in rules:
+            if any(each.finding.rule in rule.explained_by for each in problems):
+                continue
             with self.faults.contained(f"check for {rule.name}"):
                 if found := rule.measure_all(self._processes):
                     costs = rule.costs(found, self._processes)

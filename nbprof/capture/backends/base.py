@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from nbprof.capture.backends.budget import Budget
 from nbprof.capture.lines.clock_marks import ClockMarks
-from nbprof.capture.lines.hook import Watch, Watches
+from nbprof.capture.lines.hook import Watches
 from nbprof.capture.lines.line_recorder import LineRecorder
 from nbprof.capture.logs import Logs
 from nbprof.errors import warn
@@ -94,8 +94,6 @@ class Backend(ABC):
 
     def __init__(self, options: Options, logs: Logs, requests: Requests):
         self.options, self.logs, self.requests = options, logs, requests
-        self.step_watches: tuple[Watch, ...] = ()
-        """The watches that count steps."""
         self.keeps_tensors = False
         """Whether recording shapes has made the framework keep tensors alive."""
         self.has_started_processes = False
@@ -134,6 +132,10 @@ class Backend(ABC):
 
     def after_tracing(self) -> None:  # noqa: B027
         """Stop whatever serves only the trace, which has ended, whichever back end took it."""
+
+    def watch_steps(self) -> bool:
+        """Go on logging the signs of steps with no hook, and say whether all will be seen."""
+        return True
 
     def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
         """Add what the back end saw by itself while tracing, between these times."""

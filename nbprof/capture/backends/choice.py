@@ -48,6 +48,10 @@ class Backends:
         for backend in self:
             backend.after_tracing()
 
+    def watch_steps(self) -> bool:
+        sees_all = [backend.watch_steps() for backend in self]
+        return all(sees_all)
+
     def close(self) -> None:
         for backend in self:
             backend.close()

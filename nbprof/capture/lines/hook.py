@@ -74,7 +74,4 @@ class Hook(Protocol):
 
     def unmute(self, running: Sequence[FrameType]) -> None: ...
 
-    def report_only(self, watches: Collection[Watch]) -> None:
-        """Stop reporting all but the calls of these watched functions."""
-
     def remove(self) -> None: ...

@@ -60,7 +60,6 @@ def build_line_log(
         stacks.append(_stacks(recorder, np.array(line, np.int32), can_be_hit, first_stack))
         runs.append(_runs(recorder, lane, can_be_hit, first_stack))
         first_stack += len(own)
-        recorder.clear()
 
     all_runs = LineSpans.concatenate(runs).clipped(start_ns, end_ns).shifted(-start_ns)
     muted = {index[line] for key, line in line_of.items() if logs.muted & {key, (key[0], None)}}

@@ -86,14 +86,6 @@ class MonitoringHook:
         self._muted_functions = {key: muted.pop(key) for key in self._needs_start & muted.keys()}
         self._set_local_events([*loops, *muted.values()], self._of_user_code)
 
-    def report_only(self, watches: Collection[Watch]) -> None:
-        kept = {key: each for key, each in self._watched.items() if each[1] in watches}
-        self._stop_all_events()
-        self._watched, events = kept, monitoring.events
-        self._set_local_events(
-            [code for code, _ in kept.values()], events.PY_START | events.PY_RETURN
-        )
-
     def remove(self) -> None:
         if self._tool is None:
             return

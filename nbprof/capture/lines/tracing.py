@@ -43,7 +43,6 @@ class TraceHook:
         self._listener = listener
         self._all_threads = all_threads
         self._is_active = False
-        self._only: Collection[Watch] = ()
         self._ignored_files: set[str] = set()
         self._watches: dict[str, dict[str, Watch]] = {}
         self._trace, self._count_calls = self._make_trace()
@@ -135,11 +134,6 @@ class TraceHook:
         self.muted_cost_ns += int(counting_ns + share * (muted_ns - counting_ns))
         self._muted_shares[key] = share
 
-    def report_only(self, watches: Collection[Watch]) -> None:
-        self._only = watches
-        self._watches.clear()
-        self._leave_running_frames()
-
     def remove(self) -> None:
         # Other threads can only unhook themselves. With nothing cached, their next call does.
         self._is_active, self._suspension = False, None
@@ -198,13 +192,13 @@ class TraceHook:
             sys.settrace(None)
             return None
         code = frame.f_code
-        if not self._only and self._listener.is_user_code(code):
+        if self._listener.is_user_code(code):
             can_resume = code.co_flags & _CAN_RESUME and not is_cell_body(code)
             if can_resume and not code.co_code.startswith(_FIRST_RESUME, frame.f_lasti):
                 self._listener.resume(frame)
             return self._trace_user_frame if self._is_active else None
         watches = self._listener.watches_in(code.co_filename)
-        if watches := {name: w for name, w in watches.items() if w in (self._only or [w])}:
+        if watches:
             self._watches[code.co_filename] = watches
             return self._trace(frame, "call", None)
         if code.co_filename not in SHARED_FILENAMES:
@@ -291,10 +285,6 @@ class ProfileHook:
 
     def unmute(self, running: Sequence[FrameType]) -> None:
         """Do nothing, as nothing is muted."""
-
-    def report_only(self, watches: Collection[Watch]) -> None:
-        """Stop altogether, because even one function would cost every call a callback."""
-        self.remove()
 
     def remove(self) -> None:
         if self.is_installed():

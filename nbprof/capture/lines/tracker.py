@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any
@@ -113,8 +113,8 @@ class Tracker:
         self._finder.begin_tracing(count_operators, on_gpu)
         self._collections.start()
 
-    def stop(self, is_final: bool, keep: Collection[Watch] = ()) -> None:
-        """Unhook, or `keep` only some watches. The first call closes the logs.
+    def stop(self, is_final: bool) -> None:
+        """Unhook. The first call closes the logs.
 
         `is_final` says that the user's code has ended, so `left_user_code_ns` can be trusted.
         """
@@ -126,9 +126,7 @@ class Tracker:
             if hook and not hook.is_installed():
                 self._after_losing_hook()
         self._is_stopped, self._thread = True, _PerThread()
-        if hook and keep:
-            hook.report_only(keep)
-        elif hook:
+        if hook:
             hook.remove()
         self._collections.stop()
         if was_stopped:

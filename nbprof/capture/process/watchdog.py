@@ -68,6 +68,9 @@ class Watchdog:
                 self._faults.add("start the thread that checks the limit in library code", error)
                 self._running.release()
 
+    def slow_down(self, period_ns: int) -> None:
+        self._period_seconds = period_ns / 1e9
+
     def stop(self) -> None:
         poll, self._poll = self._poll, None
         if poll and self._may_run.locked() and os.getpid() == self._process:

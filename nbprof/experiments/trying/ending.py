@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from nbprof.errors import Error
+from nbprof.model.origin import SourceLine
 from nbprof.source.sources import Sources
 from nbprof.units import elided
 
@@ -65,20 +66,18 @@ class Ending:
 
     def refuse(self, action: str, remedy: str = "Move that to another cell.") -> NoReturn:
         """`action` is what the running line would do, as in "would delete a file"."""
-        reason = f"{self._running_line()} {action}. {remedy}"
+        reason = refusal_at(self.running_line(), action, remedy)
         self.refusal = self.refusal or reason
         if os.getpid() == self._process:
             self.check()
         raise Refusal(reason)  # In a worker or a thread, which hands errors on.
 
+    def running_line(self) -> SourceLine | None:
+        frames = self.sources.running(sys._getframe())
+        return self.sources.line(frames[-1].f_code, frames[-1].f_lineno) if frames else None
+
     def _is_in_the_cell(self, frame: FrameType | None) -> bool:
         return any(each.f_code is self._cell for each, _ in walk_stack(frame))
-
-    def _running_line(self) -> str:
-        for frame in self.sources.running(sys._getframe())[-1:]:
-            line = self.sources.line(frame.f_code, frame.f_lineno)
-            return f"{line.place} (`{elided(line.source.strip(), _LONGEST_SOURCE)}`)"
-        return "The cell"
 
     def _raise(self) -> NoReturn:
         self._raised += 1
@@ -88,6 +87,11 @@ class Ending:
                 frame.f_trace = _raise_at_a_line
             sys.settrace(_trace_nothing)
         raise RunEnded
+
+
+def refusal_at(line: SourceLine | None, action: str, remedy: str) -> str:
+    source = elided(line.source.strip(), _LONGEST_SOURCE) if line else ""
+    return f"{f'{line.place} (`{source}`)' if line else 'The cell'} {action}. {remedy}"
 
 
 def _trace_nothing(*_event: Any) -> None:

@@ -10,11 +10,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from nbprof.capture.backends.pytorch.batch_contents import BatchContents
-from nbprof.capture.backends.pytorch.private import batch_size, draws_batches
+from nbprof.capture.backends.pytorch.facts import names_of
+from nbprof.capture.backends.pytorch.private import batch_size, draws_batches, loader_iterator_class
 from nbprof.experiments.trying import private
 from nbprof.experiments.trying.ending import Ending
-from nbprof.experiments.trying.patching import set_items, wrap
 from nbprof.experiments.trying.steps import Steps
+from nbprof.model.facts import LoaderFacts
+from nbprof.model.origin import SourceLine
+from nbprof.patching import set_items, wrap
 from nbprof.steps import Sign
 
 
@@ -24,6 +27,10 @@ class LoaderSettings:
     batch_size: int | None
     """None unless the DataLoader makes its own batches."""
     is_iterable: bool
+    length: int | None
+    named: LoaderFacts
+    made_at: SourceLine | None
+    """None unless the run made it."""
 
 
 @dataclass
@@ -45,6 +52,7 @@ class Loaders:
         self._torch, self._steps, self._ending = torch, steps, ending
         self._on_first_use = on_first_use
         self._numbers = WeakKeyDictionary[Any, int]()
+        self._made_at = WeakKeyDictionary[Any, SourceLine | None]()
         self._passes = WeakKeyDictionary[Any, _Pass]()
         self._starting: int | None = None
         self._in_this_step: set[int] = set()
@@ -52,9 +60,10 @@ class Loaders:
     def install(self, undo: ExitStack) -> None:
         loader, iterator = (
             self._torch.utils.data.DataLoader,
-            private.loader_iterator_class(self._torch),
+            loader_iterator_class(self._torch),
         )
         self._undo = undo
+        wrap(undo, loader, "__init__", self._make)
         wrap(undo, loader, "__len__", self._length)
         wrap(undo, loader, "__iter__", self._iterate)
         wrap(undo, iterator, private.DRAW_INDICES, self._draw)
@@ -71,12 +80,27 @@ class Loaders:
             # The user's own persistent workers are left as they are, and the run starts others.
             set_items(self._undo, vars(loader), **{private.KEPT_ITERATOR: None})
             self._on_first_use(loader, number)
-            data = self._torch.utils.data
-            is_plain = type(loader.batch_sampler) is data.BatchSampler
-            is_iterable = isinstance(loader.dataset, data.IterableDataset)
-            size = loader.batch_sampler.batch_size if is_plain else None
-            self.settings.append(LoaderSettings(loader.num_workers, size, is_iterable))
+            self.settings.append(self._settings_of(loader))
         return self._numbers[loader]
+
+    def _settings_of(self, loader: Any) -> LoaderSettings:
+        data = self._torch.utils.data
+        is_plain = type(loader.batch_sampler) is data.BatchSampler
+        is_iterable, length = isinstance(loader.dataset, data.IterableDataset), None
+        with suppress(TypeError):  # A sampler need have no length.
+            length = None if is_iterable else len(loader)
+        return LoaderSettings(
+            loader.num_workers,
+            loader.batch_sampler.batch_size if is_plain else None,
+            is_iterable,
+            length,
+            LoaderFacts(*names_of(loader)),
+            self._made_at.get(loader),
+        )
+
+    def _make(self, original: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+        original(loader, *args, **kwargs)
+        self._made_at[loader] = self._ending.running_line()
 
     def _length(self, original: Any, loader: Any) -> Any:
         self._number_of(loader)
@@ -87,7 +111,7 @@ class Loaders:
         self._starting = number = self._number_of(loader)
         if number == self._steps.loader:
             self._steps.allow_for_workers(loader.num_workers, loader.prefetch_factor)
-            self._steps.begin()
+            self._steps.begin_a_pass()
         if (kept := getattr(loader, private.KEPT_ITERATOR)) is not None:
             self._passes[kept] = _Pass(number)
         iterator = original(loader)

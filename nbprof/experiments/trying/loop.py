@@ -10,15 +10,14 @@ from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any
 
-from nbprof.capture.backends.pytorch.private import hide_from_dynamo
+from nbprof.capture.backends.pytorch.private import hide_from_dynamo, never_compiled
 from nbprof.capture.marks import STEP_LISTENERS
-from nbprof.experiments.trying import private
 from nbprof.experiments.trying.ending import Ending
 from nbprof.experiments.trying.loaders import Loaders
-from nbprof.experiments.trying.patching import set_attribute, wrap
 from nbprof.experiments.trying.results import ResultLog
 from nbprof.experiments.trying.steps import WARMUP_STEPS, Steps
 from nbprof.experiments.trying.switches.base import Switch
+from nbprof.patching import set_attribute, wrap
 from nbprof.steps import Sign
 
 _following: list[Loop] = []
@@ -53,7 +52,7 @@ class Loop:
         set_attribute(
             undo, torch.nn.Module, "__call__", _module_call(torch, torch.nn.Module.__call__)
         )
-        eager = partial(private.never_compiled, torch)
+        eager = partial(never_compiled, torch)
         wrap(undo, torch.autograd, "backward", eager(self._backward))
         wrap(undo, torch.amp.GradScaler, "scale", eager(self._scale))
         wrap(undo, torch.amp.GradScaler, "step", eager(self._scaler_step))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from nbprof.analysis.findings.program import lines_at
+from nbprof.analysis.findings.fixes.settings import Change, of_the_loader
+from nbprof.analysis.findings.program import Program
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.experiments.trying.loaders import LoaderSettings
 from nbprof.experiments.trying.results import Results
 from nbprof.experiments.trying.steps import Timing
-from nbprof.model.origin import SourceLine
 from nbprof.steps import Sign
 
 Status: TypeAlias = Literal["ran", "already_on", "no_effect", "out_of_memory", "refused", "failed"]
@@ -36,6 +36,7 @@ class Run:
     loader_number: int | None = None
     loader: LoaderSettings | None = None
     """The one that fed the steps."""
+    has_crossed_epochs: bool = False
     trains: bool = False
     uses_a_scaler: bool = False
     gives_tensors: bool = False
@@ -46,12 +47,9 @@ class Run:
         assert self.profile, "this run was not traced"
         return self.profile.processes[0]
 
-    @property
-    def line_of_the_loader(self) -> SourceLine | None:
-        """The line that fetched the last batch."""
-        process = self.process
-        fetched_ns = process.events.start_ns[process.host.fetching].tolist()
-        return next(iter(lines_at(process.trace, process.host, sorted(fetched_ns)[-1:])), None)
+    def loader_change(self, program: Program, **values: object) -> Change:
+        assert self.loader
+        return of_the_loader(program, self.loader.made_at, self.loader.named, **values)
 
     def time_ns(self, by_sample: bool) -> float:
         """Give the time for one sample, or for one step."""

@@ -5,11 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-
-def loader_iterator_class(torch: Any) -> Any:
-    return torch.utils.data.dataloader._BaseDataLoaderIter
-
-
 DRAW_INDICES = "_next_index"
 KEPT_ITERATOR = "_iterator"
 """Where a DataLoader keeps its persistent workers."""
@@ -20,11 +15,6 @@ TENSOR_HOOKS = "_backward_hooks", "_post_accumulate_grad_hooks"
 def stop_workers(iterator: Any) -> None:
     if hasattr(iterator, "_shutdown_workers"):
         iterator._shutdown_workers()
-
-
-def never_compiled(torch: Any, function: Callable[..., Any]) -> Any:
-    """As `torch.compiler.disable`, but Dynamo is not imported until the first call."""
-    return torch._disable_dynamo(lambda *args, **kwargs: function(*args, **kwargs))
 
 
 def with_tensors_changed(torch: Any, change: Callable[[Any], Any], value: object) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -29,10 +30,11 @@ from nbprof.tensors.private import imported_torch
 _TRACED_STEPS, _STEPS_FOR_FINDINGS = 3, 10
 _TIMED_NS, _FEWEST_TIMED_STEPS, _MOST_TIMED_STEPS = 10**9, 5, 200
 _TIMED_PER_RESTORE = 5
+_MOST_EPOCH_MULTIPLE = 10
 _CPU_TOLERANCE, _GPU_TOLERANCE = 1e-5, 1e-2
 _NAMES_OF_TRAINING = {"backward", "fit"}
 _NO_STEPS = (
-    "The cell took no steps: it updated no weights, read no DataLoader, and called no model twice. "
+    "The cell took no steps: no update, no batch, and no second call of a model. "
     "A trainer may have finished already. Mark steps with `nbprof.step()`, or use %%gputimeit."
 )
 
@@ -87,6 +89,7 @@ class Procedure:
         self.is_suggesting = not options.settings
         self._shell, self._cell, self._options = shell, cell, options
         self._ending = Ending(cell.code)
+        self._plan = Plan(_TRACED_STEPS)
         self._runs_done = self._runs_planned = 0
 
     @property
@@ -144,9 +147,11 @@ class Procedure:
         self._runs_planned = 2 + len(runnable) * (1 + self._options.rounds)
         for variant in runnable:
             self._rehearse(variant)
+            self._plan = replace(self._plan, may_end_at_a_refusal=True)
         rivals = [each for each in self.variants[1:] if not each.obstacle]
         if rivals:
             self.reseeded = self._run(Variant(switches=(Reseed(self._torch, None, self.profiled),)))
+        self._choose_epochs()
         self._run_rounds(rivals, baseline.rounds)
         if len(winners := self._winners()) > 1:
             self.variants.append(combined := self._variant(winners))
@@ -161,10 +166,26 @@ class Procedure:
         self._runs_planned = (len(self._options.settings) + 1) * (self._options.rounds + 1)
         plan = Plan(steps, may_train=may_train)
         first = self.profiled = self._run(self.variants[0], plan, is_traced=True)
+        is_fitting = (
+            "fit" in self._runner.snapshot.names and first.process.program.library == "Lightning"
+        )
+        if is_fitting and not first.trains:  # Only its sanity check ran.
+            raise Refusal(_NO_STEPS)
         timed_ns = max(_TIMED_NS, _TIMED_PER_RESTORE * self._runner.restore_ns)
         steps = round(timed_ns / (first.last_step_ns or 1))
         steps = self._options.steps or min(max(steps, _FEWEST_TIMED_STEPS), _MOST_TIMED_STEPS)
         self._plan = Plan(steps, warms_up=True, basis=first.basis, loader=first.loader_number)
+
+    def _choose_epochs(self) -> None:
+        """If any variant reached an epoch's end, time whole epochs, unless they are too long."""
+        if any(each.rehearsal and each.rehearsal.has_crossed_epochs for each in self.variants):
+            first, length = (
+                self.variants[0].rehearsal,
+                self.profiled.loader and self.profiled.loader.length,
+            )
+            is_short = (length or math.inf) <= _MOST_EPOCH_MULTIPLE * self._plan.steps
+            is_short |= first is not None and first.has_crossed_epochs
+            self._plan = replace(self._plan, epochs="whole" if is_short else "one")
 
     def _suggestions(self) -> Sequence[Setting]:
         assert self.profiled.profile
@@ -197,7 +218,9 @@ class Procedure:
             return
         if (switch := variant.switches[0]).is_seen_in_operators:
             self._runs_planned += 1
-            plan = replace(self._plan, steps=_TRACED_STEPS, warms_up=False)
+            plan = replace(
+                self._plan, steps=_TRACED_STEPS, warms_up=False, may_end_at_a_refusal=False
+            )
             run = self._run(variant, plan, is_traced=True)
         if not (variant.obstacle or switch.is_on(run)):
             variant.obstacle = Obstacle("no_effect", switch.why_no_effect)

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from nbprof.experiments.trying.table import CHANGES_TRAINING, TrialRow, TrialTable
 from nbprof.units import counted, known, rounded, size
 from nbprof.views.report.blocks import Code, Grid, Group, Headline, Report, Sentences, Warnings
-from nbprof.views.report.verdict import change_in_words
 
 _STATUSES = {
     "already_on": "already on",
@@ -59,7 +58,7 @@ def _headline(table: TrialTable) -> Iterator[str]:
         yield "Either some state escaped the restore and has changed, or a generator has no seed."
     elif best := next((row for row in others if row.name == table.best), None):
         assert best.speedup
-        yield f"`{best.name}` is {change_in_words(1 / best.speedup)} than the cell as written."
+        yield f"`{best.name}` is {best.speedup:.2f}x faster than the cell as written."
     elif any(row.speedup for row in others):
         is_too_soon = all(row.interval is None for row in others)
         yield "One round is too few to judge." if is_too_soon else "Nothing was clearly faster."

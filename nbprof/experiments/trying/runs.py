@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 from collections.abc import Sequence
 from contextlib import ExitStack
-from traceback import walk_tb
 from typing import Any
 
 from nbprof import clock
@@ -13,8 +12,9 @@ from nbprof.analysis.recording import Analysis
 from nbprof.capture.recorder import Recorder
 from nbprof.experiments.queues import release_cached_memory, torch_gpus
 from nbprof.experiments.trying.cell import Cell
-from nbprof.experiments.trying.ending import Ending, Refusal
+from nbprof.experiments.trying.ending import Ending, Refusal, refusal_at
 from nbprof.experiments.trying.guard.guard import Guard
+from nbprof.experiments.trying.guard.writers import READS_A_SKIPPED_FILE
 from nbprof.experiments.trying.loop import Loop
 from nbprof.experiments.trying.outcomes import Obstacle, Run
 from nbprof.experiments.trying.state.snapshot import Snapshot
@@ -23,7 +23,7 @@ from nbprof.experiments.trying.switches.base import Switch
 from nbprof.model.recording import Recording
 from nbprof.options import Options
 from nbprof.tensors.allocator import read_allocator
-from nbprof.tensors.out_of_memory import failed_allocation
+from nbprof.tensors.out_of_memory import failed_allocation, users_line
 from nbprof.units import elided, size
 
 _LONGEST_ERROR = 200
@@ -50,6 +50,13 @@ class Runner:
             undo.callback(self._restore, loop)
             loop.install(undo)
             obstacle, profile = self._trace(loop) if traces else (self._run_the_cell(loop), None)
+            if (
+                obstacle
+                and obstacle.status == "refused"
+                and plan.may_end_at_a_refusal
+                and steps.count
+            ):
+                obstacle = None
             run = Run(obstacle) if obstacle else _measured(steps, loop, peak, profile)
         if obstacle and obstacle.status == "out_of_memory":
             release_memory()
@@ -101,15 +108,13 @@ class Runner:
                 f"A real run would have {size(held)} more: the tensors that the cell replaces are "
                 "kept for the restore. Make the model in an earlier cell, and clear its gradients.",
             )
+        line = users_line(error)
+        if isinstance(error, FileNotFoundError) and self.guard.has_skipped(error.filename):
+            return Obstacle("refused", refusal_at(line, *READS_A_SKIPPED_FILE))
         lines = f"{type(error).__name__}: {error}".strip().splitlines()
         text = lines[-1] if "Original Traceback" in str(error) else lines[0].removesuffix(":")
-        sources = self._ending.sources
-        places = [
-            f"{sources.line(frame.f_code, number).place} raised "
-            for frame, number in walk_tb(error.__traceback__)
-            if sources.is_user_code(frame.f_code)
-        ]
-        return Obstacle("failed", "".join(places[-1:]) + elided(text, _LONGEST_ERROR))
+        place = f"{line.place} raised " if line else ""
+        return Obstacle("failed", place + elided(text, _LONGEST_ERROR))
 
 
 def release_memory() -> None:
@@ -149,6 +154,7 @@ def _measured(steps: Steps, loop: Loop, peak: _Peak | None, profile: Analysis | 
         results=loop.results.read(),
         loader_number=number,
         loader=next(iter(loop.loaders.settings[number:]), None) if number is not None else None,
+        has_crossed_epochs=len(steps.passes) > 1,
         trains=steps.backward_passes > 0,
         uses_a_scaler=loop.uses_a_scaler,
         gives_tensors=loop.gives_tensors,

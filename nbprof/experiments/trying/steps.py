@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nbprof import clock
 from nbprof.experiments.queues import torch_gpus
@@ -31,6 +31,10 @@ class Plan:
     loader: int | None = None
     """The DataLoader that feeds the steps, numbered in the order in which they are first used."""
     may_train: bool = False
+    epochs: Literal["any", "whole", "one"] = "any"
+    """A larger batch reaches an epoch's end sooner, so variants time all such ends or none."""
+    may_end_at_a_refusal: bool = False
+    """The steps as written met none, so one that comes later only ends the run."""
 
 
 class Timing(NamedTuple):
@@ -42,6 +46,7 @@ class Timing(NamedTuple):
 class _Boundary(NamedTuple):
     time: Any
     """On the host's clock, or an event on the GPU's, so that no step has to wait for it."""
+    steps: int
     batches: int
     backward_passes: int
 
@@ -56,6 +61,8 @@ class Steps:
         self._counter, self._start_ns = StepCounter(), clock.now_ns()
         self._boundaries: list[_Boundary] = []
         """The start, and then the end of each step."""
+        self.passes: list[_Boundary] = []
+        """When each pass over the loader began."""
         self._batches: list[tuple[int, int | None]] = []
         """The loader and the size of each."""
         self._marked_samples: list[int | None] = []
@@ -82,6 +89,13 @@ class Steps:
         """Start the clock again, unless a step has ended."""
         if not self.count:
             self._boundaries = [self._boundary()]
+
+    def begin_a_pass(self) -> None:
+        self.begin()
+        self.passes = [each for each in self.passes if each.steps < self.count] + [self._boundary()]
+        has_enough = self._plan.epochs == "whole" and self.count >= self._plan.steps
+        if self.count and (has_enough or self._plan.epochs == "one"):
+            self._ending.end()
 
     def allow_for_workers(self, workers: int, prefetched: int) -> None:
         """Batches that were made during a slow first step are free, and they come in bursts."""
@@ -110,23 +124,26 @@ class Steps:
         if self.basis is not basis:
             del self._boundaries[1:]
         if self._plan.basis in (None, self.basis) and self._counter.count > self.count:
-            self._boundaries.append(self._boundary())
+            self._boundaries.append(self._boundary()._replace(steps=self.count + 1))
             if self.count == WARMUP_STEPS:
                 self._when_warm()
-            if self.count >= self._warmup + self._timed and not self._awaits_update():
+            has_enough = self.count >= self._warmup + self._timed and self._plan.epochs != "whole"
+            if has_enough and not self._awaits_update():
                 self._ending.end()
 
     def timing(self) -> Timing | None:
         """A cell that ends too soon to spare its warm-up is timed from its start."""
         if not self.count:
             return None
+        if self._plan.epochs == "whole" and self.passes[1:]:
+            return self._between(self.passes[0], self.passes[-1])
         last = min(self.count, self._warmup + self._timed)
         is_long_enough = last >= min(2 * self._warmup, self._warmup + self._timed)
         first = self._warmup if is_long_enough else 0
-        return Timing(last - first, self._between_ns(first, last), self._samples(first, last))
+        return self._between(self._boundaries[first], self._boundaries[last])
 
     def last_step_ns(self) -> float:
-        return self._between_ns(self.count - 1, self.count) if self.count else 0
+        return self._between(*self._boundaries[-2:]).total_ns if self.count else 0
 
     def _awaits_update(self) -> bool:
         """An evaluation can come before the training, and many batches before the first update."""
@@ -139,23 +156,22 @@ class Steps:
         time: Any = self._event(enable_timing=True) if self._event else clock.now_ns()
         if self._event:
             time.record()
-        return _Boundary(time, len(self._batches), self.backward_passes)
+        return _Boundary(time, self.count, len(self._batches), self.backward_passes)
 
-    def _between_ns(self, first: int, last: int) -> float:
-        start, end = self._boundaries[first].time, self._boundaries[last].time
-        if not self._event:
-            return float(end - start)
-        end.synchronize()
-        return float(start.elapsed_time(end) * 1e6)
-
-    def _samples(self, first: int, last: int) -> int | None:
-        sizes = self._marked_samples[first:last]
+    def _between(self, first: _Boundary, last: _Boundary) -> Timing:
+        if self._event:
+            last.time.synchronize()
+        total_ns = (
+            first.time.elapsed_time(last.time) * 1e6 if self._event else last.time - first.time
+        )
+        sizes = self._marked_samples[first.steps : last.steps]
         if not sizes or None in sizes:
             sizes = self._sizes_used(last)[len(self._sizes_used(first)) :]
-        return sum(filter(None, sizes)) if sizes and None not in sizes else None
+        samples = sum(filter(None, sizes)) if sizes and None not in sizes else None
+        return Timing(last.steps - first.steps, total_ns, samples)
 
-    def _sizes_used(self, step: int) -> list[int | None]:
-        boundary, main = self._boundaries[step], self.loader
+    def _sizes_used(self, boundary: _Boundary) -> list[int | None]:
+        main = self.loader
         sizes = [size for loader, size in self._batches[: boundary.batches] if loader == main]
         is_ahead = len(sizes) - 1 == boundary.backward_passes > 0  # As Accelerate's loader keeps.
         return sizes[:-1] if is_ahead else sizes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import geometric_mean
 
 from nbprof.analysis.comparison.verdict import Verdict
 from nbprof.analysis.findings.fixes.edits import Edit, Fix, as_code, followed_by
@@ -69,7 +69,7 @@ class TrialTable:
             rows[best].name if best else None,
             reseeded.results.change_from(first.results) if reseeded else None,
             first.results.are_losses,
-            first.timing.steps if first.timing else None,
+            next((each.timing.steps for each in procedure.variants[0].rounds if each.timing), None),
             procedure.skipped,
             faults.warnings,
             procedure.has_escaped,
@@ -87,8 +87,8 @@ def _row(variant: Variant, baseline: Run, has_escaped: bool) -> TrialRow:
         row = replace(
             row,
             rounds=len(timings),
-            samples_per_second=median(samples) if samples else None,
-            steps_per_second=median(1e9 * each.steps / each.total_ns for each in timings),
+            samples_per_second=geometric_mean(samples) if samples else None,
+            steps_per_second=geometric_mean(1e9 * each.steps / each.total_ns for each in timings),
             speedup=None if variant.switches else 1.0,
         )
     if judged := variant.ratio:

@@ -18,7 +18,8 @@ def check_consistency(recording: Recording) -> None:
     processes = recording.processes
     _require(len(processes) > 0, "it has no process")
     for process in processes:
-        _check_trace(process.trace)
+        for trace in (process.trace, *process.later):
+            _check_trace(trace)
         shown = process.time_range
         _require(
             0 <= shown.start_ns <= shown.end_ns <= process.trace.wall_ns,
@@ -42,6 +43,8 @@ def check_consistency(recording: Recording) -> None:
 def _check_trace(trace: Trace) -> None:
     events, traced = trace.events, trace.traced
     _require(0 <= trace.wall_ns <= _LONGEST_NS, "its length is impossible")
+    rows = trace.run.rows if trace.run else ()
+    _require(all(row.steps > 0 <= row.total_ns for row in rows), "its pace is impossible")
     for name, spans in (("events", events), ("traced intervals", traced)):
         in_order = (spans.start_ns <= spans.end_ns).all()
         edges = (_within(times, 0, trace.wall_ns + 1) for times in (spans.start_ns, spans.end_ns))

@@ -24,9 +24,9 @@ def migrated(manifest: Any, version: int) -> Any:
     for migrate in (_from_version_1, _from_version_2)[max(version, 1) - 1 :]:
         manifest = migrate(manifest)
     for process in manifest["recording"]["processes"]:
-        events = process["trace"]["events"]
-        for column in fields(Events):
-            events.setdefault(column.name, Unrecorded(events["kind"]))
+        for events in (each["events"] for each in (process["trace"], *process.get("later", ()))):
+            for column in fields(Events):
+                events.setdefault(column.name, Unrecorded(events["kind"]))
     return manifest
 
 

@@ -8,6 +8,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.views.plots.bars import kernels_figure, steps_figure
 from nbprof.views.plots.memory import memory_figure
 from nbprof.views.plots.over_time import devices_figure, timeline_figure
+from nbprof.views.plots.pace import pace_figure
 from nbprof.views.plots.roofline import roofline_figure
 from nbprof.views.plots.style import drawn
 
@@ -29,6 +30,10 @@ class Plots:
     def steps(self) -> Figure:
         """Each step's elapsed time and the GPU work that it launched, with warm-up set apart."""
         return drawn(lambda: steps_figure(self._analysis))
+
+    def pace(self) -> Figure:
+        """Step time and memory over the whole run, with the traced stretches marked."""
+        return drawn(lambda: pace_figure(self._analysis))
 
     def devices(self) -> Figure:
         """Each GPU's busy share over time, with utilisation, power and memory if sampled."""

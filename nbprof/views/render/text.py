@@ -24,6 +24,7 @@ from nbprof.views.report.blocks import (
     Sentences,
     TimeBar,
     Warnings,
+    WholeRun,
 )
 from nbprof.views.report.table import IDLE_COLUMN, Table, TableRow
 
@@ -62,6 +63,8 @@ def _lines(block: Block) -> Iterable[str]:
             return [*_legend(block.parts), *_wrapped([block.caption])]
         case Overview():
             return _overview(block)
+        case WholeRun():
+            return _overview(block.overview)
     assert_never(block)
 
 

@@ -128,6 +128,13 @@ class Overview:
     end: str = ""
 
 
+@dataclass(frozen=True)
+class WholeRun:
+    """Strips for the pace and the memory, from the first step to the last."""
+
+    overview: Overview
+
+
 Block: TypeAlias = (
     Headline
     | Warnings
@@ -140,6 +147,7 @@ Block: TypeAlias = (
     | FindingCard
     | TimeBar
     | Overview
+    | WholeRun
 )
 
 

@@ -19,6 +19,7 @@ _IN_A_TRAINER = {
     "persistent_workers": "dataloader_persistent_workers",
     "pin_memory": "dataloader_pin_memory",
 }
+_IN_ITS_EVALUATION = {"batch_size": "per_device_eval_batch_size"}
 
 
 class Change(NamedTuple):
@@ -33,8 +34,12 @@ class Change(NamedTuple):
         return f"{self.words[0].upper()}{self.words[1:]}."
 
 
-def of_the_loader(program: Program, line: SourceLine | None, **values: object) -> Change:
-    change = _of_the_loader(program, line, {name: str(value) for name, value in values.items()})
+def of_the_loader(
+    program: Program, line: SourceLine | None, loader: LoaderFacts | None = None, **values: object
+) -> Change:
+    """`line` uses the loader, or makes it. Without `loader`, that line says which is meant."""
+    arguments = {name: str(value) for name, value in values.items()}
+    change = _of_the_loader(program, line, loader or main_loader(program, line), arguments)
     if "num_workers" in values:
         return change._replace(try_with=f"--workers {values['num_workers']}")
     can_be_tried = "batch_size" in values and program.library != "pipeline"
@@ -42,10 +47,14 @@ def of_the_loader(program: Program, line: SourceLine | None, **values: object) -
 
 
 def _of_the_loader(
-    program: Program, line: SourceLine | None, arguments: Mapping[str, str]
+    program: Program,
+    line: SourceLine | None,
+    loader: LoaderFacts | None,
+    arguments: Mapping[str, str],
 ) -> Change:
     if program.library == "Transformers":
-        return of_the_library(program, line, {_IN_A_TRAINER[k]: v for k, v in arguments.items()})
+        names = _IN_A_TRAINER | ({} if program.trains else _IN_ITS_EVALUATION)
+        return of_the_library(program, line, {names[k]: v for k, v in arguments.items()})
     if program.library == "pipeline":
         arguments = {k: v for k, v in arguments.items() if k in ("batch_size", "num_workers")}
         here, pipeline = program.code.at(line), program.facts.library
@@ -53,9 +62,9 @@ def _of_the_loader(
         return Change(
             f"call the pipeline with {_listed(arguments)}", here.with_arguments(calls, arguments)
         )
-    loader = main_loader(program, line)
     fix = _with(program.code.maker_of(loader, line), loader, arguments, ("dataset", "batch_size"))
-    return Change(f"give the DataLoader {_listed(arguments)}", fix)
+    name = f" `{loader.variable}`" if loader and loader.variable and not fix else ""
+    return Change(f"give the DataLoader{name} {_listed(arguments)}", fix)
 
 
 def main_loader(program: Program, line: SourceLine | None) -> LoaderFacts | None:
@@ -91,9 +100,13 @@ def faster_optimizer(program: Program, line: SourceLine | None) -> Change | None
         change = of_the_library(program, line, {"optim": '"adamw_torch_fused"'})
         return change._replace(try_with="--fused")
     arguments: dict[str, str | None] = {"foreach": None, takes[0]: "True"}
-    fix = _with(program.code.maker_of(facts, line), facts, arguments)
+    alike = (each for each in program.facts.optimizers if each.class_name == program.optimizer)
+    fixes = [_with(program.code.maker_of(each, line), each, arguments) for each in alike]
+    edits = tuple(dict.fromkeys(sum(fixes, ())))
+    fix = edits if all(fixes) else ()
     afresh = ", which starts its state afresh" if fix else ""
-    words = f"make the {program.optimizer} with {_listed(arguments)}{afresh}"
+    article = "each" if edits[1:] else "the"
+    words = f"make {article} {program.optimizer} with {_listed(arguments)}{afresh}"
     return Change(words, fix, "--fused" if takes[0] == "fused" else "")
 
 

@@ -76,7 +76,7 @@ class UserCode:
         for wanted in ({made.variable}, here.names):
             if named := [each for each in makers if not wanted.isdisjoint(each.targets)]:
                 return named[-1]
-        is_one = len({tuple(each.targets) for each in makers}) == 1
+        is_one = len({tuple(each.targets) or each.text for each in makers}) == 1
         return makers[-1] if is_one and not (made.variable and makers[-1].targets) else Parsed(None)
 
     def before_the_loop(self, line: SourceLine | None, code: str) -> Fix:

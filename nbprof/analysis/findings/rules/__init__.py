@@ -19,7 +19,7 @@ _MODULES = (
     *("unfused_attention", "fp32_matmul", "fp32_convolution", "layout_conversion"),
     *("unfused_elementwise", "low_efficiency", "throttling"),
     *("python_bound", "launch_bound"),
-    *("fragmentation", "memory_pressure", "memory_growth", "stray_context"),
+    *("fragmentation", "memory_pressure", "memory_growth", "slowdown", "stray_context"),
 )
 RULES: tuple[type[Rule], ...] = tuple(
     getattr(import_module(f"{__name__}.{name}"), name.title().replace("_", "")) for name in _MODULES

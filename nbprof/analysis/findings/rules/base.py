@@ -38,6 +38,8 @@ class Wording(NamedTuple):
 class Tier(IntEnum):
     """A mistake comes before any tuning, however little time it can be shown to take."""
 
+    TREND = auto()
+    """It is about the whole run, and so comes before all that is about the traced part."""
     MISTAKE = auto()
     WASTE = auto()
     TUNING = auto()
@@ -55,6 +57,8 @@ class Rule:
     """Whether lost records could be mistaken for this problem."""
     is_about_time: ClassVar[bool] = True
     """Whether the finding depends on the window."""
+    explained_by: ClassVar[tuple[str, ...]] = ()
+    """The rules whose findings are the cause of this one, and are given in its place."""
     framework: ClassVar[str | None] = None
     """The only framework to which the rule applies, or None for all."""
 

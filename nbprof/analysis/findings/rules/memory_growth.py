@@ -7,7 +7,7 @@ import numpy as np
 
 from nbprof.analysis.findings.cost import Cost, top_line
 from nbprof.analysis.findings.program import Program
-from nbprof.analysis.findings.rules.base import Rule, Wording
+from nbprof.analysis.findings.rules.base import Rule, Tier, Wording
 from nbprof.analysis.memory.history import MemoryHistory
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.model.columns import NONE, Ints
@@ -26,18 +26,41 @@ _ALWAYS_ENOUGH_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class MemoryGrowth(Rule):
-    name = "memory-growth"
+    name, tier = "memory-growth", Tier.MISTAKE
     needs_idle_time = is_about_time = False
 
     device: str
     grown_bytes: int
     bytes_per_step: int | None
     may_be_from_shapes: bool
+    holder: str | None = None
+    full_at_step: int | None = None
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
+        """The allocator's totals cover the whole run. Only its history, if any, shows a line."""
         found = (cls._measure(process, history) for history in process.memory_histories)
-        return next(filter(None, found), None)
+        traced, run, growth = (
+            next(filter(None, found), None),
+            process.trace.run,
+            process.course.leak,
+        )
+        if not (run and growth):
+            return traced
+        devices, index = process.trace.devices, run.device or 0
+        total_bytes = (
+            devices.info_of(index).memory_bytes or devices.state_of(index).memory_total_bytes
+        )
+        steps_left = total_bytes and (total_bytes - growth.last_bytes) // growth.bytes_per_step
+        return cls(
+            traced.cost if traced else Cost(),
+            f"GPU {index}",
+            growth.grown_bytes,
+            growth.bytes_per_step,
+            process.trace.memory.shapes_kept_tensors,
+            run.holder,
+            growth.last_step + steps_left if steps_left else None,
+        )
 
     @classmethod
     def _measure(cls, process: ProcessAnalysis, history: MemoryHistory) -> Self | None:
@@ -84,11 +107,14 @@ class MemoryGrowth(Rule):
         )
         if program.library == "Transformers":
             advice = "If that is in an evaluation, set `eval_accumulation_steps`."
-        return Wording(
-            _TITLE,
-            f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}.{place}",
-            advice + " `%gpumemory` shows who holds them." * program.takes_our_options,
-        )
+        message = f"Memory on {self.device} grew by {size(self.grown_bytes)}, {pace}.{place}"
+        if self.holder:
+            message += f" `{self.holder}` holds it."
+        elif program.takes_our_options:
+            advice += " `%gpumemory` shows who holds them."
+        if self.full_at_step:
+            message += f" At that rate, the GPU will be full by step {self.full_at_step:,}."
+        return Wording(_TITLE, message, advice)
 
 
 def _loop_ends_ns(process: ProcessAnalysis, history: MemoryHistory) -> Ints:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Sized
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ from nbprof.errors import RecordingError
 from nbprof.gpu import driver
 from nbprof.model.facts import Facts
 from nbprof.options import Options
+from nbprof.patching import when_imported
 from nbprof.tensors.allocator import read_segments
 from nbprof.tensors.private import imported_torch, is_inside_backward
 
@@ -46,7 +47,7 @@ class TorchBackend(Backend):
     def __init__(self, options: Options, logs: Logs, requests: Requests):
         super().__init__(options, logs, requests)
         self._training = TrainingWatch(options, logs, requests, self._after_update)
-        self.step_watches = tuple(self._training.step_watches.values())
+        self._patches = ExitStack()
         self._torch: Any = None
         self._compile_log = CompileLog(logs)
         self._module_names = ModuleNames(logs.faults)
@@ -84,7 +85,15 @@ class TorchBackend(Backend):
     def after_tracing(self) -> None:
         self._training.worker_logs.close()
 
+    def watch_steps(self) -> bool:
+        def install(_module: str) -> None:
+            self._training.step_watch(sys.modules["torch"]).install(self._patches)
+
+        when_imported(self._patches, ["torch"], install)
+        return not self._training.is_updated_by_hooks
+
     def close(self) -> None:
+        self._patches.close()
         self._compile_log.stop()
         self._training.close()
 
@@ -162,6 +171,7 @@ class TorchBackend(Backend):
         if self._top_call is None and threading.get_native_id() == logs.main.thread_id:
             self._top_call = id(frame)
             self._training.before_top_module(frame)
+            logs.stop.before_a_model()
         self.requests.boundary()
         if logs.is_tracing and (recorder := self.requests.this_thread()):
             name = self._module_names.of(frame)

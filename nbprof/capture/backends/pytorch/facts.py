@@ -71,7 +71,7 @@ class FactLog:
             takes = tuple(name for name in ("fused", "foreach") if name in arguments)
             if type(optimizer).__name__ == "Adagrad":  # Only the CPU has its fused form.
                 takes = ("foreach",)
-            self._optimizers.append(OptimizerFacts(*_names(optimizer), takes))
+            self._optimizers.append(OptimizerFacts(*names_of(optimizer), takes))
 
     def before_epoch(self, frame: FrameType) -> None:
         loader = private.called_object(frame)
@@ -80,7 +80,7 @@ class FactLog:
                 loader.dataset, sys.modules["torch"].utils.data.IterableDataset
             )
             size = loader.batch_size if type(loader.batch_size) is int else None
-            self._loaders.append(LoaderFacts(*_names(loader), size, is_iterable))
+            self._loaders.append(LoaderFacts(*names_of(loader), size, is_iterable))
 
     def added_to(self, facts: Facts) -> Facts:
         if (torch := imported_torch()) is None:
@@ -117,7 +117,7 @@ def _variables() -> dict[str, Any]:
     return dict(getattr(sys.modules.get("__main__"), "__dict__", {}))
 
 
-def _names(value: object) -> tuple[str, str | None]:
+def names_of(value: object) -> tuple[str, str | None]:
     """Name its class and its variable. Names with a leading underscore are IPython's own."""
     held = (name for name, each in _variables().items() if each is value and name[0] != "_")
     return type(value).__name__, next(held, None)
@@ -137,7 +137,7 @@ def _model_facts(torch: Any, model: Any) -> ModelFacts:
     classes = {base for kind in set(map(type, modules)) for base in kind.__mro__}
     layers = torch.nn.modules
     return ModelFacts(
-        *_names(model),
+        *names_of(model),
         dtype=str(dtype).removeprefix("torch."),
         is_on_cpu=is_on_cpu,
         is_quantised=any(each.__module__.startswith(_QUANTISERS) for each in classes)
@@ -159,9 +159,9 @@ def _library_on_the_stack(frame: FrameType) -> LibraryFacts | None:
             arguments = getattr(owner, "args", None) if library == "Transformers" else None
             tokenizer = getattr(owner, "tokenizer", None) if library == "pipeline" else None
             return LibraryFacts(
-                *_names(owner),
+                *names_of(owner),
                 library,
-                arguments=arguments and Named(*_names(arguments)),
+                arguments=arguments and Named(*names_of(arguments)),
                 can_pad=tokenizer is None or tokenizer.pad_token is not None,
             )
     return None

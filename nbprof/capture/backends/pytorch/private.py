@@ -197,6 +197,31 @@ def version(tensor: Any) -> int:
     return int(tensor._version)
 
 
+def loader_iterator_class(torch: Any) -> Any:
+    """Without it, batches are not seen once tracing has ended, and `%%gputry` fails."""
+    return torch.utils.data.dataloader._BaseDataLoaderIter
+
+
+def batches_delivered(iterator: Any) -> int:
+    return int(iterator._num_yielded)
+
+
+def planned_steps(frame: FrameType) -> int | None:
+    """Ask the trainer whose method this is how many updates it will make in all."""
+    trainer = called_object(frame)
+    if frame.f_code.co_name == "train":
+        return int(trainer.state.max_steps)
+    if library_of(frame) != "Lightning" or not trainer.training:
+        return None
+    steps = trainer.estimated_stepping_batches
+    return int(steps) if 0 < steps < float("inf") else None
+
+
+def never_compiled(torch: Any, function: Callable[..., Any]) -> Any:
+    """As `torch.compiler.disable`, but Dynamo is not imported until the first call."""
+    return torch._disable_dynamo(lambda *args, **kwargs: function(*args, **kwargs))
+
+
 def worker_count(iterator: Any) -> int:
     return int(getattr(iterator, "_num_workers", 0))
 

@@ -17,6 +17,7 @@ from nbprof.capture.backends.pytorch import private
 from nbprof.capture.backends.pytorch.accumulation import AccumulationWatch
 from nbprof.capture.backends.pytorch.batch_sizes import BatchSizeLog
 from nbprof.capture.backends.pytorch.facts import FactLog
+from nbprof.capture.backends.pytorch.step_watch import StepWatch
 from nbprof.capture.backends.pytorch.workers import WorkerLogs
 from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.logs import Logs
@@ -36,12 +37,7 @@ class TrainingWatch:
         self, options: Options, logs: Logs, requests: Requests, after_update: Callable[[Any], None]
     ) -> None:
         """`after_update` is given each optimizer that has stepped."""
-        self.step_watches = {
-            private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
-            private.SCALER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
-            private.BACKWARD: Watch(self._enter_backward, self._leave_backward),
-            private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
-        }
+        self.is_updated_by_hooks = False
         self.worker_logs = WorkerLogs(logs.sources, logs.notes)
         self._logs, self._requests, self._after_update = logs, requests, after_update
         self._accumulation = AccumulationWatch() if options.skip or options.steps else None
@@ -66,7 +62,10 @@ class TrainingWatch:
             Watch(self._accumulation.on_new_optimizer) if self._accumulation else Watch()
         )
         return {
-            **self.step_watches,
+            private.OPTIMIZER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.SCALER_STEP: Watch(self._enter_optimizer, self._leave_optimizer),
+            private.BACKWARD: Watch(self._enter_backward, self._leave_backward),
+            private.NEXT_BATCH: Watch(self._before_batch, self._after_batch),
             private.NEW_OPTIMIZER: new_optimizer,
             **dict.fromkeys(private.START_WORKERS, Watch(self._enter_start, self._leave_start)),
             **dict.fromkeys(private.DRAW_INDICES, Watch(leave=self.sizes.after_drawing)),
@@ -102,6 +101,13 @@ class TrainingWatch:
         if self._called is not None:
             self._logs.steps.add(Sign.RETURN, self._called)
             self._called = None
+
+    def step_watch(self, torch: Any) -> StepWatch:
+        """Hand over to what watches the steps from now on."""
+        if self._fetches:  # It will not see this one end.
+            self._logs.steps.add(Sign.BATCH)
+        thread = self._thread or self._logs.thread
+        return StepWatch(torch, self._logs, self._requests, thread, self._number_of, self._datasets)
 
     def close(self) -> None:
         if self._optimizer_depth:  # The recording is being stopped from the optimizer's hook.
@@ -144,7 +150,7 @@ class TrainingWatch:
             return
         self._has_run_a_model = True
         if self._was_updated_by_hooks:
-            self._was_updated_by_hooks = False
+            self._was_updated_by_hooks, self.is_updated_by_hooks = False, True
             self._add(Sign.UPDATE, _HOOKS)
         elif (
             accumulation := self._accumulation_if_it_matters()
@@ -189,6 +195,7 @@ class TrainingWatch:
         workers = self.worker_logs
         workers.count = max(workers.count or 0, private.worker_count(iterator))
         self._requests.boundary(at_once=steps.count != count)
+        self._logs.stop.before_a_batch(iterator)
 
     def _after_batch(self, frame: FrameType) -> None:
         if id(frame) in self._fetches:

@@ -58,7 +58,7 @@ class Audit:
             if self._callers.is_the_cell() and not os.path.lexists(arguments[0]):
                 self._new_folders.append(_in_full(arguments[0]))
         elif event == "open" and not arguments[2] & _WRITING:
-            self._writers.check_read(_in_full(arguments[0]))
+            self._writers.check_read(arguments[0])
         elif not _is_harmless(event, arguments) and self._callers.is_the_cell():
             self._check_change(_ON_FILES[event], arguments)
 

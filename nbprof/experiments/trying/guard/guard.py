@@ -30,6 +30,7 @@ class Guard:
         """The block must include the restore, since what that frees may print or write."""
         callers = self._callers = Callers(self._ending.sources)
         writers, trainers = Writers(self._ending, callers), Trainers()
+        self.has_skipped = writers.has_skipped
         with ExitStack() as undo:
             discard_output(undo.enter_context(ExitStack()), self._shell, callers)
             for each in (writers, trainers, Audit(self._ending, callers, writers)):

@@ -9,7 +9,7 @@ from typing import Any
 
 from nbprof.errors import warnings_ignored
 from nbprof.experiments.trying.guard.callers import Callers
-from nbprof.experiments.trying.patching import wrap
+from nbprof.patching import wrap
 
 
 def discard_output(undo: ExitStack, shell: Any, callers: Callers) -> None:

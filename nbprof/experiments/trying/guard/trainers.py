@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from nbprof.experiments.trying.patching import Wrapper, set_items, wrap_by_name
 from nbprof.experiments.trying.state.reach import is_from
+from nbprof.patching import Wrapper, set_items, wrap_by_name
 
 _TRAINERS_SAVES = {
     "_save_checkpoint": "the Trainer's checkpoints",

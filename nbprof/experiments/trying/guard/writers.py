@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-import io
 import os
+import tempfile
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from nbprof.experiments.trying.ending import Ending
 from nbprof.experiments.trying.guard.callers import Callers
-from nbprof.experiments.trying.patching import Wrapper, wrap_by_name
 from nbprof.experiments.trying.state.hazards import LEAVE_OUT
+from nbprof.patching import Wrapper, wrap_by_name
+
+READS_A_SKIPPED_FILE = (
+    "reads a file that it has written, and a trial writes none",
+    "Run that part for real first, or leave it out while you try.",
+)
 
 _OPENERS = "builtins:open", "io:open", "IPython.core.interactiveshell:io_open"
 _SAVERS = {
@@ -58,13 +63,17 @@ class Writers:
         }
         wrap_by_name(undo, wrappers)
 
-    def check_read(self, path: str) -> None:
-        if any(f"{path}{os.sep}".startswith(f"{each}{os.sep}") for each in self.skipped):
-            self._ending.refuse("reads a file that it has written, and a trial writes none")
+    def has_skipped(self, path: object) -> bool:
+        if not isinstance(path, str | bytes | os.PathLike):
+            return False
+        whole = f"{os.path.abspath(os.fsdecode(path))}{os.sep}"
+        return any(whole.startswith(f"{each}{os.sep}") for each in self.skipped)
+
+    def check_read(self, path: object) -> None:
+        if self.skipped and self.has_skipped(path):
+            self._ending.refuse(*READS_A_SKIPPED_FILE)
 
     def _skips(self, target: object) -> bool:
-        if isinstance(target, io.BufferedWriter) and target.name == os.devnull:
-            return True
         if not (isinstance(target, str | bytes | os.PathLike) and self._callers.is_the_cell()):
             return False
         if (path := os.fsdecode(target)) != os.devnull:
@@ -73,7 +82,8 @@ class Writers:
 
     def _open(self, original: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if isinstance(mode, str) and "r" not in mode and self._skips(file):
-            file, mode = os.devnull, mode.replace("x", "w")
+            with tempfile.TemporaryFile() as nameless:  # Not the null device, as archives seek.
+                file = os.dup(nameless.fileno())
         return original(file, mode, *args, **kwargs)
 
     def _save(self, position: int, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +94,7 @@ class Writers:
         return original(os.devnull if self._skips(target) else target, *args)
 
     def _read(self, original: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
-        self.check_read(os.path.abspath(filename))
+        self.check_read(filename)
         return original(filename, *args, **kwargs)
 
     def _open_hdf5(

@@ -12,8 +12,8 @@ from typing import Any
 
 from nbprof.experiments.generators import random_state_restorer
 from nbprof.experiments.trying import private
-from nbprof.experiments.trying.patching import attribute_at
 from nbprof.experiments.trying.state.objects import Undo, save_dict
+from nbprof.patching import attribute_at
 
 _BACKEND_FLAGS = (
     *("cudnn.enabled", "cudnn.benchmark", "cudnn.deterministic", "cudnn.allow_tf32"),

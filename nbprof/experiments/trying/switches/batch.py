@@ -7,8 +7,8 @@ from typing import Any
 from nbprof.analysis.findings.fixes import settings
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying.outcomes import Obstacle, Run
-from nbprof.experiments.trying.patching import set_items
 from nbprof.experiments.trying.switches.base import NO_LOADER, Switch
+from nbprof.patching import set_items
 
 
 class Batch(Switch):
@@ -17,13 +17,13 @@ class Batch(Switch):
 
     def obstacle(self) -> Obstacle | None:
         loader, program = self.baseline.loader, self.process.program
-        if loader is None:
-            return Obstacle("no_effect", NO_LOADER)
         if program.library == "pipeline":
             return Obstacle(
                 "refused",
                 "A pipeline collates by its `batch_size`. Sweep that with %%gputimeit --over.",
             )
+        if loader is None:
+            return Obstacle("no_effect", NO_LOADER)
         if loader.batch_size is None:
             return Obstacle("refused", "The DataLoader does not make its own batches.")
         if program.is_compiled:
@@ -38,8 +38,7 @@ class Batch(Switch):
         return run.loader is not None and run.loader.batch_size == self.value
 
     def change(self, program: Program) -> settings.Change:
-        line = self.baseline.line_of_the_loader
-        change = settings.of_the_loader(program, line, batch_size=self.value)
+        change = self.baseline.loader_change(program, batch_size=self.value)
         if any("batch_sampler" in edit.code for edit in change.fix):
             return settings.Change(f"give the batch sampler a size of {self.value}")
         return change

@@ -8,8 +8,8 @@ from nbprof.analysis.findings.fixes import settings
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying import private
 from nbprof.experiments.trying.outcomes import Obstacle, Run
-from nbprof.experiments.trying.patching import set_items
 from nbprof.experiments.trying.switches.base import Switch
+from nbprof.patching import set_items
 
 
 class Fused(Switch):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,10 @@ from nbprof.experiments.trying.switches.base import Switch
 
 
 class Reseed(Switch):
+    def before_update(self, optimizer: Any) -> None:
+        """Lightning puts the generators back after its sanity check."""
+        self.before_the_steps()
+
     def before_the_steps(self) -> None:
         """This comes after any seed that the cell sets. The snapshot undoes it."""
         seed = random.getrandbits(31)

@@ -7,8 +7,8 @@ from typing import Any
 from nbprof.analysis.findings.fixes import settings
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying.outcomes import Obstacle, Run
-from nbprof.experiments.trying.patching import set_items
 from nbprof.experiments.trying.switches.base import NO_LOADER, Switch
+from nbprof.patching import set_items
 
 _DEFAULT_PREFETCH = 2
 
@@ -29,7 +29,7 @@ class Workers(Switch):
 
     def change(self, program: Program) -> settings.Change:
         values = {"num_workers": self.value, "persistent_workers": bool(self.value)}
-        return settings.of_the_loader(program, self.baseline.line_of_the_loader, **values)
+        return self.baseline.loader_change(program, **values)
 
     def on_loader(self, loader: Any) -> None:
         prefetch = (loader.prefetch_factor or _DEFAULT_PREFETCH) if self.value else None

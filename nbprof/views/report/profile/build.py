@@ -22,6 +22,7 @@ from nbprof.views.report.blocks import (
     TimeBar,
     Warnings,
 )
+from nbprof.views.report.profile.course import pace_block
 from nbprof.views.report.profile.device_changes import device_changes
 from nbprof.views.report.profile.findings import compiles_table, finding_cards
 from nbprof.views.report.profile.headline import headline, without_findings
@@ -83,7 +84,7 @@ def profile_report(analysis: Analysis) -> Report:
         Fold("More findings", "; ".join(each.title for each in findings[1:]), findings[1:]),
         Sentences([part("sentence on the families of kernel", families_sentence) or ""], "small"),
         Sentences([part("findings", without_findings) or ""], "faint"),
-        *filter(None, [source, ranks]),
+        *filter(None, [part("picture of the pace", pace_block), source, ranks]),
         Sentences(memory if is_about_memory else (), "small"),
         (part("overview", build_overview) if has_times else None) or Overview(),
         *_folded(_rankings(analysis, faults), opens_first=not (source or ranks)),

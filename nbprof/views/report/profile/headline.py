@@ -12,7 +12,9 @@ from nbprof.analysis.findings.shares import Share
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
+from nbprof.options import WATCHED_ONLY
 from nbprof.units import counted, duration, percent
+from nbprof.views.report.profile.course import stop_sentences, watch_sentence
 from nbprof.views.report.profile.efficiency import limit_sentence
 from nbprof.views.report.profile.memory import snapshot_headline
 from nbprof.views.report.profile.window import steady_steps, what_the_window_misses
@@ -52,9 +54,9 @@ def without_findings(analysis: Analysis) -> str | None:
 
 
 def _mistake(analysis: Analysis) -> Iterator[str]:
-    """Name the top finding first if it is a mistake, which can matter more than its time."""
+    """Name the top finding first if it is a trend or a mistake, which time alone understates."""
     for problem in analysis.diagnosis.problems[:1]:
-        if problem.measured.tier is Tier.MISTAKE and analysis.processes[0].trace.is_live:
+        if problem.measured.tier <= Tier.MISTAKE and analysis.processes[0].trace.is_live:
             line = problem.cost.line
             yield problem.finding.title + _in_brackets(line.place if line else "")
 
@@ -65,7 +67,9 @@ def _how_it_ended(analysis: Analysis) -> Iterator[str]:
         yield f"The code was interrupted (KeyboardInterrupt) after {wall}"
     elif analysis.error:
         yield f"The code raised {analysis.error} after {wall}"
-    if analysis.truncated and analysis.traced.total_ns:
+    if stopped := stop_sentences(analysis):
+        yield from stopped
+    elif analysis.truncated and analysis.traced.total_ns:
         is_live = analysis.processes[0].trace.is_live
         yield "The trace was cut short" + (f", and covers {traced} of {wall}" if is_live else "")
 
@@ -77,6 +81,8 @@ def _without_records(analysis: Analysis) -> Iterator[str]:
     line = max(own, key=lambda line: line.self_cpu_ns, default=None)
     if analysis.is_job:
         yield f"{counted(len(analysis.ranks), 'rank')} ran for {wall}. Their work was not captured"
+    elif trace.gaps.untraced_reason == WATCHED_ONLY:
+        yield watch_sentence(analysis)
     elif trace.gaps.untraced_reason and not line:
         yield f"Nothing was traced in {wall}, because {trace.gaps.untraced_reason}"
     elif trace.gaps.untraced_reason:

@@ -23,7 +23,8 @@ def steady_steps(analysis: Analysis) -> str:
     """Count the window's steps. Each rank has its own warm-up, so ranks can differ."""
     counts = [process.window.steps for process in analysis.accounted]
     least, most = min(counts), max(counts)
-    return f"{most:,} steady steps" if least == most else f"{least:,} to {most:,} steady steps"
+    noun = "steps" if any(each.course.in_trace for each in analysis.accounted) else "steady steps"
+    return f"{most:,} {noun}" if least == most else f"{least:,} to {most:,} {noun}"
 
 
 def window_sentence(analysis: Analysis) -> str | None:

@@ -60,7 +60,8 @@ def _costliest_operator_or_kernel(analysis: Analysis) -> tuple[str, str, int, bo
 def _how_the_tables_differ(analysis: Analysis) -> str:
     """Say what the headline leaves out and the tables do not."""
     if analysis.accounted[0].window.steps:
-        return f"In the steady steps{', collectives aside' * bool(analysis.collectives)}"
+        steps = "steps" if analysis.processes[0].course.in_trace else "steady steps"
+        return f"In the {steps}{', collectives aside' * bool(analysis.collectives)}"
     return "Collectives aside" if analysis.collectives else ""
 
 

@@ -28,10 +28,14 @@ def set_items(undo: ExitStack, mapping: MutableMapping[str, Any], **values: obje
 
 
 def set_attribute(undo: ExitStack, owner: object, name: str, value: object) -> None:
-    if (own := vars(owner).get(name, _ABSENT)) is _ABSENT:
-        undo.callback(delattr, owner, name)
-    else:
-        undo.callback(setattr, owner, name, own)
+    """The undo leaves a later value in place, since that may be another tool's patch."""
+    own = vars(owner).get(name, _ABSENT)
+
+    def put_back() -> None:
+        if vars(owner).get(name) is value:
+            delattr(owner, name) if own is _ABSENT else setattr(owner, name, own)
+
+    undo.callback(put_back)
     setattr(owner, name, value)
 
 
@@ -41,6 +45,7 @@ def wrap(undo: ExitStack, owner: object, name: str, wrapper: Wrapper) -> None:
 
     @functools.wraps(original, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
         return active[0](original, *args, **kwargs) if active else original(*args, **kwargs)
 
     undo.callback(active.clear)
@@ -58,12 +63,20 @@ def wrap_by_name(undo: ExitStack, wrappers: Mapping[str, Wrapper]) -> None:
                 if hasattr(owner, name):
                     wrap(undo, owner, name, wrapper)
 
-    modules = {path.partition(":")[0] for path in wrappers}
-    imported = {name for name in modules if sys.modules.get(name)}
-    for name in imported:
-        wrap_those_of(name)
-    sys.meta_path.insert(0, finder := _AfterImport(modules - imported, wrap_those_of))
-    undo.callback(sys.meta_path.remove, finder)
+    when_imported(undo, {path.partition(":")[0] for path in wrappers}, wrap_those_of)
+
+
+def when_imported(undo: ExitStack, modules: Iterable[str], callback: Callable[[str], None]) -> None:
+    """Call back with each module's name: now, or once it has been imported."""
+    awaited = set()
+    for name in modules:
+        if sys.modules.get(name):
+            callback(name)
+        else:
+            awaited.add(name)
+    if awaited:
+        sys.meta_path.insert(0, finder := _AfterImport(awaited, callback))
+        undo.callback(sys.meta_path.remove, finder)
 
 
 class _AfterImport:
