@@ -30,12 +30,12 @@ tutorials: browser-environment
 	"$(BIN)/python" -m scripts.tutorials
 
 # These tests spend a sixth of their time waiting, so a third worker keeps two cores busy.
-test: WORKERS = 3
+test test-engines: WORKERS = 3
 test: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) tests/devices tests/live tests/unit
 
 test-engines: environment
-	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m engines tests/engines
+	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m "engines or long" tests/engines tests/live
 
 # One at a time, since the notebooks make claims about timings.
 test-tutorials: environment
@@ -46,7 +46,7 @@ test-traces: environment
 
 # The live tests run here again, to meet a second Python, a CUDA build of PyTorch and a later JAX.
 test-gpu: gpu-environment
-	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "" \
+	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "not long" \
 		tests/gpu tests/live tests/engines/test_jax.py
 
 # And again on Colab's versions. That environment also has the libraries for the rehearsals.

@@ -97,12 +97,12 @@ class LiveRun:
 
     def _trace_again_if_changed(self, now_ns: int) -> None:
         """Judge the steps since the last trace. A wait for a core needs no trace to explain it."""
-        from nbprof.analysis.time.trends import Paces, lasting_change
-
         recorder, stretch = self._recorder, self._recorder.stretch
         is_allowed = self._may_trace_again and stretch.was_cut_by_the_limit
         if not is_allowed or self._run.after_step or self._traces_asked >= _MOST_LATER_TRACES:
             return
+        from nbprof.analysis.time.trends import Paces, lasting_change
+
         rows = self._run.rows()
         since = list(takewhile(lambda row: not row.is_traced, reversed(rows)))[::-1]
         change = lasting_change(Paces.of_watched(since))

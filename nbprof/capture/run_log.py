@@ -14,13 +14,18 @@ from nbprof.tensors.allocator import read_allocator
 
 MOST_ROWS = 256
 _SIGNS_REMEMBERED = 10_000
-_CORE_WAIT_GAP_NS = 20_000_000
+_STEPS_TO_LEARN = 16
+_CORE_WAIT_GAP_NS = 50_000_000
+_ENDS_A_STEP = (Sign.MARK, Sign.UPDATE, Sign.BATCH_USED)
 _RANKS = {None: 0, Sign.CALL: 0, Sign.BATCH: 1, Sign.UPDATE: 2, Sign.MARK: 3}
 """A better sign of steps, once it is seen, replaces a worse one."""
 
 
 class RunLog:
-    """Each row holds twice as many steps whenever the rows have run out."""
+    """Each row holds twice as many steps whenever the rows have run out.
+
+    Most loops give one and the same sign in each step. Once that is seen, the counter is bypassed.
+    """
 
     def __init__(self) -> None:
         self.steps = 0
@@ -31,18 +36,29 @@ class RunLog:
         self.last_step_ns = self._start_ns = clock.now_ns()
         """When the last step ended."""
         self.after_step: Callable[[], None] | None = None
+        self.usual: tuple[Sign, int] | None = None
+        """The sign and the source that end each step, while the counter is bypassed."""
+        self.open_samples = 0
+        self._endings: list[tuple[Sign, int]] = []
+        """Those since the last step that had several, or another one."""
         self._is_traced = self._becomes_traced = True
         self._rows, self._size = list[PaceRow](), 1
         self._counter, self._signs, self._forgotten = StepCounter(), 0, 0
-        self._open_steps = self._open_ns = self._open_samples = 0
+        self._open_steps = self._open_ns = 0
         self._waited_ns, self._wait_read_ns = 0, 0
 
     def add(self, sign: Sign, source: int = 0, samples: int | None = None) -> None:
         """`samples` are those of a batch or of a mark."""
-        counter = self._counter
         if samples:
-            self._open_samples = samples + self._open_samples * (sign is not Sign.MARK)
-        if counter.can_ignore(sign):
+            self.open_samples = samples + self.open_samples * (sign is not Sign.MARK)
+        if self.usual == (sign, source):
+            self.end_step(clock.now_ns())
+            return
+        if self.usual:
+            if _RANKS.get(sign, 0) < _RANKS[self.basis]:
+                return
+            self._forget()
+        if (counter := self._counter).can_ignore(sign):
             return
         counter.add(now_ns := clock.now_ns(), sign, source)
         self._signs += 1
@@ -50,8 +66,16 @@ class RunLog:
             if _RANKS[basis] < _RANKS[self.basis]:  # The counter is new, and has yet to learn.
                 return
             self._start_again(basis)
-        if self._forgotten + counter.count > self.steps:
-            self._end_step(now_ns)
+        has_ended = self._forgotten + counter.count > self.steps
+        if sign in _ENDS_A_STEP and not self._is_traced:
+            is_alike = has_ended and self._endings[:1] in ([], [(sign, source)])
+            self._endings = [*self._endings[-_STEPS_TO_LEARN:], (sign, source)] if is_alike else []
+        if has_ended:
+            self.end_step(now_ns)
+            if len(self._endings) > _STEPS_TO_LEARN and self._endings[0] == (sign, source):
+                self.usual = sign, source
+            elif self._signs > _SIGNS_REMEMBERED:
+                self._forget()
 
     def set_traced(self, is_traced: bool) -> None:
         """The step that is under way counts as traced if any of it is."""
@@ -80,22 +104,24 @@ class RunLog:
         self.basis, self.steps, self._forgotten = basis, 0, 0
         self._rows, self._size, self._open_steps, self._open_ns = [], 1, 0, 0
 
-    def _end_step(self, now_ns: int) -> None:
+    def _forget(self) -> None:
+        self._counter, self._signs, self._forgotten = StepCounter(), 0, self.steps
+        self.usual, self._endings = None, []
+
+    def end_step(self, now_ns: int) -> None:
         self.steps += 1
         self._open_steps += 1
-        self._open_ns += max(now_ns - self._start_ns, 0)
+        self._open_ns += now_ns - self._start_ns
         self._start_ns = self.last_step_ns = now_ns
-        self.samples, self._open_samples = self._open_samples or None, 0
+        self.samples, self.open_samples = self.open_samples or None, 0
         if self._open_steps >= self._size or self._is_traced != self._becomes_traced:
             self._close_row(self._allocated_bytes())
             self._is_traced = self._becomes_traced
-        if self._signs > _SIGNS_REMEMBERED:
-            self._counter, self._signs, self._forgotten = StepCounter(), 0, self.steps
         if self.after_step:
             self.after_step()
 
     def _open_row(self, core_wait_ns: int, allocated_bytes: int | None) -> PaceRow:
-        times_ns = self.last_step_ns, self._open_ns, core_wait_ns
+        times_ns = self.last_step_ns, max(self._open_ns, 0), core_wait_ns
         steps = self.steps - self._open_steps, self._open_steps
         return PaceRow(*steps, *times_ns, allocated_bytes, self._is_traced)
 

@@ -140,3 +140,19 @@ def test_gputimeit_against_do_bench_on_a_large_product(machine, kernel):
     )
     assert row["paced_by"] == "GPU"
     assert row["gpu_ns"] == pytest.approx(peer_ns, rel=0.1)
+
+
+def test_what_a_trace_costs_the_steps_after_it(machine, kernel):
+    """CUPTI stays attached, so only a process that has never traced can give the baseline."""
+    steps = 20_000 if machine.is_real else 200
+    loop = f"for _ in range({steps}):\n    for _ in range(50): x.sin_()\n    nbprof.step()"
+
+    def last_step_ns(options):
+        kernel.run(f"%%gpuprofile --quiet {options}\n{loop}")
+        return kernel.value("nbprof.last().run.last_step_ns")
+
+    before_ns, after_ns = last_step_ns("--watch-only"), last_step_ns("--steps 5")
+    machine.measurements.append(
+        f"launch-bound steps take {after_ns / before_ns:.2f}x after a trace"
+    )
+    assert not machine.is_real or after_ns < 1.5 * before_ns

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 SETUP = """
 from torch.utils.data import DataLoader
 model = nn.Linear(8, 8)
@@ -133,6 +135,9 @@ def test_options_that_make_no_sense_together(kernel, options, words):
         ("--steps 3", "for x in loader: model(x)", 100),
         ("--steps 3 --skip 5", "for _ in range(3000): train()", 3000),
         ("--steps 3", "for _ in range(40): train(); other.step()", 40),
+        ("--steps 3", "for _ in range(60): train(); train(); nbprof.step()", 60),
+        ("--watch-only", "for x in loader: model(x)\nfor x in loader: train(x)", 100),
+        ("--steps 3", "for _ in range(40): train()\nfor _ in range(40): train(); other.step()", 80),
         ("--steps 3", "for _ in range(40): model(x)", None),
     ],
 )

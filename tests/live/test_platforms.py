@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.kernel import Kernel, by_name, notes_of
 
+pytestmark = pytest.mark.long
+
 TWO_OPERATORS = """
 %%gpuprofile
 for turn in range(2):

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.trials import HELPERS, QUICK, check_edit, refusal, tried
 
+pytestmark = pytest.mark.long
+
 SETUP = """
 seed()
 data = TensorDataset(torch.randn(256, 8), torch.randint(4, (256,)))

@@ -5,6 +5,8 @@ import pytest
 from tests.live.test_trying import SETUP, TRAIN
 from tests.support.trials import HELPERS, QUICK, check_no_trace_is_left, refusal, tried
 
+pytestmark = pytest.mark.long
+
 BUSY_SETUP = (
     SETUP
     + """

@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
+import pytest
+
 from nbprof.views.render.interactive import MOST_OUTPUT_BYTES
 from tests.support.kernel import TIMEOUT_SECONDS
+
+pytestmark = pytest.mark.long
 
 IMPORT = f"""
 import sys

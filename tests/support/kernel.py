@@ -103,7 +103,7 @@ class Kernel:
             code, output_hook=on_output, timeout=TIMEOUT_SECONDS, stop_on_error=False, **settings
         )["content"]
         for first, *later in shown.values():
-            if later[-1:] == [{"text/plain": ""}]:
+            if later[-1:] == [{"text/plain": ""}] != [first]:
                 reply.displays[:] = [each for each in reply.displays if each is not first]
                 reply.early += [first, *later[:-1]]
         reply.status, reply.count = content["status"], content.get("execution_count")

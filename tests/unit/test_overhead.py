@@ -66,11 +66,11 @@ def test_with_too_few_steps_it_is_estimated(pace):
     assert overhead(pace).method == "estimated"
 
 
-def test_the_untraced_steps_also_paid_for_the_hook():
+def test_only_the_steps_before_the_trace_also_paid_for_the_hook():
     before, after = paces([10] * 5, [10] * 8), paces([], [10] * 8, [10] * 5)
     assert overhead(before, hot_code_ns=MS).added_ns == MS
     assert overhead(after, hot_code_ns=MS).added_ns == 0
-    assert overhead(after, calls=1000).added_ns == overhead(before, calls=1000).added_ns > 0
+    assert overhead(before, calls=1000).added_ns > overhead(after, calls=1000).added_ns == 0
 
 
 def test_the_estimate_grows_with_what_was_recorded_and_the_machines_slowness():

@@ -58,6 +58,11 @@ def example(kind, text):
         blocks.Warnings: blocks.Warnings([text]),
         blocks.Sentences: blocks.Sentences([text, f"`{text}`"], "footnote"),
         blocks.Code: blocks.Code([text]),
+        blocks.WholeRun: blocks.WholeRun(
+            blocks.Overview(
+                (blocks.Strip(text, text, True, (1.0,) * 60),), (True,) * 60, text, text
+            )
+        ),
         Table: Table(text, (text,), (row,), True, left_out=text),
         blocks.Grid: blocks.Grid([text], [[text]]),
         blocks.Group: blocks.Group([blocks.Code([text])]),

@@ -167,7 +167,8 @@ def step_starts_ns(trace):
 @pytest.mark.parametrize("kind", ITERATIONS)
 def test_the_options_and_the_report_agree_on_generated_loops(kind, monkeypatch):
     rng, iteration = random.Random(kind), ITERATIONS[kind]
-    monkeypatch.setattr(clock, "now_ns", lambda: loop.now_us * 1000)
+    loop = None
+    monkeypatch.setattr(clock, "now_ns", lambda: loop.now_us * 1000 if loop else 0)
     for _ in range(6):
         # Several optimizers are known only once each has updated, which takes up to four updates.
         skip, steps = rng.choice([0, rng.randint(5, 8)]), rng.choice([None, rng.randint(5, 8)])

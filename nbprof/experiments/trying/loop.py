@@ -52,7 +52,10 @@ class Loop:
         set_attribute(
             undo, torch.nn.Module, "__call__", _module_call(torch, torch.nn.Module.__call__)
         )
-        eager = partial(never_compiled, torch)
+
+        def eager(method: Callable[..., Any]) -> Callable[..., Any]:
+            return never_compiled(torch, lambda *args, **kwargs: method(*args, **kwargs))
+
         wrap(undo, torch.autograd, "backward", eager(self._backward))
         wrap(undo, torch.amp.GradScaler, "scale", eager(self._scale))
         wrap(undo, torch.amp.GradScaler, "step", eager(self._scaler_step))

@@ -217,9 +217,14 @@ def planned_steps(frame: FrameType) -> int | None:
     return int(steps) if 0 < steps < float("inf") else None
 
 
-def never_compiled(torch: Any, function: Callable[..., Any]) -> Any:
-    """As `torch.compiler.disable`, but Dynamo is not imported until the first call."""
-    return torch._disable_dynamo(lambda *args, **kwargs: function(*args, **kwargs))
+def never_compiled(torch: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a plain function as `torch.compiler.disable` would, at no cost and with no import.
+
+    Without it, Dynamo tries to trace the function, and breaks the graph further in.
+    """
+    vars(function)["_torchdynamo_disable"] = True
+    hide_from_dynamo(torch, [function])
+    return function
 
 
 def worker_count(iterator: Any) -> int:

@@ -61,4 +61,9 @@ def pace_block(analysis: Analysis) -> WholeRun | None:
         )
         words = f"{size(known[0][1])} to {size(known[-1][1])}"
         strips.append(Strip("Memory", words, True, tuple((sizes / sizes.max()).tolist())))
+    if process.steps and not all(row.is_traced for row in rows):
+        levels = np.zeros(_SLICES)
+        levels[[_SLICES * row.first_step // steps for row in rows if row.is_traced]] = 1
+        levels[np.array([row.is_traced for row in rows])[row_of]] = 1
+        strips.append(Strip("Traced", "", False, tuple(levels.tolist())))
     return WholeRun(Overview(tuple(strips), (True,) * _SLICES, "step 1", f"step {steps:,}"))
