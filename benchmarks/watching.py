@@ -5,12 +5,13 @@ import sys
 import time
 from contextlib import nullcontext
 from itertools import islice
-from statistics import median
+
+import numpy as np
 
 import nbprof
 from benchmarks.harness import Scorecard, in_fresh_process, resident_mb
 
-ROUNDS = 15
+ROUNDS, BLOCK = 20, 20
 BURSTS = """
 import random, time
 while True:
@@ -20,12 +21,12 @@ while True:
 """
 
 
-def training(samples=1200):
+def training(samples=800):
     """Give a step of about 2 ms, its loader and its model."""
     import torch
 
     torch.set_num_threads(1)
-    model = torch.nn.Sequential(*(torch.nn.Linear(160, 160) for _ in range(8)))
+    model = torch.nn.Sequential(*(torch.nn.Linear(160, 160) for _ in range(11)))
     optimizer = torch.optim.SGD(model.parameters(), 0)
 
     def step(batch):
@@ -36,32 +37,34 @@ def training(samples=1200):
     return step, torch.utils.data.DataLoader(torch.ones(samples * 32, 160), 32), model
 
 
-def plain_python():
+def plain_python(_):
     return sum(abs(each) for each in range(20_000))
 
 
+def block_seconds(work, items):
+    times = [time.perf_counter()]
+    for number, item in enumerate(items, 1):
+        work(item)
+        if number % BLOCK == 0:
+            times.append(time.perf_counter())
+    return np.diff(times)
+
+
 def slowdowns():
-    """The steps after a trace against the same with no nbprof, in turns. Also plain Python."""
+    """The steps after a trace against the same with no nbprof, in turns. Also plain Python.
+
+    A machine's speed drifts by more than the target, so the fastest blocks of each are compared.
+    """
     step, loader, _ = training()
-
-    def seconds(recording):
-        with recording:
-            for batch in islice(loader, 8):
-                step(batch)
-            start = time.perf_counter()
-            for batch in loader:
-                step(batch)
-            middle = time.perf_counter()
-            for _ in range(300):
-                plain_python()
-            return middle - start, time.perf_counter() - middle
-
-    pairs = [
-        (seconds(nbprof.profile(steps=3, quiet=True)), seconds(nullcontext()))
-        for _ in range(ROUNDS)
-    ]
-    ratios = [median(ours[part] / bare[part] for ours, bare in pairs) for part in (0, 1)]
-    return ratios, median(bare[0] for _, bare in pairs) / len(loader) * 1e3
+    blocks = {(is_ours, part): [] for is_ours in (True, False) for part in (step, plain_python)}
+    for is_ours in (True, False, False, True) * (ROUNDS // 2):
+        with nbprof.profile(steps=3, quiet=True) if is_ours else nullcontext():
+            block_seconds(step, islice(loader, 8))
+            for part, items in ((step, loader), (plain_python, range(200))):
+                blocks[is_ours, part].extend(block_seconds(part, items))
+    fast = {key: float(np.quantile(each, 0.1)) for key, each in blocks.items()}
+    ratios = [fast[True, part] / fast[False, part] for part in (step, plain_python)]
+    return ratios, fast[False, step] / BLOCK * 1e3
 
 
 def a_million_steps():

@@ -69,12 +69,15 @@ def memory_at_failure(error: BaseException | None) -> Memory | None:
 
 def with_holder_of_leak(trace: Trace, known: Memory | None = None) -> Trace:
     """If memory grew with every step, name what holds it. `known` saves a search of the heap."""
-    from nbprof.analysis.memory.leak import holder_of
+    from nbprof.analysis.memory.leak import holder_of, is_still_held
     from nbprof.analysis.time.trends import memory_growth
+    from nbprof.tensors.allocator import read_allocator
 
     run = trace.run
     if run and (growth := memory_growth(run.rows)) and growth.is_a_leak:
         with fault_warned("find what holds the memory"):
-            holder = holder_of(growth, (known or memory()).holders, f"cuda:{run.device}")
-            return replace(trace, run=replace(run, holder=holder))
+            now = (read_allocator() or {}).get(run.device or 0)
+            if now and is_still_held(growth, now.allocated_bytes):
+                holder = holder_of(growth, (known or memory()).holders, f"cuda:{run.device}")
+                return replace(trace, run=replace(run, holder=holder))
     return trace

@@ -7,7 +7,6 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from nbprof import clock
-from nbprof.api.holders import with_holder_of_leak
 from nbprof.api.result import Profile
 from nbprof.capture.later_trace import LATER_STEPS
 from nbprof.capture.recorder import Recorder
@@ -69,7 +68,7 @@ class LiveRun:
         is_captured = hasattr(current_shell(), "kernel") and not can_update_displays()
         if self._is_quiet or is_captured:
             return
-        profile = self._profile(with_holder_of_leak(trace := self._recorder.so_far()))
+        profile = self._profile(trace := self._recorder.so_far())
         if can_update_displays():
             self._report.show({"text/plain": str(profile), "text/html": profile._repr_html_()})
         elif (trace.world_size or 1) == 1:

@@ -38,6 +38,9 @@ def run_length(frame: FrameType, sources: Sources, iterator: Any, steps: int) ->
     if loops and isinstance(loops[-1][1], ast.For) and not levels[-1] and iterator is not None:
         with suppress(TypeError):  # An iterable data set need have no length.
             levels[-1] = _Progress(private.batches_delivered(iterator), len(iterator))
+    levels = [
+        None if _may_end_early(loop) else of for (_, loop), of in zip(loops, levels, strict=True)
+    ]
     done, length = 0, 1
     for level in takewhile(bool, reversed(levels)):
         assert level
@@ -67,6 +70,10 @@ def _loops_around(frame: FrameType) -> Iterator[ast.For | ast.While]:
         holding = (s for s in statements if s.lineno <= frame.f_lineno <= (s.end_lineno or 0))
         node = next(holding, None)
     yield from loops
+
+
+def _may_end_early(loop: ast.For | ast.While) -> bool:
+    return any(isinstance(node, ast.Break | ast.Return) for node in ast.walk(loop))
 
 
 def _of_a_range(frame: FrameType, loop: ast.For | ast.While) -> _Progress | None:

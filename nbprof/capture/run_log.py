@@ -123,7 +123,7 @@ class RunLog:
     def _open_row(self, core_wait_ns: int, allocated_bytes: int | None) -> PaceRow:
         times_ns = self.last_step_ns, max(self._open_ns, 0), core_wait_ns
         steps = self.steps - self._open_steps, self._open_steps
-        return PaceRow(*steps, *times_ns, allocated_bytes, self._is_traced)
+        return PaceRow(*steps, *times_ns, allocated_bytes, self._is_traced, self.samples)
 
     def _close_row(self, allocated_bytes: int | None = None) -> None:
         if self._open_steps:

@@ -22,6 +22,8 @@ class PaceRow:
     """On the fullest GPU, as the last of them ended."""
     is_traced: bool
     """Whether nbprof was slowing them, with a profiler or its line hook."""
+    samples: int | None = None
+    """Those of the last of them."""
 
 
 @dataclass(frozen=True)

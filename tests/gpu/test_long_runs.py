@@ -1,5 +1,8 @@
 """Memory over a whole run, and a watch that leaves the GPU alone."""
 
+import re
+from textwrap import indent
+
 import pytest
 
 pytestmark = pytest.mark.gpu
@@ -22,7 +25,7 @@ def test_leaks_caches_and_a_host_that_runs_ahead(gpu_kernel):
 
     syncs = "sum('Synchronize' in str(each) or 'cupti' in str(each) for each in simgpu.calls())"
     before = kernel.value(syncs)
-    kernel.run("%%gpuprofile --watch-only\nfor _ in range(300): train()")
+    assert "!" not in kernel.run("%%gpuprofile --watch-only\nfor _ in range(300): train()").text
     assert kernel.value(syncs) == before
     assert kernel.profile()["run"]["memory_growth_bytes_per_step"] == 0
 
@@ -35,6 +38,13 @@ def test_leaks_caches_and_a_host_that_runs_ahead(gpu_kernel):
         assert "`kept` holds it" in message
         assert "full by step 16," in message
         assert "Memory grows with every step" in reply.text[:150]
+
+    kernel.run("del kept; data = [torch.ones(2**18).cuda() for _ in range(250)]")
+    kernel.run(f"def leak():\n{indent(LEAK, '  ')}")
+    for cell, named in (("leak()", []), (LEAK, ["kept"])):
+        text = kernel.run(f"%%gpuprofile --watch-only\n{cell}").text
+        assert "1.00 MiB a step" in text
+        assert re.findall(r"`(\w+)`\s+holds", text) == named
 
     kernel.run(f"%%gpuprofile\n{LEAK}; del kept[:-20]")
     assert "memory-growth" not in [each["rule"] for each in kernel.profile()["findings"]]

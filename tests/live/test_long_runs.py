@@ -1,5 +1,6 @@
 """The early report, `--stop`, `--watch-only`, the watch on the rest, and later traces."""
 
+import re
 import subprocess
 import sys
 
@@ -76,22 +77,28 @@ def test_a_script_gets_the_early_report_on_stderr_and_can_be_stopped(tmp_path):
         [*command, "--stop", "a.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.startswith("Stopped after 5 steps. At this pace, all 100 would take about")
+    assert done.stdout.startswith("Stopped after 5 steps. At this pace, this loop's 100 would take")
 
 
 @pytest.mark.parametrize(
     ("loop", "planned", "words"),
     [
-        ("for epoch in range(1, 1 + 3):\n  for x in loader: train(x); n += 1", 300, "all 300"),
+        ("for epoch in range(1, 1 + 3):\n  for x in loader: train(x); n += 1", 300, "loop's 300"),
         ("while True:\n  for i, x in enumerate(loader): train(x); n += 1", None, "an epoch of 100"),
-        ("for x in loader: model(x); n += 1", 100, "all 100"),
-        ("for _ in range(70): train(); n += 1", 70, "all 70"),
-        ("for _ in range(70): model(x); n += 1", 70, "all 70"),
+        ("for x in loader: model(x); n += 1", 100, "loop's 100"),
+        ("for _ in range(70): train(); n += 1", 70, "loop's 70"),
+        ("for _ in range(70): model(x); n += 1", 70, "loop's 70"),
+        ("for x in loader:\n  train(x); n += 1\n  if n > 60: break", None, ""),
+        (
+            "for _ in range(9):\n  for x in loader: train(x); n += 1\n  if n: break",
+            None,
+            "an epoch",
+        ),
         ("while True: n += 1; x + 1; nbprof.step()", None, ""),
         (
             "for i, x in enumerate(loader):\n  model(x).sum().backward()\n"
             "  if i % 2: opt.step(); n += 1",
-            *(50, "all 50"),
+            *(50, "loop's 50"),
         ),
     ],
 )
@@ -103,6 +110,17 @@ def test_stop_ends_the_cell_cleanly_and_estimates_the_run(kernel, loop, planned,
     assert ("would take" in reply.text) == bool(words)
     assert (kernel.profile()["run"]["planned_steps"], kernel.profile()["error"]) == (planned, None)
     kernel.run("for x in loader: train(x)")
+
+
+def test_the_estimate_includes_the_evaluations_that_were_traced(kernel):
+    reply = kernel.run("""
+        %%gpuprofile --steps 25 --stop
+        for epoch in range(100):
+            for _ in range(10): train()
+            with torch.no_grad():
+                for _ in range(10): model(x), time.sleep(0.03)
+    """)
+    assert float(re.search(r"loop's 1,000 would take about ([\d.]+) s", reply.text)[1]) > 23
 
 
 def test_stop_works_in_every_form(kernel):

@@ -2,6 +2,7 @@
 
 import random
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 
@@ -127,3 +128,13 @@ def test_a_slowdown_names_what_is_behind_it(watched, mask, waited, words):
     (finding,) = (each for each in profile_from(trace).findings if each.rule == "slowdown")
     assert "2.0x slower than at first" in finding.message
     assert words in finding.message + finding.advice
+
+
+@pytest.mark.parametrize(("later_samples", "is_slower"), [(8, True), (128, False)])
+def test_larger_batches_are_no_slowdown(watched, later_samples, is_slower):
+    rows = watched(900, lambda step: 10 if step < 700 else 90)
+    rows = tuple(replace(r, samples=8 if r.first_step < 700 else later_samples) for r in rows)
+    job = Job()
+    job.run(100)
+    profile = profile_from(changed(trace_of(job.profile()), run=Run(rows)))
+    assert ("slowdown" in [each.rule for each in profile.findings]) == is_slower

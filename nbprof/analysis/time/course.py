@@ -60,12 +60,14 @@ class Course:
             sum(step.size.tokens or step.size.input_elements or 0 for step in part)
             for part in (self.steady[:tenth], self.steady[-tenth:])
         )
-        return None if change and first and 2 * (last / first - 1) > change.ratio - 1 else change
+        return _unless_explained(change, first, last)
 
     @cached_property
     def after_trace(self) -> Change | None:
         """The same for the steps that were only watched."""
-        change = slowing(self._watched)
+        samples = [row.samples or 0 for row in self.rows if not row.is_traced] or [0]
+        # An epoch's last batch can be short.
+        change = _unless_explained(slowing(self._watched), max(samples[:3]), max(samples[-3:]))
         # The host may at first have run ahead of a GPU that was always this slow.
         return change if change and change.last.typical_ns > 1.5 * self._first_gpu_ns else None
 
@@ -114,3 +116,10 @@ class Course:
     def _first_gpu_ns(self) -> float:
         steps = self.steady[: max(len(self.steady) // 10, 3)]
         return float(np.median([min(s.gpu_ns, s.elapsed_ns) for s in steps] or [0]))
+
+
+def _unless_explained(change: Change | None, first_size: int, last_size: int) -> Change | None:
+    """Steps whose inputs grew about as much as their time are no slower."""
+    if change and first_size and 2 * (last_size / first_size - 1) > change.ratio - 1:
+        return None
+    return change

@@ -51,6 +51,7 @@ class MemoryGrowth(Rule):
         total_bytes = (
             devices.info_of(index).memory_bytes or devices.state_of(index).memory_total_bytes
         )
+        ran_out = process.trace.memory.failed_allocation is not None
         steps_left = total_bytes and (total_bytes - growth.last_bytes) // growth.bytes_per_step
         return cls(
             traced.cost if traced else Cost(),
@@ -59,7 +60,7 @@ class MemoryGrowth(Rule):
             growth.bytes_per_step,
             process.trace.memory.shapes_kept_tensors,
             run.holder,
-            growth.last_step + steps_left if steps_left else None,
+            growth.last_step + steps_left if steps_left and not ran_out else None,
         )
 
     @classmethod
@@ -113,7 +114,7 @@ class MemoryGrowth(Rule):
         elif program.takes_our_options:
             advice += " `%gpumemory` shows who holds them."
         if self.full_at_step:
-            message += f" At that rate, the GPU will be full by step {self.full_at_step:,}."
+            message += f" If that went on, the GPU would be full by step {self.full_at_step:,}."
         return Wording(_TITLE, message, advice)
 
 

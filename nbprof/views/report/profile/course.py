@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from nbprof.analysis.recording import Analysis
-from nbprof.units import counted, duration, long_duration, size
+from nbprof.analysis.time.window import LeftOut
+from nbprof.units import counted, duration, long_duration, rounded, size
 from nbprof.views.report.blocks import Overview, Strip, WholeRun
 
 _SLICES = 120
 _LONG_NS = 10 * 10**9
 _FEWEST_ROWS = 10
+_RECURRING = LeftOut.EVALUATION, LeftOut.CHECKPOINT
 
 
 def stop_sentences(analysis: Analysis) -> list[str]:
@@ -24,8 +26,11 @@ def stop_sentences(analysis: Analysis) -> list[str]:
         overhead = process.overhead_within(process.window.spans)
         gpu_ns = process.breakdown.busy_ns if process.devices else 0
         total_ns = max(process.window.total_ns - (overhead.added_ns if overhead else 0), gpu_ns)
-        whole = "all" if run.length.of == "run" else "an epoch of"
-        estimate = long_duration(total_ns * run.length.steps // len(steady))
+        extra = (process.window.left_out.get(why) for why in _RECURRING)
+        total_ns += sum(each.total_ns for each in extra if each)
+        count = len(steady) + sum(bool(step.extra_work) for step in process.steps)
+        whole = "this loop's" if run.length.of == "run" else "an epoch of"
+        estimate = long_duration(total_ns * run.length.steps // count)
         sentences.append(f"At this pace, {whole} {run.length.steps:,} would take about {estimate}")
     return sentences
 
@@ -35,7 +40,9 @@ def watch_sentence(analysis: Analysis) -> str:
     if not (totals.steps and totals.last_step_ns):
         return f"The code ran for {wall}, with no update, batch or call of nbprof.step() to watch"
     steps, pace = counted(totals.steps, "step"), duration(totals.last_step_ns)
-    return f"The code took {steps} in {wall}, and ended at {pace} a step"
+    samples = max(row.samples or 0 for row in analysis.processes[0].course.rows[-3:])
+    rate = f" ({rounded(samples * 1e9 / totals.last_step_ns)} samples/s)" if samples else ""
+    return f"The code took {steps} in {wall}, and ended at {pace} a step{rate}"
 
 
 def pace_block(analysis: Analysis) -> WholeRun | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from nbprof.analysis.findings.cost import Cost, cost_to_host
 from nbprof.analysis.findings.rules.base import Tier
+from nbprof.analysis.findings.rules.memory_growth import MemoryGrowth
 from nbprof.analysis.findings.rules.too_often import TooOften
 from nbprof.analysis.findings.shares import Share
 from nbprof.analysis.recording import Analysis
@@ -54,9 +55,11 @@ def without_findings(analysis: Analysis) -> str | None:
 
 
 def _mistake(analysis: Analysis) -> Iterator[str]:
-    """Name the top finding first if it is a trend or a mistake, which time alone understates."""
-    for problem in analysis.diagnosis.problems[:1]:
-        if problem.measured.tier <= Tier.MISTAKE and analysis.processes[0].trace.is_live:
+    """Name a leak, and a trend or a mistake that is the top finding. Time understates them."""
+    for rank, problem in enumerate(analysis.diagnosis.problems):
+        leads = rank == 0 and problem.measured.tier <= Tier.MISTAKE
+        is_named = leads or isinstance(problem.measured, MemoryGrowth)
+        if is_named and analysis.processes[0].trace.is_live:
             line = problem.cost.line
             yield problem.finding.title + _in_brackets(line.place if line else "")
 
