@@ -44,12 +44,13 @@ test-tutorials: environment
 test-traces: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m traces tests/traces
 
-# The live tests run here again, to meet a second Python, a CUDA build of PyTorch and a later JAX.
+# The live tests that lean most on PyTorch's internals run here again, to meet its newest release.
+ON_NEWEST := $(patsubst %,tests/live/test_%.py,answers lines memory no_harm throughput watches workers)
 test-gpu: gpu-environment
-	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "not long" \
-		tests/gpu tests/live tests/engines/test_jax.py
+	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "" \
+		tests/gpu $(ON_NEWEST) tests/engines/test_jax.py
 
-# And again on Colab's versions. That environment also has the libraries for the rehearsals.
+# All of them run again on Colab's versions. That environment also has the libraries for the rehearsals.
 test-colab: colab-environment $(if $(NBPROF_SIMGPU),gpu-environment)
 	$(ON_GPU) "$(COLAB)/bin/python" -m pytest $(PYTEST_FLAGS) -m "not hardware" \
 		tests/hardware tests/colab tests/live tests/engines/test_jax.py

@@ -67,8 +67,8 @@ def memory_at_failure(error: BaseException | None) -> Memory | None:
     return Memory(inventory_at_failure(failure, error))
 
 
-def with_holder_of_leak(trace: Trace, known: Memory | None = None) -> Trace:
-    """If memory grew with every step, name what holds it. `known` saves a search of the heap."""
+def with_holder_of_leak(trace: Trace) -> Trace:
+    """If memory grew with every step, name what holds it."""
     from nbprof.analysis.memory.leak import holder_of, is_still_held
     from nbprof.analysis.time.trends import memory_growth
     from nbprof.tensors.allocator import read_allocator
@@ -78,6 +78,6 @@ def with_holder_of_leak(trace: Trace, known: Memory | None = None) -> Trace:
         with fault_warned("find what holds the memory"):
             now = (read_allocator() or {}).get(run.device or 0)
             if now and is_still_held(growth, now.allocated_bytes):
-                holder = holder_of(growth, (known or memory()).holders, f"cuda:{run.device}")
+                holder = holder_of(growth, memory().holders, f"cuda:{run.device}")
                 return replace(trace, run=replace(run, holder=holder))
     return trace

@@ -143,8 +143,8 @@ class Profiler:
                     trace = replace(recorder.stop(at_last_line), error=_name_of(error))
                     with fault_warned("find what holds the memory"):
                         self._holders = memory_at_failure(error)
-                    trace = with_holder_of_leak(trace, self._holders)
-                    trace = _with_failure(trace, self._holders) if self._holders else trace
+                    holders = self._holders
+                    trace = _with_failure(trace, holders) if holders else with_holder_of_leak(trace)
                     self._fill(trace, recorder.later)
                 except Exception as fault:
                     warning = logged("process the recording", fault)

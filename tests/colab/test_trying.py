@@ -113,7 +113,7 @@ def test_stop_ends_each_trainer_cleanly_and_knows_its_length(kernel):
             f"%%gpuprofile --steps 4 --stop\n{cell.replace('=2,', '=2, num_sanity_val_steps=0,')}"
         )
         assert reply.error is None
-        assert f"Stopped after 4 steps. At this pace, all {steps} would take" in reply.text
+        assert f"Stopped after 4 steps. At this pace, this loop's {steps} would" in reply.text
         kernel.run(cell.strip().splitlines()[-1])
 
 

@@ -200,4 +200,5 @@ def test_only_a_card_that_triton_supports_is_told_to_compile(kernel, card, can_c
     """The simulator cannot compile, so the hardware tier pastes this fix."""
     finding = Notebook(kernel, MODEL.format(1, 100), INFER, as_if_on(card)).finding("launch-bound")
     assert ("compile" in finding["advice"]) == can_compile
-    assert ('model.compile(mode="reduce-overhead")' in (finding["fix"] or "")) == can_compile
+    fix = 'model = torch.compile(model, mode="reduce-overhead")'
+    assert (fix in (finding["fix"] or "")) == can_compile

@@ -107,7 +107,7 @@ def test_stop_ends_the_cell_cleanly_and_estimates_the_run(kernel, loop, planned,
     assert (reply.stdout, reply.stderr, reply.error, kernel.value("n")) == ("", "", None, 6)
     assert reply.text.startswith("Stopped after 6 steps.")
     assert words in reply.text
-    assert ("would take" in reply.text) == bool(words)
+    assert ("At this pace" in reply.text) == bool(words)
     assert (kernel.profile()["run"]["planned_steps"], kernel.profile()["error"]) == (planned, None)
     kernel.run("for x in loader: train(x)")
 

@@ -45,13 +45,13 @@ class MemoryGrowth(Rule):
             process.trace.run,
             process.course.leak,
         )
-        if not (run and growth):
+        # The report on a failed allocation already says what held the memory.
+        if not (run and growth) or process.trace.memory.failed_allocation:
             return traced
         devices, index = process.trace.devices, run.device or 0
         total_bytes = (
             devices.info_of(index).memory_bytes or devices.state_of(index).memory_total_bytes
         )
-        ran_out = process.trace.memory.failed_allocation is not None
         steps_left = total_bytes and (total_bytes - growth.last_bytes) // growth.bytes_per_step
         return cls(
             traced.cost if traced else Cost(),
@@ -60,7 +60,7 @@ class MemoryGrowth(Rule):
             growth.bytes_per_step,
             process.trace.memory.shapes_kept_tensors,
             run.holder,
-            growth.last_step + steps_left if steps_left and not ran_out else None,
+            growth.last_step + steps_left if steps_left else None,
         )
 
     @classmethod
