@@ -30,7 +30,7 @@ tutorials: browser-environment
 	"$(BIN)/python" -m scripts.tutorials
 
 # These tests spend a sixth of their time waiting, so a third worker keeps two cores busy.
-test test-engines: WORKERS = 3
+test test-engines test-colab: WORKERS = 3
 test: environment
 	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) tests/devices tests/live tests/unit
 

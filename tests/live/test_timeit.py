@@ -111,6 +111,9 @@ def test_a_candidate_that_fails_is_a_row_and_keeps_nothing(kernel):
     assert rows[3]["ratio"] == 1
     assert "<b>no" not in reply.html
     assert kernel.value("made[0]() is None")
+    kernel.run("import gc; gc.disable()")
+    timed(kernel, "fail()", "x + 1")
+    assert kernel.value("[made[-1]() is None, gc.enable()]") == [True, None]
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from statistics import median
+from traceback import clear_frames
 from typing import Any
 
 import numpy as np
@@ -252,6 +253,7 @@ class Bench:
         except Exception as error:
             text = f"{type(error).__name__}: {error}".strip().splitlines()[0].removesuffix(":")
             is_full = failed_allocation(error) is not None or bool(_NO_MEMORY.search(text))
+            clear_frames(error.__traceback__)  # They can be in a cycle with the error.
         entry.error = "out of memory" if is_full else elided(text, _LONGEST_ERROR)
         if _DONATED.search(text):
             entry.error = "an input was donated, which deletes it; assign it anew, as in `p = f(p)`"
