@@ -96,6 +96,7 @@ class Recorder:
                 HISTORY.look(self.logs.faults.contained)
                 self._devices = self.logs.faults.attempt(_READ_DEVICES, DeviceWatch, None)
                 self._controller.open(caller)
+                self.logs.steps.run.start_clock()
         except BaseException:
             if _active is self:
                 self.release()

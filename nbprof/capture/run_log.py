@@ -84,6 +84,10 @@ class RunLog:
         self._becomes_traced = is_traced
         self._is_traced |= is_traced
 
+    def start_clock(self) -> None:
+        """The first step begins now, once nbprof has set itself up."""
+        self._start_ns = clock.now_ns()
+
     def leave_out(self, duration_ns: int) -> None:
         self._start_ns += duration_ns
 

@@ -59,6 +59,12 @@ def test_the_report_comes_while_the_cell_runs_and_the_final_one_replaces_it(kern
     ]
 
 
+def test_the_first_step_does_not_hold_the_time_that_nbprof_took_to_start(kernel):
+    kernel.run("%%gpuprofile\nfor _ in range(5): train()")
+    first = kernel.value("nbprof.last()._analysis.processes[0].trace.run.rows[0].__dict__")
+    assert 0 < first["total_ns"] <= first["end_ns"]
+
+
 def test_the_live_line_does_not_show_an_old_pace_as_new(kernel):
     cell = "for _ in range(9): train()\nfor _ in range(300): time.sleep(0.01)"
     last = kernel.run(f"%%gpuprofile --steps 5\n{cell}").early[-1]["text/plain"]
