@@ -8,6 +8,7 @@ WORKERS ?= 2
 # In the order of the folders, so that a file with a few long tests is not left for last.
 PYTEST_FLAGS ?= -q -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
+export NBPROF_CACHE
 BIN := $(NBPROF_CACHE)/cpu/bin
 GPU := $(NBPROF_CACHE)/gpu
 COLAB := $(NBPROF_CACHE)/colab
@@ -46,14 +47,15 @@ test-traces: environment
 
 # The live tests that lean most on PyTorch's internals run here again, to meet its newest release.
 ON_NEWEST := $(patsubst %,tests/live/test_%.py,answers lines memory no_harm throughput watches workers)
+ON_EACH_JAX := $(wildcard tests/engines/test_jax*.py)
 test-gpu: gpu-environment
 	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "" \
-		tests/gpu $(ON_NEWEST) tests/engines/test_jax.py
+		tests/gpu $(ON_NEWEST) $(ON_EACH_JAX)
 
 # All of them run again on Colab's versions. That environment also has the libraries for the rehearsals.
 test-colab: colab-environment $(if $(NBPROF_SIMGPU),gpu-environment)
 	$(ON_GPU) "$(COLAB)/bin/python" -m pytest $(PYTEST_FLAGS) -m "not hardware" \
-		tests/hardware tests/colab tests/live tests/engines/test_jax.py
+		tests/hardware tests/colab tests/live tests/gpu/test_compiled.py $(ON_EACH_JAX)
 
 test-browser: browser-environment
 	"$(BIN)/python" -m pytest -q -m browser tests/browser

@@ -10,6 +10,9 @@ from itertools import zip_longest
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
+from nbprof.analysis.core.compiled_lines import with_compiled_lines
 from nbprof.analysis.core.coverage import Coverage
 from nbprof.analysis.core.figures import combined, combined_by
 from nbprof.analysis.efficiency.peaks import Roof
@@ -42,6 +45,8 @@ from nbprof.analysis.time.overhead import OverheadRow
 from nbprof.analysis.time.phases import PhaseRow
 from nbprof.analysis.time.steps import StepRow
 from nbprof.analysis.trace import TraceAnalysis
+from nbprof.errors import logged
+from nbprof.model.columns import NONE
 from nbprof.model.facts import Statement
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
@@ -61,6 +66,8 @@ class Analysis:
 
     def __init__(self, recording: Recording, wholes: Sequence[TraceAnalysis] = ()) -> None:
         """Set up the analysis. Pass the full traces' analyses as `wholes` to reuse their links."""
+        if any(t.compiled.calls for each in recording.processes for t in (each.trace, *each.later)):
+            recording = recording.with_each_trace(_with_compiled_lines)
         self.recording, self.is_job = recording, recording.is_job
         self._wholes = wholes or [
             TraceAnalysis(each.trace, each.later) for each in recording.processes
@@ -343,3 +350,13 @@ class Analysis:
 def _ranked(tables: Iterable[Iterable[Any]], *more_keys: str) -> list[Any]:
     """Combine the rows that have the same name, and put the costliest first."""
     return sorted(combined_by(tables, attrgetter("name", *more_keys)), key=attrgetter("order"))
+
+
+def _with_compiled_lines(trace: Trace) -> Trace:
+    try:
+        return with_compiled_lines(trace)
+    except Exception as fault:
+        note = Note("fault", logged("place the work inside compiled code", fault), warning=True)
+        events = replace(trace.events, place=np.full(len(trace.events), NONE, np.int32))
+        compiled = replace(trace.compiled, calls=())
+        return replace(trace, events=events, compiled=compiled, notes=(note, *trace.notes))

@@ -72,6 +72,8 @@ class Events(Spans):
     """A `Precision`."""
     symbol: Ints
     """Index into `Trace.strings` of a mangled kernel's plain name, or a jitted call's function."""
+    place: Ints
+    """For work inside compiled code, its origin in `Trace.compiled`."""
 
     @classmethod
     def of(cls, start_ns: ArrayLike, **given: ArrayLike) -> Events:
@@ -121,6 +123,7 @@ _DTYPES = {
     "family": np.int8,
     "precision": np.int8,
     "symbol": np.int32,
+    "place": np.int32,
 }
 
 

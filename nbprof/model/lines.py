@@ -73,3 +73,9 @@ def enclosing_lines(cell: Sequence[str]) -> dict[int, tuple[int, ...]]:
         if text.lstrip()[:1].isidentifier():
             headers = [*outer, (indent, number)]
     return enclosing
+
+
+def reading_order(line: SourceLine) -> tuple[int, str, int]:
+    """Sort cells from the newest back, which puts the profiled one first, then files by name."""
+    number = line.file.removeprefix("In[").removesuffix("]")
+    return (-int(number), "", line.line) if number.isdecimal() else (1, line.file, line.line)

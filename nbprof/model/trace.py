@@ -10,6 +10,7 @@ import numpy as np
 
 from nbprof.model.allocations import Allocations, KnownStorages
 from nbprof.model.columns import NONE, Ints
+from nbprof.model.compiled import Compiled
 from nbprof.model.details import Details
 from nbprof.model.events import Events, Kind, Lane
 from nbprof.model.facts import Facts
@@ -178,6 +179,7 @@ class Trace(Timed):
     """All the steps of a live recording, if it had any."""
     workers: tuple[Worker, ...] = ()
     """Only those that started during the recording."""
+    compiled: Compiled = field(default_factory=Compiled)
     compiles: tuple[Compile, ...] = ()
     signposts: tuple[Signpost, ...] = ()
     overhead: Overhead | None = None

@@ -34,7 +34,7 @@ def without_unshown_code(trace: Trace, in_range: Iterable[Place] | None = None) 
         return without_unshown_origins(trace)
     workers = trace.workers
     if in_range is None:
-        kept = _with_callers(log, _stacks_that_ran(log))
+        kept = _with_callers(log, _stacks_that_ran(trace, log))
     else:
         places = set(in_range)
         is_listed = np.array([(line.file, line.line) in places for line in log.lines], bool)
@@ -50,7 +50,9 @@ def without_unshown_code(trace: Trace, in_range: Iterable[Place] | None = None) 
         if name in numbers
     }
     log = replace(log, lines=lines, cells=cells)
-    return without_unshown_origins(replace(trace, line_log=log, workers=workers))
+    breaks = (each for each in trace.compiled.breaks if each.line in numbers.get(each.file, ()))
+    compiled = replace(trace.compiled, breaks=tuple(breaks))
+    return without_unshown_origins(replace(trace, line_log=log, workers=workers, compiled=compiled))
 
 
 def without_unshown_origins(trace: Trace) -> Trace:
@@ -61,7 +63,7 @@ def without_unshown_origins(trace: Trace) -> Trace:
     if trace.devices.state_before is None and trace.devices.state_after is None:
         return trace
     log = trace.line_log
-    ran = _with_callers(log, _stacks_that_ran(log)) if log else ()
+    ran = _with_callers(log, _stacks_that_ran(trace, log)) if log else ()
     places = {(line.file, line.line) for line in ran if line.source}
 
     def origin(of: Origin | None) -> Origin | None:
@@ -115,10 +117,12 @@ def without_unshown_holders(trace: Trace, shown: Container[str]) -> Trace:
     return trace.with_memory(segments=tuple(segments))
 
 
-def _stacks_that_ran(log: LineLog) -> Mask:
+def _stacks_that_ran(trace: Trace, log: LineLog) -> Mask:
     """One that ran only in the steps that `--skip` left out does not count."""
     has_run: Mask = (log.stacks.folded_ns > 0) | (log.stacks.folded_hits > 0)
     has_run[log.runs.stack] = True
+    compiled = (stack for each in trace.compiled.placements for stack in (each.stack, *each.fused))
+    has_run[[stack for stack in compiled if stack != NONE]] = True
     return has_run
 
 

@@ -10,6 +10,9 @@ from inspect import CO_NEWLOCALS
 from itertools import groupby, pairwise
 from types import CodeType
 
+RESUMED = "torch_dynamo_resume_in_"
+"""Begins the name that Dynamo gives to the rest of a function after a graph break."""
+
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _ADDS_TO_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
 _INSTRUCTION_BYTES = 2
@@ -71,6 +74,12 @@ def offsets_that_continue(code: CodeType) -> set[int]:
         elif first_of_line.setdefault(line, opening) != opening:
             continuing.update(each.offset for each in stretch if each.offset not in loops)
     return continuing
+
+
+def is_made_by_dynamo(code: CodeType) -> bool:
+    """Such code has the file and lines of the user's function, and other instructions."""
+    calls = (name.startswith(("__compiled_fn_", "__resume_at_")) for name in code.co_names)
+    return code.co_name.startswith(RESUMED) or any(calls)
 
 
 class CompiledText:

@@ -10,7 +10,7 @@ from nbprof.units import elided
 
 LONGEST = 64
 
-_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|<unnamed>::")
+_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|<unnamed>::|\[abi:\w*\]")
 _RETURN_TYPE = re.compile(r"^void |^(typename )?std::(__\w+::)?enable_if<.{0,2000}?>::type ")
 _WORD = re.compile(r"[A-Za-z0-9]+")
 _MOST_WORDS = 2
@@ -58,7 +58,7 @@ def _differences(names: list[list[str]]) -> list[str]:
 
 
 def signature_of(name: str) -> str:
-    """Drop the return type and the anonymous namespaces, so that the name comes first."""
+    """Drop the return type, anonymous namespaces and ABI tags, so that the name comes first."""
     return _RETURN_TYPE.sub("", _ANONYMOUS.sub("", name))
 
 

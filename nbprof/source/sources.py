@@ -21,9 +21,10 @@ from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 from nbprof.paths import short_path
 from nbprof.shell import current_shell
-from nbprof.source.bytecode import CompiledText, Positions, is_cell_body
+from nbprof.source.bytecode import CompiledText, Positions, is_cell_body, is_made_by_dynamo
 from nbprof.source.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
 
+_DEFINITION = re.compile(r"\s*(?:async def|def|class)\s+(\w+)")
 _CELL_MAGIC = re.compile(r"%%(\w+)")
 
 
@@ -50,6 +51,7 @@ class Sources:
         self._texts: dict[int, tuple[CodeType, _Text | None]] = {}
         self._changed: set[str] = set()
         self._file_text, self._compiled = cache(_file_text), cache(_compiled)
+        self._definitions = cache(_definitions_around)
         self._edited_text = cache(self._compiled_if_edited)
 
     @property
@@ -94,6 +96,15 @@ class Sources:
         """Give a line that ran in another process."""
         return self._line_of(self._file_text(filename), number, qualified_name)
 
+    def users_line(self, filename: str, number: int, text: str = "") -> SourceLine | None:
+        """Give a line that a compiler has named, if it is the user's and still has that text."""
+        if filename not in self._is_user_file:
+            self._is_user_file[filename] = is_user_file(filename, self.included_paths)
+        if not self._is_user_file[filename] or not 0 < number <= len(self._definitions(filename)):
+            return None
+        line = self.line_in_file(filename, number, self._definitions(filename)[number - 1])
+        return line if text in line.source else None
+
     def _line_of(self, text: _Text, number: int, qualified_name: str) -> SourceLine:
         if text.is_cell:
             self.cells[text.name] = text.lines
@@ -113,7 +124,7 @@ class Sources:
     def _in_a_file(self, code: CodeType) -> _Text:
         text = self._file_text(code.co_filename)
         edited = self._edited_text(code.co_filename)
-        if edited is None:
+        if edited is None or is_made_by_dynamo(code):
             return text
         numbers = edited.lines_of(code)
         if numbers is None:
@@ -235,6 +246,18 @@ def _align(ran: tuple[str, ...], typed: tuple[str, ...]) -> dict[int, int]:
         for _, start, stop, typed_start, typed_stop in matcher.get_opcodes()
         for offset in range(stop - start)
     }
+
+
+def _definitions_around(filename: str) -> list[str]:
+    """For each line, give the qualified name of the function or class that it is in."""
+    from nbprof.model.lines import enclosing_lines  # It imports numpy, which is slow.
+
+    lines = linecache.getlines(filename)
+    names = [(found := _DEFINITION.match(text)) and found[1] for text in lines]
+    return [
+        ".".join(filter(None, (names[each - 1] for each in (*reversed(outer), number))))
+        for number, outer in enclosing_lines(lines).items()
+    ]
 
 
 def _function_of(qualified_name: str) -> str:

@@ -55,5 +55,5 @@ def _keep(recordings, test_name, folder):
     folder.mkdir(parents=True, exist_ok=True)
     archive = folder / f"recordings{os.environ.get('PYTEST_XDIST_WORKER', '')}.zip"
     with zipfile.ZipFile(archive, "a", zipfile.ZIP_DEFLATED) as kept:
-        for path in recordings.iterdir():
+        for path in filter(Path.is_file, recordings.iterdir()):
             kept.write(path, f"{scenario}/{path.name}")

@@ -72,7 +72,8 @@ class Machine:
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # The peer needs memory too.
             **_ENVIRONMENTS[kind],
         }
-        self._prelude = f"device = {'cuda' if self.has_gpu else 'cpu'!r}\n"
+        self.device = "cuda" if self.has_gpu else "cpu"
+        self._prelude = f"device = {self.device!r}\n"
 
     def kernel(self, setup="", **environment):
         """A new kernel that has run `setup`."""

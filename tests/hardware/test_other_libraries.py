@@ -51,6 +51,9 @@ def test_a_kernel_with_no_operator(machine, setup, launch):
     run = machine.compare(setup, f"for _ in range(10):\n    {launch}")
     assert len(run.work("twice")) == 10
     assert run.sources_of("twice") == {launch}
+    (kernel,) = (each for each in run.figures["kernels"] if "twice" in each["name"])
+    assert "abi" not in kernel["short_name"]
+    assert kernel["defined_at"].startswith("In[2] line ")
 
 
 def test_cupy_can_be_the_first_to_use_the_gpu(machine):
@@ -63,8 +66,29 @@ def test_cupy_can_be_the_first_to_use_the_gpu(machine):
 def test_jax_training(machine):
     step = "weights = jax.block_until_ready(train(weights, x))"
     run = machine.compare(JAX, f"for _ in range(10):\n    {step}", framework="jax")
-    assert run.sources_of("" if machine.has_gpu else "PjitFunction") == {step}
     assert run.figures["compiles"] == []
+    (product,) = (row for row in run.figures["lines"] if "x @ weight" in row["source"])
+    assert product["backward_gpu_ns" if machine.has_gpu else "backward_cpu_ns"] > 0
+    assert run.sources_of("gemm" if machine.has_gpu else "dot") <= {step, product["source"].strip()}
+
+
+@pytest.mark.also_on("cpu")
+def test_a_jax_file_with_its_hlo(machine):
+    """The recording is kept, to test the alignment of a command buffer's kernels elsewhere."""
+    (machine.recordings / "jitted.py").write_text(f"device = {machine.device!r}{JAX}")
+    kernel = machine.kernel(f"import sys; sys.path.append({str(machine.recordings)!r})")
+    kernel.run(
+        f"""
+        from jitted import *
+        import pathlib
+        jax.block_until_ready(train(weights, x))
+        with jax.profiler.trace("traced"):
+            jax.block_until_ready(train(weights, x))
+        (path,) = pathlib.Path("traced").rglob("*.xplane.pb")
+        p = nbprof.load(path.rename({str(machine.recordings / "jitted.xplane.pb")!r}))
+        """
+    )
+    assert 5 in kernel.value("p.lines[p.lines.file.str.endswith('jitted.py')].line.tolist()")
 
 
 @pytest.mark.also_on("cpu")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support import compiled
 from tests.support.kernel import by_name
 
 MLP = """
@@ -58,8 +59,8 @@ def test_cudnn_training_with_autocast_and_loader_workers(machine):
 
 @pytest.mark.also_on("cpu")
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
-def test_compiled_training(machine, mode, tmp_path_factory):
-    cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path_factory.getbasetemp() / "generated")}
+def test_compiled_training(machine, mode):
+    cache = compiled.SHARED_CACHE
     setup = f"{MLP}model = torch.compile(model, mode={mode!r})"
     first = machine.profile(machine.kernel(setup, **cache), STEPS, name="first-run")
     first.check_whole()
@@ -73,6 +74,20 @@ def test_compiled_training(machine, mode, tmp_path_factory):
         assert run.sources_of("triton") == {"loss = model(x).square().mean()", "loss.backward()"}
         graphs = [event for event in run.events if "GraphLaunch" in event["name"]]
         assert len(graphs) == (10 if mode == "reduce-overhead" else 0)
+
+
+def test_replayed_kernels_get_the_lines_of_launched_ones(machine):
+    places = []
+    for mode in ("default", "reduce-overhead"):
+        kernel = machine.kernel(**compiled.SHARED_CACHE)
+        net = compiled.compile_net(kernel, "cuda", mode=mode)
+        run = machine.profile(kernel, "fast(x).backward()", name=mode)
+        places.append([(e["name"], e["line"]) for e in run.work() if e["file"] == net])
+    launched, replayed = places
+    machine.measurements.append(f"{len(replayed)} of {len(launched)} kernels placed when replayed")
+    remaining = iter(launched)
+    assert replayed
+    assert all(each in remaining for each in replayed)
 
 
 def test_a_captured_graph(machine):

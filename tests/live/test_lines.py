@@ -2,6 +2,7 @@
 
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -372,3 +373,41 @@ def test_the_work_of_a_stop_grows_with_the_source_and_no_faster(kernel, piece):
     )
     few, many = kernel.value("[lines_run_to_build_the_log(count) for count in (100, 400)]")
     assert few < many < 4.5 * few
+
+
+def test_numba_and_cupy_kernels_say_where_they_are_defined(kernel):
+    """Neither library runs without a GPU, so these stand-ins have only their names."""
+    defining = kernel.run(
+        """
+        class CUDADispatcher:
+            def __init__(self, function):
+                self.py_func = function
+        @CUDADispatcher
+        def doubled(a): ...
+        def never_run():
+            return cupy.ElementwiseKernel("float32 a", "float32 b", "b = 3 * a", "tripled")
+        """
+    )
+    kernel.run(
+        f"""
+        sys.path.append({str(Path(__file__).parents[2])!r})
+        from types import SimpleNamespace
+        from unittest import mock
+        from nbprof.capture.own_kernels import with_definitions
+        from nbprof.source.sources import Sources
+        from tests.support.traces import trace_of
+        from tests.unit.test_h200 import FOLDER
+        import dataclasses
+        trace = trace_of(nbprof.load(FOLDER / "triton.json.gz"))
+        numba = SimpleNamespace(CUDADispatcher=CUDADispatcher)
+        libraries = {{"numba.cuda.dispatcher": numba, "cupy": sys}}
+        def defined_at(name):
+            strings = tuple(name if each == "twice" else each for each in trace.strings)
+            with mock.patch.dict(sys.modules, libraries):
+                found = with_definitions(dataclasses.replace(trace, strings=strings), Sources())
+            return found.compiled.definitions.get(name)
+        """
+    )
+    names = ["__main__::doubled[abi:v1](Array<float, 1>)", "tripled__float32_float32", "other"]
+    places = kernel.value(f"list(map(defined_at, {names}))")
+    assert places == [f"{defining.cell} line 4", f"{defining.cell} line 7", None]

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from nbprof.analysis.comparison.run_tables import LineTimes
 from nbprof.model.lines import WITHHELD
 
-Status: TypeAlias = Literal["kept", "new", "removed", "newly run", "did not run"]
+Status: TypeAlias = Literal["kept", "new", "removed", "newly run", "did not run", "compiled"]
 
 _LEAST_SIMILARITY = 0.5
 """The share of their words that a line and its edited form have in common."""
@@ -55,12 +55,16 @@ def line_changes(before: RunLines, after: RunLines) -> list[LineChange]:
     changes = []
     for key in {**new.lines, **old.lines}:
         earlier, later = old.lines.get(key, []), new.lines.get(key, [])
+        is_compiled = any(each.is_compiled for each in (*earlier, *later))
         for first, second in _pairs(earlier, later, old.texts.get(key), new.texts.get(key)):
             status: Status = "kept"
             if first and not second:
                 status = "removed" if _is_absent(first, new.texts.get(key)) else "did not run"
             elif second and not first:
                 status = "new" if _is_absent(second, old.texts.get(key)) else "newly run"
+            # A line that launches nothing leaves no sign of having run inside a compiled graph.
+            if status in ("did not run", "newly run") and is_compiled:
+                status = "compiled"
             changes.append(_change(first, second, counts, status))
     return changes
 

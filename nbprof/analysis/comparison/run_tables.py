@@ -37,6 +37,8 @@ class LineTimes:
     gpu_ns: int
     cost_ns: int = 0
     """The line's own part of the elapsed time. One that only waits for the GPU has none."""
+    is_compiled: bool = False
+    """Whether the work of a compiled graph was placed on it."""
 
 
 @dataclass(frozen=True)
@@ -82,18 +84,25 @@ def _idle_times(analysis: Analysis, parts: _Parts) -> Mapping[str, int]:
 def _line_times(analysis: Analysis, parts: _Parts) -> list[LineTimes]:
     places: dict[Hashable, SourceLine] = {}
     omitted_ns: dict[Hashable, Ints] = defaultdict(lambda: np.zeros(3, np.int64))
+    compiled: set[Hashable] = set()
     for process, omitted in parts[::-1]:
         places |= {line_identity(e.line): e.line for w in process.trace.workers for e in w.lines}
         if log := process.trace.line_log:
             for line, times_ns in zip(log.lines, _omitted_by_line(process, omitted), strict=True):
                 places[line_identity(line)] = line
                 omitted_ns[line_identity(line)] += times_ns
+            placed = [
+                each.stack for each in process.trace.compiled.placements if each.stack != NONE
+            ]
+            compiled |= {line_identity(log.lines[each]) for each in log.stacks.line[placed]}
     lines = []
     for row in analysis.lines:
         key = line_identity(row)
         cost_ns = row.self_gpu_ns + row.idle_ns if analysis.devices else row.self_charged_ns
         times_ns = (np.array([row.cpu_ns, row.gpu_ns, cost_ns]) - omitted_ns[key]).clip(0)
-        lines.append(LineTimes(replace(places[key], file=row.file), *times_ns.tolist()))
+        cpu_ns, gpu_ns, cost_ns = times_ns.tolist()
+        line = replace(places[key], file=row.file)
+        lines.append(LineTimes(line, cpu_ns, gpu_ns, cost_ns, key in compiled))
     return lines
 
 

@@ -42,11 +42,39 @@ class Links:
     """The call stack in the line log."""
     dispatched_ns: Ints
     """When a call handed it to XLA, or else when it began. Negative if that was before a range."""
+    place: Ints
+    """Its origin inside compiled code, or that of the operator that it is part of."""
+    place_of_operator: Ints
+    backward_stack_of_place: Ints
+    """This and the next are NONE unless the place is in a backward pass."""
+    backward_module_of_place: Ints
 
     @property
     def forward(self) -> Ints:
         """Find the node of the forward operator behind each event of a backward pass."""
         return lookup(self.forward_of_operator, self.operator)
+
+    @property
+    def forward_stack_of_operator(self) -> Ints:
+        """For each node of `operators` in a backward pass, the stack that it is the backward of."""
+        placed = lookup(self.backward_stack_of_place, self.place_of_operator)
+        return _first_known(placed, lookup(self.stack_of_operator, self.forward_of_operator))
+
+    @property
+    def forward_module_of_operator(self) -> Ints:
+        placed = lookup(self.backward_module_of_place, self.place_of_operator)
+        return _first_known(placed, lookup(self.module_of_operator, self.forward_of_operator))
+
+    @property
+    def forward_stack(self) -> Ints:
+        """The same for each event. A replayed kernel has a place, and no operator of its own."""
+        placed = lookup(self.backward_stack_of_place, self.place)
+        return _first_known(placed, lookup(self.forward_stack_of_operator, self.operator))
+
+    @property
+    def forward_module(self) -> Ints:
+        placed = lookup(self.backward_module_of_place, self.place)
+        return _first_known(placed, lookup(self.forward_module_of_operator, self.operator))
 
     def cut(self, kept: Mask, shown: TimeRange, origin_ns: int) -> Links:
         """Keep the links of these events, even to operators and modules outside the range."""
@@ -59,6 +87,7 @@ class Links:
             operator=self.operator[kept],
             module=self.module[kept],
             stack=self.stack[kept],
+            place=self.place[kept],
             dispatched_ns=self.dispatched_ns[kept] - origin_ns,
         )
 
@@ -75,6 +104,12 @@ def link(trace: Trace) -> Links:
     time_ns = np.where(events.is_a(Kind.MODULE), events.start_ns, time_ns)
 
     operators = Nesting(events, Kind.OPERATOR)
+    place_of_operator, place = events.place[operators.rows], events.place
+    if trace.compiled.placements and not trace.provenance.is_xla:
+        # So does a compiled graph, and each operator around it.
+        is_placed = place_of_operator != NONE
+        around = operators.rows[operators.subtree_sums(is_placed.astype(int)) > is_placed]
+        time_ns[around] = events.start_ns[around]
     is_backward = backward_nodes(trace)
     forward = _forward_nodes(events, operators, is_backward)
     forward, is_recomputed = with_recomputation(trace, operators, forward, is_backward)
@@ -89,6 +124,16 @@ def link(trace: Trace) -> Links:
         dispatch = dispatching_rows(trace, host_row)
         stack = np.where(dispatch == NONE, stack, stack[dispatch])
         dispatched_ns = np.where(dispatch == NONE, dispatched_ns, dispatched_ns[dispatch])
+    placed_stack, placed_module, goes_backward = _placements(trace, modules)
+    if trace.compiled.calls or trace.compiled.placements:
+        place_of_operator = operators.inherit(place_of_operator)
+        place = _first_known(place, lookup(place_of_operator, operator))
+    if trace.compiled.placements:
+        stack = _first_known(lookup(np.where(goes_backward, NONE, placed_stack), place), stack)
+        replayed = np.where(events.on_device, events.place, NONE)
+        module = _first_known(
+            lookup(np.where(goes_backward, NONE, placed_module), replayed), module
+        )
     return Links(
         operators=operators,
         modules=modules,
@@ -101,7 +146,22 @@ def link(trace: Trace) -> Links:
         module=module,
         stack=stack,
         dispatched_ns=dispatched_ns,
+        place=place,
+        place_of_operator=place_of_operator,
+        backward_stack_of_place=np.where(goes_backward, placed_stack, NONE),
+        backward_module_of_place=np.where(goes_backward, placed_module, NONE),
     )
+
+
+def _first_known(first: Ints, second: Ints) -> Ints:
+    return np.where(first == NONE, second, first)
+
+
+def _placements(trace: Trace, modules: Nesting) -> tuple[Ints, Ints, Mask]:
+    """Give each one's stack, a call of its module, and whether it is in a backward pass."""
+    rows = [(each.stack, each.module, each.is_backward) for each in trace.compiled.placements]
+    stack, name, is_backward = np.array(rows, np.int64).reshape(-1, 3).T
+    return stack, last_match(modules.name, name) if rows else name, is_backward == 1
 
 
 def _true_lanes(events: Events) -> Ints:

@@ -10,7 +10,7 @@ from nbprof.analysis.core.links import Links
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.efficiency.calls import ModelledWork
 from nbprof.analysis.efficiency.work import Workload, work_by
-from nbprof.model.columns import NONE, Floats, Ints, lookup
+from nbprof.model.columns import NONE, Floats, Ints
 from nbprof.model.lines import Stacks
 
 
@@ -27,13 +27,15 @@ class WorkByRow:
     def by_module(self, group: Ints, all_ns: Sequence[int]) -> list[Workload]:
         """Backward work counts for the module of its forward operator."""
         links = self._links
-        own, forward = self._owners(links.module_of_operator)
+        own, forward = self._owners(links.module_of_operator, links.forward_module_of_operator)
         return self._up(links.modules, group, np.where(own == NONE, forward, own), all_ns)
 
     def by_line(self, stacks: Stacks, all_ns: Sequence[int]) -> list[Workload]:
         """Backward work counts for the line that called backward(), and for its forward line."""
         sums = np.zeros((len(all_ns), len(Workload._fields)))
-        own, forward = self._owners(self._links.stack_of_operator)
+        own, forward = self._owners(
+            self._links.stack_of_operator, self._links.forward_stack_of_operator
+        )
         base = len(stacks) + 1
         pairs, index = np.unique(
             (own + 1).astype(np.int64) * base + forward + 1, return_inverse=True
@@ -50,11 +52,8 @@ class WorkByRow:
             sums[list(lines)] += work
         return _as_work(sums, all_ns)
 
-    def _owners(self, owner_of_operator: Ints) -> tuple[Ints, Ints]:
-        nodes = self._calls.node
-        return owner_of_operator[nodes], lookup(
-            owner_of_operator, self._links.forward_of_operator[nodes]
-        )
+    def _owners(self, own: Ints, of_the_forward: Ints) -> tuple[Ints, Ints]:
+        return own[self._calls.node], of_the_forward[self._calls.node]
 
     def _up(
         self, forest: Forest, group: Ints, nodes: Ints, all_ns: Sequence[int]

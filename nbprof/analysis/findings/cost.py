@@ -280,7 +280,7 @@ def cost_of_work(process: ProcessAnalysis, work: Mask) -> Cost:
         rows = rows[np.argsort(process.events.start_ns[rows], kind="stable")]
         latest = np.searchsorted(process.events.start_ns[rows], account.end_ns[pieces]) - 1
         rows = lookup(rows, latest)
-    forward = lookup(links.stack_of_operator, lookup(links.forward, rows))
+    forward = lookup(links.forward_stack, rows)
     stack = np.where(forward == NONE, account.stack[pieces], forward)
     cost = cost_of(process, pieces, spans, stack)
     return replace(cost, extent=cost.extent and replace(cost.extent, spans=window, work=work))

@@ -55,11 +55,14 @@ def _scope_rows(trace: Trace) -> list[AnnotationRow]:
     events, counts, times_ns = trace.events, Counter[str](), Counter[str]()
     if not any(each.scopes for each in trace.details):
         return []
-    details = np.where(events.on_device, events.details, NONE)
+    on_gpu = events.on_device.any()
+    details = np.where(events.on_device | ~on_gpu, events.details, NONE)
     sums = (sum_by(details, each, len(trace.details)).tolist() for each in (1, events.duration_ns))
     for each, count, time_ns in zip(trace.details, *sums, strict=True):
         counts.update(dict.fromkeys(each.scopes or (), count))
         times_ns.update(dict.fromkeys(each.scopes or (), time_ns))
     return [
-        AnnotationRow(name, count, 0, times_ns[name]) for name, count in counts.items() if count
+        AnnotationRow(name, count, *((0, times_ns[name]) if on_gpu else (times_ns[name], 0)))
+        for name, count in counts.items()
+        if count
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
@@ -55,6 +56,12 @@ class LineRow:
     worker_ns: Total
     """The part of `cpu_ns` that was in a DataLoader's workers, which run beside the loop."""
     work: TotalWork
+    fused_into: Annotated[int | None, itemgetter(0)] = None
+    """The line that is charged with the kernel that does this one's forward work too."""
+    fused_into_file: Annotated[str | None, itemgetter(0)] = None
+    fused_ns: Total = 0
+    """That kernel's time, which is in no sum of this line's."""
+    graph_break: Annotated[str | None, itemgetter(0)] = None
 
     def __post_init__(self) -> None:
         largest = max(self.idle_by_cause, key=self.idle_by_cause.__getitem__, default=None)
@@ -155,7 +162,9 @@ class Attribution:
         cpu_ns = sum_by(runs.stack, runs.duration_ns, size) + stacks.folded_ns
         charged_ns = (cpu_ns + moved_ns).clip(0)
         gpu_ns = self._gpu_ns(self._links.stack, size)
-        backward_cpu_ns, backward_gpu_ns = self._backward(self._links.stack_of_operator, size)
+        backward_cpu_ns, backward_gpu_ns = self._backward(
+            self._links.forward_stack_of_operator, self._links.forward_stack, size
+        )
         by_line = Groups(Forest(stacks.parent), stacks.line, count)
         idle_by_cause = _idle_by_line(account, devices, stacks.line, count)
         memory = gpus_or_host(memory)
@@ -175,6 +184,9 @@ class Attribution:
             "live_at_peak_bytes": at_peak.tolist() if memory else [None] * count,
             "idle_by_cause": idle_by_cause,
         }
+        own_ns = sum_by(stacks.line, gpu_ns if len(self._work) else cpu_ns, count)
+        fused_into, figures["fused_ns"] = self._fusions(own_ns)
+        breaks = {(each.file, each.line): each.reason for each in self._trace.compiled.breaks}
         undercounted = np.isin(np.arange(count), log.undercounted).tolist()
         places = {
             name: [getattr(each, name) for each in log.lines] for name in ("file", "line", "source")
@@ -186,6 +198,9 @@ class Attribution:
             **figures,
             hits_are_lower_bound=undercounted,
             worker_ns=[0] * count,
+            fused_into=[each and each.line for each in fused_into],
+            fused_into_file=[each and each.file for each in fused_into],
+            graph_break=[breaks.get((each.file, each.line)) for each in log.lines],
             work=self._modelled.by_line(stacks, self._with_backward(figures)),
         )
 
@@ -268,7 +283,7 @@ class Attribution:
     def _module_rows(self, group: Ints, names: Sequence[str]) -> list[ModuleRow]:
         modules = self._links.modules
         backward_cpu_ns, backward_gpu_ns = self._backward(
-            self._links.module_of_operator, len(modules)
+            self._links.forward_module_of_operator, self._links.forward_module, len(modules)
         )
         by_name, gpu_ns = (
             Groups(modules, group, len(names)),
@@ -310,8 +325,26 @@ class Attribution:
         """Sum the device work by the owner of each event."""
         return sum_by(owner[self._work], self._trace.events.duration_ns[self._work], size)
 
-    def _backward(self, owner: Ints, size: int) -> tuple[Ints, Ints]:
-        """Sum backward CPU and GPU time by the owner of the forward operator."""
-        owner = lookup(owner, self._links.forward_of_operator)
-        cpu_ns = sum_by(owner, self._operator_cpu_ns, size)
-        return cpu_ns, sum_by(owner, self._operator_gpu_ns, size)
+    def _backward(self, of_operator: Ints, of_event: Ints, size: int) -> tuple[Ints, Ints]:
+        """Sum backward CPU and GPU time by the owner of the forward work."""
+        return sum_by(of_operator, self._operator_cpu_ns, size), self._gpu_ns(of_event, size)
+
+    def _fusions(self, own_ns: Ints) -> tuple[list[SourceLine | None], list[int]]:
+        """For each line with no kernel of its own, give the one that has its work, and how much."""
+        log, placements = self._trace.line_log, self._trace.compiled.placements
+        assert log
+        links, size = self._links, len(placements)
+        if len(self._work):
+            time_ns = self._gpu_ns(links.place, size)
+        else:
+            time_ns = sum_by(links.place_of_operator, self._operator_cpu_ns, size)
+        shares = defaultdict[int, Counter[SourceLine]](Counter)
+        for each, ns in zip(placements, time_ns.tolist(), strict=True):
+            for line in set(log.stacks.line[[*each.fused]].tolist()):
+                if ns and not (own_ns[line] or each.is_backward):
+                    shares[line][log.lines[log.stacks.line[each.stack]]] += ns
+        targets: list[SourceLine | None] = [None] * len(log.lines)
+        shared_ns = [0] * len(log.lines)
+        for line, by_target in shares.items():
+            targets[line], shared_ns[line] = by_target.most_common(1)[0]
+        return targets, shared_ns

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Annotated
 
 import numpy as np
@@ -46,6 +47,8 @@ class KernelRow:
     total_ns: Total
     max_ns: Annotated[int, max]
     family: Name
+    defined_at: Annotated[str | None, itemgetter(0)] = None
+    """Where the user's own Triton, Numba or CuPy kernel is."""
     short_name: Name = ""
     """It is set once all the ranks' kernels are known."""
     mean_ns: int = field(init=False)
@@ -110,6 +113,7 @@ def kernel_rows(trace: Trace) -> list[KernelRow]:
             int(total_ns[i]),
             int(max_ns[i]),
             (Family.OTHER if family[i] == NONE else Family(family[i])).name.lower(),
+            trace.compiled.definitions.get(trace.strings[i]),
         )
         for i in np.flatnonzero(count)
     ]

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -106,7 +107,7 @@ def transform_rows(workers: Sequence[Worker]) -> list[TransformRow]:
 
 def worker_lines(workers: Sequence[Worker]) -> list[LineRow]:
     """Make rows of the sampled lines. Sampling does not count how often a line ran."""
-    none = dict.fromkeys(
+    none: dict[str, Any] = dict.fromkeys(
         ("hits", "gpu_ns", "self_gpu_ns", "backward_cpu_ns", "backward_gpu_ns", "idle_ns"), 0
     )
     tables = (

@@ -70,13 +70,14 @@ def find_tokens(trace: Trace, host: HostEvents) -> Tokens:
 
 
 def _pass_starts(trace: Trace, host: HostEvents) -> Ints:
-    """Find when passes began: at an embedding, which a compiled model does not show.
+    """Find when passes began: at an embedding, which a replayed graph does not show.
 
     Inside `generate()`, any call of a model begins one too, as a module, compiled or as a graph.
     """
     events, models = trace.events, _model_calls(host)
     on_main = events.lane == host.main_lane
-    embedded_ns = events.start_ns[operators_named(trace, _EMBEDDING) & on_main]
+    embeds = np.array([*(each.embeds for each in trace.compiled.placements), False])[events.place]
+    embedded_ns = events.start_ns[(operators_named(trace, _EMBEDDING) | embeds) & on_main]
     is_compiled = events.has(Role.COMPILED_REGION, Role.GRAPH_LAUNCH)
     called_ns = Intervals.joined([models, Intervals.of(events, is_compiled & on_main)]).start_ns
     return np.union1d(embedded_ns, called_ns[host.generating.holds(called_ns)])

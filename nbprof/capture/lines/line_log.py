@@ -18,7 +18,7 @@ from nbprof.capture.lines.line_recorder import (
 )
 from nbprof.capture.logs import Logs
 from nbprof.model.columns import NONE, Ints, Mask, sum_by
-from nbprof.model.lines import LineLog, LineSpans, Stacks
+from nbprof.model.lines import LineLog, LineSpans, Stacks, reading_order
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 from nbprof.source.bytecode import Positions, is_cell_body, offsets_that_continue
@@ -45,7 +45,7 @@ def build_line_log(
     recorders, sources = logs.threads, logs.sources
     places = {(id(s.code), s.offset): s for recorder in recorders for s in recorder.stacks}
     line_of = {key: sources.line_at(s.code, s.offset) for key, s in places.items()}
-    lines = sorted(set(line_of.values()), key=_reading_order)
+    lines = sorted(set(line_of.values()), key=reading_order)
     index = {line: position for position, line in enumerate(lines)}
     codes = {id(stack.code): stack.code for stack in places.values()}
     continuing = {key: offsets_that_continue(code) for key, code in codes.items()}
@@ -128,9 +128,3 @@ def _decoded(entries: Ints, can_be_hit: Mask) -> tuple[Ints, Mask]:
     stack, kind = np.divmod(entries, KINDS)
     stack[stack >= len(can_be_hit)] = NO_LINE  # Another thread may still have been logging.
     return stack, np.isin(kind, (LINE_BEGINS, CALL_BEGINS)) & np.append(can_be_hit, False)[stack]
-
-
-def _reading_order(line: SourceLine) -> tuple[int, str, int]:
-    """Sort cells from the newest back, which puts the profiled one first, then files by name."""
-    number = line.file.removeprefix("In[").removesuffix("]")
-    return (-int(number), "", line.line) if number.isdecimal() else (1, line.file, line.line)

@@ -61,6 +61,7 @@ def _check_trace(trace: Trace) -> None:
         ("shapes", trace.strings),
         ("symbol", trace.strings),
         ("details", trace.details),
+        ("place", trace.compiled.placements),
     ):
         in_range = _within(getattr(events, name), NONE, len(known))
         _require(in_range, f"an event has {name} that do not exist")
@@ -82,6 +83,12 @@ def _check_trace(trace: Trace) -> None:
                 )
     models = range(len(trace.facts.models))
     _require(all(call.model in models for call in trace.facts.model_calls), "a call has no model")
+    stacks = range(NONE, len(trace.line_log.stacks) if trace.line_log else 0)
+    for each in trace.compiled.placements:
+        is_known = all(stack in stacks for stack in (each.stack, *each.fused))
+        _require(
+            is_known and not trace.compiled.calls, "compiled code is on a stack that does not exist"
+        )
     if trace.line_log:
         _check_line_log(trace.line_log, len(trace.lanes))
 

@@ -87,17 +87,20 @@ def _details(args: Args) -> Details | None:
 def _work_details(
     program: int | None, launch: str, module: str, path: str, op: str
 ) -> Details | None:
-    """`path` is as in "jit(step)/jit(main)/transpose(jvp(attention))/dot_general"."""
-    parts = (part for part in path.split("/")[:-1] if not _NOT_A_SCOPE.search(part))
-    scopes = tuple(filter(None, (part.rpartition("(")[2].rstrip(")") for part in parts)))
     details = Details(
         launch=_launch(launch),
         function=module.removeprefix("jit_") or None,
-        scopes=scopes or None,
+        scopes=scopes_in(path),
         hlo_op=op or None,
         program_id=program,
     )
     return None if details == Details() else details
+
+
+def scopes_in(path: str) -> tuple[str, ...] | None:
+    """`path` is as in "jit(step)/jit(main)/transpose(jvp(attention))/dot_general"."""
+    parts = (part for part in path.split("/")[:-1] if not _NOT_A_SCOPE.search(part))
+    return tuple(filter(None, (part.rpartition("(")[2].rstrip(")") for part in parts))) or None
 
 
 def _kind(args: Args) -> Kind:

@@ -111,7 +111,10 @@ def _table(table: Table) -> list[str]:
         return f"{row.number:>{number_width}}  {row.label}" if is_numbered else row.label
 
     lines = [line(table.columns, "", table.title)]
-    lines += [line(row.figures, _bar(row), label(row)) for row in rows]
+    lines += [
+        line(row.figures, _bar(row), label(row)) + f"  ({row.remark})" * bool(row.remark)
+        for row in rows
+    ]
     if len(table.rows) > most_rows or table.left_out:
         lines.append(line((), "", "…" if len(table.rows) > most_rows else f"… {table.left_out}"))
     return lines

@@ -45,6 +45,8 @@ class TableRow:
     """The largest cause of the figure in IDLE_COLUMN."""
     idle_label: str = ""
     """What to say beside that figure."""
+    remark: str = ""
+    """Is shown after the label, faintly."""
     is_heading: bool = False
     target: Target | None = None
 

@@ -41,12 +41,12 @@ class Origins:
             if problem.measured.cost.extent
         }
         """What each finding counts, by its label."""
-        forward, (module, stack) = links.forward, _modules_and_stacks(process, lines)
+        module, stack = _modules_and_stacks(process, lines)
         parts = (
             lookup(labels.path_of_module, module),
             stack,
-            lookup(labels.path_of_module, lookup(links.module_of_operator, forward)),
-            lookup(links.stack_of_operator, forward),
+            lookup(labels.path_of_module, links.forward_module),
+            links.forward_stack,
             lookup(labels.of_event, links.launch),
             lookup(labels.of_operator, links.operator),
             lookup(_input_labels(process, labels), links.operator),

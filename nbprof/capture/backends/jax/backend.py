@@ -5,11 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Sized
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from nbprof.capture.backends.base import Backend, Session, WaitReason
 from nbprof.capture.backends.jax import private
 from nbprof.capture.backends.jax.session import JaxSession
 from nbprof.capture.lines.hook import Watch, Watches
+
+if TYPE_CHECKING:
+    from nbprof.model.trace import Trace
 
 
 class JaxBackend(Backend):
@@ -47,6 +51,13 @@ class JaxBackend(Backend):
         session = JaxSession(sys.modules["jax"], self.options, self.logs)
         session.start(interrupts)
         return session
+
+    def completed(self, trace: Trace, start_ns: int, end_ns: int) -> Trace:
+        from nbprof.capture.backends.jax.lines import with_lines
+
+        with self.logs.faults.contained("find the lines inside compiled code"):
+            return with_lines(trace, self.logs.sources) if self.logs.has_lines else trace
+        return trace
 
     def place_in_job(self) -> tuple[int, int] | None:
         jax = sys.modules.get("jax")

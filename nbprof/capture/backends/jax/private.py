@@ -44,6 +44,13 @@ def backends_are_started() -> bool:
     return bool(getattr(bridge, "_backends", None))
 
 
+def live_hlo_modules(names: set[str]) -> list[bytes]:
+    """Serialise the optimised modules of these names. Without it, jitted code has no lines."""
+    clients = list(sys.modules["jax._src.xla_bridge"]._backends.values())
+    modules = (m for each in clients for run in each.live_executables() for m in run.hlo_modules())
+    return [each.as_serialized_hlo_module_proto() for each in modules if each.name in names]
+
+
 def is_finding_a_backend() -> bool:
     """Whether this thread is inside `get_backend`, which starting a trace calls too.
 

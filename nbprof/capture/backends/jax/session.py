@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _MOST_SPANS_PER_ENTRY = 10_000
 _ASYNCHRONOUS = (
-    "JAX dispatches asynchronously. A jitted function's work is charged to the line that called "
+    "JAX dispatches asynchronously. A jitted function's work counts for the line that called "
     "it, whenever it ran, and a line that reads a result also waits for what came before."
 )
 
@@ -111,9 +111,10 @@ class JaxSession(Session):
 
     def read(self) -> Trace | None:
         from nbprof.formats.xla.xplane import read_xspace
+        from nbprof.formats.xla.xspace import Space
 
         xspace, self._xspace = self._xspace, None
-        return None if xspace is None else read_xspace(xspace)
+        return None if xspace is None else read_xspace(Space(xspace))
 
     def _mark_this_thread(self) -> None:
         with self._jax.profiler.TraceAnnotation(f"{THREAD_MARK_PREFIX}{self._thread_id}"):

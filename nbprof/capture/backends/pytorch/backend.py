@@ -104,6 +104,14 @@ class TorchBackend(Backend):
                 trace = self._known_storages.added_to(trace).with_memory(segments=read_segments())
         with faults.contained("read what the DataLoader's workers did"):
             trace = replace(trace, workers=logs.workers(start_ns, end_ns))
+        with faults.contained("find the lines inside compiled code"):
+            from nbprof.capture.backends.pytorch.inductor.placing import with_compiled_calls
+
+            trace = with_compiled_calls(trace, self.logs.sources) if self.logs.has_lines else trace
+        with faults.contained("find where the kernels are defined"):
+            from nbprof.capture.own_kernels import with_definitions
+
+            trace = with_definitions(trace, self.logs.sources)
         with faults.contained("read the GPUs' clock rates"):
             info = {i: _with_rates(self._torch, i, each) for i, each in trace.devices.info.items()}
             trace = trace.with_devices(info=info)

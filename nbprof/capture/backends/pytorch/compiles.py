@@ -6,16 +6,19 @@ PyTorch logs each one, and its own signposts, at INFO level. A filter on that lo
 from __future__ import annotations
 
 import logging
+import re
 import time
 from typing import Any
 
 from nbprof import clock
 from nbprof.capture.backends.pytorch import private
+from nbprof.capture.backends.pytorch.private import graph_breaks
 from nbprof.capture.lines.signposts import log_signpost
 from nbprof.capture.logs import Logs
 from nbprof.model.markers import Compile
 
 _LONGEST_REASON = 1000
+_UNTRACEABLE = re.compile(r"(?:know how to trace|the function) [\w /+]*`([\w.]+)`")
 
 
 class CompileLog:
@@ -29,7 +32,7 @@ class CompileLog:
         self._lowered_from: int | None = None
 
     def start(self) -> None:
-        self._breaks_seen = len(private.graph_breaks())
+        self._breaks_seen = len(list(graph_breaks()))
         self._logger.addFilter(self)
         if self._logger.getEffectiveLevel() > logging.INFO:
             self._lowered_from = self._logger.level
@@ -70,11 +73,11 @@ class CompileLog:
             phase = "at run time" if metrics.get("is_runtime") else "backward"
             function = f"{self._functions.get(compile_id, compile_id)} ({phase})"
         attempt = compile_id.rpartition("/")[2] if "/" in compile_id else "0"
-        so_far = private.graph_breaks()
+        so_far = [reason for reason, _ in graph_breaks()]
         new = so_far[self._breaks_seen :] if len(so_far) >= self._breaks_seen else so_far
         self._breaks_seen = len(so_far)
         breaks = tuple(
-            sorted(set(map(_break_in_words, new or metrics.get("restart_reasons") or ())))
+            sorted(set(map(break_in_words, new or metrics.get("restart_reasons") or ())))
         )
         reason = metrics.get("recompile_reason") or metrics.get("fail_reason")
         self._logs.add_compile(
@@ -90,9 +93,14 @@ class CompileLog:
         )
 
 
-def _break_in_words(reason: object) -> str:
+def break_in_words(reason: object) -> str:
     text = _first_line(reason)
-    return "a branch depends on a tensor's value" if text.startswith("generic_jump") else text
+    if text.startswith(("generic_jump", "Data-dependent branching")):
+        return "a branch depends on a tensor's value"
+    if "Tensor.item()" in text:
+        return "it reads a tensor's value"
+    called = _UNTRACEABLE.search(str(reason))
+    return f"it calls `{called[1]}`, which cannot be traced" if called else text
 
 
 def _first_line(text: object) -> str:

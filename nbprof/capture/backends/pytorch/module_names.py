@@ -58,7 +58,7 @@ class ModuleNames:
             and not name.startswith("_")  # IPython's output cache.
         ]
         # A loop variable may point into a model. The largest tree gives the best names.
-        for name, module in sorted(variables, key=lambda item: -len(descendants(item[1], ""))):
+        for name, module in sorted(variables, key=lambda item: -_size_of(item[1])):
             self._name_tree(module, name)
 
     def _calling_owner(self, call: FrameType, module: Any) -> Any:
@@ -91,6 +91,11 @@ class ModuleNames:
     def _forget_when_dead(self, module: Any) -> weakref.ref[Any]:
         names, key = self._names, id(module)  # Another module may be given the same id.
         return weakref.ref(module, lambda _: names.pop(key, None))
+
+
+def _size_of(module: Any) -> float:
+    """What `torch.compile` wraps keeps its own variable's name, if it has one."""
+    return len(descendants(module, "")) - 1.5 * (type(module).__name__ == "OptimizedModule")
 
 
 def descendants(root: Any, root_path: str) -> dict[int, tuple[Any, str]]:

@@ -6,7 +6,7 @@ import ctypes
 import gc
 import logging
 import sys
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -272,10 +272,10 @@ def logged_compile(record: logging.LogRecord) -> dict[str, Any] | None:
     return None
 
 
-def graph_breaks() -> list[str]:
-    """List the reasons of all graph breaks so far. Without it, those at branches are missed."""
-    breaks = getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ())
-    return [str(getattr(each, "reason", each)) for each in breaks]
+def graph_breaks() -> Iterator[tuple[str, list[tuple[str, int]]]]:
+    """List each break so far, with its stack's files and lines. Without it, none is marked."""
+    for each in getattr(sys.modules.get("torch._dynamo.utils"), "graph_break_reasons", ()):
+        yield str(each.reason), [(frame.filename, frame.lineno) for frame in each.user_stack]
 
 
 def compiled_graph_count() -> int:

@@ -68,6 +68,7 @@ def _kernels(analysis: Analysis) -> Table:
             ),
             share=kernel.total_ns / whole_ns,
             detail=elided(kernel.name, LONGEST_DETAIL),
+            remark=f"defined at {kernel.defined_at}" if kernel.defined_at else "",
             target=Target.of("kernel", kernel.name, kernel.short_name),
         )
         for kernel in analysis.kernels

@@ -10,13 +10,13 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.causes import CAUSES, Cause
 from nbprof.model.lines import enclosing_lines
-from nbprof.units import counted, elided
+from nbprof.units import counted, duration, elided
 from nbprof.views.report.profile.efficiency import efficiency_cell, efficiency_column
 from nbprof.views.report.profile.headline import LEAST_SECOND_LOSS
 from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
 from nbprof.views.report.targets import Target, line_key
 
-_LONGEST_SOURCE = 160
+_LONGEST_SOURCE, _LONGEST_REASON = 160, 70
 
 
 def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None:
@@ -35,8 +35,10 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
 
     def weight(index: int) -> tuple[int, float]:
         line = lines[index]
-        share = (sum(costs[index]) + line.backward_gpu_ns) / whole_ns + line.cpu_ns / cpu_ns
-        return -named.get(line_identity(line), len(named)), share
+        share = (
+            sum(costs[index]) + line.backward_gpu_ns + line.fused_ns / 2
+        ) / whole_ns + line.cpu_ns / cpu_ns
+        return -named.get(line_identity(line), len(named)), share + bool(line.graph_break) / 10
 
     heaviest = sorted(sorted(range(len(lines)), key=weight, reverse=True)[:most_rows])
     shown = [lines[index] for index in heaviest]
@@ -65,7 +67,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             rate: efficiency_cell(line.work),
             "charged": time_cell(line.charged_ns),
             "host (CPU)": time_cell(line.cpu_ns),
-            "runs": Figure(runs if line.hits or not line.worker_ns else "", line.hits),
+            "runs": Figure(runs if line.hits or line.hits_are_lower_bound else "", line.hits),
         }
         return TableRow(
             label=_code(line.source),
@@ -76,6 +78,7 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
             number=str(line.line),
             idle_cause=line.idle_cause,
             idle_label=_idle_label(line),
+            remark=_remark(line),
             target=Target(line_key(line), f"{line.file} line {line.line}"),
         )
 
@@ -119,6 +122,16 @@ def _cost(line: LineRow, devices: int) -> _Cost:
 def _cost_to_host(line: LineRow) -> _Cost:
     own_ns = max(0, line.self_charged_ns - line.worker_ns)
     return _Cost(own_ns, 0, line.charged_ns - own_ns)
+
+
+def _remark(line: LineRow) -> str:
+    if line.graph_break:
+        cost = duration(line.self_cpu_ns)
+        return f"graph break, {cost} on the host: {elided(line.graph_break, _LONGEST_REASON)}"
+    if line.fused_into:
+        file = "" if line.fused_into_file == line.file else f"{line.fused_into_file} "
+        return f"fused into {file}line {line.fused_into}, {duration(line.fused_ns)}"
+    return ""
 
 
 def _idle_label(line: LineRow) -> str:
