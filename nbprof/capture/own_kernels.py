@@ -7,31 +7,25 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from types import FunctionType, ModuleType
 
 from nbprof.model.trace import Trace
 from nbprof.source.kernel_names import short_kernel_name
 from nbprof.source.sources import Sources
 from nbprof.source.statements import statements_calling
-from nbprof.tensors.storages import instances_of
 
-_DECORATED = {
-    "triton.runtime.jit": ("JITFunction", "fn"),
-    "numba.cuda.dispatcher": ("CUDADispatcher", "py_func"),
-}
-"""By module, the class of its kernels, and the attribute that has the user's function."""
+_WRAPPED = {"JITFunction": "fn", "Autotuner": "fn", "Heuristics": "fn", "CUDADispatcher": "py_func"}
+"""Triton's and Numba's classes, each with the attribute that leads to the user's function."""
 _OF_CUPY = ("ElementwiseKernel", "RawKernel", "ReductionKernel")
 _QUOTED_NAME = re.compile(r"""(?<!["'])["']([A-Za-z_]\w*)["']""")
 _ADDED_TO_A_NAME = re.compile(r"_\d+$|__\w+$")
 """Inductor numbers a user's kernel, and CuPy adds its types."""
-_GENERATED = "triton_"
 
 
 def with_definitions(trace: Trace, sources: Sources) -> Trace:
     """A name that two definitions share gets neither."""
     names = {name: short_kernel_name(plain) for name, plain in trace.demangled_names().items()}
-    # Searching the heap is slow, and PyTorch's own kernels are templates or Inductor's.
-    names = {n: short for n, short in names.items() if not n.startswith(("void ", _GENERATED))}
     places = defaultdict(set)
     for name, place in _definitions(sources) if names else ():
         places[name].add(place)
@@ -41,12 +35,18 @@ def with_definitions(trace: Trace, sources: Sources) -> Trace:
 
 
 def _definitions(sources: Sources) -> Iterator[tuple[str, str]]:
-    for module, (class_name, attribute) in _DECORATED.items():
-        kind = getattr(sys.modules.get(module), class_name, None)
-        kernels: list[Any] = instances_of(kind) if kind else []
-        for function in (getattr(each, attribute, None) for each in kernels):
-            code = getattr(function, "__code__", None)
-            if code and (line := sources.users_line(code.co_filename, code.co_firstlineno)):
+    """Look among the globals of the notebook, of what it imports, and of the files that ran."""
+    main = [*vars(sys.modules["__main__"]).values()]
+    modules = (each for each in [*sys.modules.values()] if type(each) is ModuleType)
+    imported = {id(each) for each in main}
+    own = (m for m in modules if id(m) in imported or sources.has_run(vars(m).get("__file__")))
+    for value in chain(main, *([*vars(each).values()] for each in own)):
+        function = value
+        while attribute := _WRAPPED.get(type(function).__name__):
+            function = getattr(function, attribute, None)
+        if function is not value and isinstance(function, FunctionType):
+            code = function.__code__
+            if line := sources.users_line(code.co_filename, code.co_firstlineno):
                 yield code.co_name, line.place
     if "cupy" in sys.modules:
         latest = {each.text: each for each in statements_calling(_OF_CUPY)}

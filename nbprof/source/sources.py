@@ -66,6 +66,10 @@ class Sources:
     def adopt(self, filename: str) -> None:
         self._is_user_file[filename] = True
 
+    def has_run(self, filename: object) -> bool:
+        """Say whether this is a file of the user's that the recording has met."""
+        return isinstance(filename, str) and self._is_user_file.get(filename, False)
+
     def is_user_code(self, code: CodeType) -> bool:
         filename = code.co_filename
         is_users = self._is_user_file.get(filename)

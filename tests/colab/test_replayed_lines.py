@@ -37,3 +37,4 @@ def test_the_order_of_replayed_kernels_gives_their_modules(new_kernel):
     replayed = events(kernel, "kind == 'kernel' and name.str.contains('gemm|triton')")
     modules = [each["module"] for each in replayed if each["module"]]
     assert modules == ["self.0 (Linear)", "self.2 (LayerNorm)", "self.3 (Linear)"] * 5
+    assert kernel.value("p.modules['count'].tolist()") == [5, 5, 5]

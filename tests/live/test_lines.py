@@ -391,7 +391,6 @@ def test_numba_and_cupy_kernels_say_where_they_are_defined(kernel):
     kernel.run(
         f"""
         sys.path.append({str(Path(__file__).parents[2])!r})
-        from types import SimpleNamespace
         from unittest import mock
         from nbprof.capture.own_kernels import with_definitions
         from nbprof.source.sources import Sources
@@ -399,11 +398,9 @@ def test_numba_and_cupy_kernels_say_where_they_are_defined(kernel):
         from tests.unit.test_h200 import FOLDER
         import dataclasses
         trace = trace_of(nbprof.load(FOLDER / "triton.json.gz"))
-        numba = SimpleNamespace(CUDADispatcher=CUDADispatcher)
-        libraries = {{"numba.cuda.dispatcher": numba, "cupy": sys}}
         def defined_at(name):
             strings = tuple(name if each == "twice" else each for each in trace.strings)
-            with mock.patch.dict(sys.modules, libraries):
+            with mock.patch.dict(sys.modules, cupy=sys):
                 found = with_definitions(dataclasses.replace(trace, strings=strings), Sources())
             return found.compiled.definitions.get(name)
         """

@@ -14,7 +14,7 @@ import numpy as np
 
 from nbprof.analysis.core.links import Links, link
 from nbprof.analysis.core.nesting import latest_started
-from nbprof.model.columns import NONE, Ints, Mask, lookup
+from nbprof.model.columns import NONE, Ints, lookup
 from nbprof.model.compiled import CompiledCall, Placement, common_start
 from nbprof.model.events import Events, Kind
 from nbprof.model.lines import LineLog, LineSpans, Stacks, reading_order
@@ -57,15 +57,19 @@ def with_compiled_lines(trace: Trace) -> Trace:
         names = _module_names(call, None if around == NONE else strings[around])
         paths.append(tuple(map(number_of, names)))
         own, *fused = (tree.below(stack, lines) for lines in (call.lines, *call.fused))
-        innermost = paths[-1][-1] if names else NONE
-        placements.append(Placement(own, innermost, tuple(fused), call.is_backward, call.embeds))
+        placements.append(Placement(own, NONE, tuple(fused), call.is_backward, call.embeds))
 
     is_forward = ~np.array([each.is_backward for each in placements], bool)[number]
     # XLA's operations run beside the thread that called them, and not in its place.
     on_host = is_forward & ~events.on_device[rows] & (not trace.provenance.is_xla)
     stack = np.array([each.stack for each in placements])[number]
     log = tree.log(events.take(rows[on_host & (stack != NONE)]), stack[on_host & (stack != NONE)])
-    modules = _module_calls(events, links, rows, [paths[each] for each in number.tolist()], on_host)
+    in_modules = is_forward & np.array(list(map(bool, paths)))[number]
+    modules = _module_calls(events, links, rows[in_modules], [paths[n] for n in number[in_modules]])
+    # A module whose forward work was all fused into another's has no call, and no row.
+    called = set(modules.name.tolist())
+    innermost = (next((n for n in reversed(path) if n in called), NONE) for path in paths)
+    placements = [replace(each, module=n) for each, n in zip(placements, innermost, strict=True)]
     place = events.place.copy()
     place[rows] = number
     return replace(
@@ -161,31 +165,28 @@ def _spliced(runs: LineSpans, calls: Events, stack: Ints) -> LineSpans:
 
 
 def _module_calls(
-    events: Events, links: Links, rows: Ints, paths: Sequence[tuple[int, ...]], on_host: Mask
+    events: Events, links: Links, rows: Ints, paths: Sequence[tuple[int, ...]]
 ) -> Events:
     """Give each module a call that spans its operators, within one run of a graph.
 
-    One with no such operator, as under CUDA graphs, gets a call of a few nanoseconds.
+    A replayed kernel has no operator, so it stands for a nanosecond at the start of the run.
     """
-    operators, nodes = links.operators, links.operator[rows]
+    operators, nodes, is_replayed = links.operators, links.operator[rows], events.on_device[rows]
+    graphs = np.where(is_replayed, nodes, operators.parent[nodes]).tolist()
     spans: list[list[int]] = []
     """The lane, start, end and name of each."""
-    in_order = np.flatnonzero(on_host)[np.argsort(nodes[on_host])].tolist()
-    for _, calls in groupby(in_order, lambda each: operators.parent[nodes[each]]):
+    for graph, calls in groupby(np.lexsort((events.start_ns[rows], graphs)), graphs.__getitem__):
         around: list[list[int]] = []
-        for row, path in ((rows[each], paths[each]) for each in calls):
-            del around[len(common_start([[span[3] for span in around], path])) :]
-            begun = [[events.lane[row], events.start_ns[row], 0, n] for n in path[len(around) :]]
+        for position, each in enumerate(calls):
+            first_ns, last_ns = events.start_ns[rows[each]], events.end_ns[rows[each]]
+            if is_replayed[each]:
+                first_ns = (last_ns := operators.start_ns[graph] + 2 * position + 2) - 1
+            del around[len(common_start([[span[3] for span in around], paths[each]])) :]
+            begun = [[operators.lane[graph], first_ns, 0, n] for n in paths[each][len(around) :]]
             around += begun
             spans += begun
             for span in around:
-                span[2] = events.end_ns[row]
-    named, used_ns, forward = {span[3] for span in spans}, 1, links.forward[rows]
-    for path, node in zip(paths, np.where(forward == NONE, nodes, forward).tolist(), strict=True):
-        if path and path[-1] not in named and node != NONE:
-            thread, first_ns = operators.lane[node], operators.start_ns[node] + used_ns
-            spans += ([thread, first_ns, first_ns + len(path) - i, n] for i, n in enumerate(path))
-            named, used_ns = named | {*path}, used_ns + len(path) + 1
+                span[2] = last_ns
     lane, start_ns, end_ns, name = np.array(spans, np.int64).reshape(-1, 4).T
     return Events.of(start_ns, end_ns=end_ns, kind=Kind.MODULE, lane=lane, name=name)
 
