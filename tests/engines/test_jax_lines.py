@@ -125,3 +125,14 @@ def test_our_reader_of_an_xplane_agrees_with_that_of_jax():
         for each in line
     ]
     assert ours == [(*each[:-1], dict(each[-1])) for each in theirs]
+
+
+def test_the_persistent_cache_never_lends_another_functions_lines(new_kernel, tmp_path):
+    cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+    kernel = new_kernel(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", **cache)
+    first = kernel.run(MODEL)
+    kernel.run("%%gpuprofile p\nstep(w, x).block_until_ready();")
+    assert PRODUCT in lines_of(kernel.profile(), first.cell)
+    kernel.run(f"# Edited.{MODEL}")
+    kernel.run("%%gpuprofile p\nstep(w, x).block_until_ready();")
+    assert lines_of(kernel.profile(), first.cell) == {}

@@ -171,3 +171,47 @@ def test_code_from_the_disk_cache_has_todays_lines_and_is_not_kept(kernel, gpu_k
     assert restarted.value(graphs) == 4
     restarted.run("del loss; torch.compiler.reset(); gc.collect(); gc.collect()")
     assert restarted.value(graphs) <= 2  # PyTorch itself holds on to the backward ones.
+
+
+CHAIN = """
+@torch.compile
+def chain(x, w):
+    h = x @ w
+    h = h.relu()
+    h = h @ w
+    h = h.sigmoid()
+    return h @ w
+chain(x, square := torch.ones(64, 64, device="cuda"));
+"""
+
+
+def test_a_renamed_variable_does_not_shift_the_lines(kernel):
+    for text in (CHAIN, CHAIN.replace("h = x @", "u = x @").replace("h.relu", "u.relu")):
+        defining = kernel.run(text)
+        kernel.run("%%gpuprofile p\nchain(x, square);")
+        assert lines_in(kernel, defining.cell) == [3, 4, 5, 6, 7]
+
+
+def test_kernels_around_a_users_kernel_a_join_and_a_checkpoint(kernel):
+    defining = kernel.run(
+        """
+        import triton, triton.language as tl
+        from torch.utils.checkpoint import checkpoint
+        @triton.jit
+        def copied(source, target):
+            tl.store(target, tl.load(source))
+        def inner(a):
+            return a @ a.T
+        @torch.compile
+        def mixed(x):
+            y = x.sin()
+            o = torch.empty_like(y)
+            copied[(1,)](y, o)
+            u = torch.cat([o.cos(), x], -1)
+            v = u.tanh()
+            return checkpoint(inner, v, use_reentrant=False)
+        mixed(x);
+        """
+    )
+    kernel.run("%%gpuprofile p\nmixed(x);")
+    assert lines_in(kernel, defining.cell) == [10, 12, 13, 7]

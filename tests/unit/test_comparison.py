@@ -159,7 +159,7 @@ def test_the_verdict_is_about_the_whole_cell(before, after, verdict, measure):
         (
             cell([50] * 10),
             cell([2982] + [2] * 9),
-            "once warmed up, but the whole cell is 6x slower.",
+            "when warmed up, but the whole cell is 6x slower.",
         ),
         (
             cell([80] * 20),

@@ -101,6 +101,8 @@ def _line_times(analysis: Analysis, parts: _Parts) -> list[LineTimes]:
         cost_ns = row.self_gpu_ns + row.idle_ns if analysis.devices else row.self_charged_ns
         times_ns = (np.array([row.cpu_ns, row.gpu_ns, cost_ns]) - omitted_ns[key]).clip(0)
         cpu_ns, gpu_ns, cost_ns = times_ns.tolist()
+        if not analysis.devices:  # XLA works for a line on threads of its own.
+            cpu_ns = max(cpu_ns, cost_ns)
         line = replace(places[key], file=row.file)
         lines.append(LineTimes(line, cpu_ns, gpu_ns, cost_ns, key in compiled))
     return lines

@@ -76,7 +76,7 @@ def _contrast(difference: Difference) -> str:
     if total.ratio and deciding.measure != "total" and _departs(total, deciding):
         subject = {"sample": "for a sample", "token": "for a token"}.get(deciding.measure)
         change = change_in_words(total.ratio, is_rough=True)
-        return f" {subject or 'once warmed up'}, but the whole cell is {change}"
+        return f" {subject or 'when warmed up'}, but the whole cell is {change}"
     is_opposed = step and {step.verdict, deciding.verdict} == {"faster", "slower"}
     if step and step.ratio and is_opposed and not difference.steps_differ:
         return f", although the median step is {change_in_words(step.ratio, is_rough=True)}"

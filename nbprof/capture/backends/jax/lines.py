@@ -17,13 +17,25 @@ from nbprof.source.user_code import is_cell
 
 
 def with_lines(trace: Trace, sources: Sources) -> Trace:
+    jax = sys.modules["jax"]
+    has_cache = bool(jax.config.jax_compilation_cache_dir)
+
     def line_of(frame: Frame, may_be_stale: bool) -> SourceLine | None:
-        """A file may have been edited since it was cached. A cell's name is a hash of its text."""
-        name = os.path.basename(frame.file)
-        cells = (each for each in list(linecache.cache) if os.path.basename(each) == name)
-        file = next(filter(is_cell, cells), None) if may_be_stale else frame.file
+        file = _current_cell(frame) if may_be_stale or has_cache else frame.file
         return sources.users_line(file, frame.line) if file else None
 
     functions = {f"jit_{each.function}" for each in trace.details if each.function}
     modules = [HloModule(Message(each)) for each in private.live_hlo_modules(functions)]
-    return with_compiled_calls(trace, modules, line_of, sys.modules["jax"].__version__)
+    return with_compiled_calls(trace, modules, line_of, jax.__version__)
+
+
+def _current_cell(frame: Frame) -> str | None:
+    """The persistent cache gives a program the lines of any earlier one that computes the same.
+
+    A file may have been edited since. A cell's name is a hash of its text, so the frame holds if
+    that cell has the latest definition of its function.
+    """
+    definition = f"def {frame.function.rpartition('.')[2]}("
+    cells = filter(is_cell, reversed(list(linecache.cache)))
+    latest = next((each for each in cells if definition in "".join(linecache.getlines(each))), "")
+    return latest if os.path.basename(latest) == os.path.basename(frame.file) else None

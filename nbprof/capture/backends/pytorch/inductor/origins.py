@@ -6,7 +6,7 @@ Inductor's own text may be from the disk cache, and so of code that has since mo
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -35,10 +35,21 @@ class _Node(NamedTuple):
     modules: tuple[str, ...]
 
 
+def was_edited(graphs: Sequence[InductorGraph], nodes: Sequence[DynamoNode]) -> bool:
+    """Say whether these graphs were cached from code with other text."""
+    cached = {frame for each in graphs for frame in frames_of_nodes(each.graph).values() if frame}
+    stacks = {stack for each in graphs for _, stack in each.marks}
+    cached.update(frame for stack in stacks for frame in frames_in(stack))
+    live = {frame.text for stack in {each.stack for each in nodes} for frame in frames_in(stack)}
+    return not live.issuperset(frame.text for frame in cached)
+
+
 class Origins:
-    def __init__(self, graph: InductorGraph, nodes: Sequence[DynamoNode], sources: Sources) -> None:
+    def __init__(
+        self, graph: InductorGraph, nodes: Sequence[DynamoNode], sources: Sources, is_edited: bool
+    ) -> None:
         self._at = defaultdict[Frame, list[_Node]](list)
-        by_name = {}
+        by_name, uses = {}, Counter(each.name for each in nodes)
         for position, each in enumerate(nodes):
             frames = frames_in(each.stack)
             lines = (sources.users_line(f.file, f.line, f.text) for f in frames)
@@ -47,22 +58,30 @@ class Origins:
             by_name[each.name] = node = _Node(position, frames[-1] if frames else None, *known)
             if node.frame:
                 self._at[node.frame].append(node)
-        self._cached = frames_of_nodes(graph.graph)
+        cached = frames_of_nodes(graph.graph)
+        self._cached = {name: frame for name, frame in cached.items() if frame}
         marked = (frame for _, stack in graph.marks for frame in frames_in(stack)[-1:])
         self._live = _anchored({*self._cached.values(), *marked}, self._at)
-        # After a variable is renamed, its old name may have become another node's.
-        texts = {frame.text for frame in self._cached.values()}
-        self._named = {k: n for k, n in by_name.items() if not n.frame or n.frame.text in texts}
+        # Nodes are named after variables, so a cached name may now be another node's.
+        # So may that of a node that Inductor made by itself, which has no frame.
+        made = cached.keys() - self._cached.keys() if self._cached else set()
+        sure = (name for name in by_name if uses[name] == 1 and name not in made)
+        self._named = {} if is_edited else {name: by_name[name] for name in sure}
 
     def of(self, calls: Sequence[Call], is_backward: bool) -> list[CompiledCall]:
         if is_backward:
             return [_as_call(call, [self._backward(call)], True) for call in calls]
-        last_nodes = [self._named.get(call.nodes[-1]) if call.nodes else None for call in calls]
+        calls = _without_consumers(calls)
+        named = [[self._named[n] for n in call.nodes if n in self._named] for call in calls]
+        last_nodes = [
+            nodes[-1] if nodes and (call.fuses or call.nodes[-1] in self._named) else None
+            for call, nodes in zip(calls, named, strict=True)
+        ]
         origins, after = [], -1
         for index, (call, last) in enumerate(zip(calls, last_nodes, strict=True)):
             if last:
                 after = last.position
-                groups = [[self._named[name]] for name in call.nodes if name in self._named]
+                groups = [[each] for each in named[index]]
             else:
                 following = next(filter(None, last_nodes[index:]), None)
                 groups = [self._between(mark, after, following) for mark in call.marks]
@@ -92,11 +111,31 @@ class Origins:
         return [each for each in forward_nodes if each in last] or last
 
 
+def _without_consumers(calls: Sequence[Call]) -> list[Call]:
+    """A kernel that prepares the input of a library's call lists that call's node last."""
+    consumers: set[str] = set()
+    trimmed = []
+    for call in reversed(calls):
+        if call.fuses:
+            own = [name for name in call.nodes if name not in consumers]
+            call = call._replace(nodes=own or call.nodes)
+        else:
+            consumers.update(call.nodes[-1:])
+        trimmed.append(call)
+    return trimmed[::-1]
+
+
+def _lines_of(nodes: Sequence[_Node]) -> tuple[SourceLine, ...]:
+    """A line that was reached in several ways keeps only the callers that they share."""
+    shared, innermost = common_start(n.lines for n in nodes), {n.lines[-1:] for n in nodes}
+    return shared if len(innermost) != 1 or shared[-1:] in innermost else shared + innermost.pop()
+
+
 def _as_call(call: Call, groups: Sequence[Sequence[_Node]], is_backward: bool) -> CompiledCall:
     """Each group has the nodes that one part of the call may be. The last part has it all."""
     *others, last = groups or [[]]
-    lines = common_start([each.lines for each in last])
-    fused = (common_start([each.lines for each in group]) for group in others if call.is_generated)
+    lines = _lines_of(last)
+    fused = (_lines_of(group) for group in others if call.fuses)
     return CompiledCall(
         lines,
         common_start([each.modules for each in last]),

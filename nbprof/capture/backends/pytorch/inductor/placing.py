@@ -11,7 +11,7 @@ import numpy as np
 
 from nbprof.capture.backends.pytorch.compiles import break_in_words
 from nbprof.capture.backends.pytorch.inductor import private
-from nbprof.capture.backends.pytorch.inductor.origins import Origins
+from nbprof.capture.backends.pytorch.inductor.origins import Origins, was_edited
 from nbprof.capture.backends.pytorch.inductor.wrapper import Call, calls_in
 from nbprof.capture.backends.pytorch.private import graph_breaks
 from nbprof.formats.building.alignment import aligned
@@ -127,7 +127,10 @@ class _Placer:
     def _calls_of(self, key: str, region: str, is_backward: bool) -> tuple[list[Call], list[int]]:
         graph, numbers = self._graphs[key], self._numbers
         calls = calls_in(graph.wrapper, graph.marks)
-        origins = Origins(graph, self._regions[region], self._sources).of(calls, is_backward)
+        keys = {run.key for run in self._runs if run.region == region} & self._graphs.keys()
+        nodes = self._regions[region]
+        is_edited = was_edited([self._graphs[each] for each in keys], nodes)
+        origins = Origins(graph, nodes, self._sources, is_edited).of(calls, is_backward)
         self._strings += sorted({each.name for each in calls if each.is_cpp} - {*self._strings})
         return calls, [numbers.setdefault(each, len(numbers)) for each in origins]
 

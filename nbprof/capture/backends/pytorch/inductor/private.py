@@ -61,7 +61,9 @@ def _age(module: Any) -> int:
 
 def _nodes_of(module: Any) -> Iterator[DynamoNode]:
     for node in module.graph.nodes:
-        if node.op.startswith("call"):
+        if node.op == "get_attr" and hasattr(inner := getattr(module, node.target, None), "graph"):
+            yield from _nodes_of(inner)  # As for a part that is checkpointed.
+        elif node.op.startswith("call"):
             owners = (node.meta.get("nn_module_stack") or {}).values()
             named = [(path, getattr(kind, "__name__", str(kind))) for path, kind in owners]
             yield DynamoNode(node.name, node.meta.get("stack_trace") or "", named)

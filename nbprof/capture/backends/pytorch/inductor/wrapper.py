@@ -38,6 +38,11 @@ class Call(NamedTuple):
     marks: Sequence[Frame] = ()
     """The innermost frame of the last node of each of its loops."""
 
+    @property
+    def fuses(self) -> bool:
+        """A library's call does not, and nor does a Triton kernel of the user's."""
+        return self.name.startswith(("triton_", "cpp_fused"))
+
 
 def frames_in(stack: str) -> list[Frame]:
     return [Frame(f, int(n), name, text.strip()) for f, n, name, text in _FRAME.findall(stack)]
@@ -58,13 +63,14 @@ def calls_in(wrapper: str, marks: Sequence[tuple[int, str]]) -> list[Call]:
     return calls
 
 
-def frames_of_nodes(graph: str) -> dict[str, Frame]:
-    """Give each node its innermost frame. A comment holds until the next."""
-    frames, frame = {}, None
+def frames_of_nodes(graph: str) -> dict[str, Frame | None]:
+    """Give each node its innermost frame, if it has one. A comment holds until the next."""
+    frames: dict[str, Frame | None] = {}
+    frame = None
     for text in graph.splitlines():
         if found := _COMMENT.match(text):
             frame = Frame(found[1], int(found[2]), found[3], found[4].strip()) if found[1] else None
-        elif frame and (found := _ASSIGNMENT.match(text)):
+        elif found := _ASSIGNMENT.match(text):
             frames[found[1]] = frame
     return frames
 
