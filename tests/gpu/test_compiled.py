@@ -214,4 +214,7 @@ def test_kernels_around_a_users_kernel_a_join_and_a_checkpoint(kernel):
         """
     )
     kernel.run("%%gpuprofile p\nmixed(x);")
-    assert lines_in(kernel, defining.cell) == [10, 12, 13, 7]
+    sin, copied, joined, product = lines_in(kernel, defining.cell)
+    assert (sin, copied, product) == (10, 12, 7)
+    # Inductor rewrites a join, and PyTorch 2.11 then leaves no sure sign of its line.
+    assert joined == 13 or (joined == 8 and "could not be placed" in notes_of(kernel.profile()))
