@@ -15,7 +15,7 @@ from nbprof.errors import OptionError
 DEFAULT_LIMIT_MB = 1000
 WATCHED_ONLY = "--watch-only was given"
 """Why nothing was traced."""
-FRAMEWORKS = {"torch": "pytorch", "jax": "jax"}
+FRAMEWORKS = {"torch": "pytorch", "jax": "jax", "tensorflow": "tensorflow"}
 """For each value of --framework, the folder of its back end in `capture/backends`."""
 _ABOUT_TRACING = ("memory", "shapes", "stack", "threads", "include", "skip", "steps", "force")
 
@@ -88,8 +88,8 @@ class Options:
                 "while it traces all threads"
             )
         if self.framework not in ("auto", *FRAMEWORKS):
-            known = " or ".join(FRAMEWORKS)
-            raise OptionError(f"framework must be auto, {known}, not {self.framework!r}")
+            known = ", ".join(FRAMEWORKS)
+            raise OptionError(f"framework must be one of auto, {known}; not {self.framework!r}")
         if not isinstance(self.skip, int) or self.skip < 0:
             raise OptionError(f"skip must be a whole number, 0 or more, not {self.skip!r}")
         if self.steps is not None and (not isinstance(self.steps, int) or self.steps < 1):

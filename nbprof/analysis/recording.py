@@ -36,6 +36,7 @@ from nbprof.analysis.tables.collectives import CollectiveRow, collective_table
 from nbprof.analysis.tables.devices import DeviceRow, FamilyRow, KernelRow, device_row, kernel_rows
 from nbprof.analysis.tables.functions import FunctionRow
 from nbprof.analysis.tables.inference import Inference
+from nbprof.analysis.tables.layers import has_layers, layer_rows
 from nbprof.analysis.tables.loader import Loader, TransformRow, transform_rows, worker_lines
 from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
 from nbprof.analysis.tables.throughput import Throughput, throughput_of
@@ -224,7 +225,12 @@ class Analysis:
 
     @cached_property
     def modules(self) -> list[ModuleRow]:
-        return _ranked(process.attribution.modules() for process in self.processes)
+        return _ranked(
+            layer_rows(each.trace, each.links)
+            if has_layers(each.trace)
+            else each.attribution.modules()
+            for each in self.processes
+        )
 
     @cached_property
     def lines(self) -> list[LineRow]:

@@ -43,7 +43,6 @@ from nbprof.model.markers import Compile, Signpost
 from nbprof.model.notes import Note
 from nbprof.model.roles import Role
 from nbprof.model.trace import Overhead, Trace
-from nbprof.options import WATCHED_ONLY
 
 
 class TraceAnalysis:
@@ -338,6 +337,6 @@ class TraceAnalysis:
     @property
     def notes(self) -> tuple[Note, ...]:
         trace, state = self.trace, self.trace.devices.state_after
-        is_explained = trace.gaps.gpu_gap_explained or trace.gaps.untraced_reason == WATCHED_ONLY
+        is_explained = trace.gaps.gpu_gap_explained or trace.gaps.untraced_reason
         guesses = () if is_explained else self.coverage.likely_causes
         return self.untraced_notes + guesses + trace.notes + (state.notes if state else ())

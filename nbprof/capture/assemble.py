@@ -123,7 +123,7 @@ def _with_logs(trace: Trace, logs: Logs, stretch: TracedStretch, facts: Facts) -
             switch_interval_ns=round(sys.getswitchinterval() * 1e9),
         ),
         run=_run(logs, stretch),
-        compiles=tuple(logs.compiles),
+        compiles=(*trace.compiles, *logs.compiles),
         signposts=tuple(logs.signposts.signposts),
         notes=(*stretch.notes, *_notes_on_stretch(logs, stretch), *trace.notes, *logs.notes),
     )
@@ -134,7 +134,8 @@ def _run(logs: Logs, stretch: TracedStretch) -> Run | None:
     if not (log.steps or stop.has_stopped):
         return None
     is_whole = stop.has_stopped or stretch.sees_all_steps
-    return Run(log.rows(), is_whole, log.device, was_stopped=stop.has_stopped, length=stop.length)
+    length = stop.length if stop.has_stopped else None
+    return Run(log.rows(), is_whole, log.device, was_stopped=stop.has_stopped, length=length)
 
 
 def _with_costs(trace: Trace, logs: Logs, stretch: TracedStretch) -> Trace:
@@ -246,8 +247,8 @@ def _notes_on_stretch(logs: Logs, stretch: TracedStretch) -> Iterator[Note]:
     if (began := (stretch.start_ns - logs.start_ns) / 1e9) > 0:
         yield Note("late-start", f"Operators were traced from {began:.2f} s, {stretch.waited_for}.")
     if stretch.missed_gpu_work:
-        text = "Another library or thread began using the GPU first; that work was not traced."
-        yield Note("gpu-work-missed", f"{text} Run the code again, or use --force.", warning=True)
+        text = "Tracing began after the line that first used the GPU, so any work there is missing."
+        yield Note("gpu-work-missed", f"{text} --force starts at once.")
     if stretch.on_gpu:
         text = "After tracing, GPU launches can stay slower until the process restarts."
         yield Note("slower-launches", text)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from nbprof import clock
 from nbprof.capture.backends.base import Backend, Requests, Session, WaitReason
 from nbprof.capture.backends.choice import Backends
-from nbprof.capture.lines.hook import Watch
+from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.lines.interrupts import is_from_a_signal_handler
 from nbprof.capture.lines.tracker import Tracker
 from nbprof.capture.logs import Logs
@@ -118,7 +118,7 @@ class Controller:
             return f"Tracing has ended, because {self.stretch.cut_reason}."
         return f"So far only lines are recorded, because {self.stretch.untraced_reason}."
 
-    def open(self, caller: FrameType | None) -> None:
+    def open(self, caller: FrameType | None, more_watches: Watches) -> None:
         """Start following the code, and start tracing too if that is already safe."""
         if self._options.watch_only:
             self._logs.start_ns, self._logs.has_lines = clock.now_ns(), False
@@ -136,7 +136,7 @@ class Controller:
         self._checkpoint()
         self._had_a_context = self.backends.have_a_context()
         watches = {**self.backends.watches(), _SHOW_TRACEBACK: Watch(self._before_traceback)}
-        self.tracker.start(watches, caller)
+        self.tracker.start({**watches, **more_watches}, caller)
         self.backends.open()
 
     def mark_step(self, mark: StepMark) -> None:

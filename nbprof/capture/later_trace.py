@@ -31,7 +31,7 @@ class LaterTrace:
         self.logs = Logs(options)
         self.controller = Controller(options, self.logs)
         with interrupts_held():
-            self.controller.open(sys._getframe())
+            self.controller.open(sys._getframe(), {})
 
     def finish(self) -> Trace | None:
         """Stop, and return the trace unless nothing could be traced."""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from nbprof import clock
 from nbprof.capture.controller import Controller
 from nbprof.capture.device_watch import DeviceWatch
+from nbprof.capture.keras.watch import KerasWatch
 from nbprof.capture.later_trace import LaterTrace
 from nbprof.capture.logs import Logs
 from nbprof.capture.process.forks import after_each_fork
@@ -58,6 +59,7 @@ class Recorder:
         self._later: LaterTrace | None = None
         self._options = options
         self._controller = Controller(options, self.logs, self._while_watching)
+        self._keras = KerasWatch(self.logs, self.step)
         self._tracker = self._controller.tracker
         self._thread = threading.current_thread()
         self._process = os.getpid()
@@ -95,7 +97,8 @@ class Recorder:
                     _active = self
                 HISTORY.look(self.logs.faults.contained)
                 self._devices = self.logs.faults.attempt(_READ_DEVICES, DeviceWatch, None)
-                self._controller.open(caller)
+                self._controller.open(caller, self._keras.watches())
+                self._keras.open(has_a_hook=not self._options.watch_only)
                 self.logs.steps.run.start_clock()
         except BaseException:
             if _active is self:
@@ -177,6 +180,8 @@ class Recorder:
         export = controller.export()
         facts = logs.faults.attempt("note the facts", controller.backends.facts, Facts())
         trace = assemble(logs, controller.stretch, export, facts)
+        with logs.faults.contained("note what Keras did"):
+            trace = self._keras.added_to(trace)
         with logs.faults.contained("find this process's rank"):
             trace = with_rank(trace, controller.backends, self.forks)
         with logs.faults.contained(_READ_DEVICES):
@@ -216,6 +221,7 @@ class Recorder:
                 self._abandon(in_forked_child=False)
         finally:
             _active = None
+            self._keras.close()
             if self._devices:
                 with self.logs.faults.contained(_READ_DEVICES):
                     self._devices.stop()
@@ -224,6 +230,7 @@ class Recorder:
         if self._later:
             self._later.controller.abandon(in_forked_child)
         self._controller.abandon(in_forked_child)
+        self._keras.close()
 
 
 def _count_fork() -> None:

@@ -22,7 +22,9 @@ class StepLog:
         self.pace, self.run = PaceLog(), RunLog()
         self.count = 0
         """The whole steps so far, which start again from 0 when tracing begins."""
-        self._marks = self._forgotten_steps = 0
+        self.marks = 0
+        """All those of the recording."""
+        self._forgotten_steps = 0
         self._has_begun = self._has_ended = False
 
     @property
@@ -33,6 +35,7 @@ class StepLog:
 
     def add(self, sign: Sign, source: int = 0, samples: int | None = None) -> bool:
         """Log a sign that is given now, and say whether the count has changed."""
+        self.marks += sign is Sign.MARK
         if sign is not Sign.TRACING_BEGINS:
             self.run.add(sign, source, samples)
         if self.counter.can_ignore(sign):
@@ -44,7 +47,6 @@ class StepLog:
             self.signs.append((now_ns, sign, source))
         elif self.pace.is_complete(now_ns):
             return False
-        self._marks += sign is Sign.MARK
         self.counter.add(now_ns, sign, source)
         self.count = self._forgotten_steps + self.counter.count
         if sign is Sign.FETCH or (self.count != earlier and sign is not Sign.TRACING_BEGINS):
@@ -54,7 +56,7 @@ class StepLog:
     def begin_tracing(self, skip: int) -> None:
         self._has_begun, self._forgotten_steps = True, 0
         # If the skipped steps were counted by their updates, their marks may still be to come.
-        self.add(Sign.TRACING_BEGINS, max(0, skip - self._marks))
+        self.add(Sign.TRACING_BEGINS, max(0, skip - self.marks))
         self.pace.begin_tracing()
 
     def end_tracing(self) -> None:

@@ -26,6 +26,7 @@ class Stop:
     def __init__(self, run: RunLog, sources: Sources, faults: Faults) -> None:
         self.is_due = self.has_a_loader = False
         self.length: RunLength | None = None
+        """Keras states it beforehand."""
         self._run, self._sources, self._faults = run, sources, faults
         self._thread = threading.get_ident()
         self._attempts = self._updates = 0
@@ -53,7 +54,7 @@ class Stop:
     def _raise(self, iterator: Any) -> None:
         if threading.get_ident() != self._thread or self._attempts >= _MOST_ATTEMPTS:
             return
-        if not self._attempts:
+        if not (self._attempts or self.length):
             with self._faults.contained("find the length of the run"):
                 self.length = run_length(sys._getframe(), self._sources, iterator, self._run.steps)
         self._attempts += 1

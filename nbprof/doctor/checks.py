@@ -24,6 +24,7 @@ from nbprof.model.scrubbing import scrubbed
 from nbprof.model.state import ABOUT_NVML, NVML_NOTE, Snapshot
 
 _TRIAL_SECONDS = 180
+_OTHER_FRAMEWORKS = {"jax": "JAX", "tensorflow": "TensorFlow"}
 _OLDEST_TORCH = (2, 4)
 _OLDEST_TORCH_ON_WINDOWS = (2, 7)  # https://github.com/pytorch/pytorch/issues/93855
 _CUPTI_PACKAGES = ("nvidia-cuda-cupti", "nvidia-cuda-cupti-cu13", "nvidia-cuda-cupti-cu12")
@@ -50,17 +51,44 @@ class Examination:
         snapshot = scrubbed(current_state())
         yield from _check_driver(snapshot)
         yield from _check_environment()
-        if util.find_spec("torch") is None:
-            self.verdict = "GPU tracing needs PyTorch or JAX, and the doctor can try only PyTorch."
-            yield Check("note", "PyTorch is not installed.", "Install PyTorch 2.4 or later.")
+        others = [each for each in _OTHER_FRAMEWORKS if util.find_spec(each)]
+        if util.find_spec("torch"):
+            yield _check_torch_version()
+            yield from _check_cupti_version()
+            yield from self._check_trial(snapshot)
+        elif not others:
+            self.verdict = "Tracing needs PyTorch, JAX or TensorFlow, and none is installed."
+            yield Check("note", "No framework is installed, so only lines can be timed.")
+        for module in others:
+            yield from self._check_other(module, snapshot)
+
+    def _check_other(self, module: str, state: Snapshot) -> Iterator[Check]:
+        """One that cannot use the GPU is no failure, as it may be there only to load data."""
+        name = _OTHER_FRAMEWORKS[module]
+        try:
+            trial = _run_trial(module)
+        except ChildProcessError as error:
+            yield Check(
+                "FAIL", f"{name}'s test trace {error}", f"Check that {name} works by itself."
+            )
             return
-        yield _check_torch_version()
-        yield from _check_cupti_version()
-        yield from self._check_trial(snapshot)
+        if trial["has_gpu"]:
+            finding = f"{name}'s test trace recorded {trial['kernels']} of {KERNELS} kernels."
+            works, verdict = trial["kernels"] >= KERNELS, "GPU tracing works here."
+        else:
+            recorded = "its operators" if trial["operators"] else "nothing"
+            finding = f"{name} has no GPU, and its test trace on the CPU recorded {recorded}."
+            works, verdict = trial["operators"] > 0, "Profiling works, and covers the CPU."
+        if not works:
+            yield Check("FAIL", finding, " ".join(dict.fromkeys(trial["notes"])))
+            return
+        if not util.find_spec("torch") and self.verdict != "GPU tracing works here.":
+            self.verdict = verdict
+        yield Check("note" if state.devices and not trial["has_gpu"] else "ok", finding)
 
     def _check_trial(self, state: Snapshot) -> Iterator[Check]:
         try:
-            trial = _run_trial()
+            trial = _run_trial("torch")
         except ChildProcessError as error:
             yield Check("FAIL", f"The test trace {error}", "Check that PyTorch works by itself.")
             return
@@ -150,8 +178,8 @@ def _check_cupti_version() -> Iterator[Check]:
             yield Check("ok", f"CUPTI {version}, NVIDIA's library for tracing kernels")
 
 
-def _run_trial() -> dict[str, Any]:
-    command = [sys.executable, "-P", "-m", "nbprof.doctor.trial"]
+def _run_trial(framework: str) -> dict[str, Any]:
+    command = [sys.executable, "-P", "-m", "nbprof.doctor.trial", framework]
     try:
         done = subprocess.run(command, capture_output=True, timeout=_TRIAL_SECONDS)
     except subprocess.TimeoutExpired:

@@ -54,6 +54,8 @@ class Compiled:
     calls: tuple[CompiledCall, ...] = ()
     placements: tuple[Placement, ...] = ()
     breaks: tuple[GraphBreak, ...] = ()
+    functions: tuple[str, ...] = ()
+    """In a live recording of JAX, the jitted functions that are not its own operations."""
     definitions: Mapping[str, str] = field(default_factory=dict)
     """By a kernel's recorded name, the place of the user's code that defines it."""
 

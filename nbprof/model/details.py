@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
 Dims: TypeAlias = tuple[int | Shape, ...]
 """One tensor's sizes or strides, or those of each tensor in a list."""
 Scalar: TypeAlias = bool | int | float | str
+Phase: TypeAlias = Literal["forward", "backward", "optimizer"]
 
 # Collectives give PyTorch's names for types, and operators give those of C++.
 _TYPES_BY_BYTES = {
@@ -122,14 +123,22 @@ class Details:
     function: str | None = None
     """For XLA's work, the jitted function that it is part of."""
     scopes: tuple[str, ...] | None = None
-    """For XLA's work, the `jax.named_scope`s around it, outermost first."""
+    """For the work of JAX and TensorFlow, the named scopes around it, outermost first."""
+    phase: Phase | None = None
+    """For the same, what its path shows it to be part of."""
     hlo_op: str | None = None
-    """For XLA's work, its instruction. The id of its run is in `Events.external_id`."""
+    """For XLA's work, its instruction, and for TensorFlow's its operator's whole name.
+
+    The id of XLA's run is in `Events.external_id`.
+    """
     program_id: int | None = None
     kernel_file: str | None = None
     """For the call of one of Inductor's kernels, its source, as a path within Inductor's cache."""
     step: int | None = None
     """For a `StepTraceAnnotation`, its number."""
+    tracing_count: int | None = None
+    """For the call of a `tf.function`, how often it has been traced, and whether in this call."""
+    was_traced: bool | None = None
 
 
 def _scalar(text: str) -> Scalar:

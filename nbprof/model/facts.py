@@ -81,6 +81,30 @@ class LibraryFacts(Named):
 
 
 @dataclass(frozen=True)
+class KerasRun(Named):
+    """A call of a Keras model's `fit`, `evaluate` or `predict`. The names are its input's."""
+
+    method: str
+    source: Literal["arrays", "tf.data", "PyDataset", "DataLoader", "other"]
+    batch_size: int | None
+    steps_per_execution: int
+    is_jitted: bool
+    runs_eagerly: bool
+    is_float32: bool
+    stages: tuple[str, ...] = ()
+    """Those of a `tf.data` pipeline, such as "Prefetch" and "ParallelMap"."""
+    workers: int = 1
+    """A PyDataset's."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    path: tuple[str, ...]
+    """The Keras names, from its model's down to its own."""
+    class_name: str
+
+
+@dataclass(frozen=True)
 class HostSample(Marker):
     """Running totals for the recording thread."""
 
@@ -98,6 +122,9 @@ class Facts(Timed):
     optimizers: tuple[OptimizerFacts, ...] = ()
     loaders: tuple[LoaderFacts, ...] = ()
     library: LibraryFacts | None = None
+    keras: KerasRun | None = None
+    """The one that took the most steps."""
+    layers: tuple[Layer, ...] = ()
     detects_anomalies: bool = False
     blocks_launches: bool = False
     """Whether CUDA_LAUNCH_BLOCKING was set, which counts only if that came before CUDA began."""

@@ -14,6 +14,8 @@ THREAD_MARK_PREFIX = "nbprof thread "
 """Followed by a native id, names the span that marks the recording thread in an XPlane."""
 
 MOST_COMPILES = 10_000
+MADE_ANEW = "the function was made anew"
+"""The reason of a recompile for which the arguments were not to blame."""
 
 SeenAt: TypeAlias = Literal["loader", "model", "embedding", "generate", "speculation"]
 """The last is a call of `generate()` in which a pass can give several tokens."""

@@ -51,6 +51,7 @@ class Role(IntEnum):
     QUEUE_WAIT = auto()
     """A wait under XLA's own limit on the computations that are outstanding."""
     ARRAY_WAIT = auto()
+    ARRAY_UPLOAD = auto()
 
     # Calls into the GPU's runtime or driver.
     LAUNCH = auto()
@@ -126,6 +127,7 @@ PAGEABLE_COPIES = (Role.PAGEABLE_UPLOAD, Role.PAGEABLE_DOWNLOAD, Role.HOST_COPY)
 COLLECTIVES = tuple(role for role in Role if role >= Role.REDUCE_SCATTER)
 
 OWN_SPAN_NAMES = {
+    Role.BATCH: "Waiting for a batch",
     Role.START_WORKERS: "DataLoader: starting workers",
     Role.STOP_WORKERS: "DataLoader: stopping workers",
     Role.EVALUATION: "Evaluating",

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.kernel import Kernel, by_name, lines_of, notes_of
+from tests.support.kernel import IGNORE_OTHER_TESTS, Kernel, by_name, lines_of, notes_of
+from tests.support.pasting import Notebook
 
 pytestmark = pytest.mark.engines
 
@@ -241,3 +242,49 @@ def test_gputimeit_waits_for_the_work_and_sees_recompiles(new_kernel):
     kernel.run("p, step = {'w': a + 1}, jax.jit(lambda p: {'w': p['w'] + 1}, donate_argnums=0)")
     kernel.run("%%gputimeit t --seconds 0.05\np = step(p)")
     assert kernel.value("[t.candidates[0].error, float(p['w'].max())]") == [None, 2]
+
+
+EAGER = """
+import jax, jax.numpy as jnp
+weights, row = [jnp.eye(8)] * 6, jnp.ones(8)
+def forward(weights, row):
+    for weight in weights:
+        row = jnp.tanh(row @ weight)
+    return row
+forward(weights, row);
+"""
+
+
+def test_a_step_is_told_to_jit_and_its_calls_are_then_steps(kernel):
+    kernel.run(IGNORE_OTHER_TESTS)
+    notebook = Notebook(kernel, EAGER, "for _ in range(30):\n    row = forward(weights, row)")
+    assert kernel.profile()["steps"] == []
+    assert "--stack" not in kernel.value("str(judged)")
+    notebook.check_fix("not-jitted", "@jax.jit")
+    assert len(kernel.profile()["steps"]) == 30
+
+
+def test_a_bare_scan_that_compiles_in_each_step_is_found(kernel):
+    kernel.run(
+        """
+        %%gpuprofile p
+        for _ in range(5):
+            jax.lax.scan(lambda state, row: (state + row, None), x[0], x)[0].block_until_ready()
+        """
+    )
+    (finding,) = (each for each in kernel.profile()["findings"] if each["rule"] == "recompile")
+    assert "scan" in finding["source"]
+    assert "outside the loop" in finding["advice"]
+
+    kernel.run("%%gpuprofile p\nfor size in range(11, 18):\n    jnp.ones(size)")
+    assert not any(each["recompile"] for each in kernel.profile()["compiles"])
+
+
+def test_the_framework_that_the_cell_uses_is_traced(new_kernel):
+    kernel = new_kernel()
+    kernel.run(f"import torch\nlayer, ones = torch.nn.Linear(2, 2), torch.ones(2){TRAINING}")
+    kernel.run("%%gpuprofile\nlayer(ones);")
+    assert calls_of(kernel.profile(), "aten::linear") == 1
+    assert "other-framework" not in kernel.note_codes()
+    kernel.run("%%gpuprofile\ntrain(w, x);")
+    assert calls_of(kernel.profile(), "PjitFunction(train)") == 1

@@ -172,3 +172,16 @@ def test_stacks_that_begin_inside_a_call_do_not_give_it_the_rest_of_the_cell(gpu
     assert kernel.value(f"int(({starts}.start_ns + {starts}.duration_ns > {loop_ns}).sum())") == 0
     finding = next(each for each in profile["findings"] if each["rule"] == "python-bound")
     assert "innermost function" not in finding["message"]
+
+
+def test_a_library_with_no_framework_is_told_the_one_thing_to_do(gpu_kernel):
+    """The simulator's own launches stand in for those of CuPy or Numba."""
+    kernel = gpu_kernel(needs_simulator=True)
+    work = "import simgpu\nfor _ in range(20):\n    simgpu.launch('twice', 50, api='driver')"
+    untraced = kernel.run(f"%%gpuprofile\n{work}")
+    assert "add --force" in untraced.text
+    assert "CUPTI" not in untraced.text
+    assert kernel.profile()["findings"] == []
+    traced = kernel.run(f"%%gpuprofile --force\n{work}")
+    assert by_name(kernel.profile()["kernels"])["twice"]["count"] == 20
+    assert not any(word in traced.text for word in ("in PyTorch", "DataLoader", "not traced"))

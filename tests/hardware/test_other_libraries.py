@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.kernel import by_name
+
 TRITON = """
 import torch, triton, triton.language as tl
 @triton.jit
@@ -36,6 +38,20 @@ def train(weights, x):
 side = 2048 if device == "cuda" else 64
 weights, x = [jnp.eye(side) for _ in range(4)], jnp.ones((side, side))
 """
+FLAX = """
+import flax.linen as nn, jax, jax.numpy as jnp
+class Net(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(8, name="down")(nn.gelu(nn.Dense(512, name="up")(x)))
+x = jnp.ones((4096 if device == "cuda" else 64, 256))
+state = Net().init(jax.random.key(0), x)
+@jax.jit
+def train(state, x):
+    gradients = jax.grad(lambda state: jnp.square(Net().apply(state, x)).mean())(state)
+    return jax.tree.map(lambda weight, gradient: weight - 0.01 * gradient, state, gradients)
+train(state, x);
+"""
 
 
 @pytest.mark.parametrize(
@@ -60,6 +76,28 @@ def test_cupy_can_be_the_first_to_use_the_gpu(machine):
     run = machine.profile(machine.kernel(), f"{CUPY}for _ in range(10):\n    twice(x, x)")
     assert len(run.work("twice")) == 10
     assert run.sources_of("twice") == {"twice(x, x)"}
+
+
+def test_cupy_alone_is_traced_with_force(machine):
+    kernel, work = (
+        machine.kernel(CUPY.replace(", torch", "")),
+        "for _ in range(10):\n    twice(x, x)",
+    )
+    assert "add --force" in kernel.run(f"%%gpuprofile\n{work}").text
+    run = machine.profile(kernel, work, "--force")
+    run.check_whole()
+    assert len(run.work("twice")) == 10
+    assert "in PyTorch" not in run.reply.text
+
+
+@pytest.mark.also_on("cpu")
+def test_flax(machine):
+    step = "state = train(state, x)"
+    run = machine.profile(machine.kernel(FLAX), f"for _ in range(10):\n    {step}")
+    run.check_whole()
+    assert len(run.figures["steps"]) == 10
+    assert {"up", "down"} <= by_name(run.figures["annotations"]).keys()
+    assert run.figures["compiles"] == []
 
 
 @pytest.mark.also_on("cpu")

@@ -12,7 +12,7 @@ def test_without_a_framework_there_are_line_times(new_kernel):
     assert kernel.value(HEAVY) == []
     reply = kernel.run(f"%%gpuprofile\nimport time\ntime.sleep(0.05)\n{HEAVY}")
     assert reply.result == "[]"
-    assert "neither PyTorch nor JAX was imported" in reply.text
+    assert "neither PyTorch nor JAX nor TensorFlow was imported" in reply.text
     profile = kernel.profile()
     assert lines_of(profile, reply.cell)[3]["cpu_ns"] >= 50e6
     assert profile["traced_ns"] == 0
@@ -39,7 +39,7 @@ def test_force_imports_pytorch(new_kernel):
 
 def test_force_without_pytorch_still_runs_the_cell(new_kernel):
     kernel = new_kernel()
-    kernel.run("import sys; sys.modules['torch'] = sys.modules['jax'] = None")
+    kernel.run("import sys; sys.modules.update(torch=None, jax=None, tensorflow=None)")
     reply = kernel.run("%%gpuprofile --force\n6 * 7")
     assert reply.result == "42"
     assert "PyTorch cannot be imported" in reply.text

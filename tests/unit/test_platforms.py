@@ -44,7 +44,7 @@ def test_the_doctor_knows_that_windows_needs_a_later_pytorch(monkeypatch, system
 )
 def test_the_doctor_says_why_pytorch_has_no_gpu(monkeypatch, devices, words):
     trial = {"operators": 1, "has_gpu": False, "cuda": None, "hip": "7"}
-    monkeypatch.setattr(checks, "_run_trial", lambda: trial)
+    monkeypatch.setattr(checks, "_run_trial", lambda _: trial)
     monkeypatch.setattr(checks.driver, "is_installed", lambda: True)
     examination = checks.Examination()
     (check,) = examination._check_trial(Snapshot(driver="loaded", fork_safe=True, devices=devices))

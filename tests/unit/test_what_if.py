@@ -71,7 +71,7 @@ def test_removing_the_loader_leaves_the_gpu_as_the_limit():
     assert profile.what_if(gpu=0.5).next_limit == "dataloader"
     assert result.range_ns[0] <= result.after_ns <= result.range_ns[1]
     text = " ".join(str(profile).split())
-    assert "With no time in the DataLoader, a step would take about 6.00 ms" in text
+    assert "With no wait for batches, a step would take about 6.00 ms" in text
     assert "A GPU twice as fast would save almost nothing." in text
 
 

@@ -199,7 +199,8 @@ def _unplaced_note(trace: Trace, links: Links) -> Iterator[Note]:
         place, time_ns = links.place[operators.rows], operators.self_ns()
     is_unknown = np.array([not (c.lines or c.modules) for c in trace.compiled.calls] + [False])
     unknown_ns, all_ns = int(time_ns[is_unknown[place]].sum()), int(time_ns[place != NONE].sum())
-    if unknown_ns > _LEAST_SHARE_TOLD * all_ns:
+    # Most of a Keras model has layers, and no line of the user's.
+    if unknown_ns > _LEAST_SHARE_TOLD * all_ns and not trace.facts.layers:
         share = percent(unknown_ns, all_ns)
         yield Note(
             "unplaced", f"Of the compiled code's time, {share} could not be placed inside it."

@@ -8,9 +8,7 @@ import numpy as np
 
 from nbprof.analysis.core.cold_start import SLOW_CALL_NS, cold_start_spans
 from nbprof.analysis.core.links import Links
-from nbprof.analysis.core.names import (
-    backward_nodes,
-)
+from nbprof.analysis.core.names import backward_nodes, is_named
 from nbprof.analysis.core.stalls import Stalls
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.events import Kind
@@ -138,6 +136,14 @@ class HostEvents:
         return waits & self.is_driving
 
     @cached_property
+    def blocking(self) -> Mask:
+        """Mark those, and the calls in which JAX reads an array or puts one on a device."""
+        events = self._events
+        of_jax = events.has(Role.ARRAY_WAIT, Role.ARRAY_UPLOAD) & events.is_a(Kind.OPERATOR)
+        blocking: Mask = self.waiting | (of_jax & (events.lane == self.main_lane))
+        return blocking
+
+    @cached_property
     def stalls(self) -> Stalls:
         return Stalls.of(self._events)
 
@@ -239,6 +245,21 @@ class HostEvents:
         is_part = np.array([*(bool(each.function) for each in self._trace.details), False])
         rows = np.flatnonzero(is_part[events.details] & ~events.on_device)
         return rows[np.argsort(events.start_ns[rows], kind="stable")]
+
+    @cached_property
+    def calculating(self) -> Mask:
+        """Mark the operations of JAX and TensorFlow on the CPU, but not the calls around them."""
+        calculating = self._events.has(Role.LIBRARY_OPERATOR) & self._trace.provenance.is_xla
+        calculating[self.compiled_work] = True
+        return calculating
+
+    @cached_property
+    def calling_functions(self) -> Mask:
+        """Mark the calls of the program's compiled functions, as against single operations."""
+        trace, calls = self._trace, self._events.has(Role.JIT_CALL)
+        if trace.provenance.framework == "TensorFlow":
+            return calls
+        return calls & is_named(trace, self._events.symbol, trace.compiled.functions)
 
     @cached_property
     def compiled_work_dispatched_ns(self) -> Ints:

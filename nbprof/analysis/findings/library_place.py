@@ -33,7 +33,7 @@ def library_place(
         if not process.program.takes_our_options or is_shown:
             return LibraryPlace(place)
         return LibraryPlace(place, f" To see its lines, record with `--include {frame.package}`.")
-    if trace.events.is_a(Kind.PYTHON).any():
+    if trace.events.is_a(Kind.PYTHON).any() or (trace.is_live and trace.provenance.is_xla):
         return LibraryPlace()
     modules, each_ns = (
         process.links.modules,

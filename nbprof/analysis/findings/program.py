@@ -72,7 +72,11 @@ class Program:
         return cls(
             # A live trace is read with nbprof's own operators, which are then dropped.
             framework=shown.framework if has_operators or not trace.is_live else None,
-            library=facts.library.library if facts.library else shown.library,
+            library="Keras"
+            if facts.keras
+            else facts.library.library
+            if facts.library
+            else shown.library,
             device="cuda" if events.on_device.any() else "cpu",
             card=Card.of(trace),
             settings=trace.settings,
@@ -80,7 +84,9 @@ class Program:
             code=UserCode(trace),
             takes_our_options=trace.is_live,
             has_operators=has_operators,
-            trains=len(host.backward) > 0 or shown.has_backward_kernels,
+            trains=len(host.backward) > 0
+            or shown.has_backward_kernels
+            or any(each.phase == "backward" for each in trace.details),
             generates=generates,
             is_compiled=bool(is_compiled or trace.compiles),
             uses_graphs=bool(events.has(Role.GRAPH_LAUNCH).any()),
@@ -93,6 +99,17 @@ class Program:
             line_of_the_model=next(iter(lines_at(trace, host, called_ns)), None),
             lines_of_models=lines_at(trace, host, [each.time_ns for each in facts.model_calls]),
         )
+
+    @property
+    def interface(self) -> str | None:
+        """What the user's code is written in, and so what advice must be."""
+        return "Keras" if self.library == "Keras" else self.framework
+
+    @property
+    def has_dataloaders(self) -> bool:
+        """Whether any wait for a batch is for one of PyTorch's, that the user made."""
+        run = self.facts.keras
+        return run.source == "DataLoader" if run else self.framework != "TensorFlow"
 
     @property
     def is_python(self) -> bool:
@@ -111,13 +128,13 @@ class Program:
         """Whether `torch.compile` would work. Inductor skips bfloat16 on a card that lacks it."""
         is_skipped = self.uses_bfloat16 and self.card.emulates_bfloat16
         is_refused = self.card.is_too_old_for_triton or self.is_quantised
-        return self.framework == "PyTorch" and not (is_skipped or is_refused)
+        return self.interface == "PyTorch" and not (is_skipped or is_refused)
 
     @property
     def can_be_tried(self) -> bool:
         """Whether `%%gputry` could run it: it is a notebook's, and calls a model in PyTorch."""
         is_in_a_cell = any(each.file.startswith("In[") for each in self.code.lines)
-        return is_in_a_cell and self.main_model is not None
+        return is_in_a_cell and self.main_model is not None and self.library != "Keras"
 
     @property
     def can_fuse_optimizer(self) -> bool:
@@ -134,16 +151,22 @@ class Program:
         return facts.takes if facts else _OPTIMIZERS_TAKE.get(self.optimizer or "", ())
 
     def label(self, cause: Cause) -> str:
-        return "host code" if self._is_any_code(cause) else cause.label
+        return self._renamed(cause, "host code", "input pipeline") or cause.label
 
     def phrase(self, cause: Cause) -> str:
-        return "waiting for code on the host" if self._is_any_code(cause) else cause.phrase
+        waiting = self._renamed(cause, "waiting for code on the host", "waiting for batches")
+        return waiting or cause.phrase
 
     def phrase_on_host(self, cause: Cause) -> str:
-        return "in code on the host" if self._is_any_code(cause) else cause.phrase_on_host
+        own = self._renamed(cause, "in code on the host", "waiting for batches")
+        return own or cause.phrase_on_host
 
-    def _is_any_code(self, cause: Cause) -> bool:
-        return cause is Cause.PYTHON and not self.is_python
+    def _renamed(self, cause: Cause, if_not_python: str, without_dataloaders: str) -> str | None:
+        if cause is Cause.PYTHON and not self.is_python:
+            return if_not_python
+        return (
+            without_dataloaders if cause is Cause.DATALOADER and not self.has_dataloaders else None
+        )
 
 
 def lines_at(trace: Trace, host: HostEvents, times_ns: Sequence[int]) -> tuple[SourceLine, ...]:

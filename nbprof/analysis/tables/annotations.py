@@ -11,6 +11,7 @@ from nbprof.analysis.core.figures import Name, Total
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.core.nesting import Nesting
 from nbprof.analysis.tables.grouping import Groups, rows_of
+from nbprof.analysis.tables.layers import has_layers
 from nbprof.model.columns import NONE, sum_by
 from nbprof.model.trace import Trace
 
@@ -53,7 +54,7 @@ def annotation_rows(trace: Trace, host: HostEvents, annotations: Nesting) -> lis
 def _scope_rows(trace: Trace) -> list[AnnotationRow]:
     """A scope is compiled away, so it has only the work that bears its name, and counts that."""
     events, counts, times_ns = trace.events, Counter[str](), Counter[str]()
-    if not any(each.scopes for each in trace.details):
+    if has_layers(trace) or not any(each.scopes for each in trace.details):
         return []
     on_gpu = events.on_device.any()
     details = np.where(events.on_device | ~on_gpu, events.details, NONE)

@@ -22,9 +22,10 @@ from nbprof.analysis.time.account import Account
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.details import Dims
-from nbprof.model.events import last_match
+from nbprof.model.events import Kind, last_match
 from nbprof.model.intervals import Intervals
 from nbprof.model.origin import SourceLine
+from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
 from nbprof.source.module_names import class_of
 
@@ -133,6 +134,18 @@ def _idle_by_line(
     return [{c.key: line[c] for c in Cause if line[c]} for line in (sums // devices).tolist()]
 
 
+def _own_host_ns(trace: Trace, links: Links) -> Ints:
+    """A `tf.function` mostly waits, for operators on other threads and for its input."""
+    operators, own_ns = links.operators, links.operators.self_ns()
+    if trace.provenance.framework != "TensorFlow":
+        return own_ns
+    waits = operators.has(Role.JIT_CALL, Role.FRAMEWORK_CALL)
+    events, is_other = trace.events, ~trace.events.has(Role.JIT_CALL, Role.FRAMEWORK_CALL)
+    busy = Intervals.of(events, (events.is_a(Kind.OPERATOR) & is_other) | events.has(Role.BATCH))
+    rest_ns = operators.duration_ns - busy.covered_within(operators.start_ns, operators.end_ns)
+    return np.where(waits, rest_ns.clip(0, own_ns), own_ns)
+
+
 class Attribution:
     """Charges each event's own time to the line, operator and module that it links to."""
 
@@ -140,7 +153,7 @@ class Attribution:
         self._trace, self._links = trace, links
         self._modelled, self._own_ns = WorkByRow(modelled, links), modelled.own_ns
         self._work = np.flatnonzero(trace.events.on_device)
-        self._operator_cpu_ns = links.operators.self_ns()
+        self._operator_cpu_ns = _own_host_ns(trace, links)
         self._operator_gpu_ns = self._gpu_ns(links.operator, len(links.operators))
 
     def lines(

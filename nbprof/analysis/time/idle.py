@@ -68,9 +68,13 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
             *_whole_tasks(events, host),
         ]
     )
-    start_ns, end_ns, cause = _layered(
-        trace, host, trace.traced, layers, events.start_ns[host.compiled_work]
-    )
+    if not on_gpu:  # XLA goes on computing while the loop fetches its next batch.
+        fetching = Intervals.of(events, host.loading)
+        layers.append(
+            (Cause.COMPUTE, fetching.intersection(Intervals.of(events, host.calculating)))
+        )
+    cuts_ns = events.start_ns[host.calculating], events.end_ns[host.calculating]
+    start_ns, end_ns, cause = _layered(trace, host, trace.traced, layers, *cuts_ns)
     stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
     if len(host.compiled_work):  # XLA's threads compute while the code is already on a later line.
         caller = host.dispatching_stack_at(start_ns)
@@ -80,7 +84,7 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
 
 
 def _host_layers(events: Events, host: HostEvents, other_devices_busy: Intervals) -> _Layers:
-    waiting = Intervals.of(events, host.waiting)
+    waiting = Intervals.of(events, host.blocking)
     return [
         (Cause.QUEUED, Intervals.of(events, host.communicating)),
         (Cause.SYNC, Intervals.of(events, events.has(Role.ARRAY_WAIT))),
@@ -144,7 +148,7 @@ class _Refills:
         self, trace: Trace, host: HostEvents, busy: Intervals, idle: Intervals, work: Mask
     ) -> None:
         events = trace.events
-        rows = np.flatnonzero(host.waiting)
+        rows = np.flatnonzero(host.blocking)
         self._rows = rows[np.argsort(events.start_ns[rows], kind="stable")]
         self._start_ns, end_ns = events.start_ns[self._rows], events.end_ns[self._rows]
         lead_ns = busy.covered_within(self._start_ns, end_ns)

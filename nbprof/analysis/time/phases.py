@@ -61,9 +61,13 @@ class Phases:
     ) -> None:
         self._trace, self._links, self._host = trace, links, host
         events, operators = trace.events, links.operators
-        backward = backward_passes(trace, host)
+        backward = Intervals.joined([backward_passes(trace, host), self._stated("backward")])
         optimizer = Intervals.joined(
-            [host.optimizing, Intervals.of(events, events.has(Role.ZERO_GRAD))]
+            [
+                host.optimizing,
+                Intervals.of(events, events.has(Role.ZERO_GRAD)),
+                self._stated("optimizer"),
+            ]
         )
         spans = (
             Intervals.of(events, host.driving(Role.COMPILE)),
@@ -96,7 +100,21 @@ class Phases:
 
     @cached_property
     def _of_event(self) -> Ints:
-        return self.at(self._host.time_ns).astype(np.int8)
+        launched_in, stated = self.at(self._host.time_ns), self._stated_of_event
+        is_known = (stated != NONE) & (launched_in != PHASES.index("evaluation"))
+        return np.where(is_known, stated, launched_in).astype(np.int8)
+
+    @cached_property
+    def _stated_of_event(self) -> Ints:
+        """The paths of XLA's and TensorFlow's operations tell their phase."""
+        phases = [PHASES.index(each.phase) if each.phase else NONE for each in self._trace.details]
+        return lookup(np.array(phases, np.int8), self._trace.events.details)
+
+    def _stated(self, phase: str) -> Intervals:
+        events = self._trace.events
+        return Intervals.of(
+            events, (self._stated_of_event == PHASES.index(phase)) & ~events.on_device
+        )
 
     def cut(self, part: Trace, kept: Mask) -> Phases:
         """Keep a range's part. Its work keeps the phase that launched it, even from outside."""
@@ -140,7 +158,9 @@ class Phases:
             is_forward &= lookup(trace.events.sequence, operators.rows) != NONE
         is_call = trace.events.is_a(Kind.MODULE) | trace.events.has(Role.COMPILED_REGION)
         modules = Intervals.of(trace.events, is_call)
-        return Intervals.joined([modules, self._joined(np.flatnonzero(is_forward))])
+        return Intervals.joined(
+            [modules, self._joined(np.flatnonzero(is_forward)), self._stated("forward")]
+        )
 
     def _uploads(self) -> Intervals:
         """Find the operators that copied to a GPU, outside any module.

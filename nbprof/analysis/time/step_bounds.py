@@ -91,15 +91,18 @@ def _signs_in_events(trace: Trace, host: HostEvents) -> _Signs:
 
     updated_ns, optimizers = _updates(trace, host)
     fetches = Intervals.of(trace.events, host.fetching & (trace.events.lane == host.main_lane))
-    modules, calls = host.modules, host.model_calls
+    outermost = host.operators.rows[host.operators.parent == NONE]
+    called = outermost[(outermost != NONE) & host.calling_functions[outermost]]
+    called = called[trace.events.lane[called] == host.main_lane]
+    calls = trace.events.take(np.append(host.modules.rows[host.model_calls], called))
     signs = [  # Those at one time keep this order.
         *rows(host.backward.end_ns[:1], Sign.BACKWARD),
         *rows(updated_ns, Sign.UPDATE, optimizers),
-        *rows(modules.end_ns[calls], Sign.RETURN, modules.name[calls]),
+        *rows(calls.end_ns, Sign.RETURN, calls.name),
         *rows(fetches.start_ns, Sign.BATCH_USED),
         *rows(fetches.start_ns, Sign.FETCH),
         *rows(fetches.end_ns[gave_a_batch(trace, host, fetches)], Sign.BATCH),
-        *rows(modules.start_ns[calls], Sign.CALL, modules.name[calls]),
+        *rows(calls.start_ns, Sign.CALL, calls.name),
     ]
     return sorted(signs, key=itemgetter(0))
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
+from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from nbprof.capture.backends.budget import Budget
@@ -150,6 +152,27 @@ class Backend(ABC):
 
     def devices_with_context(self) -> list[int]:
         return driver.devices_with_context()
+
+    def _after_starting(self, _frame: FrameType) -> None:
+        if not self.logs.is_tracing:
+            self.requests.boundary(at_once=True)
+
+    def _make_way(self, _frame: FrameType) -> None:
+        """The user starts this framework's profiler. Make way, whichever one is traced."""
+        self.requests.step_aside(self.name)
+
+
+def has_been_imported(name: str, attribute: str) -> bool:
+    module = sys.modules.get(name)
+    is_importing = getattr(getattr(module, "__spec__", None), "_initializing", False)
+    return not is_importing and hasattr(module, attribute)
+
+
+def wait_for_gpus() -> bool:
+    """Wait for each one that has a context, and say whether all have finished."""
+    cuda = driver.loaded_driver()
+    finished = [cuda.wait_for(gpu) for gpu in driver.devices_with_context() if cuda]
+    return all(finished)
 
 
 def wait_in_background(wait: Callable[[], bool], interrupts: Sized, patience: int) -> bool:

@@ -10,7 +10,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from nbprof.capture.backends.pytorch.batch_contents import BatchContents
-from nbprof.capture.backends.pytorch.facts import names_of
 from nbprof.capture.backends.pytorch.private import batch_size, draws_batches, loader_iterator_class
 from nbprof.experiments.trying import private
 from nbprof.experiments.trying.ending import Ending
@@ -18,6 +17,7 @@ from nbprof.experiments.trying.steps import Steps
 from nbprof.model.facts import LoaderFacts
 from nbprof.model.origin import SourceLine
 from nbprof.patching import set_items, wrap
+from nbprof.source.variables import names_of
 from nbprof.steps import Sign
 
 

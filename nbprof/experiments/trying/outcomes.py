@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
-from nbprof.analysis.findings.fixes.settings import Change, of_the_loader
+from nbprof.analysis.findings.fixes.edits import Change
+from nbprof.analysis.findings.fixes.settings import of_the_loader
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
 from nbprof.analysis.comparison.verdict import Verdict
-from nbprof.analysis.findings.fixes.edits import Edit, Fix, as_code, followed_by
-from nbprof.analysis.findings.fixes.settings import Change
+from nbprof.analysis.findings.fixes.edits import Change, Edit, Fix, as_code, followed_by
 from nbprof.analysis.findings.program import Program
 from nbprof.errors import Faults
 from nbprof.experiments.trying.outcomes import Run, Status

@@ -41,7 +41,9 @@ OPERATORS = Patterns(
         Role.REENTRANT_CHECKPOINT: "^CheckpointFunction",
     }
 )
-OPERATOR_FAMILIES = Patterns({Family.CONVOLUTIONS: "conv(?!er)", Family.ATTENTION: "attention"})
+OPERATOR_FAMILIES = Patterns(
+    {Family.CONVOLUTIONS: "conv(?!er)|Conv[123]D", Family.ATTENTION: "attention"}
+)
 XLA_SPANS = Patterns(
     {
         Role.JIT_CALL: f"^{re.escape(JIT_CALL_PREFIX)}",
@@ -49,6 +51,8 @@ XLA_SPANS = Patterns(
         Role.DISPATCH: "Executable::Execute",
         Role.EXECUTOR: "^ThunkExecutor::",
         Role.QUEUE_WAIT: "^ComputeSemaphoreAcquire",
+        Role.ARRAY_WAIT: r"^np\.asarray\(jax\.Array\)",
+        Role.ARRAY_UPLOAD: "^(Batched)?DevicePut",
         Role.FRAMEWORK_CALL: r"^\w+::",
     }
 )

@@ -19,6 +19,11 @@ class Frame(NamedTuple):
     line: int
     function: str
 
+    @property
+    def name(self) -> str:
+        """Spell its function as a program's name does, less any underscores at the ends."""
+        return self.function.rpartition(".")[2].strip("<>_")
+
 
 class Instruction(NamedTuple):
     name: str

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from nbprof.formats.building.alignment import aligned
 from nbprof.formats.xla.hlo import Frame, HloModule, Instruction
-from nbprof.formats.xla.tracks import scopes_in
+from nbprof.formats.xla.paths import is_backward, with_path
 from nbprof.model.columns import NONE, Ints
 from nbprof.model.compiled import CompiledCall, common_start
 from nbprof.model.events import Kind
@@ -27,7 +27,6 @@ LineFinder: TypeAlias = Callable[[Frame, bool], SourceLine | None]
 _FIRST_WITH_CALL_SITES = (0, 10)
 """Before, a nested jitted function such as `jnp.sort` has the stack of its first call anywhere."""
 _JITTED = re.compile(r"jit\(([^()]*)\)")
-_BACKWARD = "transpose(jvp("
 _NUMBERING = re.compile(r"[._]\d+")
 """Fusions that are alike share the kernel of one of them."""
 
@@ -42,7 +41,7 @@ def with_compiled_calls(
 
     @cache
     def with_scopes(index: int, path: str) -> int:
-        details.append(replace(details[index], scopes=scopes_in(path) or details[index].scopes))
+        details.append(with_path(details[index], path) if path else details[index])
         return len(details) - 1
 
     for (function, program), rows in _rows_by_program(trace).items():
@@ -50,19 +49,18 @@ def with_compiled_calls(
         # A program from the persistent cache has another id, and all of its name must agree.
         exact = [each for each in named if each.id == program]
         programs = [_Program(each, line_of, not exact, has_call_sites) for each in exact or named]
-        if not any(each.has_lines for each in programs):
+        if not programs:
             continue
-        place[rows] = 0
+        if has_lines := any(each.has_lines for each in programs):
+            place[rows] = 0
         by_row = [dict(each.instructions_of(trace, rows)) for each in programs]
         for row, instruction in by_row[0].items():
             found = {each.call_of(own.get(row)) for each, own in zip(programs, by_row, strict=True)}
             if len(found) == 1:
-                place[row] = calls.setdefault(found.pop(), len(calls))
+                place[row] = calls.setdefault(found.pop(), len(calls)) if has_lines else NONE
                 detail[row] = with_scopes(int(detail[row]), programs[0].origin_of(instruction).path)
-    if (place == NONE).all():
-        return trace
     events = replace(events, place=place, details=detail)
-    compiled = replace(trace.compiled, calls=tuple(calls))
+    compiled = replace(trace.compiled, calls=tuple(calls) if (place != NONE).any() else ())
     return replace(trace, events=events, details=tuple(details), compiled=compiled)
 
 
@@ -110,18 +108,19 @@ class _Program:
 
     def origin_of(self, instruction: Instruction) -> Instruction:
         """A fusion that has no line of its own has that of the last thing that it computes."""
-        parts = [*self._module.body_of(instruction), instruction]
-        return next((each for each in reversed(parts) if self._lines_of(each)), instruction)
+        parts = [instruction, *reversed(self._module.body_of(instruction))]
+        placed, named = filter(self._lines_of, parts), (each for each in parts if each.path)
+        return next(placed, None) or next(named, instruction)
 
     def call_of(self, instruction: Instruction | None) -> CompiledCall:
         if instruction and instruction not in self._calls:
             lines = self._lines_of(origin := self.origin_of(instruction))
             body = (
-                each for each in self._module.body_of(instruction) if _BACKWARD not in each.path
+                each for each in self._module.body_of(instruction) if not is_backward(each.path)
             )
             others = (each for each in map(self._lines_of, body) if each and lines)
             fused = tuple(dict.fromkeys(each for each in others if each[-1] != lines[-1]))
-            self._calls[instruction] = CompiledCall(lines, (), fused, _BACKWARD in origin.path)
+            self._calls[instruction] = CompiledCall(lines, (), fused, is_backward(origin.path))
         return self._calls[instruction]
 
     def _lines_of(self, instruction: Instruction) -> tuple[SourceLine, ...]:
@@ -131,7 +130,7 @@ class _Program:
         if (key := (instruction.frame, nested)) not in self._lines:
             stack = self._module.stack_of(instruction)
             name = (nested or self._module.function).strip("<>_")
-            names = [each.function.rpartition(".")[2].strip("<>_") for each in stack]
+            names = [each.name for each in stack]
             if name in names:
                 lines = [*filter(None, map(self._line_of, stack[names.index(name) :]))]
             else:

@@ -9,11 +9,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from nbprof.formats.building.batches import Memo, integers, natural
 from nbprof.formats.building.builder import TraceBuilder
 from nbprof.formats.labels.host import JIT_CALL_PREFIX
+from nbprof.formats.xla.paths import details_of_operator, with_path
+from nbprof.formats.xla.tensorflow import interpreted
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.details import Details, Launch
 from nbprof.model.events import Events, Kind
@@ -24,8 +26,7 @@ _OTHER_DEVICE = re.compile(r"/device:(?!GPU|CPU|CUSTOM)([A-Z]+)")
 _STREAM = re.compile(r"Stream #(\d+)")
 _SIZE = re.compile(r"\b(?:size|num_bytes):(\d{1,18})")
 _API_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]|Mem|CudaGraph|Host(Unr|R)egister")
-_COMPILER_THREAD = re.compile("compil|codegen", re.IGNORECASE)
-_NOT_A_SCOPE = re.compile(r"\bp?jit\(|^(while|body|cond|branch_\d+_fun|checkpoint|closed_call)$|->")
+_SIDE_THREAD = re.compile("compil|codegen|^tf_data", re.IGNORECASE)
 _RESOURCES = ("regs", "static_shared", "dynamic_shared")
 _MOST_REGISTERS = 512
 _BOOKKEEPING = ("ThreadpoolListener::", "end: ")
@@ -51,6 +52,11 @@ class Args(Struct, gc=False):
     hlo_op: Any = None
     program_id: Any = None
     run_id: Any = NONE
+    id: Any = NONE
+    tf_op: Any = None
+    outer_annotation: Any = field(default=None, name="level 0")
+    tf_function_call: Any = None
+    tracing_count: Any = None
 
 
 NO_ARGS = Args()
@@ -61,7 +67,7 @@ def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]
     return {
         "kind": integers([_kind(a) for a in args]),
         "correlation": integers([a.correlation_id for a in args]),
-        "external_id": integers([a.run_id if a.hlo_module else NONE for a in args]),
+        "external_id": integers([a.run_id if a.hlo_module else a.id for a in args]),
         "size_bytes": integers(
             [_transfer_size(a.memcpy_details or a.memset_details) for a in args]
         ),
@@ -74,33 +80,32 @@ def span_columns(builder: TraceBuilder, args: Sequence[Args]) -> dict[str, Ints]
 def _details(args: Args) -> Details | None:
     if args.step_num is not None:
         return Details(step=natural(args.step_num) or 0)
-    if not (args.kernel_details or args.hlo_module):
+    if args.tf_function_call is not None:
+        was_traced = str(args.tf_function_call).startswith("traced")
+        return Details(tracing_count=natural(args.tracing_count) or 0, was_traced=was_traced)
+    operator = args.tf_op or args.outer_annotation
+    if not (args.kernel_details or args.hlo_module or operator):
         return None
     texts = (
         each if isinstance(each, str) else ""
-        for each in (args.kernel_details, args.hlo_module, args.name, args.hlo_op)
+        for each in (args.kernel_details, args.hlo_module, args.name, args.hlo_op, operator)
     )
     return _work_details(natural(args.program_id), *texts)
 
 
 @lru_cache(maxsize=4096)
 def _work_details(
-    program: int | None, launch: str, module: str, path: str, op: str
+    program: int | None, launch: str, module: str, path: str, op: str, operator: str
 ) -> Details | None:
     details = Details(
         launch=_launch(launch),
         function=module.removeprefix("jit_") or None,
-        scopes=scopes_in(path),
         hlo_op=op or None,
         program_id=program,
     )
+    is_tensorflows = not module and re.fullmatch(r"[^\s:]+:\w+", operator)
+    details = details_of_operator(operator, details) if is_tensorflows else with_path(details, path)
     return None if details == Details() else details
-
-
-def scopes_in(path: str) -> tuple[str, ...] | None:
-    """`path` is as in "jit(step)/jit(main)/transpose(jvp(attention))/dot_general"."""
-    parts = (part for part in path.split("/")[:-1] if not _NOT_A_SCOPE.search(part))
-    return tuple(filter(None, (part.rpartition("(")[2].rstrip(")") for part in parts))) or None
 
 
 def _kind(args: Args) -> Kind:
@@ -150,6 +155,8 @@ def build_trace(
     is_noise = np.array([text.startswith(_BOOKKEEPING) for text in builder.strings], bool)
     kept = (lane != NONE) & ~is_noise[events.name] & ~_repeats_its_caller(events, builder)
     trace = builder.build(events.take(kept), provenance=Provenance(framework="JAX"), **fields)
+    if trace.provenance.framework == "TensorFlow":
+        trace = interpreted(trace)
     # The "pid" of XLA's JSON only numbers its planes.
     return replace(trace, lanes=tuple(replace(each, process=pid) for each in trace.lanes))
 
@@ -170,9 +177,9 @@ def _repeats_its_caller(events: Events, builder: TraceBuilder) -> Mask:
 
 
 def _meaning(builder: TraceBuilder, row: Track) -> tuple[int, bool, bool]:
-    """The row's lane or NONE, whether it is a stream, and whether it is one of the compiler's."""
+    """The row's lane or NONE, whether it is a stream, and whether it compiles or prepares data."""
     if "/host:" in row.process:
-        return builder.threads[row.key], False, bool(_COMPILER_THREAD.search(row.thread))
+        return builder.threads[row.key], False, bool(_SIDE_THREAD.search(row.thread))
     # A GPU's other rows, such as "XLA Ops" and "Steps", repeat the work of its streams.
     if (gpu := GPU.search(row.process)) and (stream := _STREAM.match(row.thread)):
         return builder.stream_lane(int(gpu[1]), stream[1]), True, False

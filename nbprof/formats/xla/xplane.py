@@ -60,7 +60,7 @@ def read_xplane(file: InputFile) -> Recording:
         trace = read_xspace(space)
     except DAMAGED:
         raise FormatError("it is an XPlane protobuf that was damaged or cut off") from None
-    return Recording.of(_with_hlo_lines(with_source_view(trace), space))
+    return Recording.of(with_its_hlo(with_source_view(trace), space))
 
 
 def read_xspace(space: Space) -> Trace:
@@ -95,7 +95,7 @@ def read_xspace(space: Space) -> Trace:
     )
 
 
-def _with_hlo_lines(trace: Trace, space: Space) -> Trace:
+def with_its_hlo(trace: Trace, space: Space) -> Trace:
     """A file has the HLO modules, each as a stat of its metadata plane, unless told not to."""
 
     def line_of(frame: Frame, _may_be_stale: bool) -> SourceLine | None:

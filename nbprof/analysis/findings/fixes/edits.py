@@ -10,7 +10,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from nbprof.errors import warnings_ignored
 from nbprof.model.facts import Statement
@@ -29,6 +29,18 @@ class Edit:
 
 
 Fix: TypeAlias = tuple[Edit, ...]
+
+
+class Change(NamedTuple):
+    words: str
+    """What to do, as a clause such as "set `num_workers=2` on the DataLoader"."""
+    fix: Fix = ()
+    try_with: str = ""
+    """The options with which `%%gputry` measures it."""
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.words[0].upper()}{self.words[1:]}."
 
 
 def as_code(fix: Fix) -> str | None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from nbprof.analysis.findings.fixes import autocast
-from nbprof.analysis.findings.fixes.edits import Fix, Parsed
+from nbprof.analysis.findings.fixes import autocast, keras
+from nbprof.analysis.findings.fixes.edits import Change, Fix, Parsed
 from nbprof.model.facts import LoaderFacts, Named
 from nbprof.model.origin import SourceLine
 
@@ -20,18 +20,6 @@ _IN_A_TRAINER = {
     "pin_memory": "dataloader_pin_memory",
 }
 _IN_ITS_EVALUATION = {"batch_size": "per_device_eval_batch_size"}
-
-
-class Change(NamedTuple):
-    words: str
-    """What to do, as a clause such as "set `num_workers=2` on the DataLoader"."""
-    fix: Fix = ()
-    try_with: str = ""
-    """The options with which `%%gputry` measures it."""
-
-    @property
-    def sentence(self) -> str:
-        return f"{self.words[0].upper()}{self.words[1:]}."
 
 
 def of_the_loader(
@@ -114,6 +102,8 @@ def mixed_precision(
     program: Program, line: SourceLine | None, also: Mapping[str, str | None] | None = None
 ) -> Change:
     """`line` is the one that runs all of the model, if one does. `also` is for the library."""
+    if program.library == "Keras":
+        return keras.mixed_precision(program)
     return _mixed_precision(program, line, also or {})._replace(try_with="--amp")
 
 
@@ -144,6 +134,8 @@ def tf32(program: Program, line: SourceLine | None) -> Change:
 
 
 def compiled(program: Program, line: SourceLine | None, mode: str | None = None) -> Change:
+    if program.library == "Keras":
+        return keras.jitted(program, line)
     return _compiled(program, line, mode)._replace(try_with="--compile")
 
 

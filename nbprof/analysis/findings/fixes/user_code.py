@@ -87,6 +87,15 @@ class UserCode:
         number = min(self._loops_around(line), default=statement.line)
         return self.importing((Edit(statement.file, number, code),))
 
+    def decorated(self, line: SourceLine, decorator: str) -> Fix:
+        """Decorate the function that holds the line, unless it is a method or has a decorator."""
+        cell = self._cells.get(line.file, ())
+        headers = (n for n in self._enclosing(line.file).get(line.line, ()))
+        number = next((n for n in headers if _FUNCTION.match(cell[n - 1])), None)
+        if number is None or "." in line.function or cell[max(number - 2, 0)].lstrip()[:1] == "@":
+            return ()
+        return (Edit(line.file, number, f"@{decorator}"),)
+
     def at_the_start(self, code: str) -> Fix:
         """Put code before the first line that ran."""
         is_code = (each for each in self.lines if not each.source.startswith("%%"))

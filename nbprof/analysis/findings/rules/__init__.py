@@ -14,7 +14,7 @@ _MODULES = (
     *("gpu_unused", "emulated_precision", "missing_no_grad", "unsynchronised_timer"),
     *("too_often", "growing_tensor"),
     *("starved_host", "pageable_copy", "copy_bound", "allocator_churn", "slow_optimizer"),
-    *("small_batch", "tensor_loop", "sync", "cpu_operator"),
+    *("not_jitted", "small_batch", "tensor_loop", "sync", "cpu_operator"),
     *("slow_collective", "exposed_communication", "idle_devices"),
     *("unfused_attention", "fp32_matmul", "fp32_convolution", "layout_conversion"),
     *("unfused_elementwise", "low_efficiency", "throttling"),

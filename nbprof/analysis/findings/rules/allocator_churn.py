@@ -21,7 +21,7 @@ _FEWEST_ROUNDS = 3
 @dataclass(frozen=True)
 class AllocatorChurn(Rule):
     name = "allocator-churn"
-    framework = "PyTorch"
+    frameworks = ("PyTorch",)
 
     releases: int
     requests: int

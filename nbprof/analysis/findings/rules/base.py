@@ -59,8 +59,8 @@ class Rule:
     """Whether the finding depends on the window."""
     explained_by: ClassVar[tuple[str, ...]] = ()
     """The rules whose findings are the cause of this one, and are given in its place."""
-    framework: ClassVar[str | None] = None
-    """The only framework to which the rule applies, or None for all."""
+    frameworks: ClassVar[tuple[str, ...]] = ()
+    """If any are given, the rule applies only to those. Keras is one, whatever it runs on."""
 
     cost: Cost
 
@@ -76,7 +76,7 @@ class Rule:
             index: found
             for index, process in enumerate(processes)
             if (process.knows_idle_time or not cls.needs_idle_time)
-            and cls.framework in (None, process.program.framework)
+            and (not cls.frameworks or process.program.interface in cls.frameworks)
             and (found := cls.measure(process))
         }
 
@@ -97,7 +97,7 @@ class KernelRule(Rule):
     """A rule about kernels that have a faster equivalent, on a GPU that is busy enough to gain."""
 
     needs_idle_time = False
-    framework: ClassVar[str | None] = "PyTorch"
+    frameworks: ClassVar[tuple[str, ...]] = ("PyTorch",)
     tier = Tier.TUNING
     least_share: ClassVar[float]
 

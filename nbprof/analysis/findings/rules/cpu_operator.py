@@ -44,7 +44,12 @@ class CpuOperator(Rule):
 
     def describe(self, program: Program) -> Wording:
         advice, fix = "Move the tensors to the GPU before this work, so that it runs there.", Fix()
-        if self.operator in _MAKES_A_TENSOR:
+        if program.framework == "TensorFlow":
+            advice = (
+                "It has no GPU kernel for these types, or was placed on the CPU. Use another type "
+                "or operator, or move it into the input pipeline."
+            )
+        elif self.operator in _MAKES_A_TENSOR:
             advice = 'Make the tensor on the GPU: pass `device="cuda"` instead of copying it there.'
             here = program.code.at(self.cost.line)
             if re.search(r"\)\.(cuda|to)\(", here.text):

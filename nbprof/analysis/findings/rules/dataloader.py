@@ -8,7 +8,7 @@ import numpy as np
 
 from nbprof.analysis.core.names import aten, operators_named
 from nbprof.analysis.findings.cost import Cost, cost_of, cost_to_host, costliest_name, time_by_line
-from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes import keras, settings
 from nbprof.analysis.findings.fixes.edits import Fix
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -80,6 +80,13 @@ class Dataloader(Rule):
             return Wording(
                 title, message, f"To keep them between epochs, {change.words}.", change.fix
             )
+        if not program.has_dataloaders:
+            message = f"The wait for one took {duration(self.loader.wait_ns)} on average."
+            run, workers = program.facts.keras, self.loader.workers_needed or 2
+            advice, fix = keras.FASTER_PIPELINE, Fix()
+            if run:
+                advice, fix = keras.faster_input(program, self.cost.line, run, workers)
+            return Wording(title, message + self.slowest_part, advice, fix)
         message = f"{self._batch_time()}{self.slowest_part}"
         if self.loader.workers == 0 and self.is_in_memory:
             advice = (

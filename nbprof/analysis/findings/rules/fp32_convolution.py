@@ -15,6 +15,7 @@ class Fp32Convolution(KernelRule):
     name = "fp32-convolution"
     label = "float32 convolutions"
     least_share = 0.10
+    frameworks = ("PyTorch", "Keras")
 
     @classmethod
     def find_kernels(cls, process: ProcessAnalysis) -> Mask | None:
@@ -24,10 +25,11 @@ class Fp32Convolution(KernelRule):
 
     def describe(self, program: Program) -> Wording:
         change = settings.mixed_precision(program, self.line_of_it_all(program))
+        layout = " It gains more with `channels_last`." * (program.library != "Keras")
         return Wording(
             "Convolutions run in float32, without the tensor cores",
             f"The {program.card.name} is several times faster in 16 bits.{self.caveat}",
-            f"{change.sentence} It gains more with `channels_last`. {FEWER_DIGITS}",
+            f"{change.sentence}{layout} {FEWER_DIGITS}",
             change.fix,
             brief="in float32 convolutions",
             try_with=change.try_with,

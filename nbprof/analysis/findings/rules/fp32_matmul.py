@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from nbprof.analysis.core.precision import fp32_products
 from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import FEWER_DIGITS, KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -15,6 +16,7 @@ class Fp32Matmul(KernelRule):
     name = "fp32-matmul"
     label = "float32 products"
     least_share = 0.10
+    frameworks = ("PyTorch", "Keras")
 
     @classmethod
     def find_kernels(cls, process: ProcessAnalysis) -> Mask | None:
@@ -26,10 +28,10 @@ class Fp32Matmul(KernelRule):
     def describe(self, program: Program) -> Wording:
         line = self.line_of_it_all(program)
         change = settings.mixed_precision(program, line)
-        if program.card.has_tf32 and program.library not in ("Transformers", "Lightning"):
+        if program.card.has_tf32 and program.library not in ("Transformers", "Lightning", "Keras"):
             tf32 = settings.tf32(program, line or self.cost.line)
             words = f"{tf32.words}, or for more use bfloat16 autocast"
-            change = settings.Change(words, tf32.fix, f"{tf32.try_with} {change.try_with}")
+            change = Change(words, tf32.fix, f"{tf32.try_with} {change.try_with}")
         return Wording(
             "Matrix products run in float32, without the tensor cores",
             f"For these {self.kernels:,} products, the tensor cores are several times faster."

@@ -20,7 +20,7 @@ _JOINS_ITSELF = re.compile(r"\s*([\w.]+)\s*=\s*torch\.(cat|concat|[hv]stack)\(\s
 
 @dataclass(frozen=True)
 class GrowingTensor(Rule):
-    name, label, framework = "growing-tensor", "copying to join", "PyTorch"
+    name, label, frameworks = "growing-tensor", "copying to join", ("PyTorch",)
     needs_idle_time = False
 
     joins: int

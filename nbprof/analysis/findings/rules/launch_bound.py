@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from nbprof.analysis.findings.cost import cost_to_host, launching
-from nbprof.analysis.findings.fixes import settings
-from nbprof.analysis.findings.fixes.settings import Change
+from nbprof.analysis.findings.fixes import keras, settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Tier, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -50,13 +50,19 @@ class LaunchBound(Rule):
         )
         batch = _BATCH_SIZES.get(program.library or "", "batch")
         other = self._other_way(program)
+        ways = ", or ".join(filter(None, [batch, other.words]))
+        advice = f"Give each launch more work with a larger {ways}."
+        if program.library == "Keras":
+            run = program.facts.keras
+            is_done = not run or run.is_jitted or run.runs_eagerly
+            other = (keras.fewer_steps if is_done else keras.jitted)(program, self.cost.line)
+            advice = other.sentence
         return Wording(
             "The host launches kernels more slowly than the GPU runs them",
             f"The median kernel, of {self.kernels:,}, ran for {duration(self.median_ns)}."
             + ("" if self.knows_overhead else " Profiling slows launches, by an unknown amount.")
             + (_WITHOUT_GRAPHS if may_lack_graphs else ""),
-            "Give each launch more work with a larger "
-            f"{batch}{other.words and ', or '}{other.words}.",
+            advice,
             other.fix,
             brief="waiting for the host to launch kernels",
             try_with=f"{self._larger_batch(program)} {other.try_with}".strip(),
@@ -71,6 +77,8 @@ class LaunchBound(Rule):
     def _other_way(self, program: Program) -> Change:
         if program.framework == "JAX":
             return Change("put more into each jitted call, with `jax.lax.scan` for loops")
+        if program.framework == "TensorFlow":
+            return Change("fuse them with `tf.function(jit_compile=True)`")
         if program.uses_graphs:
             return Change("capture more of the work in the CUDA graphs")
         if program.framework != "PyTorch":

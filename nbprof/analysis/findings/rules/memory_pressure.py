@@ -17,7 +17,7 @@ _LEAST_SHARE = 0.90
 class MemoryPressure(Rule):
     name = "memory-pressure"
     needs_idle_time = is_about_time = False
-    framework = "PyTorch"
+    frameworks = ("PyTorch",)
 
     device: str
     tensor_bytes: int

@@ -21,7 +21,7 @@ _FEWEST_NODES = 20
 
 @dataclass(frozen=True)
 class MissingNoGrad(Rule):
-    name, tier, framework = "missing-no-grad", Tier.MISTAKE, "PyTorch"
+    name, tier, frameworks = "missing-no-grad", Tier.MISTAKE, ("PyTorch",)
     needs_idle_time = False
 
     nodes: int

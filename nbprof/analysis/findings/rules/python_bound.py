@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from nbprof.analysis.findings.cost import cost_to_host
+from nbprof.analysis.findings.fixes import keras
 from nbprof.analysis.findings.library_place import LibraryPlace, library_place
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -89,6 +90,11 @@ class PythonBound(Rule):
         if not program.is_python:
             advice = "Record the host's activity too, to see what it was doing."
             return Wording(title, message, advice)
+        run = program.facts.keras
+        if run and not is_once and f".{run.method}(" in program.code.at(self.cost.line).text:
+            change = keras.fewer_steps(program, self.cost.line)
+            advice = f"That cost comes with each step, so {change.words}."
+            return Wording(title, message, advice, change.fix)
         advice = self._advice(program, source, is_once)
         return Wording(title, message + self.inside.place, advice + self.inside.next_step)
 

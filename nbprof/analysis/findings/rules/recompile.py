@@ -1,4 +1,4 @@
-"""`torch.compile` or `jax.jit` keeps compiling the same function again."""
+"""A compiler keeps compiling the same function again."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,10 +13,15 @@ from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.time.window import Window
 from nbprof.model.intervals import Intervals
-from nbprof.model.markers import Compile
+from nbprof.model.markers import MADE_ANEW, Compile
 
 _LEAST_SHARE = 0.05
+_COMPILERS = {"JAX": "jax.jit", "TensorFlow": "tf.function"}
 _GENERAL_ADVICE = {
+    "tf.function": (
+        "Pass tensors instead of Python numbers, and give it an `input_signature` with None for "
+        "the sizes that change."
+    ),
     "torch.compile": (
         "Pad inputs to a few fixed shapes or compile with `dynamic=True`, and pass numbers that "
         "change as tensors."
@@ -58,21 +63,26 @@ class Recompile(Rule):
         return cls(cost, len(recompiles), function, next(reasons, None))
 
     def describe(self, program: Program) -> Wording:
-        compiler = "jax.jit" if program.framework == "JAX" else "torch.compile"
+        compiler = _COMPILERS.get(program.framework or "", "torch.compile")
         reason, advice = explain_guard(self.reason or "") or (
             self.reason,
             _GENERAL_ADVICE[compiler],
         )
+        if reason == MADE_ANEW:
+            advice = (
+                f"Make the function once, outside the loop, or put its caller under `{compiler}`."
+            )
         why = f" The last time, {reason}." if reason else ""
         what = (
             f"{self.count:,} times, most often {self.function}" if self.count > 1 else self.function
         )
+        subject = "JAX" if program.framework == "JAX" else f"`{compiler}`"
         title = (
             "A function is compiled again and again"
             if self.count > 1
             else "A function is compiled again"
         )
-        return Wording(title, f"`{compiler}` recompiled {what}.{why}", advice)
+        return Wording(title, f"{subject} recompiled {what}.{why}", advice)
 
 
 def _is_warmup(process: ProcessAnalysis, recompiles: list[Compile]) -> bool:

@@ -22,6 +22,7 @@ _SUGGESTED_SIZE = 32
 @dataclass(frozen=True)
 class SmallBatch(Rule):
     name, label, tier = "small-batch", "single inputs", Tier.MISTAKE
+    frameworks = ("PyTorch",)
 
     count: int
     has_loader: bool

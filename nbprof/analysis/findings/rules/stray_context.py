@@ -20,6 +20,8 @@ class StrayContext(Rule):
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
+        if process.trace.gaps.gpu_unobserved:  # Another library may be using it.
+            return None
         state = process.trace.devices.state_after
         if not state or not (strays := [d for d in state.devices if d.context_is_stray]):
             return None

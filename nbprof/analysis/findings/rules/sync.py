@@ -105,9 +105,11 @@ class Sync(Rule):
         )
 
     def describe(self, program: Program) -> Wording:
+        call = "`device_put`" if "DevicePut" in self.costliest_call else self.costliest_call
+        call = "reading an array" if call.startswith("np.asarray") else call
         return Wording(
             "The host keeps stopping to wait for the GPU",
-            f"It did so {self.waits:,} times, at the greatest cost in {self.costliest_call}. Each "
+            f"It did so {self.waits:,} times, at the greatest cost in {call}. Each "
             f"wait empties the GPU's queue.{self.inside.place}",
             *self._advice(program),
             brief="waiting for new work after a sync",
@@ -118,6 +120,13 @@ class Sync(Rule):
         source, call, here = self.source, self.costliest_call, program.code.at(self.cost.line)
         if self.is_the_scalers:
             return _about_the_scaler(program, self.cost.line)
+        if call.startswith("np.asarray"):
+            advice = (
+                "`float()`, printing and NumPy each wait for an array. Read it every few steps."
+            )
+            return advice, ()
+        if "DevicePut" in call:
+            return "Put the data on the GPU once, before the loop, or a batch ahead.", ()
         if source is None or _WRITTEN_SYNC.search(source):
             if self.is_explicit:
                 return "Wait only where the host needs a result, and less often.", ()

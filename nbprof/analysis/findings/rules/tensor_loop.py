@@ -35,7 +35,7 @@ _INDEXING = aten("select slice index index_put_")
 @dataclass(frozen=True)
 class TensorLoop(Rule):
     name, label = "tensor-loop", "loop of small operators"
-    framework = "PyTorch"
+    frameworks = ("PyTorch",)
 
     operators: int
     median_ns: int

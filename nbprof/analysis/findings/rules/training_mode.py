@@ -25,7 +25,7 @@ _FEWEST_PASSES = 2
 @dataclass(frozen=True)
 class TrainingMode(Rule):
     name, label, tier = "training-mode", "training mode", Tier.MISTAKE
-    framework = "PyTorch"
+    frameworks = ("PyTorch",)
     needs_idle_time = False
 
     model: ModelFacts | None

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sized
-from types import FrameType
 from typing import TYPE_CHECKING
 
-from nbprof.capture.backends.base import Backend, Session, WaitReason
+from nbprof.capture.backends.base import Backend, Session, WaitReason, has_been_imported
 from nbprof.capture.backends.jax import private
 from nbprof.capture.backends.jax.session import JaxSession
 from nbprof.capture.lines.hook import Watch, Watches
@@ -21,18 +20,16 @@ class JaxBackend(Backend):
 
     @property
     def is_imported(self) -> bool:
-        jax = sys.modules.get("jax")
-        is_importing = getattr(getattr(jax, "__spec__", None), "_initializing", False)
-        return not is_importing and hasattr(jax, "profiler")
+        return has_been_imported("jax", "profiler")
 
     @property
     def priority(self) -> int:
-        return 1  # It is ready only once the code has put it to work.
+        return 2  # It is ready only once the code has put it to work.
 
     def watches(self) -> Watches:
         return {
             **dict.fromkeys(private.BACKEND_USERS, Watch(leave=self._after_starting)),
-            **dict.fromkeys(private.TRACE_STARTS, Watch(enter=self._before_another_profiler)),
+            **dict.fromkeys(private.TRACE_STARTS, Watch(enter=self._make_way)),
         }
 
     def reason_to_wait(self) -> WaitReason | None:
@@ -56,7 +53,7 @@ class JaxBackend(Backend):
         from nbprof.capture.backends.jax.lines import with_lines
 
         with self.logs.faults.contained("find the lines inside compiled code"):
-            return with_lines(trace, self.logs.sources) if self.logs.has_lines else trace
+            return with_lines(trace, self.logs.sources if self.logs.has_lines else None)
         return trace
 
     def place_in_job(self) -> tuple[int, int] | None:
@@ -64,14 +61,6 @@ class JaxBackend(Backend):
         if jax and private.backends_are_started() and jax.process_count() > 1:
             return jax.process_index(), jax.process_count()
         return None
-
-    def _after_starting(self, _frame: FrameType) -> None:
-        if not self.logs.is_tracing:
-            self.requests.boundary(at_once=True)
-
-    def _before_another_profiler(self, _frame: FrameType) -> None:
-        """Make way whichever framework is traced. If that fails, JAX copes without a crash."""
-        self.requests.step_aside(self.name)
 
 
 BACKEND = JaxBackend

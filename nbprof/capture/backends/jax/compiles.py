@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 import threading
+from collections import Counter
 from types import CodeType
 from typing import Any
 
 from nbprof import clock
 from nbprof.capture.backends.jax import private
 from nbprof.capture.logs import Logs
-from nbprof.model.markers import Compile
+from nbprof.model.markers import MADE_ANEW, Compile
 from nbprof.source import user_code
 
+_MOST_ALIKE = 2
+"""One place may well compile a few operations that differ only in a static argument."""
 _SAME_COMPILE_NS = 50_000_000
 """The longest gap between two stages of one compile."""
 
@@ -27,6 +31,8 @@ class CompileListener:
         self._stages_ns: dict[int, tuple[str, int, int]] = {}
         """For each thread: the function, and the start and end of its stages so far."""
         self._last_inputs: dict[object, tuple[str, ...]] = {}
+        self._times_compiled = Counter[object]()
+        self._first_steps: dict[object, int] = {}
 
     def __call__(self, event: str, seconds: float, **details: Any) -> None:
         # A fault would surface as a failure of the user's call.
@@ -45,7 +51,8 @@ class CompileListener:
         if event != private.COMPILED_EVENT:
             self._stages_ns[thread] = name, start_ns, end_ns
         else:
-            reason = self._why_again(private.jit_call_in_progress())
+            call = private.jit_call_in_progress()
+            reason = self._why_again(call) or self._why_here_again(name, call)
             done = Compile(name, start_ns, end_ns - start_ns, bool(reason), reason)
             self._logs.add_compile(done, "jax.jit")
 
@@ -63,6 +70,17 @@ class CompileListener:
             if old != new:
                 return f"an input changed from {old} to {new}"
         return "a static argument or the inputs' structure changed, or the function was made anew"
+
+    def _why_here_again(self, name: str, call: private.JitCall | None) -> str | None:
+        """Anything counts that one place in the code compiles in a later step, or over and over."""
+        frames = self._logs.sources.running(sys._getframe())
+        place = name, *((id(each.f_code), each.f_lasti) for each in frames)
+        step, alike = self._logs.steps.run.steps, (place, call and (call.inputs, call.outputs))
+        self._times_compiled[alike] += 1
+        is_later = step > self._first_steps.setdefault(place, step)
+        if self._times_compiled[alike] > (1 if is_later else _MOST_ALIKE):
+            return MADE_ANEW
+        return "an input had a new shape" if is_later else None
 
 
 def _code_of(function: Any) -> CodeType | None:

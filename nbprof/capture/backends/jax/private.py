@@ -32,6 +32,7 @@ Kept for Colab's JAX 0.7: the first. That release has both, and only the inner o
 class JitCall(NamedTuple):
     function: Any
     inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
     transforms: frozenset[str]
     """The kinds of tracer among its arguments, as when it is called under `grad` or `vmap`."""
     ran_before: bool
@@ -49,6 +50,23 @@ def live_hlo_modules(names: set[str]) -> list[bytes]:
     clients = list(sys.modules["jax._src.xla_bridge"]._backends.values())
     modules = (m for each in clients for run in each.live_executables() for m in run.hlo_modules())
     return [each.as_serialized_hlo_module_proto() for each in modules if each.name in names]
+
+
+def has_an_operation(name: str) -> bool:
+    """Whether JAX has a function or a primitive of this name."""
+    names = name, f"{name}_p"
+    modules = (
+        "numpy",
+        "numpy.linalg",
+        "lax",
+        "lax.linalg",
+        "nn",
+        "random",
+        "_src.core",
+        "_src.lax.lax",
+    )
+    found = (vars(each) for each in (sys.modules.get(f"jax.{m}") for m in modules) if each)
+    return any(each in own for own in found for each in names)
 
 
 def is_finding_a_backend() -> bool:
@@ -89,12 +107,15 @@ def jit_call_in_progress() -> JitCall | None:
     with suppress(AttributeError, KeyError):
         if frame is not None:
             function, parameters = frame.f_locals["fun"], frame.f_locals["p"].params
-            inputs = tuple(each.str_short() for each in parameters["jaxpr"].in_avals)
+            jaxpr = parameters["jaxpr"]
+            inputs, outputs = (
+                tuple(each.str_short() for each in avals)
+                for avals in (jaxpr.in_avals, jaxpr.out_avals)
+            )
             kinds = (type(each).__name__ for each in frame.f_locals["args_flat"])
             transforms = frozenset(kind for kind in kinds if kind.endswith("Tracer"))
-            return JitCall(
-                function, inputs, transforms, not transforms and _has_run_before(function)
-            )
+            ran_before = not transforms and _has_run_before(function)
+            return JitCall(function, inputs, outputs, transforms, ran_before)
     return None
 
 

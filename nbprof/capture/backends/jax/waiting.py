@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from nbprof.capture.backends.base import wait_for_gpus
 from nbprof.capture.process.other_threads import running_threads
-from nbprof.gpu import driver
 
 _POLL_SECONDS = 0.001
 _QUIET_POLLS = 3
@@ -22,13 +22,12 @@ def wait_for_work(jax: Any) -> bool:
         with suppress(Exception):  # It was donated, or its error is the user's to meet.
             array.block_until_ready()
     # Work whose results were dropped has no array to wait on.
-    cuda = driver.loaded_driver()
-    gpus_finished = [cuda.wait_for(gpu) for gpu in driver.devices_with_context() if cuda]
+    gpus_finished = wait_for_gpus()
     deadline, quiet_polls = time.monotonic() + _LONGEST_POLLING_SECONDS, 0
     while quiet_polls < _QUIET_POLLS and time.monotonic() < deadline:
         quiet_polls = 0 if _cpu_is_working() else quiet_polls + 1
         time.sleep(_POLL_SECONDS)
-    return all(gpus_finished) and quiet_polls == _QUIET_POLLS
+    return gpus_finished and quiet_polls == _QUIET_POLLS
 
 
 def _cpu_is_working() -> bool:

@@ -63,7 +63,7 @@ class TorchBackend(Backend):
 
     @property
     def priority(self) -> int:
-        return 2 if self._uses_a_gpu else 0  # Otherwise it may be there only to load data.
+        return 3 if self._uses_a_gpu else 0  # Otherwise it may be there only to load data.
 
     def watches(self) -> Watches:
         return {

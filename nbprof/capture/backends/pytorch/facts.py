@@ -29,6 +29,7 @@ from nbprof.model.facts import (
     OptimizerFacts,
 )
 from nbprof.source.statements import statements_calling
+from nbprof.source.variables import global_variables, names_of
 from nbprof.tensors.private import imported_torch, overrides_disabled
 
 _MOST_OBJECTS, _MOST_MODULES, _MOST_UNTRACED_CALLS = 20, 2000, 1000
@@ -100,7 +101,7 @@ class FactLog:
             detects_anomalies=self._detects_anomalies,
             blocks_launches=os.environ.get("CUDA_LAUNCH_BLOCKING") == "1",
             is_gpu_build=bool(torch.version.cuda or torch.version.hip),
-            has_torch_variable=_variables().get("torch") is torch,
+            has_torch_variable=global_variables().get("torch") is torch,
             statements=statements_calling(makers),
         )
 
@@ -111,16 +112,6 @@ class FactLog:
             return False
         self._seen[id(value)] = weakref.ref(value), len(listed)
         return True
-
-
-def _variables() -> dict[str, Any]:
-    return dict(getattr(sys.modules.get("__main__"), "__dict__", {}))
-
-
-def names_of(value: object) -> tuple[str, str | None]:
-    """Name its class and its variable. Names with a leading underscore are IPython's own."""
-    held = (name for name, each in _variables().items() if each is value and name[0] != "_")
-    return type(value).__name__, next(held, None)
 
 
 def _model_facts(torch: Any, model: Any) -> ModelFacts:

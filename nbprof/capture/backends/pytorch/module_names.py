@@ -6,14 +6,17 @@ import heapq
 import sys
 import weakref
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
 from nbprof.capture.backends.pytorch import private
+from nbprof.capture.keras import private as keras
 from nbprof.capture.lines.frames import variable_of
 from nbprof.capture.lines.interrupts import is_from_a_signal_handler
 from nbprof.errors import Faults
 from nbprof.source.module_names import module_name
+from nbprof.source.variables import global_variables
 
 
 class ModuleNames:
@@ -52,10 +55,8 @@ class ModuleNames:
         module_type = sys.modules["torch"].nn.Module
         variables = [
             (name, value)
-            for name, value in tuple(getattr(sys.modules.get("__main__"), "__dict__", {}).items())
-            if issubclass(type(value), module_type)
-            and id(value) not in self._names
-            and not name.startswith("_")  # IPython's output cache.
+            for name, value in global_variables().items()
+            if issubclass(type(value), module_type) and id(value) not in self._names
         ]
         # A loop variable may point into a model. The largest tree gives the best names.
         for name, module in sorted(variables, key=lambda item: -_size_of(item[1])):
@@ -100,11 +101,20 @@ def _size_of(module: Any) -> float:
 
 def descendants(root: Any, root_path: str) -> dict[int, tuple[Any, str]]:
     """The root and all below it, by id, each with its shortest path."""
-    found = {id(root): (root, root_path)}
-    queue = [(root, root_path)]
+    queue = [(root, root.name if keras.is_layer(root) else root_path)]
+    found = {id(root): queue[0]}
     for module, path in queue:
-        for name, child in private.child_modules(module):
+        for name, child in _children_of(module):
             if child is not None and id(child) not in found:
                 found[id(child)] = child, f"{path}.{name}"
                 queue.append(found[id(child)])
     return found
+
+
+def _children_of(module: Any) -> Iterable[tuple[str, Any]]:
+    if not keras.is_layer(module):
+        return private.child_modules(module)
+    return [
+        *((each.name, each) for each in keras.inner_layers(module)),
+        *private.child_modules(module),
+    ]

@@ -10,6 +10,7 @@ from typing import Any
 
 from nbprof.analysis.core.names import aten, operators_named
 from nbprof.analysis.findings.fixes import autocast, settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program, lines_at
 from nbprof.capture.backends.pytorch.private import hide_from_dynamo
 from nbprof.experiments.trying import private
@@ -36,7 +37,7 @@ class Amp(Switch):
         texts = (trace.strings[each] for each in inputs if each >= 0)
         return any("BFloat16" in text or "Half" in text for text in texts)
 
-    def change(self, program: Program) -> settings.Change:
+    def change(self, program: Program) -> Change:
         if program.library in ("Transformers", "Lightning"):
             return settings.mixed_precision(program, program.line_of_the_model)
         fix = autocast.around(program, program.lines_of_models, self.baseline.gives_tensors)
@@ -47,7 +48,7 @@ class Amp(Switch):
                 program, lines_at(process.trace, process.host, updates_ns)
             )
             fix = scaling and (*scaling, *(edit for edit in fix if edit not in scaling))
-        return settings.Change(autocast.in_words(program), fix)
+        return Change(autocast.in_words(program), fix)
 
     def begin(self, undo: ExitStack) -> None:
         self._weights: dict[int, Any] = {}

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 if TYPE_CHECKING:
-    from nbprof.analysis.findings.fixes.settings import Change
+    from nbprof.analysis.findings.fixes.edits import Change
     from nbprof.analysis.findings.program import Program
     from nbprof.analysis.process import ProcessAnalysis
     from nbprof.experiments.trying.outcomes import Obstacle, Run

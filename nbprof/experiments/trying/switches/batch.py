@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying.outcomes import Obstacle, Run
 from nbprof.experiments.trying.switches.base import NO_LOADER, Switch
@@ -37,10 +37,10 @@ class Batch(Switch):
     def is_on(self, run: Run) -> bool:
         return run.loader is not None and run.loader.batch_size == self.value
 
-    def change(self, program: Program) -> settings.Change:
+    def change(self, program: Program) -> Change:
         change = self.baseline.loader_change(program, batch_size=self.value)
         if any("batch_sampler" in edit.code for edit in change.fix):
-            return settings.Change(f"give the batch sampler a size of {self.value}")
+            return Change(f"give the batch sampler a size of {self.value}")
         return change
 
     def on_loader(self, loader: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying.outcomes import Obstacle, Run
 from nbprof.experiments.trying.switches.base import Call, Switch
@@ -21,7 +22,7 @@ class Compile(Switch):
     def is_on(self, run: Run) -> bool:
         return run.process.program.is_compiled
 
-    def change(self, program: Program) -> settings.Change:
+    def change(self, program: Program) -> Change:
         return settings.compiled(program, program.line_of_the_model)
 
     def around_model(self, model: Any, forward: Call) -> Call:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying import private
 from nbprof.experiments.trying.outcomes import Obstacle, Run
@@ -26,7 +27,7 @@ class Fused(Switch):
     def is_on(self, run: Run) -> bool:
         return run.process.program.has_fused_updates
 
-    def change(self, program: Program) -> settings.Change:
+    def change(self, program: Program) -> Change:
         change = settings.faster_optimizer(program, program.line_of_the_model)
         assert change
         return change

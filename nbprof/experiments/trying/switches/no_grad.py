@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nbprof.analysis.core.graph_nodes import node_makers
-from nbprof.analysis.findings.fixes.settings import Change
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying.outcomes import Obstacle, Run
 from nbprof.experiments.trying.switches.base import Call, Switch

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 from nbprof.analysis.core.precision import fp32_products
 from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying.outcomes import Obstacle, Run
 from nbprof.experiments.trying.switches.base import Switch
@@ -29,7 +30,7 @@ class Tf32(Switch):
         products = named | fp32_products(trace, run.process.links)
         return bool(trace.settings.tf32_allowed and products.any())
 
-    def change(self, program: Program) -> settings.Change:
+    def change(self, program: Program) -> Change:
         return settings.tf32(program, program.line_of_the_model)
 
     def begin(self, undo: ExitStack) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from nbprof.analysis.findings.fixes import settings
+from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import Program
 from nbprof.experiments.trying.outcomes import Obstacle, Run
 from nbprof.experiments.trying.switches.base import NO_LOADER, Switch
@@ -27,7 +27,7 @@ class Workers(Switch):
     def is_on(self, run: Run) -> bool:
         return run.loader is not None and run.loader.workers == self.value
 
-    def change(self, program: Program) -> settings.Change:
+    def change(self, program: Program) -> Change:
         values = {"num_workers": self.value, "persistent_workers": bool(self.value)}
         return self.baseline.loader_change(program, **values)
 

@@ -53,7 +53,7 @@ def loader_sentence(analysis: Analysis, problem: Problem) -> str:
     prediction = _predicted(analysis, Factors(dataloader=0))
     if prediction is None or _saves_little(prediction) or not prediction.after_ns:
         return ""
-    return prediction_in_words(analysis, "With no time in the DataLoader", prediction)
+    return prediction_in_words(analysis, "With no wait for batches", prediction)
 
 
 def faster_gpu_sentence(analysis: Analysis) -> str | None:

@@ -50,7 +50,9 @@ def _costliest_operator_or_kernel(analysis: Analysis) -> tuple[str, str, int, bo
     for name, ns in _costliest(analysis, by_kernel=False):
         if not on_gpu or name.startswith("aten::"):
             is_first = [each.name for each in analysis.operators[:1]] == [name]
-            return "operator" if "::" in name else "call", name, ns, is_first
+            is_first |= analysis.accounted[0].trace.provenance.is_xla
+            is_operator = "::" in name or analysis.accounted[0].host.calculating.any()
+            return "operator" if is_operator else "call", name, ns, is_first
     for name, ns in _costliest(analysis, by_kernel=True) if on_gpu else ():
         kernel = next(each for each in analysis.kernels if each.name == name)
         return "kernel", kernel.short_name, ns, kernel is analysis.kernels[0]
@@ -79,6 +81,12 @@ def _computing_by_name(process: ProcessAnalysis, by_kernel: bool) -> dict[str, i
         names = lookup(operators.name, process.links.operator[pieces.work])
         names = np.where(by_kernel | (names == NONE), trace.events.name[pieces.work], names)
         each_ns = process.window.spans.covered_within(pieces.start_ns, pieces.end_ns)
+    elif (rows := np.flatnonzero(process.host.calculating)).size:
+        # The calls around these only wait, and several of these can run at once.
+        events = trace.events.take(rows)
+        name = int(sum_by(events.name, events.duration_ns, len(trace.strings)).argmax())
+        spans = Intervals.of(events, events.name == name).intersection(process.window.spans)
+        return {trace.strings[name]: spans.total_ns}
     else:
         computing = Intervals.of(account, account.has(Cause.COMPUTE))
         whole_ns = computing.intersection(process.window.spans).covered_within(

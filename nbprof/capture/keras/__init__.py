@@ -1,0 +1,1 @@
+"""Following Keras, whichever framework it runs on."""

@@ -1,0 +1,91 @@
+"""Keras on each of its back ends, on the CPU."""
+
+import pytest
+
+from tests.support.kernel import IGNORE_OTHER_TESTS, Kernel, by_name
+from tests.support.pasting import Notebook
+
+pytestmark = pytest.mark.colab
+
+MODEL = """
+import time, keras, numpy as np
+sizes = {"light": 16, "wide": 512, "heavy": 2048, "head": 4}
+layers = [keras.layers.Dense(size, name=name) for name, size in sizes.items()]
+model = keras.Sequential([keras.Input((8,)), *layers], name="net")
+model.compile("sgd", "mse")
+x, y = np.ones((630, 8), "float32"), np.ones((630, 4), "float32")
+model.fit(x, y, verbose=0);
+"""
+SLOW = """
+class Slow(keras.utils.PyDataset):
+    def __len__(self):
+        return 20
+    def __getitem__(self, index):
+        time.sleep(0.1)
+        return x[:32], y[:32]
+data = Slow()
+"""
+
+
+@pytest.fixture(scope="module", params=["tensorflow", "jax", "torch"])
+def kernel(request, tmp_path_factory):
+    environment = {"KERAS_BACKEND": request.param, "CUDA_VISIBLE_DEVICES": ""}
+    with Kernel(cwd=tmp_path_factory.mktemp("keras"), OMP_NUM_THREADS="1", **environment) as kernel:
+        kernel.run(f"%load_ext nbprof\nimport nbprof{IGNORE_OTHER_TESTS}")
+        kernel.run(MODEL)
+        yield kernel
+
+
+def test_fit_has_steps_samples_phases_and_layers(kernel):
+    reply = kernel.run("%%gpuprofile p\nmodel.fit(x, y, validation_data=(x, y), verbose=0);")
+    profile = kernel.profile()
+    steps = profile["steps"]
+    assert [each["samples"] for each in steps] == [32] * 19 + [22]
+    steady = [each for each in steps if each["steady"]]
+    rate = 1e9 * sum(s["samples"] for s in steady) / sum(s["elapsed_ns"] for s in steady)
+    assert profile["throughput"]["samples_per_second"] == pytest.approx(rate)
+    assert {"forward", "backward", "data", "evaluation"} <= by_name(profile["phases"]).keys()
+    assert [each["name"] for each in profile["modules"][:2]] == [
+        "net (Sequential)",
+        "net.heavy (Dense)",
+    ]
+    assert profile["modules"][1]["backward_cpu_ns"] > 0
+    assert not any(word in reply.text for word in ("DataLoader", "gputry", "--stack", "not traced"))
+    kernel.run("p.save('p.nbprof')")
+    assert kernel.value("nbprof.load('p.nbprof').to_dict() == p.to_dict()")
+    assert not kernel.value("hasattr(keras.callbacks.CallbackList.on_train_end, '__wrapped__')")
+
+
+@pytest.mark.parametrize(
+    ("call", "kind"), [("evaluate(x, y", "evaluation"), ("predict(x", "prediction")]
+)
+def test_the_other_loops_have_steps_even_after_an_error(kernel, call, kind):
+    kernel.run(
+        f"""
+        %%gpuprofile p
+        failing = keras.callbacks.LambdaCallback(on_epoch_begin=lambda *_: 1 / 0)
+        try:
+            model.fit(x, y, verbose=0, callbacks=[failing])
+        except ZeroDivisionError:
+            model.{call}, batch_size=100, verbose=0)
+        """
+    )
+    steps = [(each["kind"], each["samples"]) for each in kernel.profile()["steps"]]
+    assert steps == [(kind, 100)] * 6 + [(kind, 30)]
+
+
+def test_stop_leaves_a_model_that_works_and_the_watch_counts_all(kernel):
+    reply = kernel.run(
+        "%%gpuprofile --skip 2 --steps 5 --stop\nmodel.fit(x, y, epochs=3, verbose=0)"
+    )
+    assert len(kernel.profile()["steps"]) == 5
+    assert "Stopped after 7 steps" in reply.text
+    assert "60 would take" in reply.text
+    kernel.run("%%gpuprofile --watch-only\nmodel.fit(x, y, epochs=2, verbose=0);")
+    assert kernel.profile()["run"]["steps"] == 40
+
+
+def test_a_slow_input_is_named_and_its_fix_works(kernel):
+    notebook = Notebook(kernel, SLOW, "model.fit(data, verbose=0);")
+    assert kernel.profile()["throughput"]["batch_size"] == 32
+    notebook.check_fix("dataloader", "data.workers = ")
