@@ -33,7 +33,7 @@ class Compile(Timed):
 
     def retimed(self, new_time: Retiming) -> Self:
         start_ns, end_ns = new_time(self.start_ns), new_time(self.start_ns + self.duration_ns)
-        return replace(self, start_ns=start_ns, duration_ns=end_ns - start_ns)
+        return replace(self, start_ns=int(start_ns), duration_ns=int(end_ns - start_ns))
 
     def during(self, time_range: TimeRange) -> Self | None:
         part = self.retimed(time_range.clip)

@@ -8,22 +8,25 @@ from tests.support.pasting import Notebook
 pytestmark = pytest.mark.colab
 
 MODEL = """
-import time, keras, numpy as np
+import gc, time, keras, numpy as np
 sizes = {"light": 16, "wide": 512, "heavy": 2048, "head": 4}
 layers = [keras.layers.Dense(size, name=name) for name, size in sizes.items()]
 model = keras.Sequential([keras.Input((8,)), *layers], name="net")
 model.compile("sgd", "mse")
 x, y = np.ones((630, 8), "float32"), np.ones((630, 4), "float32")
-model.fit(x, y, verbose=0);
+model.fit(x, y, validation_data=(x, y), verbose=0)
+gc.freeze()  # A full collection would outweigh any layer.
 """
 SLOW = """
 class Slow(keras.utils.PyDataset):
     def __len__(self):
         return 20
     def __getitem__(self, index):
-        time.sleep(0.1)
+        time.sleep(0.04)
         return x[:32], y[:32]
 data = Slow()
+# A step takes 10 ms, however quick this machine is.
+pause = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: time.sleep(0.01))
 """
 
 
@@ -86,6 +89,6 @@ def test_stop_leaves_a_model_that_works_and_the_watch_counts_all(kernel):
 
 
 def test_a_slow_input_is_named_and_its_fix_works(kernel):
-    notebook = Notebook(kernel, SLOW, "model.fit(data, verbose=0);")
+    notebook = Notebook(kernel, SLOW, "model.fit(data, verbose=0, callbacks=[pause]);")
     assert kernel.profile()["throughput"]["batch_size"] == 32
     notebook.check_fix("dataloader", "data.workers = ")

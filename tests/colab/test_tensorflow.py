@@ -101,16 +101,18 @@ def test_the_limit_ends_the_trace(kernel):
 
 def test_a_slow_pipeline_is_named_and_its_fix_works(kernel):
     setup = """
-        model.compile("sgd", "mse")
+        small = keras.Sequential([keras.layers.Dense(4)])
+        small.compile("sgd", "mse")
         def slow(*batch):
-            tf.py_function(lambda: time.sleep(0.03) or 0, [], tf.int32)
+            tf.py_function(lambda: time.sleep(0.07) or 0, [], tf.int32)
             return batch
         data = tf.data.Dataset.from_tensor_slices((x[:630], y[:630])).batch(32).map(slow)
-        model.fit(data.take(1), verbose=0);
+        small.fit(data.take(1), verbose=0);
         """
-    # A step takes 20 ms, however quick this machine is, so that two calls at once keep up.
-    kernel.run("pause = keras.callbacks.LambdaCallback(on_batch_end=lambda *_: time.sleep(0.02))")
-    notebook = Notebook(kernel, setup, "model.fit(data, verbose=0, callbacks=[pause]);")
+    # A step takes 45 ms, however quick this machine is, so that two calls at once keep up.
+    kernel.run("nap = lambda: time.sleep(0.045)")
+    kernel.run("pause = keras.callbacks.LambdaCallback(on_batch_end=lambda b, logs: nap())")
+    notebook = Notebook(kernel, setup, "small.fit(data, verbose=0, callbacks=[pause]);")
     assert [each["samples"] for each in kernel.profile()["steps"]] == [32] * 19 + [22]
     assert "EagerPyFunc" not in by_name(kernel.profile()["operators"])
     notebook.check_fix("dataloader", "num_parallel_calls=tf.data.AUTOTUNE")

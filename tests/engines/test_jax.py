@@ -181,8 +181,9 @@ def test_a_line_that_only_waits_is_not_called_the_slow_one(kernel):
         """
     )
     headline = reply.text.partition("\n\n")[0].replace("\n", " ")
-    assert "line 3" in headline
-    assert "line 4" not in headline
+    lines = lines_of(kernel.profile(), reply.cell)
+    assert lines[3]["charged_ns"] > 10 * lines[4]["charged_ns"]
+    assert f"{reply.cell} line 4" not in headline
 
 
 def test_two_calls_in_one_queue_each_keep_their_work(kernel):

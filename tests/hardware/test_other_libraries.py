@@ -92,7 +92,7 @@ def test_cupy_alone_is_traced_with_force(machine):
 
 @pytest.mark.also_on("cpu")
 def test_flax(machine):
-    step = "state = train(state, x)"
+    step = "state = jax.block_until_ready(train(state, x))"
     run = machine.profile(machine.kernel(FLAX), f"for _ in range(10):\n    {step}")
     run.check_whole()
     assert len(run.figures["steps"]) == 10

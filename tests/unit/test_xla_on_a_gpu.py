@@ -31,11 +31,13 @@ def launched(thread, number, start, duration, **args):
 def loaded(tmp_path, events):
     names = [(GPU, None, "/device:GPU:0"), (HOST, None, "/host:CPU"), (GPU, STREAM, "Stream #7")]
     rows = [
-        {"ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
+        {"ph": "M", "pid": pid, "tid": tid or 0, "args": {"name": name}}
         | {"name": "thread_name" if tid else "process_name"}
         for pid, tid, name in names
     ]
-    (tmp_path / "made.trace.json").write_text(json.dumps({"traceEvents": rows + events}))
+    (tmp_path / "made.trace.json").write_text(
+        json.dumps({"displayTimeUnit": "ns", "traceEvents": rows + events})
+    )
     return nbprof.load(tmp_path / "made.trace.json").to_dict()
 
 

@@ -47,6 +47,8 @@ class HostEvents:
             np.where(lookup(self._events.forward_thread, operators.rows) > 0, 1, NONE)
         )
         lanes = operators.lane[in_backward == NONE]
+        if self._trace.provenance.framework == "TensorFlow" and operators.has(Role.JIT_CALL).any():
+            lanes = operators.lane[operators.has(Role.JIT_CALL)]
         if log and (not len(lanes) or (lanes == log.main_lane).any()):
             return log.main_lane
         if not len(lanes):

@@ -26,7 +26,7 @@ class Batches(NamedTuple):
             return None
         last = min(last, self.number - 1) if self.number else last
         missing = self.size - self.last_size if self.last_size and last + 1 == self.number else 0
-        return (last - first + 1) * self.size - missing
+        return int((last - first + 1) * self.size - missing)
 
 
 def batches_of(epochs: Any) -> Batches:
@@ -58,7 +58,7 @@ def run_facts(method: str, callbacks: Any, epochs: Any, batch_size: int | None) 
         *names_of(data),
         method=method,
         source=kind,
-        batch_size=batch_size,
+        batch_size=batch_size and int(batch_size),
         steps_per_execution=int(epochs.steps_per_execution),
         is_jitted=bool(model.jit_compile),
         runs_eagerly=bool(model.run_eagerly),

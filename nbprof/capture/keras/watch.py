@@ -123,7 +123,7 @@ class KerasWatch:
         self._batches = batches_of(epochs)
         self._run = run_facts(_LOOPS[loop][0], callbacks, epochs, self._batches.size)
         if epochs.num_batches:
-            each_epoch = -(-epochs.num_batches // self._run.steps_per_execution)
+            each_epoch = -(-int(epochs.num_batches) // self._run.steps_per_execution)
             self._logs.stop.length = RunLength(
                 each_epoch * callbacks.params.get("epochs", 1), "run"
             )

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from nbprof.analysis.findings.program import Program
 
 _GROWTH, _STEPS_AT_ONCE, _MOST_THREADS = 4, 16, 32
+_USUAL_QUEUE = 10
 _AUTOTUNE = "tf.data.AUTOTUNE"
 _CACHE = "If it gives the same samples in each epoch, and they fit in memory, `cache()` it."
 FASTER_PIPELINE = f"Give each `map` `num_parallel_calls`, and end with `prefetch()`. {_CACHE}"
@@ -65,6 +66,7 @@ def faster_input(
         return "Make it a `keras.utils.PyDataset`, whose `workers` make batches ahead.", ()
     workers = min(2 * max(workers, run.workers), _MOST_THREADS)
     code = f"{run.variable}.workers = {workers}"
+    code += f"\n{run.variable}.max_queue_size = {workers}" * (workers > _USUAL_QUEUE)
     return (
         f"Give the PyDataset `workers={workers}`, and `use_multiprocessing=True` too if its time "
         "is in plain Python.",

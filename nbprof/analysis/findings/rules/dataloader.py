@@ -27,6 +27,7 @@ _LEAST_SHARE = 0.10
 _LONGEST_HANDOVER_NS = 5_000_000
 _QUICKEST_WORTH_A_WORKER_NS = 500_000
 _LONGEST_INDEXING_NS = 50_000
+_LONGEST_ONE_IN = 50
 _LEAST_PART_NAMED = 0.25
 _INDEXING = aten("select")
 
@@ -52,7 +53,11 @@ class Dataloader(Rule):
             return None
         waiting = account.has(Cause.DATALOADER)
         # The first batch also pays for starting the workers.
-        later = cost_to_host(process, waiting & (account.start_ns >= calls.end_ns[0]))
+        is_usual = account.start_ns >= calls.end_ns[0]
+        if not process.program.has_dataloaders:  # Keras stops its threads inside a request.
+            longest = np.sort(np.argsort(calls.duration_ns)[-1 - len(calls) // _LONGEST_ONE_IN :])
+            is_usual &= ~calls.take(longest).holds(account.start_ns)
+        later = cost_to_host(process, waiting & is_usual)
         if not later.reaches(_LEAST_SHARE):
             return None
         cost = cost_to_host(process, waiting)
