@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nbprof
-from nbprof.formats.xla.tracks import _work_details
+from nbprof.formats.xla.paths import with_path
+from nbprof.model.details import Details
 from nbprof.model.roles import Role
 from nbprof.model.trace import DeviceInfo
 from tests.support.files import load_bytes, reloaded
@@ -279,4 +280,4 @@ def test_an_xplane_describes_its_device_and_process():
     ],
 )
 def test_named_scopes_are_read_from_the_path_of_an_xla_operation(path, scopes):
-    assert _work_details(None, "", "jit_step", path, "").scopes == scopes
+    assert with_path(Details(), path).scopes == scopes

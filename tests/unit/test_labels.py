@@ -67,6 +67,8 @@ XLA_SPANS = {
     Role.COMPILE: (["backend_compile_and_load"], ["compile"]),
     Role.DISPATCH: (["PjRtCpuExecutable::Execute"], ["Execute"]),
     Role.EXECUTOR: (["ThunkExecutor::Execute"], ["ExecutorState::Process"]),
+    Role.ARRAY_WAIT: (["np.asarray(jax.Array)"], ["np.asarray"]),
+    Role.ARRAY_UPLOAD: (["DevicePut", "BatchedDevicePutWithSharding"], ["shard_args"]),
     Role.QUEUE_WAIT: (["ComputeSemaphoreAcquire"], ["Acquire"]),
     Role.FRAMEWORK_CALL: (["ExecutorState::Process"], ["dot.3"]),
 }

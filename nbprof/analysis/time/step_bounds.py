@@ -91,9 +91,9 @@ def _signs_in_events(trace: Trace, host: HostEvents) -> _Signs:
 
     updated_ns, optimizers = _updates(trace, host)
     fetches = Intervals.of(trace.events, host.fetching & (trace.events.lane == host.main_lane))
-    outermost = host.operators.rows[host.operators.parent == NONE]
-    called = outermost[(outermost != NONE) & host.calling_functions[outermost]]
-    called = called[trace.events.lane[called] == host.main_lane]
+    operators = host.operators
+    called = operators.rows[(operators.parent == NONE) & (operators.lane == host.main_lane)]
+    called = called[np.append(host.calling_functions, False)[called]]
     calls = trace.events.take(np.append(host.modules.rows[host.model_calls], called))
     signs = [  # Those at one time keep this order.
         *rows(host.backward.end_ns[:1], Sign.BACKWARD),

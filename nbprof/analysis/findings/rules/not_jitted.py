@@ -86,7 +86,7 @@ def _single_operations(process: ProcessAnalysis) -> Ints:
     host, operators = process.host, process.links.operators
     is_single = (operators.parent == NONE) & (operators.lane == host.main_lane)
     rows = operators.rows[is_single & operators.has(Role.JIT_CALL, Role.LIBRARY_OPERATOR)]
-    rows = rows[(rows != NONE) & ~host.calling_functions[rows]]
+    rows = rows[~np.append(host.calling_functions, True)[rows]]
     aside = Intervals.of(process.events, host.loading | process.events.has(Role.COMPILE))
     return np.compress(~aside.holds(process.events.start_ns[rows]), rows)
 
