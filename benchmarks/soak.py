@@ -1,6 +1,7 @@
 """2,000 profiled cells in one kernel, with errors and interrupts: python -m benchmarks.soak"""
 
 import random
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -53,14 +54,25 @@ def traces_of_us():
         "transformers": len(shell.input_transformers_cleanup),
         "magics": [name for name in (*magics["line"], *magics["cell"]) if "gpu" in name],
         "profiler": torch.autograd._profiler_enabled(),
+        "imports": sum("nbprof" in repr(each) for each in sys.meta_path),
+        "optimizer hooks": len(sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks),
         "guard": repr(torch.autograd.profiler._enable_profiler),
     }
 """
 OPTIONS = ("--shapes", "--no-lines", "--stack", "--skip 1", "--steps 5", "--limit 3")
 WORK = ("train({})", "train({})", "threaded({})", "locked({}000)")
+OTHER_CELLS = (
+    "%%gputimeit --seconds 0.05\nmodel(torch.ones(8, 64))\n# vs\ntorch.ones(8, 64).sum()",
+    "%%gputry --fused --steps 3 --rounds 3\ntrain(20)",
+    "%%gpuprofile --watch-only\ntrain(30)",
+    "%%gpuprofile --steps 3 --stop\ntrain(30)",
+    "%gpumemory --cpu",
+)
 
 
 def random_cell(chance):
+    if chance.random() < 0.15:
+        return chance.choice(OTHER_CELLS)
     options = [chance.choice(("", "p")), chance.choice(("", "", "--memory", "--threads"))]
     options += [option for option in OPTIONS if chance.random() < 0.15]
     body = chance.choice(WORK).format(chance.randint(5, 40))
@@ -95,6 +107,8 @@ def main():
             unreported += not run_cell(kernel, code, interrupt_after) and interrupt_after is None
             if count % 10 == 0:
                 resident_mb.append(kernel.value("resident_mb()"))
+            if count % 100 == 0:
+                print(f"{count} cells: {resident_mb[-1]:.0f} MB", file=sys.stderr, flush=True)
         kernel.run("%unload_ext nbprof")
         after, new_files = kernel.value("traces_of_us()"), set(Path(folder).iterdir()) - files
     early, late = median(resident_mb[10:20]), median(resident_mb[-10:])
