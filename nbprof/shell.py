@@ -38,3 +38,8 @@ def cell_is_running() -> bool:
     """Whether the shell is in a cell. Any thread may ask."""
     shell = current_shell()
     return shell is not None and shell.displayhook.exec_result is not None
+
+
+def is_in_vs_code() -> bool:
+    """Its Jupyter extension gives each kernel the path of its notebook."""
+    return "__vsc_ipynb_file__" in getattr(current_shell(), "user_ns", ())

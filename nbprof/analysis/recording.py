@@ -39,6 +39,7 @@ from nbprof.analysis.tables.inference import Inference
 from nbprof.analysis.tables.layers import has_layers, layer_rows
 from nbprof.analysis.tables.loader import Loader, TransformRow, transform_rows, worker_lines
 from nbprof.analysis.tables.ranks import RankRow, rank_notes, rank_row
+from nbprof.analysis.tables.step_lines import lines_of_a_step
 from nbprof.analysis.tables.throughput import Throughput, throughput_of
 from nbprof.analysis.time.account import Breakdown
 from nbprof.analysis.time.causes import Cause
@@ -234,12 +235,19 @@ class Analysis:
 
     @cached_property
     def lines(self) -> list[LineRow]:
-        lines = combined_by(
-            (each for p in self.processes for each in (p.lines, worker_lines(p.trace.workers))),
-            line_identity,
-        )
-        files = {file: n for n, file in enumerate(dict.fromkeys(line.file for line in lines))}
-        return sorted(lines, key=lambda line: (files[line.file], line.line))
+        tables = (each for p in self.processes for each in (p.lines, worker_lines(p.trace.workers)))
+        return _in_reading_order(combined_by(tables, line_identity))
+
+    @cached_property
+    def step_lines(self) -> list[LineRow]:
+        """The same for one steady step, if the window is made of those."""
+        return _in_reading_order(lines_of_a_step(self.accounted)) if self.steady_steps else []
+
+    @property
+    def steady_steps(self) -> float:
+        """Count the window's steps, as the mean of the ranks. It is 0 if any has none."""
+        counts = [each.window.steps for each in self.accounted]
+        return sum(counts) / len(counts) if counts and all(counts) else 0
 
     @cached_property
     def cells(self) -> dict[str, tuple[str, ...]]:
@@ -351,6 +359,11 @@ class Analysis:
                 f"Tracing slows the host: it added about {duration(overhead.added_ns)} of work, "
                 f"which is {share} of the traced time ({how}).",
             )
+
+
+def _in_reading_order(lines: Sequence[LineRow]) -> list[LineRow]:
+    files = {file: n for n, file in enumerate(dict.fromkeys(line.file for line in lines))}
+    return sorted(lines, key=lambda line: (files[line.file], line.line))
 
 
 def _ranked(tables: Iterable[Iterable[Any]], *more_keys: str) -> list[Any]:

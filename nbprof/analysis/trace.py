@@ -276,15 +276,26 @@ class TraceAnalysis:
             self.account if self.devices else None,
             self.device_count,
             self.memory_histories,
-            self._moved_to_callers_ns(),
+            self._moved_to_callers_ns(self.account),
         )
 
-    def _moved_to_callers_ns(self) -> Ints | int:
+    def lines_within(self, on_host: Intervals, elapsed: Intervals) -> list[LineRow]:
+        """Count what the host did in the first spans, and the idle time in the second."""
+        if self.trace.line_log is None:
+            return []
+        account, part = (
+            elapsed.trimmed(self.account),
+            self.attribution.within(on_host, self.host.time_ns),
+        )
+        moved_ns = self._moved_to_callers_ns(account)
+        return part.lines(account if self.devices else None, self.device_count, [], moved_ns)
+
+    def _moved_to_callers_ns(self, account: Account) -> Ints | int:
         """Find what each stack gains or loses as XLA's time on the CPU goes to its caller."""
         log = self.trace.line_log
         if log is None or self.devices or not len(self.host.compiled_work):
             return 0
-        work = self.account.take(self.account.has(Cause.COMPUTE))
+        work = account.take(account.has(Cause.COMPUTE))
         gained_ns, lost_ns = (
             sum_by(stack, work.duration_ns, len(log.stacks))
             for stack in (work.stack, self.host.stack_at(work.start_ns))

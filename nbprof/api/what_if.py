@@ -59,6 +59,11 @@ def try_change(
     for name, factor in factors:
         if not (isinstance(factor, Real) and 0 <= float(factor) < math.inf):
             raise OptionError(f"the factor for {name} must be a number, 0 or more, not {factor!r}")
+    # A short name leaves out the middle of the kernel's own.
+    whole_names = {
+        each.short_name: each.name for each in analysis.kernels if each.short_name not in each.name
+    }
+    kernels = {whole_names.get(part, part): factor for part, factor in kernels.items()}
     for part in kernels:
         if not (
             isinstance(part, str) and any(part.lower() in k.name.lower() for k in analysis.kernels)

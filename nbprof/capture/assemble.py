@@ -233,14 +233,15 @@ def _lane_of(thread_id: int, lanes: list[Lane]) -> int:
 def _notes_on_stretch(logs: Logs, stretch: TracedStretch) -> Iterator[Note]:
     if not stretch.has_begun:
         return
+    wanted = stretch.options.steps or 0
     if stretch.cut_reason and not logs.stop.has_stopped:
         text = (
             f"Only the time up to {duration(stretch.stop_ns - logs.start_ns)} was traced, and the "
             f"code ran on: tracing ended because {stretch.cut_reason}. "
             f"Stopping it took {duration(stretch.stopping_ns)}."
         )
-        yield Note("cut", text, warning=True)
-    elif (steps := logs.steps).count < (wanted := stretch.options.steps or 0):
+        yield Note("cut", text, warning=not (wanted and logs.steps.count >= wanted))
+    elif (steps := logs.steps).count < wanted:
         took = f"only {steps.count_in_words}" if steps.count else steps.count_in_words
         text = f"--steps {wanted} had no effect: the traced code took {took}."
         yield Note("steps-not-reached", text, warning=not steps.count)

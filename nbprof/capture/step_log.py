@@ -9,7 +9,7 @@ from nbprof.steps import Sign, StepCounter
 from nbprof.units import counted
 
 _MOST_UNTRACED_SIGNS = 30_000
-_WHAT_A_STEP_IS = "an optimizer's update, a DataLoader's batch or a call of nbprof.step()"
+_WHAT_A_STEP_IS = "an optimizer's update, a loader's batch or a call of nbprof.step()"
 _NEVER_UPDATED = "an optimizer got gradients and never used them: mark steps with nbprof.step()"
 
 

@@ -87,6 +87,7 @@ class KerasRun(Named):
     method: str
     source: Literal["arrays", "tf.data", "PyDataset", "DataLoader", "other"]
     batch_size: int | None
+    has_one_batch: bool
     steps_per_execution: int
     is_jitted: bool
     runs_eagerly: bool
@@ -123,7 +124,7 @@ class Facts(Timed):
     loaders: tuple[LoaderFacts, ...] = ()
     library: LibraryFacts | None = None
     keras: KerasRun | None = None
-    """The one that took the most steps."""
+    """The one that took the longest."""
     layers: tuple[Layer, ...] = ()
     detects_anomalies: bool = False
     blocks_launches: bool = False

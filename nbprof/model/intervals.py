@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from nbprof.model.columns import NONE, Ints, Mask, Spans
+
+AnySpans = TypeVar("AnySpans", bound=Spans)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,11 @@ class Intervals(Spans):
     def covered_within(self, start_ns: Ints, end_ns: Ints) -> Ints:
         """How much of the set lies in each span."""
         return self.covered_before(end_ns) - self.covered_before(start_ns)
+
+    def trimmed(self, spans: AnySpans) -> AnySpans:
+        """Shorten each span to the length of its part in these intervals."""
+        end_ns = spans.start_ns + self.covered_within(spans.start_ns, spans.end_ns)
+        return type(spans)(**spans.columns() | {"end_ns": end_ns})
 
     def time_covering(self, amounts_ns: Ints) -> Ints:
         """When that much of the set has passed, or it has ended: `covered_before` inverted."""

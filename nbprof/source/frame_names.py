@@ -19,7 +19,9 @@ _WINDOWS_SEPARATORS = str.maketrans(
 _FRAMEWORKS = {"torch", "functorch", "triton", "jax", "jaxlib", "tensorflow", "numpy", "nbprof"}
 _FRAMEWORK_FOLDER = re.compile(f"/(?:{'|'.join(_FRAMEWORKS)})(?=/)")
 _NOTEBOOK = {"IPython", "ipykernel", "ipykernel_launcher", "traitlets", "tornado", "zmq", "debugpy"}
-_NOT_THE_USERS = {*_FRAMEWORKS, *_NOTEBOOK, *sys.stdlib_module_names, "tqdm", "typing_extensions"}
+_HELPERS = {"einops", "opt_einsum", "packaging", "psutil", "tqdm", "typing_extensions", "wrapt"}
+"""A file's paths do not tell these from the user's code. Libraries that hold models do count."""
+_NOT_THE_USERS = {*_FRAMEWORKS, *_NOTEBOOK, *_HELPERS, *sys.stdlib_module_names}
 _CELL_FOLDER = re.compile(r"(.*/)?ipykernel_\d+/")
 _AROUND_A_CELL = {*_NOTEBOOK, "nbprof", "asyncio", "runpy"}
 _PASSED_THROUGH = {"torch", "jax", "triton", "contextlib", "functools"}

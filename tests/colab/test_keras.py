@@ -79,7 +79,8 @@ def test_the_other_loops_have_steps_even_after_an_error(kernel, call, kind):
 
 def test_stop_leaves_a_model_that_works_and_the_watch_counts_all(kernel):
     reply = kernel.run(
-        "%%gpuprofile --skip 2 --steps 5 --stop\nmodel.fit(x, y, epochs=3, verbose=0)"
+        "%%gpuprofile --skip 2 --steps 5 --stop\n"
+        "model.fit(x, y, epochs=5, initial_epoch=2, verbose=0)"
     )
     assert len(kernel.profile()["steps"]) == 5
     assert "Stopped after 7 steps" in reply.text
@@ -92,3 +93,10 @@ def test_a_slow_input_is_named_and_its_fix_works(kernel):
     notebook = Notebook(kernel, SLOW, "model.fit(data, verbose=0, callbacks=[pause]);")
     assert kernel.profile()["throughput"]["batch_size"] == 32
     notebook.check_fix("dataloader", "data.workers = ")
+
+
+def test_predict_on_single_rows_is_not_told_a_batch_size(kernel):
+    kernel.run("%%gpuprofile\nfor i in range(6):\n    model.predict(x[i : i + 1], verbose=0)")
+    advice = " ".join(each["advice"] for each in kernel.profile()["findings"])
+    assert "batch_size" not in advice
+    assert "steps_per_execution" not in advice

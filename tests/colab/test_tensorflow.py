@@ -116,3 +116,17 @@ def test_a_slow_pipeline_is_named_and_its_fix_works(kernel):
     assert [each["samples"] for each in kernel.profile()["steps"]] == [32] * 19 + [22]
     assert "EagerPyFunc" not in by_name(kernel.profile()["operators"])
     notebook.check_fix("dataloader", "num_parallel_calls=tf.data.AUTOTUNE")
+
+
+def test_an_eager_loop_has_its_updates_as_steps(kernel):
+    kernel.run("weight, optimizer = keras.Variable(1.0), keras.optimizers.SGD()")
+    loop = "for count in range(20):\n    optimizer.apply([tf.constant(1.0)], [weight])"
+    kernel.run(f"%%gpuprofile --skip 2 --steps 4 --stop\n{loop}")
+    assert (len(kernel.profile()["steps"]), kernel.value("count")) == (4, 5)
+
+
+def test_tracing_jax_leaves_tensorflow_working(kernel):
+    kernel.run("import jax.numpy as jnp\nz = jnp.ones(2)")
+    kernel.run("%%gpuprofile --framework jax\nz + z\nlist(tf.data.Dataset.range(2));")
+    assert "in JAX" in kernel.value("str(nbprof.last())")
+    assert kernel.value("float(tf.Variable(2.0))") == 2

@@ -18,5 +18,5 @@ def tables(profile):
 
 
 def source_rows(profile):
-    (table,) = [each for each in tables(profile) if each.title.startswith("Your code")]
-    return table.rows
+    """Those of the table on the first screen."""
+    return next(each for each in tables(profile) if each.title.startswith("Your code")).rows

@@ -1,19 +1,19 @@
 import { decode, fromBase64 } from "../timeline/data/decode";
-import { labelOf, originOf, type Range } from "../timeline/data/types";
+import { labelOf, originOf } from "../timeline/data/types";
 import { catchFocus } from "../timeline/input/focus";
 import type { Scene } from "../timeline/scene";
 import { TimelineView } from "../timeline/view";
+import { addCopyButtons } from "./copying";
 import { makeSortable } from "./sorting";
 
 const TARGETS = "[data-nbprof-light], [data-nbprof-zoom]";
 const MARK = "inset 0 0 0 100vmax rgba(61, 155, 217, 0.16)";
-/** The ranges that a target selected. The next target drops these, but not the user's own. */
-const targeted = new WeakSet<Range>();
 
 /** Puts the timeline in place of a static report's picture, and ties the two together. */
 export async function enliven(host: HTMLElement): Promise<TimelineView | undefined> {
   const data = host.querySelector<HTMLElement>("[data-nbprof-data]")?.dataset.nbprofData;
   const report = host.querySelector<HTMLElement>(".nbprof-report");
+  if (report) addCopyButtons(report);
   const place = report?.querySelector("[data-nbprof-timeline]");
   if (!data || !report || !place) return undefined;
   catchFocus(report);
@@ -46,10 +46,8 @@ function show({ scene, node }: TimelineView, target: HTMLElement): void {
   scene.light(key && (zoom || key !== scene.litKey) ? { key, name } : undefined);
   if (zoom) {
     const [startNs, endNs] = zoom.split(" ").map(Number);
-    scene.select([startNs, endNs]);
-    if (scene.selection) targeted.add(scene.selection);
-    scene.frame();
-  } else if (scene.selection && targeted.has(scene.selection)) scene.select(undefined);
+    scene.move((view) => view.show([startNs, endNs], 0.1));
+  }
   scene.reveal();
   node.scrollIntoView({ block: "nearest" });
 }

@@ -44,6 +44,7 @@ async function profileActiveCell({ content, sessionContext }: NotebookPanel): Pr
   loadExtension(kernel);
   if (source !== cell.sharedModel.getSource()) cell.sharedModel.setSource(source);
   content.deselectAll(); // Then run, not runCells, which JupyterLab 4.0 lacks.
+  content.activate(); // With the focus on the button, Enter would train again.
   const run = { source };
   pending.set(cell, run);
   try {

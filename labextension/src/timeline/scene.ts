@@ -13,6 +13,19 @@ export type Change =
 /** How far from a slice the pointer may be, so that one thinner than a pixel can be hit. */
 const REACH = 4;
 
+/** If the GPU's work lies within less than this share of the trace, the view opens on it. */
+const LEAST_SHARE_OF_WORK = 0.05;
+
+function homeOf(timeline: Timeline): Range {
+  const { traced, wallNs } = timeline;
+  const whole: Range = [traced.at(0)?.[0] ?? 0, traced.at(-1)?.[1] ?? wallNs];
+  const rows = sliceLanes(timeline).flatMap((lane) => (lane.onGpu ? lane.rows : []));
+  const startNs = Math.min(...rows.map(({ spans }) => spans.startNs[0]));
+  const lengthNs = Math.max(...rows.map(({ spans }) => spans.endNs[spans.length - 1])) - startNs;
+  if (!(lengthNs > 0 && lengthNs < LEAST_SHARE_OF_WORK * (whole[1] - whole[0]))) return whole;
+  return [startNs - lengthNs / 10, startNs + 1.1 * lengthNs];
+}
+
 /** All that is on show. Input changes it, and the painter and the panels follow. */
 export class Scene {
   readonly viewport: Viewport;
@@ -31,8 +44,8 @@ export class Scene {
   private readonly listeners: [changes: Change[], listener: () => void][] = [];
 
   constructor(public timeline: Timeline) {
-    const { traced, wallNs, lanes } = timeline;
-    this.viewport = new Viewport(wallNs, [traced.at(0)?.[0] ?? 0, traced.at(-1)?.[1] ?? wallNs]);
+    const { wallNs, lanes } = timeline;
+    this.viewport = new Viewport(wallNs, homeOf(timeline));
     this.collapsed = collapsedAtFirst(lanes);
     this.boxes = layOut(lanes, this.collapsed);
   }
@@ -129,6 +142,12 @@ export class Scene {
     const near = matches?.longest([viewport.startNs, viewport.endNs]);
     if (near) this.seek(near);
     else this.goTo(matches?.longest());
+  }
+
+  /** Scrolls the lanes to a match in the time that is shown. Typing must not move the view. */
+  seekMatch(): void {
+    const near = this.matches?.longest([this.viewport.startNs, this.viewport.endNs]);
+    if (near) this.seek(near);
   }
 
   /** Goes to the next or previous match. */

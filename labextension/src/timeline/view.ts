@@ -84,6 +84,10 @@ export class TimelineView {
     scene.on(["view", "picked", "matches"], () => this.paintSoon());
     scene.on(["layout", "data"], () => this.measure());
     scene.on(["sought"], () => this.scrollToSought());
+    // What a press produces may lie below the edge of the window.
+    for (const kind of ["click", "input"]) {
+      toolbar.node.addEventListener(kind, () => this.frame.scrollIntoView({ block: "nearest" }));
+    }
   }
 
   /** Follows the keyboard and the page's appearance until the signal aborts. */

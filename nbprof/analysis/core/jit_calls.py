@@ -24,6 +24,11 @@ def dispatching_rows(trace: Trace, host_row: Ints) -> Ints:
     ids: dict[str, int] = defaultdict(lambda: len(ids))
     of_details = [ids[d.function.rstrip("_")] if d.function else NONE for d in trace.details]
     function = lookup(np.array(of_details, np.int64), events.details)
+    programs = [each.program_id or 0 for each in trace.details]
+    # Two programs of one function, such as for two types, can number their runs alike.
+    run_key = np.column_stack(
+        [lookup(np.array(programs, np.int64), events.details), events.external_id]
+    )
     called = np.array([ids.get(text, NONE) for text in trace.strings])
     called = np.where(dispatch == NONE, NONE, called[events.symbol[calls.rows]])
 
@@ -37,7 +42,7 @@ def dispatching_rows(trace: Trace, host_row: Ints) -> Ints:
         # A kernel is launched during its call, however much later it runs.
         call = lookup(own, np.searchsorted(events.start_ns[dispatch[own]], began_ns, "right") - 1)
         queued = ~events.on_device[rows] & (events.external_id[rows] != NONE)
-        call[queued] = _calls_of_runs(events, rows[queued], calls, own, dispatch)
+        call[queued] = _calls_of_runs(events, rows[queued], run_key, calls, own, dispatch)
         found[rows] = lookup(dispatch, call)
     return found
 
@@ -59,12 +64,14 @@ def _dispatches(trace: Trace, calls: Nesting) -> Ints:
     return calls.rows if (nodes == NONE).all() else dispatch
 
 
-def _calls_of_runs(events: Events, rows: Ints, calls: Nesting, own: Ints, dispatch: Ints) -> Ints:
+def _calls_of_runs(
+    events: Events, rows: Ints, run_key: Ints, calls: Nesting, own: Ints, dispatch: Ints
+) -> Ints:
     """Find the call behind each of a function's operations on the CPU.
 
     Both those `rows` and the function's `own` calls must be in time order.
     """
-    _, first, run = np.unique(events.external_id[rows], return_index=True, return_inverse=True)
+    _, first, run = np.unique(run_key[rows], axis=0, return_index=True, return_inverse=True)
     began_ns = events.start_ns[rows[first]]
     # A small program runs inside its call, ahead of any that are queued.
     call = calls.innermost(events.lane[rows[first]], began_ns)

@@ -47,6 +47,8 @@ class Problem:
     cost: Cost
     """As the report shows it. In a job, that is the mean over the ranks."""
     finding: Finding
+    asides: tuple[str, ...] = ()
+    """The sentences of its message that give its cost again, in other terms."""
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,7 @@ class _Judge:
             times = {name: getattr(mean, name) for name in ("ns", "window_ns", "ns_by_cause")}
             cost = replace(own, **times, ns_by_line=mean.ns_by_line if own.ns_by_line else {})
         message = " ".join([wording.message, *_details(cost)]).strip()
+        asides = tuple(each for each in _details(cost) if "%" in each)
         if self._is_job and not isinstance(measured, Straggler):  # That one names its rank itself.
             ranks = {index: self._processes[index].trace.rank or 0 for index in found}
             message = f"Rank {ranks.pop(worst)}: {message}"
@@ -151,7 +154,7 @@ class _Judge:
             *((line.file, line.line, line.source) if line else (None, None, None)),
             *(own.worst_ns or (None, None)),
         )
-        return Problem(measured, wording, worst, cost, finding)
+        return Problem(measured, wording, worst, cost, finding, asides)
 
 
 def _details(cost: Cost) -> Iterator[str]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Annotated, Any
 
@@ -216,6 +217,24 @@ class Attribution:
             graph_break=[breaks.get((each.file, each.line)) for each in log.lines],
             work=self._modelled.by_line(stacks, self._with_backward(figures)),
         )
+
+    def within(self, spans: Intervals, began_ns: Ints) -> Attribution:
+        """Keep, for the table of lines, only what the host ran or launched in these spans."""
+        log, part = self._trace.line_log, copy.copy(self)
+        assert log
+        runs = log.runs
+        runs = replace(spans.trimmed(runs), is_hit=runs.is_hit & spans.holds(runs.start_ns))
+        # When folded code ran is not known, so it is taken to be spread evenly.
+        share = spans.total_ns / max(self._trace.traced.total_ns, 1)
+        ns, hits = (
+            (each * share).astype(np.int64)
+            for each in (log.stacks.folded_ns, log.stacks.folded_hits)
+        )
+        stacks = replace(log.stacks, folded_ns=ns, folded_hits=hits)
+        part._trace = replace(self._trace, line_log=replace(log, runs=runs, stacks=stacks))
+        part._work = self._work[spans.holds(began_ns[self._work])]
+        part._operator_cpu_ns = self._operator_cpu_ns * spans.holds(self._links.operators.start_ns)
+        return part
 
     def host_time_within(self, spans: Intervals) -> list[int]:
         """Sum the part of each line's `cpu_ns` that lies in these spans."""

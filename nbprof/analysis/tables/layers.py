@@ -22,8 +22,12 @@ def has_layers(trace: Trace) -> bool:
     return bool(trace.facts.layers) or trace.provenance.framework == "TensorFlow"
 
 
+def layer_name(path: _Path, class_name: str | None) -> str:
+    return ".".join(path) + (f" ({class_name})" if class_name else "")
+
+
 def layer_rows(trace: Trace, links: Links) -> list[ModuleRow]:
-    """A layer ran as often as its costliest forward operation. In a file it has no class."""
+    """In a file, a layer has no class."""
     events, operators = trace.events, links.operators
     on_device = events.on_device
     time_ns = np.where(on_device, events.duration_ns, 0)
@@ -35,11 +39,11 @@ def layer_rows(trace: Trace, links: Links) -> list[ModuleRow]:
     known = classes or {
         each.scopes[: end + 1]: ""
         for each in trace.details
-        if each.scopes and each.phase == "forward"
+        if each.scopes and each.phase == "forward" and "ReadVariableOp" not in (each.hlo_op or "")
         for end in range(len(each.scopes))
     }
     figures = defaultdict[_Path, Counter[str]](Counter)
-    calls = defaultdict[_Path, tuple[int, int]](lambda: (0, 0))
+    calls = defaultdict[_Path, dict[int | None, list[tuple[int, int]]]](lambda: defaultdict(list))
     for row, count, ns in zip(rows[examples].tolist(), counts, sums_ns, strict=True):
         details = trace.details[events.details[row]]
         scopes, is_backward = details.scopes or (), details.phase == "backward"
@@ -48,19 +52,24 @@ def layer_rows(trace: Trace, links: Links) -> list[ModuleRow]:
         for path in paths:
             figures[path][f"backward_{where}" if is_backward else where] += ns
             figures[path][f"self_{where}"] += ns * (path == paths[-1])
-            calls[path] = calls[path] if is_backward else max(calls[path], (ns, count))
+            calls[path][details.program_id] += [(ns, count)] * (not is_backward)
 
     def name(path: _Path) -> str:
-        return ".".join(path) + (f" ({known[path]})" if known[path] else "")
+        return layer_name(path, known[path])
 
     names = [f"{kind}{where}_ns" for kind in ("", "backward_", "self_") for where in ("cpu", "gpu")]
     return [
         ModuleRow(
             name(path),
             name(path[:-1]) if path[1:] else None,
-            calls[path][1],
+            sum(_runs(program, each) for program, each in calls[path].items() if each),
             work=Workload(),
             **{each: own[each] for each in names},
         )
         for path, own in figures.items()
     ]
+
+
+def _runs(program: int | None, operations: list[tuple[int, int]]) -> int:
+    """Each has its time and count. XLA repeats some, and TensorFlow drops cheap ones."""
+    return max(operations)[1] if program is None else min(count for _, count in operations)

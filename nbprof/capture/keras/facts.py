@@ -59,6 +59,7 @@ def run_facts(method: str, callbacks: Any, epochs: Any, batch_size: int | None) 
         method=method,
         source=kind,
         batch_size=batch_size and int(batch_size),
+        has_one_batch=bool(epochs.num_batches == 1),
         steps_per_execution=int(epochs.steps_per_execution),
         is_jitted=bool(model.jit_compile),
         runs_eagerly=bool(model.run_eagerly),

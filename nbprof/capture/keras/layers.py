@@ -21,9 +21,10 @@ _NUMBER = re.compile(r"_\d+$")
 def with_layers(trace: Trace, models: Iterable[Any]) -> Trace:
     """Replace the scopes by the paths of layers, if any has one. `models` are those that ran."""
     held = filter(private.is_layer, global_variables().values())
-    ordered = [*held, *models]
+    ordered = [*held, *(models := list(models))]
+    ran = set(map(id, models)) if trace.provenance.framework == "JAX" else set()
     roots = {each.name: each for each in ordered}
-    # On JAX, the model that is trained opens no scope of its own.
+    # On JAX, or with no `call`, the model that is trained opens no scope of its own.
     owners = {inner.name: each for each in ordered for inner in private.inner_layers(each)}
     layers: dict[tuple[str, ...], Layer] = {}
 
@@ -31,8 +32,10 @@ def with_layers(trace: Trace, models: Iterable[Any]) -> Trace:
     def path_in(scopes: tuple[str, ...]) -> tuple[str, ...]:
         path: tuple[str, ...] = ()
         children, is_numbered = roots, False
-        if scopes and scopes[0] in owners and trace.provenance.framework == "JAX":
-            scopes = owners[scopes[0]].name, *scopes
+        first = scopes[0] if scopes else ""
+        inner = _name_of(first, owners, is_numbered=False)
+        if inner and (id(owners[inner]) in ran or not _name_of(first, roots, is_numbered=False)):
+            scopes, is_numbered = (owners[inner].name, *scopes), inner != first
         for scope in scopes:
             if name := _name_of(scope, children, is_numbered):
                 is_numbered |= not path and name != scope

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from traceback import walk_stack
+from types import FrameType
 from typing import Any
 
 from nbprof.capture.lines.frames import variable_of
@@ -59,7 +60,8 @@ def stages_of(dataset: Any) -> Iterator[tuple[str, Any]]:
     """Walk a `tf.data` pipeline from its end, giving each stage and a name such as "Batch"."""
     while dataset is not None:
         yield type(dataset).__name__.strip("_").partition("Dataset")[0], dataset
-        dataset = vars(dataset).get("_input_dataset")
+        is_source = "FlatMap" in type(dataset).__name__  # As `from_generator` is, over a map.
+        dataset = None if is_source else vars(dataset).get("_input_dataset")
 
 
 def batching_of(stage: Any) -> tuple[int, int]:
@@ -73,7 +75,13 @@ def restore_variables(model: Any) -> None:
         model.jax_state_sync()
 
 
-def is_running(callbacks: object) -> bool:
-    """Say whether a loop further up this thread's stack has these callbacks."""
+def loop_of(callbacks: object) -> FrameType | None:
+    """Find the loop further up this thread's stack that has these callbacks."""
     loops = (f for f, _ in walk_stack(sys._getframe()) if f.f_code.co_name in _LOOPS)
-    return callbacks is not None and any(variable_of(f, "callbacks") is callbacks for f in loops)
+    return next((f for f in loops if variable_of(f, "callbacks") is callbacks is not None), None)
+
+
+def epochs_to_run(callbacks: Any) -> int:
+    loop = loop_of(callbacks)
+    first = variable_of(loop, "initial_epoch") if loop else None
+    return int(callbacks.params.get("epochs", 1) - (first or 0))

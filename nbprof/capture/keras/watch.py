@@ -49,7 +49,7 @@ class KerasWatch:
         """Those that have begun, each with its callbacks. Any but the first is a validation."""
         self._models = weakref.WeakValueDictionary[int, Any]()
         self._run: KerasRun | None = None
-        self._steps = Counter[KerasRun | None]()
+        self._ns_by_run, self._latest_ns = Counter[KerasRun | None](), 0
         self._batches, self._first_batch, self._marks = Batches(), 0, 0
 
     def watches(self) -> Watches:
@@ -64,7 +64,7 @@ class KerasWatch:
         self._patches.close()
 
     def added_to(self, trace: Trace) -> Trace:
-        for run, _ in self._steps.most_common(1):
+        for run, _ in self._ns_by_run.most_common(1):
             made = statements_calling(("compile", "map"))
             statements = tuple(dict.fromkeys((*trace.facts.statements, *made)))
             trace = replace(trace, facts=replace(trace.facts, keras=run, statements=statements))
@@ -96,9 +96,11 @@ class KerasWatch:
         __tracebackhide__ = True
         if self._is_ours:
             # A loop that raised never ended, and is no longer among the callers.
-            self._loops = [each for each in self._loops if private.is_running(each[1]())]
+            self._loops = [each for each in self._loops if private.loop_of(each[1]())]
             if self._loops:
                 self._open(len(self._loops), Role.EVALUATION)
+            else:
+                self._latest_ns = clock.now_ns()
             self._loops.append((loop, weakref.ref(callbacks)))
         return original(callbacks, *args, **kwargs)
 
@@ -124,9 +126,7 @@ class KerasWatch:
         self._run = run_facts(_LOOPS[loop][0], callbacks, epochs, self._batches.size)
         if epochs.num_batches:
             each_epoch = -(-int(epochs.num_batches) // self._run.steps_per_execution)
-            self._logs.stop.length = RunLength(
-                each_epoch * callbacks.params.get("epochs", 1), "run"
-            )
+            self._logs.stop.length = RunLength(each_epoch * private.epochs_to_run(callbacks), "run")
         if kind.__name__ in _FETCHES_IN_PYTHON and kind not in self._wrapped:
             self._wrapped.add(kind)
             wrap(self._patches, kind, private.BATCHES, self._timed_batches)
@@ -177,7 +177,8 @@ class KerasWatch:
         __tracebackhide__ = True
         original(callbacks, batch, *args, **kwargs)
         if self._is_ours and len(self._loops) == 1:
-            self._steps[self._run] += 1
+            earlier_ns, self._latest_ns = self._latest_ns, clock.now_ns()
+            self._ns_by_run[self._run] += self._latest_ns - earlier_ns
             try:
                 if self._marks == self._logs.steps.marks:  # Else a callback has marked the step.
                     samples = self._batches.samples_in(self._first_batch, batch)

@@ -10,10 +10,9 @@ from plotly.graph_objects import Figure
 from nbprof.experiments.timing.report import point_in_words
 from nbprof.experiments.timing.table import TimingRow, TimingTable
 from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, label_bars, styled
-from nbprof.views.report.palette import GPU_COLOUR
+from nbprof.views.report.palette import GPU_COLOUR, SERIES_COLOURS
 
 _TITLE = "Time for one call"
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _LOG_SPREAD = 10
 """An axis is logarithmic if its largest value is this many times its smallest."""
 _ROW_PX = 42
@@ -38,7 +37,11 @@ def _sweep(rows: Sequence[TimingRow]) -> Figure:
     for index, (name, own) in enumerate(lines.items()):
         own.sort(key=lambda row: (is_numeric and row.parameters[swept]) or 0)
         x = [r.parameters[swept] if is_numeric else as_text(str(r.parameters[swept])) for r in own]
-        style = {"x": x, "mode": "lines+markers", "line_color": _COLOURS[index % len(_COLOURS)]}
+        style = {
+            "x": x,
+            "mode": "lines+markers",
+            "line_color": SERIES_COLOURS[index % len(SERIES_COLOURS)],
+        }
         figure.add_scatter(
             y=_ms([row.wall_ns for row in own]), error_y=_errors(own), name=as_text(name), **style
         )

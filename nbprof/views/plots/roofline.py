@@ -13,7 +13,7 @@ from nbprof.analysis.efficiency.peaks import PRECISIONS
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import ShapeRow
 from nbprof.errors import fault_warned
-from nbprof.units import duration, elided
+from nbprof.units import duration, elided, percent
 from nbprof.views.plots.style import empty_figure, qualified, styled, wrapped
 from nbprof.views.report.palette import GPU_COLOUR, SERIES_COLOURS
 from nbprof.views.report.profile.efficiency import efficiency_cell
@@ -33,9 +33,11 @@ def roofline_figure(analysis: Analysis) -> Figure:
     ]
     rows = sorted(rows, key=lambda row: -row.work.ns)[:_MOST_POINTS]
     if not rows:
-        return empty_figure(
-            title, "No product, convolution or attention has its shapes. Record with --shapes."
-        )
+        if analysis.operators_by_shape:
+            return empty_figure(title, "No operator with a formula took most of its own time here.")
+        option = "--shapes" if analysis.processes[0].trace.is_live else "record_shapes=True"
+        return empty_figure(title, f"The operators have no shapes. Record with {option}.")
+
     intensity = np.array([row.work.flops / row.work.bytes for row in rows])
     shares = np.array([row.work.ns / work.all_ns for row in rows])
     figure = Figure()
@@ -50,6 +52,13 @@ def roofline_figure(analysis: Analysis) -> Figure:
     )
     with fault_warned("draw the roofs"):
         _add_roofs(figure, analysis, intensity.min() / 2, intensity.max() * 2)
+    drawn = percent(sum(row.work.ns for row in rows), work.all_ns)
+    remarks = [f"The operators shown are {drawn} of the time. The rest have no formula or shapes."]
+    remarks += ["This device's limits are not known; with_peak() can supply them."] * (
+        len(figure.data) == 1
+    )
+    below = {"xref": "paper", "yref": "paper", "x": 1, "y": 0, "showarrow": False, "align": "right"}
+    figure.add_annotation(text="<br>".join(remarks), font_size=10, **below)
     figure.update_xaxes(_log_axis(t.x for t in figure.data), title="FLOPs for each byte moved")
     figure.update_yaxes(_log_axis(t.y for t in figure.data), title="TFLOP/s")
     return styled(figure.update_layout(showlegend=True), qualified(title, analysis), 420)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from nbprof.analysis.recording import Analysis
 from nbprof.errors import Faults
+from nbprof.shell import is_in_vs_code
 from nbprof.views.render.assets import script
 from nbprof.views.render.html import render_html
 from nbprof.views.report.blocks import Report
@@ -28,7 +29,8 @@ def render_output(analysis: Analysis, report: Report, may_link: bool = False) ->
 
     def draw(timeline: Timeline) -> str:
         content, is_whole = fitted_content(timeline, report)
-        if is_whole or not may_link:
+        # VS Code would ask the user where to get the widget's script, with no widget in sight.
+        if is_whole or not may_link or is_in_vs_code():
             return with_script(content)
         from nbprof.views.widgets.link import open_link  # Importing ipywidgets takes a while.
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import dataclasses
 import math
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import assert_never
 
 from nbprof.units import elided
 from nbprof.views.report.blocks import (
-    BarPart,
     Block,
     Code,
     FindingCard,
@@ -56,11 +55,13 @@ def _lines(block: Block) -> Iterable[str]:
         case Group():
             return [line for each in block.blocks for line in _lines(each)]
         case Fold():
-            return _spaced(block.blocks)
+            lines = _spaced(block.blocks) if block.is_in_text else []
+            return [f"{block.title}:", *lines] if lines and not _is_a_table(block) else lines
         case FindingCard():
             return _finding(block)
         case TimeBar():
-            return [*_legend(block.parts), *_wrapped([block.caption])]
+            named = [f"{each.label} {each.percent}" for each in block.parts if each.is_named]
+            return [f"[ {' | '.join(named)} ]"] if named else []
         case Overview():
             return _overview(block)
         case WholeRun():
@@ -120,17 +121,14 @@ def _table(table: Table) -> list[str]:
     return lines
 
 
-def _legend(time_bar: Sequence[BarPart]) -> Iterator[str]:
-    for group, parts in groupby((part for part in time_bar if part.group), lambda part: part.group):
-        yield from _wrapped(
-            [", ".join(f"{each.label} {each.text}" for each in parts)], f"{group}: "
-        )
+def _is_a_table(fold: Fold) -> bool:
+    return isinstance(fold.blocks[0], Table)
 
 
 def _finding(card: FindingCard) -> list[str]:
-    title = f"{card.number}. {card.title} [{card.rule}{card.figure and ': '}{card.figure}]"
+    title = f"{card.title}{card.figure and ': '}{card.figure}"
     place = [elided(f"  At {card.place}: {card.source}", _WIDTH)] if card.place else []
-    prose = _wrapped([card.message, card.advice, card.prediction], "  ")
+    prose = _wrapped([card.message, card.advice], "  ")
     code = (f"      {line}" for line in (card.fix or "").splitlines())
     return [title, *place, *prose, *code, *_wrapped([card.trial], "  ")]
 

@@ -66,17 +66,20 @@ class Group:
 
 @dataclass(frozen=True)
 class Fold:
-    """Blocks that HTML hides behind a title and a hint of what is inside. Text shows them."""
+    """Blocks that HTML hides behind a title and a hint of what is inside.
+
+    Text shows them, under the title unless they are one table, which has its own.
+    """
 
     title: str
     hint: str
     blocks: Sequence[Block]
     is_open: bool = False
+    is_in_text: bool = True
 
 
 @dataclass(frozen=True)
 class FindingCard:
-    number: int
     rule: str
     title: str
     figure: str
@@ -86,7 +89,6 @@ class FindingCard:
     advice: str
     fix: str | None
     target: Target
-    prediction: str = ""
     trial: str = ""
     """The sentence that says how to measure the fix."""
 
@@ -95,17 +97,16 @@ class FindingCard:
 class BarPart:
     label: str
     share: float
-    text: str
+    percent: str
     colour: str
     meaning: str
-    group: str
-    """What the legend files it under. It is "" if the part is too thin for the legend."""
+    is_named: bool
+    """Whether it is large enough for the legend."""
 
 
 @dataclass(frozen=True)
 class TimeBar:
     parts: Sequence[BarPart]
-    caption: str
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,11 @@ Subject: TypeAlias = Literal[
     "collective",
     "idle",
     "finding",
+    "function",
+    "annotation",
     "rank",
 ]
-CRITICAL_PATH_KEY = "critical-path"
+CRITICAL_PATH_KEY, BATCH_KEY = "critical-path", "batch"
 _LONGEST_NAME = 80
 
 

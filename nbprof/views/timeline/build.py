@@ -43,7 +43,8 @@ def _of_process(process: ProcessAnalysis, problems: list[Problem], traced: Inter
     lanes: tuple[TimelineLane, ...] = tuple(allocator_lanes(process))
     if not trace.is_memory_snapshot:
         events = EventLanes(process, labels.of_event, origins.of_event, flame.of_event)
-        source, threads = source_lanes(trace, lines, flame.of_line_call), events.threads()
+        source = source_lanes(trace, lines, flame.of_line_call, events.thread_names)
+        threads = events.threads()
         lanes = (
             *step_lanes(process, labels),
             *signpost_lanes(process, labels),

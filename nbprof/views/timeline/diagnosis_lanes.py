@@ -17,7 +17,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.markers import Signpost
 from nbprof.units import elided
 from nbprof.views.report.palette import CAUSE_COLOURS
-from nbprof.views.report.targets import key_of
+from nbprof.views.report.targets import BATCH_KEY, key_of
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.labels import Labels
 from nbprof.views.timeline.origins import Origins
@@ -94,7 +94,9 @@ def worker_lanes(process: ProcessAnalysis, labels: Labels) -> list[SliceLane]:
     workers, lanes = process.trace.workers, []
     for number in sorted({worker.number for worker in workers}):
         batches = Intervals.concatenate([each.batches for each in workers if each.number == number])
-        label = labels.add([Label(palette.BATCH, "Making a batch")]).repeat(len(batches))
+        label = labels.add([Label(palette.BATCH, "Making a batch", keys=(BATCH_KEY,))]).repeat(
+            len(batches)
+        )
         rows = stacked(Slices.of(batches.start_ns, batches.end_ns, label))
         lanes.append(SliceLane(f"Worker {number}", rows, hint="A process of the DataLoader"))
     return lanes

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from nbprof.analysis.process import ProcessAnalysis
@@ -23,6 +25,7 @@ class EventLanes:
         self._is_host_collective = np.zeros(len(self._events), bool)
         self._is_host_collective[process.collectives] = True
         self._is_host_collective &= ~self._events.on_device
+        self.thread_names = _thread_names(process)
         launch = process.links.launch
         launches = np.unique(launch[launch != NONE])
         flow_out = np.full(len(launch) + 1, NONE, np.int32)  # NONE indexes the spare slot.
@@ -63,7 +66,9 @@ class EventLanes:
         shown = is_work | ((kind == Kind.OTHER) & np.isin(self._events.lane, threads))
         on_gpu = bool(self._process.devices)
         return [
-            SliceLane("Host", rows, f"thread {id}", _HOST_HINT, "Host", in_overview=not on_gpu)
+            SliceLane(
+                "Host", rows, self.thread_names[id], _HOST_HINT, "Host", in_overview=not on_gpu
+            )
             for id, rows in self._by_lane(shown & ~self._is_host_collective)
         ]
 
@@ -71,7 +76,8 @@ class EventLanes:
         calls = self._by_lane(self._events.kind == Kind.PYTHON)
         hint = "Every Python call, in libraries too"
         return [
-            SliceLane("Python", rows, f"thread {id}", hint, size="collapsed") for id, rows in calls
+            SliceLane("Python", rows, self.thread_names[id], hint, size="collapsed")
+            for id, rows in calls
         ]
 
     def streams(self) -> list[SliceLane]:
@@ -113,6 +119,19 @@ class EventLanes:
             for index in np.argsort(-counts, kind="stable")
             if counts[index]
         ]
+
+
+def _thread_names(process: ProcessAnalysis) -> dict[str, str]:
+    """Name each thread by its id. The ids mean nothing to a reader, and can be negative."""
+    lanes, events = process.trace.lanes, process.events
+    backward = set(np.unique(events.lane[events.forward_thread > 0]).tolist())
+    names, numbers = {}, itertools.count(2)
+    for index, lane in enumerate(lanes):
+        if index == process.host.main_lane:
+            names[lane.id] = "main thread"
+        elif lane.device is None and lane.id not in names:
+            names[lane.id] = "backward thread" if index in backward else f"thread {next(numbers)}"
+    return names
 
 
 def _launching_steps(process: ProcessAnalysis) -> Ints:

@@ -16,12 +16,13 @@ from nbprof.model.lines import LineLog
 from nbprof.model.origin import SourceLine
 from nbprof.model.roles import COLLECTIVES
 from nbprof.model.trace import Trace
+from nbprof.source.frame_names import parse_frame
 from nbprof.source.kernel_names import short_kernel_names
 from nbprof.source.module_names import class_of, without_prefix
 from nbprof.units import elided
 from nbprof.views.report.targets import key_of, line_key
 from nbprof.views.timeline import palette
-from nbprof.views.timeline.parts import Label
+from nbprof.views.timeline.parts import Category, Label
 
 _LONGEST_NAME = 160
 _LONGEST_DETAIL = 6000
@@ -45,11 +46,15 @@ class Labels:
         label = np.zeros(len(trace.strings) * kinds, np.int32)
         short = short_kernel_names(trace.demangled_names())
         collectives = set(codes[0][events.has(*COLLECTIVES)].tolist())
+        has_gpu = bool(events.on_device.any())
+
+        def category(kind: Kind, code: int) -> Category:
+            return palette.COLLECTIVE if code in collectives else palette.of_kind(kind, has_gpu)
+
         label[used] = self.add(
-            _event_label(
-                Kind(code % kinds), trace.strings[code // kinds], short, code in collectives
-            )
+            _event_label(kind, category(kind, code), trace.strings[code // kinds], short)
             for code in used.tolist()
+            for kind in [Kind(code % kinds)]
         )
         self.of_event, self.of_operator, self.of_module = (label[each] for each in codes)
         log = trace.line_log
@@ -92,13 +97,20 @@ def _paths(tree: Forest, label: Ints) -> tuple[Ints, dict[int, Path]]:
 
 
 def _event_label(
-    kind: Kind, recorded: str, short_names: Mapping[str, str], is_collective: bool
+    kind: Kind, category: Category, recorded: str, short_names: Mapping[str, str]
 ) -> Label:
-    category, full = palette.COLLECTIVE if is_collective else palette.OF_KIND[kind], recorded
-    name, keys = full, []
+    full = name = recorded
+    keys = []
     if kind == Kind.KERNEL:
         name, keys = short_names[recorded], [key_of("kernel", recorded)]
-    elif kind == Kind.OPERATOR and not is_collective:
+    elif recorded.startswith("ProfilerStep#"):  # The lane of steps has its own numbers.
+        full = name = "Step"
+    elif kind == Kind.ANNOTATION:
+        keys = [key_of("annotation", recorded)]
+    elif kind == Kind.PYTHON:
+        frame = parse_frame(recorded)
+        keys = [key_of("function", f"{frame.file}:{frame.line}" if frame else recorded)]
+    elif kind == Kind.OPERATOR and category is not palette.COLLECTIVE:
         keys = [key_of("operator", recorded)]
     elif kind == Kind.MODULE:
         full = name = without_prefix(full)

@@ -11,6 +11,7 @@ from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.replay.critical_path import recorded_path
 from nbprof.analysis.tables.collectives import KINDS
+from nbprof.analysis.tables.layers import layer_name
 from nbprof.model.columns import NONE, Ints, distinct_rows, lookup
 from nbprof.model.events import Kind
 from nbprof.model.roles import Role
@@ -50,6 +51,7 @@ class Origins:
             lookup(labels.of_event, links.launch),
             lookup(labels.of_operator, links.operator),
             lookup(_input_labels(process, labels), links.operator),
+            _scope_labels(process, labels),
             _collective_labels(process, labels),
             _critical_path_labels(process, labels),
             *(np.where(c.events(process), label, NONE) for label, c in self.findings.items()),
@@ -99,6 +101,23 @@ def _critical_path_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
         return np.full(len(process.events), NONE)
     (label,) = labels.add([Label(palette.CRITICAL_PATH, "yes", keys=(CRITICAL_PATH_KEY,))])
     return np.where(recorded_path(process.trace, process.host, process.dependencies), label, NONE)
+
+
+def _scope_labels(process: ProcessAnalysis, labels: Labels) -> Ints:
+    """A scope has no slice of its own, so its row, or its layer's, lights the work inside it."""
+    trace = process.trace
+    classes = {each.path: each.class_name for each in trace.facts.layers}
+
+    def label(scopes: tuple[str, ...]) -> Label:
+        paths = (scopes[: end + 1] for end in range(len(scopes)))
+        keys = [key_of("module", layer_name(path, classes.get(path))) for path in paths]
+        keys += [key_of("annotation", each) for each in scopes]
+        return Label(palette.SCOPE, "/".join(scopes), keys=tuple(keys[::-1]))
+
+    distinct = list({each.scopes: None for each in trace.details if each.scopes})
+    numbers = dict(zip(distinct, labels.add(map(label, distinct)).tolist(), strict=True))
+    of_details = [numbers[each.scopes] if each.scopes else NONE for each in trace.details]
+    return lookup(np.array(of_details, np.int32), trace.events.details)
 
 
 def _collective_labels(process: ProcessAnalysis, labels: Labels) -> Ints:

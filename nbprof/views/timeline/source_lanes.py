@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +45,9 @@ class LineCalls(Spans):
         return calls.take(np.lexsort((calls.depth, calls.start_ns, calls.lane)))
 
 
-def source_lanes(trace: Trace, calls: LineCalls, frame: Ints) -> list[SliceLane]:
+def source_lanes(
+    trace: Trace, calls: LineCalls, frame: Ints, threads: Mapping[str, str]
+) -> list[SliceLane]:
     """Build a lane of source lines for each thread, with the recording thread first."""
     log = trace.line_log
     if log is None:
@@ -58,7 +60,7 @@ def source_lanes(trace: Trace, calls: LineCalls, frame: Ints) -> list[SliceLane]
     for lane in sorted(np.unique(calls.lane).tolist(), key=lambda lane: lane != log.main_lane):
         here = calls.lane == lane
         rows = tuple(slices.take(here & (calls.depth == d)) for d in np.unique(calls.depth[here]))
-        caption = "" if lane == log.main_lane else f"thread {trace.lanes[lane].id}"
+        caption = "" if lane == log.main_lane else threads[trace.lanes[lane].id]
         lanes.append(
             SliceLane(
                 title="Your code",

@@ -1,7 +1,7 @@
 import { visitWithin, type Step } from "./scope";
 import type { Spans } from "./spans";
 import { NONE, rangeOf, sliceLanes } from "./types";
-import type { Category, Range, Row, Slice, SliceLane, Timeline } from "./types";
+import type { Range, Row, Slice, SliceLane, Timeline } from "./types";
 
 export type Query =
   /** Text to find in names. */
@@ -10,6 +10,8 @@ export type Query =
   | { key: string; name: string }
   /** A frame of the flame graph, with all that it called. */
   | { frame: number; name: string }
+  /** The name of a category. */
+  | { category: string; name: string }
   | Step;
 
 export interface RowMatches {
@@ -28,7 +30,7 @@ export class Matches {
   readonly count: number = 0;
 
   constructor(
-    private readonly timeline: Timeline,
+    timeline: Timeline,
     readonly query: Query,
   ) {
     const find = finderFor(timeline, query);
@@ -39,17 +41,6 @@ export class Matches {
         this.count += indices.length;
       }
     }
-  }
-
-  /** How many there are in each category. Idle time has a category for each of its colours. */
-  countsByCategory(): Map<Category["name"], number> {
-    const byLabel = new Int32Array(this.timeline.labels.length);
-    for (const [row, { indices }] of this.rows) for (const i of indices) byLabel[row.label[i]]++;
-    const counts = new Map<string, number>();
-    this.timeline.labels.forEach(({ category: { name } }, label) => {
-      if (byLabel[label]) counts.set(name, (counts.get(name) ?? 0) + byLabel[label]);
-    });
-    return counts;
   }
 
   /** The longest match, of those that touch the range if one is given. */
@@ -123,6 +114,9 @@ function testFor(timeline: Timeline, query: Exclude<Query, Step>): Test {
     for (let i = 0; i < parent.length; i++)
       frames[i] = +(i === query.frame || frames[parent[i]] > 0);
     return (row, i) => row.frame[i] !== NONE && frames[row.frame[i]] > 0;
+  }
+  if ("category" in query) {
+    return (row, i) => timeline.labels[row.label[i]].category.name === query.category;
   }
   const isText = "text" in query;
   const labels = isText

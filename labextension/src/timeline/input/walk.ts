@@ -16,9 +16,13 @@ export function walkAlong(scene: Scene, direction: 1 | -1): void {
   if (index >= 0 && index < picked.row.spans.length) scene.goTo({ ...picked, index });
 }
 
-/** Picks the nearest slice in the next row up or down that has one in view. */
+/** Picks the nearest slice in the next row up or down that has one in view, or a launch. */
 export function walkAcross(scene: Scene, direction: 1 | -1): void {
   const { picked, viewport } = scene;
+  if (direction < 0 && picked?.launch) {
+    scene.goTo(picked.launch);
+    return;
+  }
   const [fromNs, toNs] = picked ? rangeOf(picked) : [viewport.startNs, viewport.endNs];
   const middleNs = (Math.max(fromNs, viewport.startNs) + Math.min(toNs, viewport.endNs)) / 2;
   const bands = scene.boxes.flatMap((box) => box.rows);

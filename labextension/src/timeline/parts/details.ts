@@ -39,7 +39,9 @@ function aboutSlice(scene: Scene, slice: Slice & Relatives): HTMLElement[] {
     .filter((label) => label !== own);
   const facts = element("dl");
   for (const category of new Set(causes.map((label) => label.category))) {
-    const names = causes.filter((label) => label.category === category).map((l) => cause(scene, l));
+    const names = causes
+      .filter((label) => label.category === category)
+      .map((l) => cause(scene, l, slice));
     const isLaunch = slice.launch && labelOf(timeline, slice.launch).category === category;
     const term = element("dt", "dim", isLaunch ? "Launch" : category.name);
     facts.append(
@@ -61,9 +63,13 @@ function aboutLaunches(timeline: Timeline, step: Step): HTMLElement[] {
   return [element("dt", "dim", "Launched"), element("dd", "", work)];
 }
 
-function cause(scene: Scene, label: Label): HTMLElement {
+/** Leads to the one call that caused the slice, if that is drawn, and else to all of that name. */
+function cause(scene: Scene, label: Label, { causes }: Relatives): HTMLElement {
   const detail = label.detail && element("span", "dim", ` ${label.detail}`);
-  return element("span", "cause", name(scene, label), detail);
+  const own = causes.findLast((each) => labelOf(scene.timeline, each) === label);
+  const link = own && button(label.name, `Go to this ${label.name}`, () => scene.goTo(own));
+  if (link) link.className = "link";
+  return element("span", "cause", link ?? name(scene, label), detail);
 }
 
 function delay(slice: Slice & Relatives): HTMLElement | undefined {
@@ -133,7 +139,7 @@ function heading(scene: Scene, title: HTMLElement, figures: string): HTMLElement
 
 function name(scene: Scene, { name, keys }: Label): HTMLElement {
   if (!keys.length) return element("span", "", name);
-  const link = button(name, `Light up ${name}`, () => scene.light({ key: keys[0], name }));
+  const link = button(name, `Highlight ${name}`, () => scene.light({ key: keys[0], name }));
   link.className = "link";
   return link;
 }

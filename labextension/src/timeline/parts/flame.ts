@@ -11,6 +11,7 @@ const BAR_HEIGHT = 17;
 /** As shares of the width. A narrower frame appears when its caller is zoomed to. */
 const NARROWEST = 0.004;
 const NARROWEST_NAMED = 0.025;
+const SHORTEST_SHARED = 8;
 const EMPTY: Record<Measure, string> = {
   gpu: " It has no kernel or copy.",
   host: " No line, module or operator was traced then.",
@@ -26,7 +27,9 @@ export class FlameGraph {
   private readonly graph = element("div", "bars");
   private readonly caption = element("span", "caption");
   private readonly switches = new Map<Measure, HTMLButtonElement>();
-  private readonly lighter = button("Light up", "Light up this frame's slices", () => this.light());
+  private readonly lighter = button("Highlight", "Highlight this frame's slices", () =>
+    this.light(),
+  );
   private measure: Measure;
   private flame: Flame | undefined;
   private root = WHOLE;
@@ -133,7 +136,7 @@ export class FlameGraph {
     const share = flame.isPartial ? "" : ` (${percent(timeNs, flame.timeNs(WHOLE))})`;
     const figures = atLeast(flame.isPartial) + duration(timeNs) + share;
     const node = document.createElement("button");
-    if (width >= NARROWEST_NAMED) node.textContent = `${name} · ${figures}`;
+    if (width >= NARROWEST_NAMED) node.textContent = `${this.shortName(frame)} · ${figures}`;
     node.title = `${name}\n${label.category.name} · ${figures}`;
     node.tabIndex = bar === root ? 0 : -1;
     node.style.cssText =
@@ -145,6 +148,19 @@ export class FlameGraph {
   private nameOf(frame: number): string {
     const { labels, frames } = this.scene.timeline;
     return labels[frames.label[frame]].name;
+  }
+
+  /** A narrow frame would show only what its name has in common with its caller's. */
+  private shortName(frame: number): string {
+    const name = this.nameOf(frame);
+    const caller = frame === WHOLE ? "" : this.nameOf(this.scene.timeline.frames.parent[frame]);
+    const words = name.split(/(?=[A-Z.])/);
+    let shared = 0;
+    for (const word of words.slice(0, -1)) {
+      if (!caller.startsWith(word, shared)) break;
+      shared += word.length;
+    }
+    return shared >= SHORTEST_SHARED ? `…${name.slice(shared)}` : name;
   }
 
   private focus(bar: Bar): void {

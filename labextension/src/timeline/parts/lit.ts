@@ -17,7 +17,7 @@ export function createLitBar(scene: Scene, plot: HTMLElement): HTMLElement {
     button("›", "Next match (N)", () => scene.step(1)),
     button("Longest", "Longest match (L)", () => scene.goTo(scene.matches?.longest())),
   );
-  const close = button("×", "Stop lighting up (Esc)", () => scene.light(undefined));
+  const close = button("×", "Stop highlighting (Esc)", () => scene.light(undefined));
   const node = element("div", "lit heading", subject, found, steps, close);
   node.hidden = true;
 
@@ -39,11 +39,5 @@ export function createLitBar(scene: Scene, plot: HTMLElement): HTMLElement {
 
 function describe(matches: Matches): (HTMLElement | string)[] {
   const { query } = matches;
-  const parts = [...matches.countsByCategory()].map(([name, n]) => `${name}: ${count(n)}`);
-  const name = "text" in query ? `“${query.text}”` : query.name;
-  return [
-    "Lit: ",
-    element("b", "", name),
-    element("span", "dim", parts.map((p) => ` · ${p}`).join("")),
-  ];
+  return ["Highlighted: ", element("b", "", "text" in query ? `“${query.text}”` : query.name)];
 }

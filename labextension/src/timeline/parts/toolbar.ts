@@ -1,6 +1,7 @@
 import { button, element, fill, swatch } from "../../dom";
+import { Matches } from "../data/matches";
 import { tracedWithin } from "../data/totals";
-import { sliceLanes, type Category, type Timeline } from "../data/types";
+import { sliceLanes, type Category, type Slice, type Timeline } from "../data/types";
 import type { Scene } from "../scene";
 
 export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLInputElement } {
@@ -13,6 +14,7 @@ export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLIn
   search.oninput = () => {
     const text = search.value.trim();
     scene.light(text ? { text } : undefined);
+    scene.seekMatch();
   };
   scene.on(["matches"], () => {
     const isSearch = scene.matches ? "text" in scene.matches.query : !search.value.trim();
@@ -27,9 +29,14 @@ export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLIn
   flame.hidden = scene.timeline.frames.parent.length < 2;
   flame.ariaPressed = "false";
   scene.on(["flame"], () => (flame.ariaPressed = String(scene.showsFlame)));
+  const longest = button("Longest kernel", "Go to the longest kernel", () =>
+    scene.goTo(longestKernel(scene.timeline)),
+  );
+  longest.hidden = !sliceLanes(scene.timeline).some(({ onGpu, rows }) => onGpu && rows.length);
   const controls = element(
     "div",
     "controls",
+    longest,
     flame,
     ...lightSwitches(scene),
     search,
@@ -38,6 +45,10 @@ export function createToolbar(scene: Scene): { node: HTMLElement; search: HTMLIn
     button("Reset", "Reset the view (0)", () => scene.move((view) => view.show(view.home))),
   );
   return { node: element("div", "toolbar", legend, controls), search };
+}
+
+function longestKernel(timeline: Timeline): Slice | undefined {
+  return new Matches(timeline, { category: "Kernel", name: "Kernels" }).longest();
 }
 
 function lightSwitches(scene: Scene): HTMLElement[] {

@@ -12,7 +12,7 @@ from nbprof.model.origin import SourceLine
 if TYPE_CHECKING:
     from nbprof.analysis.findings.program import Program
 
-_GROWTH, _STEPS_AT_ONCE, _MOST_THREADS = 4, 16, 32
+_GROWTH, _STEPS_AT_ONCE, _MOST_THREADS = 4, 16, 16
 _USUAL_QUEUE = 10
 _AUTOTUNE = "tf.data.AUTOTUNE"
 _CACHE = "If it gives the same samples in each epoch, and they fit in memory, `cache()` it."
@@ -24,6 +24,8 @@ def fewer_steps(program: Program, line: SourceLine | None) -> Change:
     run = program.facts.keras
     if run is None:
         return Change("raise `batch_size`, or pass `steps_per_execution` to `compile`")
+    if run.has_one_batch:
+        return larger_batch(program, line, run)
     if run.runs_eagerly:
         return _compiled_with(program, line, "run_eagerly", "False")
     if run.steps_per_execution == 1 and program.framework == "TensorFlow":
@@ -34,9 +36,13 @@ def fewer_steps(program: Program, line: SourceLine | None) -> Change:
 
 
 def larger_batch(program: Program, line: SourceLine | None, run: KerasRun) -> Change:
-    if run.source != "arrays" or not run.batch_size:
+    here = program.code.at(line)
+    if run.has_one_batch and here.calls(run.method):
+        single = {"fit": "train", "evaluate": "test"}.get(run.method, run.method)
+        return Change(f"give `{run.method}` all the inputs at once, or call `{single}_on_batch`")
+    if run.source != "arrays" or not (run.batch_size and here.calls(run.method)):
         return Change("use larger batches")
-    size, here = _GROWTH * run.batch_size, program.code.at(line)
+    size = _GROWTH * run.batch_size
     positions = ("x", "batch_size") if run.method == "predict" else ("x", "y", "batch_size")
     fix = here.with_arguments(here.calls(run.method), {"batch_size": str(size)}, positions)
     caveat = ", and check the learning rate" * (run.method == "fit")

@@ -21,7 +21,7 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.roles import Role
 from nbprof.model.workers import Worker
 from nbprof.source.module_names import class_of
-from nbprof.units import counted, duration, elided, known, percent
+from nbprof.units import counted, duration, elided, percent
 
 _LEAST_SHARE = 0.10
 _LONGEST_HANDOVER_NS = 5_000_000
@@ -86,7 +86,7 @@ class Dataloader(Rule):
                 title, message, f"To keep them between epochs, {change.words}.", change.fix
             )
         if not program.has_dataloaders:
-            message = f"The wait for one took {duration(self.loader.wait_ns)} on average."
+            message = "The input is slower than the model."
             run, workers = program.facts.keras, self.loader.workers_needed or 2
             advice, fix = keras.FASTER_PIPELINE, Fix()
             if run:
@@ -111,18 +111,16 @@ class Dataloader(Rule):
 
     def _batch_time(self) -> str:
         loader = self.loader
-        wait, batch = duration(loader.wait_ns), known(loader.batch_ns, duration)
         if loader.workers == 0:
-            return f"A batch took {batch} on average, with no worker processes."
+            return "They are made between steps, with no worker processes."
         if loader.batch_ns is None or loader.workers is None:
-            return f"The wait for a batch took {wait} on average, with worker processes."
-        workers = counted(loader.workers, "worker")
+            return "The worker processes do not keep up."
+        workers, batch = counted(loader.workers, "worker"), duration(loader.batch_ns)
         if loader.is_estimate:
             return (
-                f"With {workers}, the mean wait was {wait}. They were already running, so the "
-                f"time to make a batch, about {batch}, is estimated from that."
+                f"With {workers}, a batch takes about {batch} to make, as estimated from the waits."
             )
-        return f"A batch took {batch} to make, and with {workers} the mean wait was {wait}."
+        return f"With {workers}, a batch takes {batch} to make."
 
     def _about_workers(self, program: Program) -> tuple[str, Fix, str]:
         """Give the advice, its code, and the options that test it."""
@@ -205,4 +203,4 @@ def _slowest_in_process(process: ProcessAnalysis, calls: Intervals) -> str:
             if time_ns >= _LEAST_PART_NAMED * calls.total_ns:
                 place = f"{line.place} ({elided(line.source.strip(), 60)})"
                 parts.append(f"{percent(time_ns, calls.total_ns)} was at {place}")
-    return f" Of that, {', and '.join(parts)}." if parts else ""
+    return f" Of their time, {', and '.join(parts)}." if parts else ""

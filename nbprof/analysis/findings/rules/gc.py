@@ -45,7 +45,7 @@ class Gc(Rule):
             "Python's garbage collector holds up the work",
             message,
             "Call `gc.freeze()` after set-up, so that collections skip the objects made so far.",
-            program.code.before_the_loop(self.cost.line, "import gc\ngc.freeze()"),
+            program.code.at_the_start("import gc\ngc.freeze()"),
         )
 
 

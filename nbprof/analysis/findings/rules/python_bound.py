@@ -12,24 +12,23 @@ from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.attribution import line_identity
 from nbprof.analysis.time.causes import Cause
-from nbprof.model.columns import NONE
+from nbprof.model.columns import NONE, lookup
 from nbprof.model.intervals import Intervals
 from nbprof.model.roles import Role
-from nbprof.units import duration
 
 _LEAST_SHARE = 0.15
 _SMALLEST_COST_NS = 10_000_000
 SLEEP = re.compile(r"\bsleep\(")
 WAIT = re.compile(r"\.(get|join|wait|result|acquire|recv)\(\)")
 LOAD = re.compile(r"\b(from_pretrained|pipeline|load|load_dataset|read_csv|read_parquet)\(")
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _ONE_LINE = 0.9, 0.8
 _FROM_A_LIST = re.compile(r"torch\.(\w*[tT]ensor)\(")
 _IMPORT = re.compile(r"\s*(import|from \S+ import)\b")
 
 
 @dataclass(frozen=True)
 class PythonBound(Rule):
-    name, label = "python-bound", "long stretches of host code"
+    name, label = "python-bound", "host code"
 
     longest_ns: int
     on_gpu: bool
@@ -38,6 +37,7 @@ class PythonBound(Rule):
     inside: LibraryPlace
     runs: int
     """Of the costliest line."""
+    is_in_steps: bool
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -53,6 +53,11 @@ class PythonBound(Rule):
         cost = cost_to_host(process, pieces)
         if not cost.reaches(_LEAST_SHARE) or cost.total_ns < _SMALLEST_COST_NS:
             return None
+        # With nearly all of it on one line, it is about that line, and has that line's figure.
+        if trace.line_log and cost.line and cost.ns_by_line[cost.line] >= _ONE_LINE * cost.ns:
+            line = lookup(trace.line_log.stacks.line, account.stack)
+            pieces &= line == trace.line_log.lines.index(cost.line)
+            cost = cost_to_host(process, pieces)
         assert cost.worst_ns
         spans = Intervals.of(account, pieces).intersection(process.window.spans)
         frameworks = Intervals.joined([host.optimizing, host.backward])
@@ -61,27 +66,26 @@ class PythonBound(Rule):
         place = cost.line and line_identity(cost.line)
         runs = sum(row.hits for row in process.lines if line_identity(row) == place)
         inside = library_place(process, spans)
-        return cls(cost, longest_ns, process.on_gpu, is_frameworks, inside, runs)
+        return cls(
+            cost, longest_ns, process.on_gpu, is_frameworks, inside, runs, process.window.steps > 0
+        )
 
     def describe(self, program: Program) -> Wording:
         code = "Python code" if program.is_python else "Code on the host"
         title = f"{code} runs while the GPU waits" if self.on_gpu else f"{code} takes the time"
         is_once = self.longest_ns >= _NEARLY_ALL * self.cost.ns
-        message = (
-            f"It ran for up to {duration(self.longest_ns)} at a time, with no call of "
-            f"{program.calls_in_words}."
-        )
+        message = f"In that time there was no call of {program.calls_in_words}."
         if is_once:
             message = f"That happened once, with no call of {program.calls_in_words}."
         source = self.cost.line.source if self.cost.line and not self.cost.is_spread else ""
         if SLEEP.search(source):
-            return Wording("The code sleeps", message, "Remove the pause, or shorten it.")
+            return Wording("The code sleeps", "", "Remove the pause, or shorten it.")
         if WAIT.search(source):
             advice = "Speed that one up, or start its work earlier."
-            return Wording("The code waits for another thread or process", message, advice)
+            return Wording("The code waits for another thread or process", "", advice)
         if _IMPORT.match(source):
             advice = "A process pays for an import once. Record again to leave it out."
-            return Wording("The code imports a library", message, advice)
+            return Wording("The code imports a library", "", advice)
         if LOAD.search(source) and self.runs > 1:
             advice = "If it loads the same thing each time, load that once and keep it."
             return Wording(
@@ -91,10 +95,14 @@ class PythonBound(Rule):
             advice = "Record the host's activity too, to see what it was doing."
             return Wording(title, message, advice)
         run = program.facts.keras
-        if run and not is_once and f".{run.method}(" in program.code.at(self.cost.line).text:
+        if run and not is_once and program.code.at(self.cost.line).calls(run.method):
+            if not (self.is_in_steps or run.has_one_batch):
+                advice = "Keras sets up each call and each epoch, so make those fewer and longer."
+                return Wording(title, message, advice)
             change = keras.fewer_steps(program, self.cost.line)
-            advice = f"That cost comes with each step, so {change.words}."
-            return Wording(title, message, advice, change.fix)
+            return Wording(
+                title, message, f"That cost comes with each step, so {change.words}.", change.fix
+            )
         advice = self._advice(program, source, is_once)
         return Wording(title, message + self.inside.place, advice + self.inside.next_step)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from traceback import walk_stack
 from types import FrameType
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ TRACE_STARTS = ("/jax/_src/profiler.py", "start_trace"), ("/jax/_src/profiler.py
 COMPILE_STAGE = "/jax/core/compile/"  # The start of monitoring events. Without them: no compiles.
 COMPILED_EVENT = f"{COMPILE_STAGE}backend_compile_duration"
 
+_TENSORFLOWS_SPANS = "tensorflow.python.profiler.trace"
 _JIT_CALLS = ("_python_pjit_helper", "cache_miss")
 """Functions whose locals describe a jitted call.
 
@@ -77,15 +78,19 @@ def is_finding_a_backend() -> bool:
     return any(frame.f_code.co_name == "get_backend" for frame in _jax_frames())
 
 
-def tensorflow_kept_out(jax: Any) -> AbstractContextManager[None]:
-    """Keep the start and stop of a trace from importing TensorFlow.
+@contextmanager
+def tensorflow_kept_out(jax: Any) -> Iterator[None]:
+    """Keep the start and stop of a trace from importing TensorFlow, or from breaking it.
 
-    Kept for Colab's JAX 0.7: before 0.10 they set a flag in one of its modules, and print an error
-    if it is not installed.
+    Kept for Colab's JAX 0.7: before 0.10 they set a flag in one of its modules, where TensorFlow
+    now has a function, and print an error if it is not installed.
     """
     is_needed = jax.__version_info__ < (0, 10) and "tensorflow" not in sys.modules
-    names = ("tensorflow", "tensorflow.python.profiler.trace") if is_needed else ()
-    return modules_stubbed(*names)
+    with ExitStack() as undo:
+        undo.enter_context(modules_stubbed(*["tensorflow", _TENSORFLOWS_SPANS] * is_needed))
+        if hasattr(spans := sys.modules.get(_TENSORFLOWS_SPANS), "enabled"):
+            undo.callback(setattr, spans, "enabled", vars(spans)["enabled"])
+        yield
 
 
 def forget_profiler() -> None:

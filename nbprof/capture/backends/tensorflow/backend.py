@@ -10,6 +10,7 @@ from types import FrameType
 from nbprof.capture.backends.base import Backend, Requests, Session, WaitReason, has_been_imported
 from nbprof.capture.backends.tensorflow import private
 from nbprof.capture.backends.tensorflow.session import TensorFlowSession
+from nbprof.capture.keras import private as keras
 from nbprof.capture.lines.frames import variable_of
 from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.logs import Logs
@@ -39,6 +40,7 @@ class TensorFlowBackend(Backend):
             private.INITIALISED: Watch(leave=self._after_starting),
             private.TRACE_START: Watch(enter=self._make_way),
             private.FUNCTION_CALL: Watch(self._enter_function, self._leave_function),
+            private.UPDATE: Watch(leave=self._after_update),
             private.NEW_GRAPH: Watch(self._before_new_graph, self._after_new_graph),
         }
 
@@ -78,6 +80,14 @@ class TensorFlowBackend(Backend):
             self.logs.steps.add(Sign.RETURN, self._outer_call[1])
             self._count_compiles()
             self._outer_call, self._is_compiling = None, False
+
+    def _after_update(self, frame: FrameType) -> None:
+        """One inside a function is only being traced."""
+        is_eager = keras.back_end() == self.module and self._outer_call is None
+        if is_eager and threading.get_ident() == self.logs.thread:
+            optimizer = id(variable_of(frame, "self"))
+            self.requests.boundary(at_once=self.logs.steps.add(Sign.UPDATE, optimizer))
+            self.logs.stop.before_a_model()
 
     def _before_new_graph(self, _frame: FrameType) -> None:
         self._is_compiling = True

@@ -13,6 +13,8 @@ INITIALISED = "/tensorflow/python/eager/context.py", "_initialize_logical_device
 TRACE_START = "/tensorflow/python/profiler/profiler_v2.py", "start"
 # Without it: --steps does not count the calls of a `tf.function`.
 FUNCTION_CALL = f"{_FUNCTIONS}polymorphic_function.py", "__call__"
+# Without it: an eager loop has no steps.
+UPDATE = "/keras/src/optimizers/base_optimizer.py", "apply"
 # Without it: the memory that a graph takes counts towards the limit.
 NEW_GRAPH = f"{_FUNCTIONS}tracing_compilation.py", "_create_concrete_function"
 

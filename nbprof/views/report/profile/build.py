@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from nbprof.analysis.findings.cost import ALL_TRACED_TIME
 from nbprof.analysis.recording import Analysis
+from nbprof.analysis.tables.attribution import LineRow
 from nbprof.errors import Faults
 from nbprof.units import counted, percent
 from nbprof.views.report.blocks import (
@@ -22,29 +23,31 @@ from nbprof.views.report.blocks import (
     TimeBar,
     Warnings,
 )
-from nbprof.views.report.profile.course import pace_block
+from nbprof.views.report.profile.course import pace_block, stop_sentences
 from nbprof.views.report.profile.device_changes import device_changes
-from nbprof.views.report.profile.findings import compiles_table, finding_cards
+from nbprof.views.report.profile.findings import compiles_table, finding_cards, finding_details
 from nbprof.views.report.profile.headline import headline, without_findings
-from nbprof.views.report.profile.memory import memory_sentences, memory_tables
+from nbprof.views.report.profile.memory import memory_advice, memory_sentences, memory_tables
 from nbprof.views.report.profile.overview import build_overview, device_sentence
 from nbprof.views.report.profile.predictions import faster_gpu_sentence
 from nbprof.views.report.profile.rankings import ranking_tables
 from nbprof.views.report.profile.ranks import rank_table
 from nbprof.views.report.profile.source_table import source_table
-from nbprof.views.report.profile.time_bar import time_bar
-from nbprof.views.report.profile.window import window_sentence
+from nbprof.views.report.profile.time_bar import breakdown_sentences, time_bar
+from nbprof.views.report.profile.vitals import vitals
+from nbprof.views.report.profile.window import what_the_window_misses, window_sentence
 from nbprof.views.report.profile.work import (
+    batches_sentence,
     families_sentence,
     generation_sentence,
     phases_sentence,
-    throughput_line,
 )
 from nbprof.views.report.table import Table
 
 _LINES_ON_SCREEN = 16
 _LINES_FOLDED = 60
 _RANKED_ROWS_IN_TEXT = 6
+_MAIN_PEAKS = ("Memory at the peak, by line", "Memory at the peak, by use")
 
 Part = TypeVar("Part")
 
@@ -57,39 +60,60 @@ def profile_report(analysis: Analysis) -> Report:
         return faults.attempt(f"make the {name}", lambda: make(analysis), None)
 
     has_times = not analysis.recording.processes[0].trace.is_memory_snapshot
-    window = (
+    lead, more = part("headline", headline) or (INCOMPLETE, "")
+    findings = part("findings", finding_cards) or []
+    source, *all_lines = (part("table of lines", _source_tables) if has_times else None) or [None]
+    ranks = part("table of ranks", rank_table) if analysis.is_job else None
+    families = part("sentence on the families of kernel", families_sentence) or ""
+    is_about_memory = not has_times or bool(part("sentences on memory", _asked_for_memory))
+    tables = _rankings(analysis, faults)
+    peaks = [each for each in tables if is_about_memory and each.title.startswith(_MAIN_PEAKS)]
+    changes, device_table = part("table of devices", _device_changes) or ([], [])
+    details = [
+        more,
+        *(part("time bar", breakdown_sentences) or ()),
         part("sentence on the window", window_sentence),
         part("sentence on the phases", phases_sentence),
+        part("throughput", batches_sentence),
+        part("sentence on generation", generation_sentence),
         part("prediction for a faster GPU", faster_gpu_sentence),
-    )
-    pace = part("throughput", throughput_line), part("sentence on generation", generation_sentence)
-    findings = part("findings", lambda analysis: finding_cards(analysis, faults)) or []
-    source = part("table of lines", _source_table) if has_times else None
-    ranks = part("table of ranks", rank_table) if analysis.is_job else None
-    memory = part("sentences on memory", _memory_sentences) or ()
-    is_about_memory = not has_times or part("sentences on memory", _asked_for_memory)
-    changes, device_table = part("table of devices", _device_changes) or ([], [])
-    devices = [
+        families if findings else "",
+        *(part("details of the findings", finding_details) or ()),
         *changes,
         *(part("sentences on devices", _device_sentences) or ()),
-        *(() if is_about_memory else memory),
+        *(part("sentences on memory", _memory_sentences) or ()),
     ]
     notes = part("notes", lambda analysis: list(_footnotes(analysis))) or []
+    stop = " ".join(f"{each}." for each in part("estimate of the run", stop_sentences) or ())
     blocks: list[Block] = [
-        Headline(part("headline", headline) or INCOMPLETE, wraps=False),
-        Sentences(list(filter(None, pace))),
+        Group(
+            [Headline(lead, wraps=False), Sentences([part("vital figures", vitals) or "", stop])]
+        ),
         Warnings(part("warnings", _warnings) or ()),
-        TimeBar(part("time bar", time_bar) or (), " ".join(filter(None, window))),
+        part("time bar", time_bar) or TimeBar(()),
         *findings[:1],
-        Fold("More findings", "; ".join(each.title for each in findings[1:]), findings[1:]),
-        Sentences([part("sentence on the families of kernel", families_sentence) or ""], "small"),
-        Sentences([part("findings", without_findings) or ""], "faint"),
+        Sentences(
+            [(not findings and families) or part("findings", without_findings) or ""], "small"
+        ),
         *filter(None, [part("picture of the pace", pace_block), source, ranks]),
-        Sentences(memory if is_about_memory else (), "small"),
+        *(replace(each, shown_rows=_RANKED_ROWS_IN_TEXT) for each in peaks),
+        Sentences((is_about_memory and part("advice on memory", _memory_advice)) or (), "small"),
         (part("overview", build_overview) if has_times else None) or Overview(),
-        *_folded(_rankings(analysis, faults), opens_first=not (source or ranks)),
-        Fold("Devices", " ".join(devices), [Group([Sentences(devices, "faint"), *device_table])]),
-        Fold("Notes", " ".join(notes), [Sentences(notes, "faint", bullet="- ")]),
+        Fold(
+            counted(len(findings[1:]), "more finding"),
+            "; ".join(each.title for each in findings[1:]),
+            findings[1:],
+        ),
+        *(Fold(each.title, "", [each], is_in_text=False) for each in all_lines if each),
+        *_folded([each for each in tables if each not in peaks], not (source or ranks or peaks)),
+        Fold(
+            "Details",
+            "",
+            [
+                Group([Sentences([each for each in details if each], "faint"), *device_table]),
+                Sentences(notes, "faint", bullet="- "),
+            ],
+        ),
     ]
     return Report(blocks).with_warnings(faults.warnings)
 
@@ -101,14 +125,31 @@ def _folded(tables: Sequence[Table], opens_first: bool) -> Iterator[Fold]:
         yield Fold(table.title, hint, [shown], is_open=opens_first and index == 0)
 
 
-def _source_table(analysis: Analysis) -> Table | None:
-    title = "Your code, summed over the ranks" if analysis.is_job else "Your code"
-    if not _is_all_in_window(analysis):
-        title += f", in {ALL_TRACED_TIME}"
-    table = source_table(analysis, title, _LINES_ON_SCREEN)
+def _source_tables(analysis: Analysis) -> list[Table | None]:
+    """Give the table that goes with the figures above it, and then any other."""
+    whole = "Your code, summed over the ranks" if analysis.is_job else "Your code"
+    if analysis.steady_steps or not _is_all_in_window(analysis):
+        whole += f", in {ALL_TRACED_TIME}"
+    tables = [_source_table(analysis, analysis.lines, whole)]
+    if lines := analysis.step_lines:
+        title = "Your code, in one step" + " of one rank" * analysis.is_job
+        top = analysis.diagnosis.problems[:1]
+        is_about_the_rest = what_the_window_misses(analysis) or any(
+            each.cost.ns and each.finding.share is None for each in top
+        )
+        tables.insert(bool(is_about_the_rest), _source_table(analysis, lines, title))
+    return tables
+
+
+def _source_table(analysis: Analysis, lines: Sequence[LineRow], title: str) -> Table | None:
+    table = source_table(analysis, lines, title, _LINES_ON_SCREEN)
     if table and table.left_out:
-        return replace(table, longer=source_table(analysis, "More lines", _LINES_FOLDED))
+        return replace(table, longer=source_table(analysis, lines, "More lines", _LINES_FOLDED))
     return table
+
+
+def _memory_advice(analysis: Analysis) -> list[str]:
+    return memory_advice(analysis.fullest)
 
 
 def _asked_for_memory(analysis: Analysis) -> bool:

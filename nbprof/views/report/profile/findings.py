@@ -8,7 +8,6 @@ from dataclasses import replace
 from nbprof.analysis.findings.diagnosis import Problem
 from nbprof.analysis.findings.recompile_reasons import in_words
 from nbprof.analysis.recording import Analysis
-from nbprof.errors import Faults
 from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
 from nbprof.views.report.blocks import FindingCard
@@ -19,13 +18,18 @@ from nbprof.views.report.targets import Target, finding_key, line_key
 _MOST_COMPILES = 15
 
 
-def finding_cards(analysis: Analysis, faults: Faults) -> list[FindingCard]:
-    problems = analysis.diagnosis.problems
-    cards = [_card(number, problem) for number, problem in enumerate(problems, start=1)]
-    if cards:
-        with faults.contained("make the prediction for the DataLoader"):
-            cards[0] = replace(cards[0], prediction=loader_sentence(analysis, problems[0]))
-    return cards
+def finding_cards(analysis: Analysis) -> list[FindingCard]:
+    return [_card(analysis, problem) for problem in analysis.diagnosis.problems]
+
+
+def finding_details(analysis: Analysis) -> list[str]:
+    """For each finding, give its rule and its other figures, and for the first a prediction."""
+    sentences = []
+    for rank, problem in enumerate(analysis.diagnosis.problems):
+        prediction = loader_sentence(analysis, problem) if rank == 0 else ""
+        subject = f"{problem.finding.title} (rule `{problem.finding.rule}`)."
+        sentences.append(" ".join([subject, *problem.asides, prediction]).strip())
+    return sentences
 
 
 def compiles_table(recorded: Iterable[Compile]) -> Table | None:
@@ -41,27 +45,37 @@ def compiles_table(recorded: Iterable[Compile]) -> Table | None:
         )
         kind = "recompile" if each.recompile else "graph break" if each.graph_breaks else "first"
         share = each.duration_ns / (compiles[0].duration_ns or 1)
-        rows.append(
-            TableRow(elided(label, 90), (duration(each.duration_ns), kind), share, detail=label)
-        )
+        figures = duration(each.duration_ns), kind
+        target = Target(range_ns=(each.start_ns, each.start_ns + each.duration_ns))
+        rows.append(TableRow(elided(label, 90), figures, share, detail=label, target=target))
     hidden = len(compiles) - len(rows)
     left_out = f"{hidden:,} more in .to_dict()" if hidden else ""
     return Table("Compiles", ("time", "kind"), tuple(rows), False, left_out)
 
 
-def _card(number: int, problem: Problem) -> FindingCard:
-    finding, cost = problem.finding, problem.cost
-    figure = f"{cost.share_in_words} ({duration(cost.ns)} in all)" if cost.ns else ""
+def _figure(analysis: Analysis, problem: Problem) -> str:
+    cost, steps = problem.cost, analysis.steady_steps
+    if not cost.ns:
+        return ""
+    if problem.finding.share is None:  # It is no part of the bar.
+        return f"{duration(cost.ns)} in all ({cost.share_in_words})"
+    time = f"{duration(round(cost.ns / steps))} a step" if steps else duration(cost.ns)
+    return f"{time} ({cost.percent(cost.ns)})"
+
+
+def _card(analysis: Analysis, problem: Problem) -> FindingCard:
+    finding, cost, message = problem.finding, problem.cost, problem.finding.message
+    for aside in problem.asides:
+        message = message.replace(aside, "").strip()
     place = cost.line.place if cost.line and not cost.is_spread else ""
     target = Target(range_ns=cost.worst_ns)
     if cost.extent:
         target = replace(target, key=finding_key(problem), name=finding.title)
     elif cost.line:
         target = replace(target, key=line_key(cost.line), name=cost.line.place)
-    source, texts = (finding.source or "").strip(), (finding.message, finding.advice)
-    card = FindingCard(
-        number, finding.rule, finding.title, figure, place, source, *texts, finding.fix, target
-    )
+    heading = finding.rule, finding.title, _figure(analysis, problem)
+    source = (finding.source or "").strip()
+    card = FindingCard(*heading, place, source, message, finding.advice, finding.fix, target)
     if not finding.try_with:
         return card
     return replace(card, trial=f"To measure it: `%%gputry {finding.try_with}`")

@@ -19,14 +19,20 @@ from nbprof.views.report.profile.course import stop_sentences, watch_sentence
 from nbprof.views.report.profile.efficiency import limit_sentence
 from nbprof.views.report.profile.memory import snapshot_headline
 from nbprof.views.report.profile.window import steady_steps, what_the_window_misses
-from nbprof.views.report.profile.work import costliest_work, is_gpu_busy, side_phases
+from nbprof.views.report.profile.work import (
+    costliest_work,
+    is_gpu_busy,
+    most_of_the_work,
+    side_phases,
+)
 
 LEAST_SECOND_LOSS = 0.1
 _LEAST_LEADING_SHARE = 0.2
 
 
-def headline(analysis: Analysis) -> str:
-    sentences = [*_how_it_ended(analysis), *_mistake(analysis)]
+def headline(analysis: Analysis) -> tuple[str, str]:
+    """Give the one sentence that opens the report, and those that belong with the details."""
+    sentences = list(_mistake(analysis))
     if analysis.fullest.trace.is_memory_snapshot:
         sentences += snapshot_headline(analysis.fullest)
     elif analysis.breakdown is None:
@@ -37,7 +43,10 @@ def headline(analysis: Analysis) -> str:
         sentences += _Answer(analysis, analysis.breakdown, is_of_a_part=bool(missed)).sentences()
         if not analysis.diagnosis.of(TooOften):
             sentences += filter(None, [side_phases(analysis)])
-    return " ".join(f"{sentence}." for sentence in sentences)
+    first, *others = sentences
+    if ending := _how_it_failed(analysis):
+        first = f"{ending}; {first[0].lower() if first[1].islower() else first[0]}{first[1:]}"
+    return f"{first}.", " ".join(f"{each}." for each in (*others, *_how_it_was_cut(analysis)))
 
 
 def without_findings(analysis: Analysis) -> str | None:
@@ -64,15 +73,16 @@ def _mistake(analysis: Analysis) -> Iterator[str]:
             yield problem.finding.title + _in_brackets(line.place if line else "")
 
 
-def _how_it_ended(analysis: Analysis) -> Iterator[str]:
-    traced, wall = duration(analysis.traced.total_ns), duration(analysis.wall_ns)
+def _how_it_failed(analysis: Analysis) -> str | None:
+    wall = duration(analysis.wall_ns)
     if analysis.error == "KeyboardInterrupt":
-        yield f"The code was interrupted (KeyboardInterrupt) after {wall}"
-    elif analysis.error:
-        yield f"The code raised {analysis.error} after {wall}"
-    if stopped := stop_sentences(analysis):
-        yield from stopped
-    elif analysis.truncated and analysis.traced.total_ns:
+        return f"The code was interrupted (KeyboardInterrupt) after {wall}"
+    return analysis.error and f"The code raised {analysis.error} after {wall}"
+
+
+def _how_it_was_cut(analysis: Analysis) -> Iterator[str]:
+    traced, wall = duration(analysis.traced.total_ns), duration(analysis.wall_ns)
+    if analysis.truncated and analysis.traced.total_ns and not stop_sentences(analysis):
         is_live = analysis.processes[0].trace.is_live
         yield "The trace was cut short" + (f", and covers {traced} of {wall}" if is_live else "")
 
@@ -89,7 +99,9 @@ def _without_records(analysis: Analysis) -> Iterator[str]:
     elif trace.gaps.untraced_reason and not line:
         yield f"Nothing was traced in {wall}, because {trace.gaps.untraced_reason}"
     elif trace.gaps.untraced_reason:
-        yield f"The code ran for {wall}, and only its lines were timed"
+        longest = f", of which {line.file} line {line.line} took the longest" if line else ""
+        yield f"The code ran for {wall}, and only its lines were timed{longest}"
+        return
     elif device := trace.gaps.unread_device:
         yield f"These {traced} have work on {device} devices, which nbprof cannot read"
     elif launches:
@@ -161,14 +173,12 @@ class _Answer:
         elif self._gpus:
             subject = "the GPU" if len(first.devices) == 1 else f"GPU {first.accounted_devices[0]}"
         else:
-            span_ns = analysis.traced.total_ns if first.trace.is_live else first.active.total_ns
-            is_said = analysis.error or analysis.truncated or self._is_of_a_part
-            ran = f"ran on the CPU{'' if is_said else f' for {duration(span_ns)}'} and"
+            ran = "ran on the CPU and"
             ranks = counted(len(analysis.ranks), "rank")
             subject = f"{ranks} {ran} on average" if analysis.is_job else f"the code {ran}"
         if self._is_of_a_part:
             part = steady_steps(analysis) if first.window.steps else "traced part"
-            return f"In the {part} ({duration(self._time.window_ns)}), {subject}"
+            return f"In the {part}, {subject}"
         return subject[0].upper() + subject[1:]
 
     def _of_the_window(self, ns: int, cost: Cost | None = None) -> str:
@@ -180,13 +190,10 @@ class _Answer:
         doing = "computing" if self._gpus else "in operators"
         sentence = f"{self._subject} spent {self._of_the_window(computing_ns)} {doing}"
         if part:
-            cost = self._cost(part)
-            figure, phrase = cost.percent(part.ns), self._phrase(part)
-            sentence += f", and {figure} {phrase}{_in_brackets(_place(cost))}"
-            if figure == cost.percent(computing_ns):
-                whole = self._of_the_window(part.ns)
-                sentence = f"{self._subject} spent {whole} {phrase}{_in_brackets(_place(cost))}"
-        yield sentence
+            whole, place = self._of_the_window(part.ns), _in_brackets(_place(self._cost(part)))
+            yield f"{self._subject} spent {whole} {self._phrase(part)}{place}"
+        else:
+            yield sentence + most_of_the_work(self._analysis)
         if not part or 2 * part.ns < computing_ns:
             yield from filter(None, [costliest_work(self._analysis)])
 
@@ -199,7 +206,8 @@ class _Answer:
             share, place = self._of_the_window(loss.ns, cost), _in_brackets(_place(cost))
             return f"{self._subject} spent {share} {self._phrase(loss)}{place}"
         idle = f"{self._subject} was idle for {self._of_the_window(time.idle_ns, cost)}"
-        return f"{idle}, {'mostly' if 2 * loss.ns > time.idle_ns else 'partly'} {self._named(loss)}"
+        how = "mostly" if 2 * loss.ns > time.idle_ns else "partly"
+        return f"{idle}, {how} {self._phrase(loss)}{_in_brackets(_place(cost))}"
 
     def _named(self, share: Share) -> str:
         cost = self._cost(share)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from nbprof.analysis.memory.advice import bytes_by_use, peak_advice, snapshot_advice
 from nbprof.analysis.memory.fragmentation import request_text
@@ -11,10 +12,12 @@ from nbprof.analysis.memory.history import MemoryRow, gpus_or_host
 from nbprof.analysis.memory.peak import PeakRow, Use
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.fragmentation import is_fragmented
+from nbprof.model.origin import SourceLine
 from nbprof.source.kernel_names import LONGEST
 from nbprof.units import counted, elided, percent, size
 from nbprof.views.report.segments import segments_table
 from nbprof.views.report.table import MOST_ROWS, Table, TableRow
+from nbprof.views.report.targets import Target, line_key
 
 _LEAST_NAMED_SHARE = 0.05
 _OLDER = f"({Use.OLDER.label})"
@@ -29,16 +32,32 @@ def memory_sentences(process: ProcessAnalysis) -> tuple[str, ...]:
     )
 
 
+def memory_advice(process: ProcessAnalysis) -> list[str]:
+    if process.trace.is_memory_snapshot:
+        row = _fullest(process)
+        known = (
+            row and row.peak_allocated_bytes is not None and snapshot_advice(process, row.device)
+        )
+        return [known] if known else []
+    divided = (row for row in _rows_shown(process) if _parts(row, process))
+    advice = filter(None, (peak_advice(process, row.device) for row in divided))
+    return [f"If memory is short: {each}" for each in dict.fromkeys(advice)]
+
+
+def _fullest(process: ProcessAnalysis) -> MemoryRow | None:
+    return max(
+        process.memory,
+        key=lambda r: r.peak_allocated_bytes or r.allocated_after_bytes or 0,
+        default=None,
+    )
+
+
 def snapshot_headline(process: ProcessAnalysis) -> Iterator[str]:
     if failure := process.trace.memory.failed_allocation:
         place = f" at {failure.line.place}" if failure.line else ""
         asked = request_text(failure)
         yield f"{failure.device} ran out of memory{place}, asking for {asked}"
-    row = max(
-        process.memory,
-        key=lambda r: r.peak_allocated_bytes or r.allocated_after_bytes or 0,
-        default=None,
-    )
+    row = _fullest(process)
     if row is None or row.peak_allocated_bytes is None:
         yield "This memory snapshot has no history of allocations, so its peak is not known"
         return
@@ -48,8 +67,6 @@ def snapshot_headline(process: ProcessAnalysis) -> Iterator[str]:
     for line, size_bytes in lines.most_common(1):
         share = percent(size_bytes, row.peak_allocated_bytes)
         yield f"The line that allocated the most of that ({share}) is {line}"
-    if advice := snapshot_advice(process, row.device):
-        yield advice.removesuffix(".")
 
 
 def memory_tables(process: ProcessAnalysis) -> list[Table]:
@@ -63,14 +80,34 @@ def memory_tables(process: ProcessAnalysis) -> list[Table]:
         "operator": (lambda row: row.operator, "(outside any operator)"),
         "phase": (lambda row: row.phase, ""),
     }
-    tables = [_split(f"Memory at the peak, by {by}", rows, *splits[by]) for by in splits]
+    tables = [_split(by, rows, *splits[by]) for by in splits]
     tables.append(_largest(rows))
+    if peak_ns := next((each.peak_ns for each in _rows_shown(process)), None):
+        margin_ns = trace.wall_ns // 50
+        peak = Target(range_ns=(max(0, peak_ns - margin_ns), peak_ns + margin_ns))
+        tables = [each and _leading_to(peak, each) for each in tables]
     if trace.is_memory_snapshot and not rows:
         tables.append(_at_the_end_by_line(process))
     failure = trace.memory.failed_allocation
     if trace.is_memory_snapshot or (failure and is_fragmented(failure)):
         tables.append(segments_table(trace.memory.segments))
     return list(filter(None, tables))
+
+
+def _leading_to(peak: Target, table: Table) -> Table:
+    """A click on a row zooms to the peak, and lights the row's line, module or operator."""
+    targets = (replace(each.target or peak, range_ns=peak.range_ns) for each in table.rows)
+    rows = (replace(row, target=target) for row, target in zip(table.rows, targets, strict=True))
+    return replace(table, rows=tuple(rows))
+
+
+def _target_of(by: str, row: PeakRow) -> Target | None:
+    if by == "line" and row.file and row.line:
+        line = SourceLine(row.file, row.line, row.source or "")
+        return Target(line_key(line), line.place)
+    if by == "module" and row.module:
+        return Target.of("module", row.module)
+    return Target.of("operator", row.operator) if by == "operator" and row.operator else None
 
 
 def _rows_shown(process: ProcessAnalysis) -> list[MemoryRow]:
@@ -101,10 +138,7 @@ def _parts(row: MemoryRow, process: ProcessAnalysis) -> str:
         return ""
     if rest_bytes := sum(n for n in sums.values() if n < least_bytes):
         parts.append(f"the rest {size(rest_bytes)}")
-    advice = peak_advice(process, row.device)
-    return f"At the peak: {', '.join(parts)}." + (
-        f" If memory is short: {advice}" if advice else ""
-    )
+    return f"At the peak: {', '.join(parts)}."
 
 
 def _at_the_end(row: MemoryRow) -> str:
@@ -132,7 +166,7 @@ def _sums(rows: Sequence[PeakRow], key: Callable[[PeakRow], str | None]) -> Coun
 
 
 def _split(
-    title: str, rows: Sequence[PeakRow], key: Callable[[PeakRow], str | None], unknown: str
+    by: str, rows: Sequence[PeakRow], key: Callable[[PeakRow], str | None], unknown: str
 ) -> Table | None:
     def label(row: PeakRow) -> str:
         is_older = row.count is None or (row.phase is None and row.use != Use.OTHER.label)
@@ -140,7 +174,9 @@ def _split(
 
     if not any(map(key, rows)):
         return None
-    return _table_of_sizes(title, _sums(rows, label), rows[0].device != "cpu", ".peak_tensors")
+    targets: dict[str | None, Target | None] = {label(row): _target_of(by, row) for row in rows}
+    title, on_gpu = f"Memory at the peak, by {by}", rows[0].device != "cpu"
+    return _table_of_sizes(title, _sums(rows, label), on_gpu, ".peak_tensors", targets)
 
 
 def _at_the_end_by_line(process: ProcessAnalysis) -> Table | None:
@@ -149,13 +185,26 @@ def _at_the_end_by_line(process: ProcessAnalysis) -> Table | None:
         b for each in process.trace.memory.segments for b in each.blocks if not b.is_free
     ):
         sums[block.holder or "(no stack recorded)"] += block.size_bytes
-    return _table_of_sizes("Memory at the end, by line", sums, True, "the file") if sums else None
+    return (
+        _table_of_sizes("Memory at the end, by line", sums, True, "the file", {}) if sums else None
+    )
 
 
-def _table_of_sizes(title: str, sums: Counter[str | None], on_gpu: bool, place: str) -> Table:
+def _table_of_sizes(
+    title: str,
+    sums: Counter[str | None],
+    on_gpu: bool,
+    place: str,
+    targets: Mapping[str | None, Target | None],
+) -> Table:
     whole, parts = sums.total() or 1, sums.most_common()
     rows = tuple(
-        TableRow(elided(label or "", LONGEST + 16), (size(n), percent(n, whole)), n / whole)
+        TableRow(
+            elided(label or "", LONGEST + 16),
+            (size(n), percent(n, whole)),
+            n / whole,
+            target=targets.get(label),
+        )
         for label, n in parts[:MOST_ROWS]
     )
     rest = parts[MOST_ROWS:]

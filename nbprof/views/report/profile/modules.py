@@ -76,7 +76,9 @@ def _total_ns(module: ModuleRow, on_gpu: bool) -> int:
 def _short_name(module: ModuleRow, depth: int) -> str:
     """Drop the part of the path that the rows above have given."""
     path = path_of(module.parent or "") + "."
-    return without_prefix(module.name).removeprefix(path if depth else "")
+    short = without_prefix(module.name).removeprefix(path if depth else "")
+    # A bare index says nothing, so it keeps the name of what it is an index into.
+    return path[:-1].rpartition(".")[2] + "." + short if short[:1].isdecimal() and depth else short
 
 
 def _columns(on_gpu: bool, rate: str | None) -> tuple[str, ...]:

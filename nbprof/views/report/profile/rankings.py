@@ -21,7 +21,7 @@ from nbprof.views.report.table import (
     share_cell,
     time_cell,
 )
-from nbprof.views.report.targets import Target
+from nbprof.views.report.targets import BATCH_KEY, Target
 
 
 def ranking_tables(analysis: Analysis, faults: Faults) -> list[Table]:
@@ -65,6 +65,7 @@ def _kernels(analysis: Analysis) -> Table:
                 share_cell(kernel.total_ns, whole_ns),
                 count_cell(kernel.count),
                 known_cell(kernel.mean_ns, duration),
+                known_cell(kernel.max_ns, duration),
             ),
             share=kernel.total_ns / whole_ns,
             detail=elided(kernel.name, LONGEST_DETAIL),
@@ -73,7 +74,7 @@ def _kernels(analysis: Analysis) -> Table:
         )
         for kernel in analysis.kernels
     ]
-    return ranking("Kernels", ("GPU", "share", "count", "mean"), rows, True, ".kernels")
+    return ranking("Kernels", ("GPU", "share", "count", "mean", "longest"), rows, True, ".kernels")
 
 
 def _operators(
@@ -97,7 +98,7 @@ def _operators(
         rows.append(named_row(target.name.rstrip(), figures, own_ns(operator) / whole_ns, target))
     columns = (*["own GPU"] * on_gpu, "own host", "count", *filter(None, [rate]))
     place = ".operators" if title == "Operators" else ".operators_by_shape"
-    return ranking(title, columns, rows, on_gpu, place)
+    return ranking(title, columns, rows, True, place)
 
 
 def _functions(analysis: Analysis, on_gpu: bool) -> Table:
@@ -112,6 +113,7 @@ def _functions(analysis: Analysis, on_gpu: bool) -> Table:
                 count_cell(each.count),
             ),
             each.self_cpu_ns / whole_ns,
+            Target.of("function", f"{each.file}:{each.line}", each.name),
         )
         for each in analysis.functions
     ]
@@ -127,6 +129,7 @@ def _annotations(analysis: Analysis, on_gpu: bool) -> Table:
             each.name,
             (*[time_cell(each.gpu_ns)] * on_gpu, time_cell(each.cpu_ns), count_cell(each.count)),
             min(1, (each.gpu_ns if on_gpu else each.cpu_ns) / (whole_ns or 1)),
+            Target.of("annotation", each.name),
         )
         for each in analysis.annotations
         if each.name not in built_in
@@ -142,6 +145,7 @@ def _transforms(analysis: Analysis) -> Table:
             each.name,
             (time_cell(each.total_ns), share_cell(each.total_ns, whole_ns)),
             each.total_ns / whole_ns,
+            Target(BATCH_KEY, "Making a batch"),
         )
         for each in analysis.transforms
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,11 +17,13 @@ from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time
 from nbprof.views.report.targets import Target, line_key
 
 _LONGEST_SOURCE, _LONGEST_REASON = 160, 70
+_ONE_CAUSE = 0.95
 
 
-def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None:
+def source_table(
+    analysis: Analysis, lines: Sequence[LineRow], title: str, most_rows: int
+) -> Table | None:
     """Tabulate the costliest lines in reading order, with their context if there is room."""
-    lines = analysis.lines
     if not lines:
         return None
     on_gpu = any(line.gpu_ns for line in lines)
@@ -58,12 +60,12 @@ def source_table(analysis: Analysis, title: str, most_rows: int) -> Table | None
     def row(line: LineRow) -> TableRow:
         cost, runs = (
             cost_of[line.file, line.line],
-            f"{'≥ ' * line.hits_are_lower_bound}{line.hits:,}",
+            f"{'≥ ' * line.hits_are_lower_bound}{_count(line.hits)}",
         )
         figures = {
             "GPU": time_cell(line.gpu_ns),
             "backward": time_cell(line.backward_gpu_ns if on_gpu else line.backward_cpu_ns),
-            IDLE_COLUMN: time_cell(line.idle_ns),
+            IDLE_COLUMN: time_cell(_idle_ns(line)),
             rate: efficiency_cell(line.work),
             "charged": time_cell(line.charged_ns),
             "host (CPU)": time_cell(line.cpu_ns),
@@ -124,6 +126,11 @@ def _cost_to_host(line: LineRow) -> _Cost:
     return _Cost(own_ns, 0, line.charged_ns - own_ns)
 
 
+def _count(hits: float) -> str:
+    """A line that runs in only some steps has a fraction for each."""
+    return f"{round(hits):,}" if hits >= 10 else f"{hits:.2g}"
+
+
 def _remark(line: LineRow) -> str:
     if line.graph_break:
         cost = duration(line.self_cpu_ns)
@@ -134,14 +141,19 @@ def _remark(line: LineRow) -> str:
     return ""
 
 
+def _idle_ns(line: LineRow) -> int:
+    """Idle time that is labelled with one cause is that cause's own, as in its finding."""
+    largest_ns = max(line.idle_by_cause.values(), default=0)
+    return largest_ns if largest_ns > _ONE_CAUSE * line.idle_ns else line.idle_ns
+
+
 def _idle_label(line: LineRow) -> str:
     """Name the largest cause, without passing the line's other idle time off as that."""
     if line.idle_cause is None:
         return ""
     share = line.idle_by_cause[line.idle_cause] / line.idle_ns
-    return ("" if share > 0.95 else "mostly " if share > 0.5 else "partly ") + CAUSES[
-        line.idle_cause
-    ].label
+    qualifier = "" if share > _ONE_CAUSE else "mostly " if share > 0.5 else "partly "
+    return qualifier + CAUSES[line.idle_cause].label
 
 
 def _context(

@@ -65,18 +65,18 @@ def what_the_window_misses(analysis: Analysis) -> str | None:
         amount = f"Most of the time ({amount})"
     if why is LeftOut.UNTRACED:
         line, ns = next(iter(_time_by_line(process, spans).items()))
-        return f"{amount} was spent {why.value} ({duration(ns)} at {line.place})"
+        how = "chiefly" if 2 * ns > spans.total_ns else "partly"
+        return f"{amount} was spent {why.value} ({how} at {line.place})"
     part = process.with_window(Window(spans))
     cause = part.breakdown.largest
     cost = cost_of(part, part.account.has(cause))
     is_on_host = not part.devices or cause in (Cause.COMPILE, Cause.PYTHON, Cause.GC)
     how = "mostly" if 2 * cost.ns > cost.window_ns else "the largest part"
-    figures = duration(cost.ns)
-    if cost.line:
-        own = "" if cost.is_on_one_line else f"including {duration(cost.ns_by_line[cost.line])} "
-        figures += f", {own}at {cost.line.place}"
+    place = ""
+    if cost.line and not cost.is_spread:
+        place = f" ({'at' if cost.is_on_one_line else 'chiefly at'} {cost.line.place})"
     phrase = part.program.phrase_on_host(cause) if is_on_host else part.program.phrase(cause)
-    return f"{amount} was spent {why.value}, {how} {phrase} ({figures})"
+    return f"{amount} was spent {why.value}, {how} {phrase}{place}"
 
 
 def _parts_of_the_code(process: ProcessAnalysis) -> dict[LeftOut, Intervals]:

@@ -25,6 +25,12 @@ _MOST_FAMILIES, _LEAST_FAMILY_SHARE = 3, 0.05
 _MOSTLY_FOUND = 0.75
 
 
+def most_of_the_work(analysis: Analysis) -> str:
+    """Give a clause that names the costliest operator or kernel, if it leads its table too."""
+    work = _costliest_operator_or_kernel(analysis)
+    return f", above all in {work[1]}" if work and work[3] else ""
+
+
 def costliest_work(analysis: Analysis) -> str | None:
     """Name the line and the operator or kernel that have the most of the window's computing."""
     cost, parts, scope = analysis.cost_of(Cause.COMPUTE), [], ""
@@ -84,7 +90,8 @@ def _computing_by_name(process: ProcessAnalysis, by_kernel: bool) -> dict[str, i
     elif (rows := np.flatnonzero(process.host.calculating)).size:
         # The calls around these only wait, and several of these can run at once.
         events = trace.events.take(rows)
-        name = int(sum_by(events.name, events.duration_ns, len(trace.strings)).argmax())
+        each_ns = process.window.spans.covered_within(events.start_ns, events.end_ns)
+        name = int(sum_by(events.name, each_ns, len(trace.strings)).argmax())
         spans = Intervals.of(events, events.name == name).intersection(process.window.spans)
         return {trace.strings[name]: spans.total_ns}
     else:
@@ -149,16 +156,16 @@ def side_phases(analysis: Analysis) -> str | None:
     return f"Of {ALL_TRACED_TIME}, {' and '.join(shares)}" if shares else None
 
 
-def throughput_line(analysis: Analysis) -> str:
+def batches_sentence(analysis: Analysis) -> str | None:
     rates = analysis.throughput
+    has_both = rates.samples_per_second and rates.tokens_per_second
     parts = [
-        rates.samples_per_second and f"{rounded(rates.samples_per_second)} samples/s",
-        rates.tokens_per_second and f"{rounded(rates.tokens_per_second)} tokens/s",
-        rates.padding_share and f"{percent(rates.padding_share, 1)} padding",
+        has_both and f"{rounded(rates.samples_per_second or 0)} samples/s",
         rates.batch_size and f"batches of {rates.batch_size:,}",
+        rates.padding_share and f"{percent(rates.padding_share, 1)} padding",
     ]
-    line = " · ".join(each for each in parts if each)
-    return f"Each rank: {line}" if line and analysis.is_job else line
+    known = ", ".join(each for each in parts if each)
+    return f"The steps had {known}." if known else None
 
 
 def generation_sentence(analysis: Analysis) -> str | None:
