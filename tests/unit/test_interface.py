@@ -77,7 +77,7 @@ def test_a_statement_is_left_as_typed(line, options, statement):
 def test_the_manual_lists_exactly_the_parsers_options():
     parser = argparse.ArgumentParser(add_help=False)
     add_options(parser)
-    manual = (Path(__file__).parents[2] / "docs/magics.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/magics.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `(--[\w-]+)", manual, re.MULTILINE)
     assert listed == re.findall(r"\[(--[\w-]+)", parser.format_usage())
 

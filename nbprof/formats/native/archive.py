@@ -1,4 +1,4 @@
-"""The .nbprof file: a ZIP archive of a JSON manifest and packed columns. See docs/formats.md."""
+"""The .nbprof file: a ZIP of a JSON manifest and packed columns. See docs/reference/api.md."""
 
 from __future__ import annotations
 
