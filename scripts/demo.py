@@ -1,9 +1,12 @@
-"""Profile a training cell in a real kernel, print the report and write it as HTML."""
+"""Print two reports and write them as HTML: a recording from an H200, and a cell run here."""
 
 import sys
 from pathlib import Path
 
 from tests.support.kernel import Kernel
+
+RECORDING = Path(__file__).parents[1] / "tests/data/h200/jax-training.xplane.pb.gz"
+LOADING = f"import nbprof\ndisplay(nbprof.load({str(RECORDING)!r}))"
 
 SETUP = """
 %load_ext nbprof
@@ -49,11 +52,16 @@ PAGE = """<!doctype html>
 def main(page: Path) -> None:
     with Kernel() as kernel:
         kernel.run(SETUP)
-        (report,) = kernel.run(TRAINING).displays
-    print(report["text/plain"])
+        reports = {
+            "A JAX training loop, recorded on an NVIDIA H200": kernel.run(LOADING).displays[0],
+            "A PyTorch training cell, run on this machine": kernel.run(TRAINING).displays[0],
+        }
+    for title, report in reports.items():
+        print(f"# {title}\n\n{report['text/plain']}\n")
+    parts = (f"<h2>{title}</h2>{report['text/html']}" for title, report in reports.items())
     page.parent.mkdir(parents=True, exist_ok=True)
-    page.write_text(PAGE + report["text/html"], encoding="utf-8")
-    print(f"\nThe report as the notebook shows it: {page}")
+    page.write_text(PAGE + "".join(parts), encoding="utf-8")
+    print(f"The reports as the notebook shows them: {page}")
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ class Profiler:
         except KeyboardInterrupt:  # The caller will never ask for a finish.
             if self.recorder:
                 with self._termination.finishing():
-                    self.recorder.release()
+                    self.recorder.discard()
                 self.recorder = None
             raise
         except Exception as error:

@@ -173,6 +173,10 @@ class Controller:
         self._session, self._logs.is_tracing, self.stretch.has_begun = None, False, False
         self._give_up("the thread that started the recording ended without stopping it")
 
+    def discard(self) -> None:
+        if self._session:
+            self._session.discard()
+
     def export(self) -> Trace | None:
         """Once tracing has ended, finish the stretch, and return its trace, on nbprof's clock."""
         self._exported = self._exported or [self._export()]

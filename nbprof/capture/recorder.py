@@ -102,7 +102,7 @@ class Recorder:
                 self.logs.steps.run.start_clock()
         except BaseException:
             if _active is self:
-                self.release()
+                self.discard()
             raise
 
     def end_with_cell(self) -> None:
@@ -161,7 +161,7 @@ class Recorder:
         logs.end_ns = clock.now_ns()
         with interrupts_held():
             self.resume()
-            self.release()
+            self._release()
             if at_last_line:
                 logs.end_ns = self._tracker.left_user_code_ns or logs.end_ns
             trace = self._assembled()
@@ -211,7 +211,12 @@ class Recorder:
             with self.logs.faults.contained(_TRACE_AGAIN):
                 self.later += filter(None, [later.finish()])
 
-    def release(self) -> None:
+    def discard(self) -> None:
+        """Stop, and keep nothing of what was traced."""
+        self._release()
+        self._controller.discard()
+
+    def _release(self) -> None:
         global _active
         try:
             if self.is_on_this_thread:

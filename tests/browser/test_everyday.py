@@ -20,14 +20,15 @@ job.profile()
 
 
 def find_and_search(timeline, report):
-    report.get_by_text("[fp32-matmul]").first.click()
-    expect(timeline.lit).to_contain_text("without the tensor cores · Kernel: 60")
+    report.get_by_title("Rule: fp32-matmul").click()
+    expect(timeline.lit).to_contain_text("without the tensor cores")
+    expect(timeline.found).to_have_text("60 found")
     timeline.page.keyboard.press("l")
     expect(timeline.found).to_have_text("23 of 60")
     expect(timeline.details).to_contain_text("2.50 ms")
 
     report.get_by_text("rare_kernel", exact=True).click()  # It lies outside the view.
-    expect(timeline.lit).to_contain_text("Lit: rare_kernel")
+    expect(timeline.lit).to_contain_text("Highlighted: rare_kernel")
     expect(timeline.found).to_have_text("1 of 1")
     expect(timeline.details).to_contain_text("aten::sort")
 
@@ -55,8 +56,8 @@ def use_only_the_keyboard(timeline):
         keyboard.press(key)
     expect(timeline.frames).to_contain_text(["All", "aten::addmm_ · 6.00 ms", "bias_kernel"])
     expect(timeline.frames.nth(1)).to_be_focused()
-    timeline.node.get_by_role("button", name="Light up this frame").press("Enter")
-    expect(timeline.lit).to_contain_text("Kernel: 60")
+    timeline.node.get_by_role("button", name="Highlight this frame").press("Enter")
+    expect(timeline.found).to_have_text("60 found")
 
 
 @pytest.mark.parametrize("app", ["lab", "notebook"])

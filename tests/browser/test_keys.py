@@ -55,7 +55,7 @@ def ways_to_handle(timeline, report):
 
     def follow_a_link_and_step():
         timeline.drag(0.1, 0.9)
-        click("Light up")
+        click("Highlight")
         keyboard.press("n")
 
     def zoom_the_flame_graph_and_close_it():
@@ -75,7 +75,7 @@ def ways_to_handle(timeline, report):
 
     return {
         "plot": timeline.plot.click,
-        "finding": report.get_by_text("[dataloader]").click,
+        "finding": report.get_by_title("Rule: dataloader").click,
         "row": report.locator("tr[data-nbprof-light]").first.click,
         "sort header": report.locator("th button").first.click,
         "folded section": report.locator("summary:has(b)").first.click,

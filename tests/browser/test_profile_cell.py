@@ -43,6 +43,9 @@ def test_it_is_in_the_toolbar_the_palette_and_on_a_key(new_notebook, app):
 
     button(notebook, 0).dblclick()
     expect(report(notebook, 0)).to_contain_text("a = 1")
+    expect(
+        notebook.cell(0).locator('[data-command="nbprof:profile-cell"]:focus-within')
+    ).to_have_count(0)
 
     notebook.edit(1)
     page.keyboard.press(SHORTCUT)

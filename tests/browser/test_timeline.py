@@ -87,17 +87,10 @@ def test_a_finding_shows_its_worst_instance(show):
         job.run(5000)
         job.item()
     timeline = show(job.profile())
-    timeline.page.get_by_text("[dataloader]").click()
+    timeline.page.get_by_title("Rule: dataloader").click()
     start, end = timeline.shown_ns
     assert end - start == pytest.approx(1.2 * 6e6, rel=0.01)
-    expect(timeline.details.locator(".group", has_text="GPU idle")).to_contain_text("DataLoader")
-
-    row = timeline.page.locator("tr[data-nbprof-light]").first
-    row.click()
-    expect(timeline.details).not_to_contain_text("selected")
-    timeline.drag(0.1, 0.9)
-    row.click()
-    expect(timeline.details).to_contain_text("selected")
+    assert timeline.selection is None  # A selection would narrow the flame graph.
 
 
 def test_steps_and_signposts(show):
@@ -154,7 +147,7 @@ def test_twelve_ranks_fit_and_a_rank_unfolds_from_its_row(show):
     expect(names).to_have_text([f"Rank {rank}" for rank in range(12)])
     assert lanes.evaluate("lanes => lanes.scrollHeight === lanes.clientHeight")
     timeline.page.locator("td", has_text="Rank 11").click()
-    expect(timeline.lit).to_contain_text("Lit: Rank 11")
+    expect(timeline.lit).to_contain_text("Highlighted: Rank 11")
     expect(names.filter(has_text="stream 7")).to_be_in_viewport()
     is_cut = "parts => parts.some((part) => part.scrollWidth > part.clientWidth)"
     assert not names.locator("*").evaluate_all(is_cut)
@@ -199,3 +192,14 @@ def test_it_follows_the_theme_the_size_and_the_screen(show):
     width = timeline.plot.bounding_box()["width"]
     assert width < 400
     expect(timeline.plot).to_have_attribute("width", str(round(2 * width)))
+
+
+def test_the_view_opens_on_work_that_is_a_speck_of_the_trace(show):
+    job = Job()
+    with job.inside("aten::load"):
+        job.python(8_000_000)
+    for _ in range(10):
+        job.run(1000)
+    job.wait()
+    start, end = show(job.profile()).shown_ns
+    assert 8e9 - 2e6 < start < 8e9 < 8e9 + 10e6 < end < 8e9 + 12e6

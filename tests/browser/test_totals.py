@@ -204,7 +204,9 @@ def test_a_step_is_the_work_that_it_launched(show):
         [f"{name} · 8.00 ms (100%)" for name in ("All", "aten::add", "kernel_1")]
     )
     expect(timeline.details).to_contain_text("8.00 ms of GPU work")
-    expect(timeline.lit).to_contain_text("Kernel: 40")
+    expect(timeline.found).to_have_text(
+        "1 of 121"
+    )  # Itself, and 40 kernels, launches and operators.
 
     timeline.plot.press("m")
     assert timeline.selection == [step.done_ns - step.elapsed_ns, step.done_ns]

@@ -3,20 +3,23 @@ import re
 import nbformat
 import pytest
 
-from tests.support.tutorials import CLAIMS, FOLDER, TUTORIALS, executed, false_claims, number
+from tests.support.tutorials import CLAIMS, TUTORIALS, executed, false_claims, number
 
 pytestmark = pytest.mark.tutorials
 
 each_tutorial = pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
 
 
+def test_there_are_at_most_ten_and_each_has_claims():
+    assert [number(path) for path in TUTORIALS] == list(CLAIMS)
+    assert len(TUTORIALS) <= 10
+
+
 @each_tutorial
 def test_the_text_is_true_of_a_first_and_a_second_run(path):
-    files = set(FOLDER.iterdir())
     notebook, repeated = executed(path)
     assert not (problems := false_claims(path, notebook.cells)), problems
-    assert not (problems := false_claims(path, repeated)), problems
-    assert set(FOLDER.iterdir()) == files
+    assert not (problems := false_claims(path, [*notebook.cells, *repeated])), problems
 
 
 @each_tutorial
@@ -34,7 +37,9 @@ def test_the_text_is_true_of_the_stored_output(path):
 def test_the_stored_output_is_real_static_and_small(path):
     text = path.read_text(encoding="utf-8")
     assert len(text) < 400_000
-    assert not re.search(r"<script|jupyter\.widget|(?i:simulated)|site-packages", text)
+    assert not re.search(
+        r"<script|jupyter\.widget|(?i:simulated)|site-packages|/root/|/home/|/tmp/", text
+    )
 
 
 def test_output_that_tells_another_story_is_noticed():

@@ -142,7 +142,7 @@ def test_the_limit_holds_inside_one_library_call(kernel, prelude):
     )
     kernel.run(f"%%gpuprofile --limit 6\n{prelude}\nspin()")
     assert 3000 < kernel.value("int(nbprof.last().operators['count'].sum())") <= 6000
-    assert kernel.value("str(nbprof.last())").startswith("The trace was cut short, and covers")
+    assert kernel.value("str(nbprof.last())").split("\n\n")[1].startswith("! Only the time up to")
 
 
 def test_long_tensor_lists_count_against_the_limit(kernel):

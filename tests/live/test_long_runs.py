@@ -78,12 +78,15 @@ def test_a_script_gets_the_early_report_on_stderr_and_can_be_stopped(tmp_path):
     command = [sys.executable, "-m", "nbprof", "run", "--steps", "5"]
     done = subprocess.run([*command, "a.py"], cwd=tmp_path, capture_output=True, text=True)
     assert "still running" in done.stderr
-    assert done.stdout.startswith("finished\nThe trace was cut short")
+    finished, _, vitals, *_ = done.stdout.splitlines()
+    assert (finished, vitals.split(" · ")[-1]) == ("finished", "only 5 steps traced")
     done = subprocess.run(
         [*command, "--stop", "a.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.startswith("Stopped after 5 steps. At this pace, this loop's 100 would take")
+    assert done.stdout.splitlines()[2].startswith(
+        "Stopped after 5 steps. At this pace, this loop's 100 would take"
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,7 +114,7 @@ def test_a_script_gets_the_early_report_on_stderr_and_can_be_stopped(tmp_path):
 def test_stop_ends_the_cell_cleanly_and_estimates_the_run(kernel, loop, planned, words):
     reply = kernel.run(f"%%gpuprofile --steps 6 --stop\nn = 0\n{loop}\nprint('finished')")
     assert (reply.stdout, reply.stderr, reply.error, kernel.value("n")) == ("", "", None, 6)
-    assert reply.text.startswith("Stopped after 6 steps.")
+    assert "only 6 steps traced Stopped after 6 steps." in reply.text
     assert words in reply.text
     assert ("At this pace" in reply.text) == bool(words)
     assert (kernel.profile()["run"]["planned_steps"], kernel.profile()["error"]) == (planned, None)

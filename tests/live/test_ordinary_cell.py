@@ -241,3 +241,17 @@ def test_an_interrupt_during_the_start_leaves_nothing_running(kernel):
     reply = kernel.run("with patch, nbprof.profile():\n    print('ran')", expect_error=True)
     assert reply.error["ename"] == "KeyboardInterrupt"
     assert reply.stdout == ""
+
+
+def test_an_interrupt_just_after_the_start_leaves_no_file_open(kernel):
+    kernel.run(
+        """
+        import psutil, signal, unittest.mock
+        def interrupt(*_, **__): signal.raise_signal(signal.SIGINT)
+        patch = unittest.mock.patch("nbprof.capture.keras.watch.KerasWatch.open", interrupt)
+        """
+    )
+    before = kernel.value("psutil.Process().num_fds()")
+    reply = kernel.run("with patch, nbprof.profile():\n    pass", expect_error=True)
+    assert reply.error["ename"] == "KeyboardInterrupt"
+    assert kernel.value("psutil.Process().num_fds()") == before

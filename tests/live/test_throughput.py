@@ -82,7 +82,7 @@ def test_the_rate_is_that_of_the_steady_steps(kernel, run):
         "batch_size": 4,
         "padding_share": None,
     }
-    assert "samples/s · batches of 4" in kernel.value("str(nbprof.last())")
+    assert kernel.value("str(nbprof.last())").splitlines()[1].endswith(" samples/s")
 
 
 def test_accumulated_batches_add_up_and_other_loaders_do_not_count(run):

@@ -91,7 +91,7 @@ def test_only_reduced_outputs_have_links_and_old_links_are_released(new_kernel):
     assert kernel.value(OPEN_LINKS) == 4
 
 
-def test_no_link_is_made_on_colab(new_kernel):
+def test_no_link_is_made_on_colab_or_in_vs_code(new_kernel):
     kernel = new_kernel()
     kernel.run(IMPORT + "comms = get_ipython().kernel.comm_manager.comms")
     kernel.run(
@@ -104,7 +104,10 @@ def test_no_link_is_made_on_colab(new_kernel):
     assert kernel.value("len(comms)") == 0
     assert not kernel.value("'anywidget' in sys.modules")
 
-    kernel.run("shell.__class__ = plain; display(large_profile())")
+    kernel.run("shell.__class__, __vsc_ipynb_file__ = plain, 'a.ipynb'; display(large_profile())")
+    assert kernel.value("len(comms)") == 0
+
+    kernel.run("del __vsc_ipynb_file__; display(large_profile())")
     assert kernel.value("len(comms)") > 0
 
 

@@ -103,7 +103,7 @@ def test_workers_that_were_running_are_estimated_from_the_waits(kernel):
     kernel.run("next(batches);")
     kernel.run("%%gpuprofile\nmade_ns = train(batches)")
     profile = kernel.profile()
-    assert "They were already running" in finding_of(profile)["message"]
+    assert "as estimated from the waits" in finding_of(profile)["message"]
     assert profile["loader"]["is_estimate"]
     assert not profile["transforms"]
     made_ns = kernel.value("made_ns")

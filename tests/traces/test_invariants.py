@@ -11,6 +11,7 @@ import nbprof
 from tests.support.files import load_bytes
 from tests.support.generated import vary
 from tests.support.invariants import check_predictions, check_profile, check_report
+from tests.support.reports import check_the_first_screen
 from tests.traces.conftest import FOLDER, needs
 
 pytestmark = pytest.mark.traces
@@ -27,6 +28,7 @@ def each_of(names):
 def test_a_recording_and_its_ranges_break_no_rule(name):
     profile, rng = nbprof.load(FOLDER / name), random.Random(name)
     check_profile(profile, rng, profile)
+    check_the_first_screen(profile)
     wall_ns = profile.to_dict()["wall_ns"]
     instant_ns = rng.uniform(0, wall_ns)
     edges = [(0, wall_ns / 50), (0.98 * wall_ns, wall_ns), (instant_ns, instant_ns + 1000)]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from nbprof.units import percent
 from nbprof.views.timeline.build import build_timeline
-from tests.support.reports import time_bar
+from tests.support.reports import details, time_bar
 from tests.support.traces import Job, kernel, launch, note_codes, operator, profile_of, span
 
 BUSY = ("compute", "communication", "copy")
@@ -75,16 +75,19 @@ def test_the_causes_sum_to_the_window_and_choose_the_bottleneck(profile):
 def test_the_headline_and_the_bar_give_the_accounts_figures(profile):
     figures, report = profile.to_dict(), profile._report
     if (time := figures["breakdown"]) is None:
-        assert time_bar(profile).parts == ()
+        assert not time_bar(profile).parts
         return
     by_cause, window_ns = time["ns_by_cause"], time["window_ns"]
-    assert sorted(round(part.share * window_ns) for part in time_bar(profile).parts) == sorted(
-        filter(None, by_cause.values())
-    )
+    parts_ns = sorted(round(part.share * window_ns) for part in time_bar(profile).parts)
+    assert sum(parts_ns) == window_ns
+    for share in filter(None, (finding["share"] for finding in figures["findings"])):
+        assert round(share * window_ns) in parts_ns
     if idle := re.search(r"was idle for (\S+) of", report.headline):
         assert idle[1] == percent(window_ns - sum(by_cause[c] for c in BUSY), window_ns)
     if not figures["findings"]:
-        assert percent(by_cause[figures["bottleneck"]], window_ns) in report.headline
+        assert parts_ns == sorted(filter(None, by_cause.values()))
+        named = [part.percent for part in time_bar(profile).parts if part.is_named]
+        assert percent(by_cause[figures["bottleneck"]], window_ns) in named
 
 
 @given(profiles)
@@ -167,10 +170,10 @@ def test_the_window_is_the_steady_steps_and_the_headline_starts_with_what_it_mis
     profile = job.profile()
     assert profile.to_dict()["breakdown"]["window_ns"] == 50_000_000
     assert str(profile).startswith(
-        "Most of the time (910 ms of 960 ms) was spent in set-up and warm-up, mostly compiling "
-        "(900 ms). In the 5 steady steps (50.0 ms), the GPU spent 100% of each step computing."
+        "Most of the time (910 ms of 960 ms) was spent in set-up and warm-up, mostly compiling.\n"
+        "10.0 ms a step"
     )
-    assert "5 steady steps (50.0 ms" in time_bar(profile).caption
+    assert "In the 5 steady steps, the GPU spent 100% of each step" in details(profile)
 
 
 def test_a_few_lost_records_qualify_the_headline():
@@ -181,9 +184,11 @@ def test_a_few_lost_records_qualify_the_headline():
         job.item()
         if index == 10:
             job.events.append(launch(999, job.now))
-    headline = job.profile()._report.headline
+    profile = job.profile()
+    headline, warning, *_ = " ".join(str(profile).split()).split("!")
     assert "mostly waiting for the DataLoader" in headline
-    assert "1 of 21 launches left no record" in headline
+    assert "idle time is an upper bound" in warning
+    assert "1 of 21 launches left no record" in details(profile)
 
 
 def test_with_no_records_gpu_figures_are_null():

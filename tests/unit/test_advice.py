@@ -21,7 +21,7 @@ def backward(job, us=10):
     ("first_us", "place"),
     [
         (100, "spread over 10 lines: 10% at m.py line"),
-        (2800, "(99%, chiefly at m.py line 1)"),
+        (2800, "(chiefly at m.py line 1)"),
     ],
 )
 def test_a_line_is_named_with_its_own_share(first_us, place):

@@ -9,6 +9,7 @@ from nbprof.analysis.efficiency.peaks import roof_of
 from nbprof.model.trace import DeviceInfo
 from nbprof.source.kernel_names import short_kernel_name, short_kernel_names
 from tests.support.files import reloaded
+from tests.support.reports import details
 from tests.support.traces import Job
 from tests.unit.test_rules import loop, rules
 
@@ -55,7 +56,7 @@ def test_a_thin_product_is_judged_against_memory():
     profile = products(25, rows=1)
     assert efficiency(profile)["bound"] == "memory"
     assert efficiency(profile)["peak_share"] == pytest.approx(0.86, abs=0.01)
-    assert "mostly set by memory bandwidth" in profile._report.headline
+    assert "mostly set by memory bandwidth" in details(profile)
     assert "low-efficiency" not in rules(profile)
 
 
@@ -75,7 +76,7 @@ def test_an_unknown_card_has_rates_but_no_share_until_it_is_given_a_peak(name, t
 def test_with_no_bandwidth_only_what_arithmetic_must_bound_has_a_share(rows, us, share):
     profile = products(us, rows, info={}).with_peak(flops_per_second=125e12)
     assert efficiency(profile)["peak_share"] == pytest.approx(share, abs=0.001)
-    assert ("of the GPU's limit" in profile._report.headline) == (share is not None)
+    assert ("of the GPU's limit" in details(profile)) == (share is not None)
 
 
 @pytest.mark.parametrize("name", ["Tesla V100-SXM2-16GB", "Tesla V100-PCIE-16GB"])
@@ -97,7 +98,7 @@ def test_what_has_no_formula_is_null_and_lowers_the_coverage():
 def test_without_shapes_a_busy_gpu_is_told_how_to_record_them():
     profile = loop(lambda job, _: job.run(1000), options=())
     assert efficiency(profile) is None
-    assert "--shapes" in profile._report.headline
+    assert "--shapes" in details(profile)
 
 
 def test_a_range_has_its_share_of_the_work():
@@ -168,7 +169,10 @@ def test_the_roofline_has_a_point_for_each_shape_and_the_roof_that_applies():
     assert len(points.x) == 1
     assert roof.name == "16-bit roof"
     assert max(roof.y) == 312
-    assert "--shapes" in loop(lambda job, _: job.run(9)).plot.roofline().layout.annotations[0].text
+    (hint,) = loop(lambda job, _: job.run(9), options=()).plot.roofline().layout.annotations
+    assert "--shapes" in hint.text
+    (hint,) = loop(lambda job, _: job.run(9)).plot.roofline().layout.annotations
+    assert "record_shapes=True" in hint.text
 
 
 def all_reduces(*times_us, compute_us=100, elements=1 << 20, name="allreduce"):

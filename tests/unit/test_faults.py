@@ -39,13 +39,14 @@ def lost_blocks(whole, report):
 @pytest.mark.parametrize(
     ("module", "maker", "part"),
     [
-        (build, "headline", "Headline"),
-        (build, "faster_gpu_sentence", "TimeBar"),
-        (build, "window_sentence", "TimeBar"),
+        (build, "headline", "Group"),
+        (build, "faster_gpu_sentence", "Details"),
+        (build, "window_sentence", "Details"),
+        (build, "vitals", "Group"),
         (build, "time_bar", "TimeBar"),
         (build, "source_table", "Your code, in all the traced time"),
         (build, "build_overview", "Overview"),
-        (build, "device_sentence", "Devices"),
+        (build, "device_sentence", "Details"),
         (build, "compiles_table", "Compiles"),
         (rankings, "module_tree", "Modules"),
     ],

@@ -7,7 +7,7 @@ import pytest
 
 from nbprof.model.trace import Overhead
 from tests.support.files import load_bytes
-from tests.support.reports import finding_cards, source_rows
+from tests.support.reports import details, finding_cards, source_rows, time_bar
 from tests.support.traces import Job, document
 
 
@@ -18,7 +18,8 @@ def test_a_kernel_that_collectives_outrank_is_not_simply_the_costliest():
         job.queue(name, us, stream=stream)
     profile = job.profile()
     assert list(profile.kernels.name) == ["ncclAllReduce", "gemm"]
-    assert "Collectives aside, the costliest kernel was gemm" in profile._report.headline
+    assert "Collectives aside, the costliest kernel was gemm" in details(profile)
+    assert "gemm" not in profile._report.headline
 
 
 def test_the_costliest_kernel_counts_its_launches_from_every_operator():
@@ -26,7 +27,7 @@ def test_the_costliest_kernel_counts_its_launches_from_every_operator():
     job.run(4000, "aten::mm", "gemm")
     job.run(4000, "aten::addmm", "gemm")
     job.run(5000, "CompiledFunction", "fused")
-    assert "The costliest kernel was gemm" in job.profile()._report.headline
+    assert job.profile()._report.headline.endswith("above all in gemm.")
 
 
 def test_no_cause_is_called_the_largest_above_a_larger_finding():
@@ -42,7 +43,8 @@ def test_no_cause_is_called_the_largest_above_a_larger_finding():
     assert profile.findings[0].rule == "sync"
     assert "largest" not in report.headline
     share = re.search("[0-9]+%", finding_cards(profile)[0].figure)[0]
-    assert f"after a sync ({share})" in report.headline
+    assert report.headline.endswith("after a sync.")
+    assert max(time_bar(profile).parts, key=lambda part: part.share).percent == share
 
 
 def test_the_line_that_the_headline_names_is_in_the_table():
@@ -62,7 +64,7 @@ def test_the_line_that_the_headline_names_is_in_the_table():
 
 
 @pytest.mark.parametrize("steps", [2, 3])
-def test_the_loaders_share_is_the_headlines_with_or_without_steady_steps(steps):
+def test_the_loaders_share_is_the_bars_with_or_without_steady_steps(steps):
     job = Job()
     job.run(10)
     for _ in job.steps(steps):
@@ -71,8 +73,8 @@ def test_the_loaders_share_is_the_headlines_with_or_without_steady_steps(steps):
         job.wait()
     profile = job.profile()
     (finding,) = profile.findings
-    share = re.search(r"DataLoader \((\d+%)", profile._report.headline)[1]
-    assert finding_cards(profile)[0].figure.startswith(f"{share} of")
+    (share,) = [part.percent for part in time_bar(profile).parts if part.label == "DataLoader"]
+    assert finding_cards(profile)[0].figure.endswith(f"({share})")
     assert f"{finding.share:.0%}" == share
 
 

@@ -33,8 +33,9 @@ def call(line, function="f", runs=True):
     ]
 
 
-def run(name, run_id, ts, thread=WORKER):
-    return [event(name, thread, ts + i, 1, hlo_module="jit_f", run_id=run_id) for i in (0, 2)]
+def run(name, run_id, ts, thread=WORKER, **more):
+    args = {"hlo_module": "jit_f", "run_id": run_id, **more}
+    return [event(name, thread, ts + i, 1, **args) for i in (0, 2)]
 
 
 def profile_of(*parts):
@@ -54,6 +55,11 @@ def test_queued_runs_go_to_their_calls_in_order(function):
     calls = call(1, function), call(2, function), call(3, function)
     runs = run("a", "7", 400), run("b", "-8", 410), run("c", "3", 420)
     assert lines_of_runs(*calls, *runs) == {"a": {1}, "b": {2}, "c": {3}}
+
+
+def test_two_programs_of_a_function_may_number_their_runs_alike():
+    runs = run("a", 7, 195, program_id=1), run("b", 7, 295, program_id=2)
+    assert lines_of_runs(call(1), call(2), *runs) == {"a": {1}, "b": {2}}
 
 
 def test_a_call_that_is_only_traced_takes_no_run():

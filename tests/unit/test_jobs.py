@@ -8,7 +8,7 @@ import pytest
 import nbprof
 from tests.support.files import load_bytes, notes, reloaded
 from tests.support.ranks import rank_documents
-from tests.support.reports import time_bar
+from tests.support.reports import details
 from tests.support.traces import Job, document, note_codes
 
 
@@ -148,4 +148,4 @@ def test_ranks_with_different_warm_ups_are_not_given_one_count_of_steps():
         load_bytes(document(job.events, distributedInfo={"rank": rank, "world_size": 2}))
         for rank, job in enumerate(ranks)
     )
-    assert "These figures cover 8 to 9 steady steps" in time_bar(both).caption
+    assert "These figures cover 8 to 9 steady steps" in details(both)

@@ -275,6 +275,7 @@ def test_a_faster_gpu_copies_faster_however_the_copy_is_spelt(name):
         ("asyncio/events.py", True, False),
         ("runpy.py", True, False),
         ("tqdm/asyncio.py", False, False),
+        ("einops/einops.py", False, False),
         ("torch/nn/functional.py", False, True),
         ("torchvision/ops.py", False, False),
     ],

@@ -67,8 +67,8 @@ def example(kind, text):
         blocks.Grid: blocks.Grid([text], [[text]]),
         blocks.Group: blocks.Group([blocks.Code([text])]),
         blocks.Fold: blocks.Fold(text, text, [blocks.Code([text])]),
-        blocks.FindingCard: blocks.FindingCard(1, *[text] * 8, row.target, text),
-        blocks.TimeBar: blocks.TimeBar([blocks.BarPart(text, 1, text, "red", text, text)], text),
+        blocks.FindingCard: blocks.FindingCard(*[text] * 8, row.target, text),
+        blocks.TimeBar: blocks.TimeBar([blocks.BarPart(text, 1, text, "red", text, True)]),
         blocks.Overview: blocks.Overview(
             (blocks.Strip(text, text, True, (1,) * 60),), (True,) * 60, text, text
         ),
@@ -92,7 +92,7 @@ def test_empty_blocks_draw_nothing():
         blocks.Code([]),
         blocks.Grid(["a"], []),
         Table("a", ("b",), (), True),
-        blocks.TimeBar([], ""),
+        blocks.TimeBar([]),
     ]
     report = blocks.Report([*empty, blocks.Fold("a", "b", [blocks.Group(empty)])])
     assert render_text(report) == ""
@@ -144,10 +144,10 @@ def test_units():
 
 def test_the_first_screen_answers_in_order_and_the_rest_is_folded():
     html = render_html(sleepy_profile()._report)
-    marks = ("The GPU was idle", "GPU idle:", "At In[", "Your code", "data-nbprof-timeline")
+    marks = ("The GPU was idle", "At In[", "Your code", "data-nbprof-timeline", "GPU idle:")
     places = [html.index(mark) for mark in marks]
     assert places == sorted(places)
-    below = html[places[-1] :]
+    below = html[places[-2] :]
     assert below.index("<details") < below.index('data-nbprof-table="Kernels"')
     assert "<details open" not in html
 

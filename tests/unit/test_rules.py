@@ -7,7 +7,7 @@ from nbprof.model.markers import Compile
 from nbprof.model.notes import Note
 from nbprof.model.state import DeviceState, Snapshot
 from nbprof.model.trace import Overhead
-from tests.support.reports import time_bar
+from tests.support.reports import details
 from tests.support.traces import Job, launch, samples_of
 
 STEPS = 20
@@ -36,7 +36,7 @@ def test_dataloader():
     faulty = loop(step(lambda _: 4000))
     assert_leads(faulty, "dataloader", STEPS * 4000)
     assert str(faulty).startswith(
-        "The GPU was idle for 43% of each step, mostly waiting for the DataLoader (43%)."
+        "The GPU was idle for 43% of each step, mostly waiting for the DataLoader."
     )
     assert rules(loop(step(lambda index: 90_000 if index == 0 else 20, workers=True))) == []
     assert rules(loop(lambda job, _: (job.load(4000), job.run(5000)))) == []  # Hidden by the queue.
@@ -256,7 +256,7 @@ def test_the_idle_ends_of_a_file_raise_no_finding():
     job.python(900_000)
     job.call("cudaDeviceSynchronize", 1)
     assert rules(job.profile()) == []
-    assert "900 ms before and after the recorded work" in time_bar(job.profile()).caption
+    assert "900 ms before and after the recorded work" in details(job.profile())
 
 
 @pytest.mark.parametrize(("added_ms", "expected"), [(2, ["python-bound"]), (48, [])])

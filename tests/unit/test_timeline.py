@@ -206,7 +206,7 @@ def test_a_step_is_no_frame_of_the_flame_graph():
 
 def test_a_range_belongs_to_the_line_that_holds_all_of_it():
     lanes, timeline = with_a_step_and_a_range()
-    for lane, lines in (("Annotations", ["x = load()"]), ("Host", ["ProfilerStep#1"])):
+    for lane, lines in (("Annotations", ["x = load()"]), ("Host", ["Step"])):
         origin = timeline.origins[lanes[lane].rows[0].origin[0]]
         assert [timeline.labels[label].name for label in origin] == lines
 

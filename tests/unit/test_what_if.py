@@ -18,7 +18,7 @@ from nbprof.model.workers import Worker
 from nbprof.views.report.targets import CRITICAL_PATH_KEY
 from nbprof.views.timeline.build import build_timeline
 from tests.support.made_up import line_log
-from tests.support.reports import time_bar
+from tests.support.reports import details
 from tests.support.traces import (
     Job,
     kernel,
@@ -76,9 +76,7 @@ def test_removing_the_loader_leaves_the_gpu_as_the_limit():
 
 
 def test_a_busy_gpu_would_gain_from_a_faster_one():
-    assert (
-        "would save about 50% of each step" in time_bar(loop(lambda job, _: job.run(6000))).caption
-    )
+    assert "would save about 50% of each step" in details(loop(lambda job, _: job.run(6000)))
 
 
 def test_the_range_allows_for_tracing():
@@ -332,7 +330,7 @@ def test_a_trace_with_no_launch_that_matches_a_kernel_still_has_a_report():
     profile = profile_of(*events, *(launch(n + 100, 2000 * n + 5) for n in range(5)))
     with pytest.raises(nbprof.Error, match="no record of its work"):
         profile.what_if()
-    assert "would" not in time_bar(profile).caption
+    assert "would" not in details(profile)
 
 
 def test_a_replay_that_a_speed_up_slows_is_refused(monkeypatch):
@@ -406,3 +404,12 @@ def test_waiting_for_room_in_xlas_queue_is_not_host_work():
         job.run(1000)
         ends_us.append(job.gpu_free_at)
     assert ratio(job.profile(framework="JAX"), gpu=0.5) == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_kernel_can_be_given_by_the_short_name_that_its_table_shows():
+    name = "void at::vectorized_elementwise_kernel<4, at::BinaryFunctor<at::MulFunctor<int> > >()"
+    profile = loop(lambda job, _: job.run(6000, name=name))
+    (short,) = profile.kernels.short_name
+    assert short not in name
+    result = profile.what_if(kernels={short: 0.5})
+    assert result.after_ns == pytest.approx(result.before_ns / 2, rel=0.02)

@@ -80,6 +80,9 @@ class Session(ABC):
         It is on the framework's clock, and its threads have their native ids.
         """
 
+    def discard(self) -> None:  # noqa: B027
+        """Close whatever a stop has left open for `read`."""
+
     def warn(self, code: str, text: str) -> None:
         self.notes.append(Note(code, text, warning=True))
 

@@ -203,7 +203,7 @@ class Bench:
                         spans_ns.append((start_ns, clock.now_ns()))
                         owners.append(entry)
         except BaseException:
-            recorder.release()
+            recorder.discard()
             raise
         trace = recorder.stop()
         edges_ns = np.array(spans_ns, np.int64).reshape(-1, 2) - recorder.logs.start_ns

@@ -75,10 +75,10 @@ class Runner:
         try:
             obstacle = self._run_the_cell(loop)
         except BaseException:
-            recorder.release()
+            recorder.discard()
             raise
         if obstacle or self._ending.was_interrupted:
-            recorder.release()
+            recorder.discard()
             return obstacle, None
         return None, Analysis(Recording.of(recorder.stop(at_last_line=True)))
 

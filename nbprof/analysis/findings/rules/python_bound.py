@@ -28,7 +28,7 @@ _IMPORT = re.compile(r"\s*(import|from \S+ import)\b")
 
 @dataclass(frozen=True)
 class PythonBound(Rule):
-    name, label = "python-bound", "host code"
+    name = "python-bound"
 
     longest_ns: int
     on_gpu: bool

@@ -137,6 +137,10 @@ class TorchSession(Session):
         with self._export as export:
             return read_kineto(export).with_settings(tf32_allowed=self._tf32_allowed)
 
+    def discard(self) -> None:
+        if self._export:
+            self._export.close()
+
     def abandon(self, in_forked_child: bool) -> None:
         """Discard the trace. An ordinary stop would crash anywhere but on the starting thread."""
         self._unguard()

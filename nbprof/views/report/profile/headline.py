@@ -138,8 +138,7 @@ class _Answer:
             if (loss := self._largest_loss()) and loss.ns >= LEAST_SECOND_LOSS * time.window_ns:
                 yield f"It also spent time {self._named(loss)}"
         else:
-            yield self._about_a_loss(lead)
-            yield from self._qualifiers(lead)
+            yield "; ".join([self._about_a_loss(lead), *self._doubts(lead)])
             has_computing = Cause.COMPUTE in lead.ns_by_cause and not lead.is_idle
             if computing_ns > (time.idle_ns if self._gpus else lead.ns) and not has_computing:
                 computing = percent(computing_ns, time.window_ns)
@@ -229,19 +228,19 @@ class _Answer:
         cost = self._analysis.cost_of(share.cause)
         return replace(cost, ns_by_line={}) if share.is_remainder else cost
 
-    def _qualifiers(self, loss: Share) -> Iterator[str]:
+    def _doubts(self, loss: Share) -> Iterator[str]:
         if loss.cause not in (Cause.LAUNCH, Cause.PYTHON) or loss.problem:
             return
         first = self._analysis.accounted[0]
         cost = cost_to_host(first, first.account.has(loss.cause))
         if cost.is_overhead_in_doubt:
-            yield "Much of that may be the cost of tracing itself"
+            yield "much of that may be the cost of tracing itself"
         elif 2 * cost.tracing_share > cost.share:
-            yield "Most of that is the cost of tracing itself"
+            yield "most of that is the cost of tracing itself"
         elif (
             first.trace.is_live and cost.ns_by_line and 2 * sum(cost.ns_by_line.values()) < cost.ns
         ):
-            yield "Most of that was outside the code's own lines, as in starting the cell"
+            yield "most of that was outside the code's own lines, as in starting the cell"
 
 
 def _place(cost: Cost) -> str:
