@@ -57,7 +57,7 @@ def use_only_the_keyboard(timeline):
     expect(timeline.frames).to_contain_text(["All", "aten::addmm_ · 6.00 ms", "bias_kernel"])
     expect(timeline.frames.nth(1)).to_be_focused()
     timeline.node.get_by_role("button", name="Highlight this frame").press("Enter")
-    expect(timeline.found).to_have_text("60 found")
+    expect(timeline.found).to_have_text("180 found")  # 60 operators, their launches and kernels.
 
 
 @pytest.mark.parametrize("app", ["lab", "notebook"])

@@ -25,7 +25,8 @@ import time, torch
 class Slow(torch.utils.data.Dataset):
     def __len__(self): return 8
     def __getitem__(self, index): time.sleep(0.02); return torch.ones(4)
-model, loader = torch.nn.Linear(4, 4), torch.utils.data.DataLoader(Slow())
+model = torch.nn.Linear(4, 4)
+loader = torch.utils.data.DataLoader(Slow())
 """
 LIVE = "%%gpuprofile\nfor x in loader:\n    model(x), nbprof.step()"
 PICKED = "({ scene: { picked: { row, index } } }) => row.spans.startNs[index]"

@@ -75,7 +75,8 @@ def test_jax():
     figures = nbprof.load(FOLDER / "jax-training.xplane.pb.gz").to_dict()
     assert figures["gpu_trace"]["status"] == "complete"
     assert figures["notes"] == []
-    assert {row["count"] % 10 for row in figures["kernels"]} == {0}  # It took ten steps.
+    assert {row["count"] % 10 for row in figures["kernels"]} == {0}
+    assert len(figures["steps"]) == 10
     (device,) = figures["devices"]
     assert (device["kernel_count"], device["kernel_ns"]) == (230, 7_331_339)  # As JAX reads it.
     (train,) = (row for row in figures["operators"] if row["name"] == "PjitFunction(train)")

@@ -33,6 +33,7 @@ export function addProfileCell({ commands }: JupyterFrontEnd, notebooks: INotebo
 async function profileActiveCell({ content, sessionContext }: NotebookPanel): Promise<void> {
   const cell = content.activeCell?.model;
   if (cell?.type !== "code") return;
+  queueMicrotask(() => leaveTheButton(content.activeCell?.node));
   const source = withMagic(cell.sharedModel.getSource());
   if (source === undefined || source === pending.get(cell)?.source) return;
   const kernel = sessionContext.session?.kernel;
@@ -44,7 +45,6 @@ async function profileActiveCell({ content, sessionContext }: NotebookPanel): Pr
   loadExtension(kernel);
   if (source !== cell.sharedModel.getSource()) cell.sharedModel.setSource(source);
   content.deselectAll(); // Then run, not runCells, which JupyterLab 4.0 lacks.
-  content.activate(); // With the focus on the button, Enter would train again.
   const run = { source };
   pending.set(cell, run);
   try {
@@ -52,6 +52,11 @@ async function profileActiveCell({ content, sessionContext }: NotebookPanel): Pr
   } finally {
     if (pending.get(cell) === run) pending.delete(cell);
   }
+}
+
+/** A toolbar's button takes the focus after its command, and Enter would then train again. */
+function leaveTheButton(cell: HTMLElement | undefined): void {
+  if (document.activeElement?.closest(`[data-command="${PROFILE_CELL}"]`)) cell?.focus();
 }
 
 /** A kernel takes requests in order, so nbprof is loaded before the next cell that is queued. */

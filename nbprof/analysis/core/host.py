@@ -20,6 +20,7 @@ _LOOP_SPANS = (Role.PROFILER_STEP, Role.UPDATE, Role.ZERO_GRAD, *BATCHES, *COLLE
 """Traces from before 2022 file these as operators."""
 _COMPUTING = (Role.ATEN, Role.ATEN_FOREACH, Role.LIBRARY_OPERATOR, Role.FUSED_ON_CPU)
 
+_NEARLY_ALL = 0.9
 _SMALLEST_BULK_BYTES = 256 << 10
 _SHORTEST_BULK_NS = 25_000
 """A copy of unknown size counts as large if it takes this long."""
@@ -261,6 +262,11 @@ class HostEvents:
         trace, calls = self._trace, self._events.has(Role.JIT_CALL)
         if trace.provenance.framework == "TensorFlow":
             return calls
+        if not trace.is_live and calls.any():
+            # A file does not say which functions are JAX's own, unless one has nearly every call.
+            counts = np.bincount(self._events.symbol[calls])
+            if counts.max() >= _NEARLY_ALL * counts.sum():
+                return calls & np.isin(self._events.symbol, counts.argmax())
         return calls & is_named(trace, self._events.symbol, trace.compiled.functions)
 
     @cached_property

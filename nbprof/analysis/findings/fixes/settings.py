@@ -51,8 +51,9 @@ def _of_the_loader(
             f"call the pipeline with {_listed(arguments)}", here.with_arguments(calls, arguments)
         )
     fix = _with(program.code.maker_of(loader, line), loader, arguments, ("dataset", "batch_size"))
-    name = f" `{loader.variable}`" if loader and loader.variable and not fix else ""
-    return Change(f"give the DataLoader{name} {_listed(arguments)}", fix)
+    if loader and loader.variable and not fix:
+        return Change(f"make `{loader.variable}` with {_listed(arguments)}", fix)
+    return Change(f"give the DataLoader {_listed(arguments)}", fix)
 
 
 def main_loader(program: Program, line: SourceLine | None) -> LoaderFacts | None:
