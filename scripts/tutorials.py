@@ -1,7 +1,7 @@
 """Run the tutorials and store their outputs: python -m scripts.tutorials [NOTEBOOK ...]
 
 GitHub runs no scripts, so a report keeps its static part and a chart becomes a picture. A notebook
-whose run does not bear out its text is left as it was.
+whose run does not bear out its text, or had to wait for a CPU core, is left as it was.
 """
 
 import base64
@@ -16,7 +16,7 @@ from nbclient.exceptions import CellExecutionError
 from plotly.offline import get_plotlyjs
 
 from tests.support.browser import chromium, new_page
-from tests.support.tutorials import TUTORIALS, executed, false_claims
+from tests.support.tutorials import TUTORIALS, Shown, executed, false_claims
 
 PLOTLY = "application/vnd.plotly.v1+json"
 LIVE_REPORT = re.compile(r"<nbprof-output-[^>]*>(.*)<div hidden data-nbprof-data=.*", re.DOTALL)
@@ -50,8 +50,12 @@ def store(path):
         return str(error)
     if problems := false_claims(path, notebook.cells, is_strict=True):
         return problems
+    code_cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for cell in code_cells:
+        if (shown := Shown(cell, is_strict=True)).profile and shown.finds("starved-host"):
+            return f"In {path}, cell {cell.id} had to wait for a CPU core."
     with chromium() as browser:
-        for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
+        for cell in code_cells:
             cell.outputs = [o for o in cell.outputs if o.get("name") != "stderr"]
             for output in cell.outputs:
                 make_static(browser, output)
