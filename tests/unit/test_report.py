@@ -60,17 +60,17 @@ def example(kind, text):
         blocks.Code: blocks.Code([text]),
         blocks.WholeRun: blocks.WholeRun(
             blocks.Overview(
-                (blocks.Strip(text, text, True, (1.0,) * 60),), (True,) * 60, text, text
+                (blocks.Strip(text, text, "red", (1.0,) * 60),), (True,) * 60, text, text
             )
         ),
-        Table: Table(text, (text,), (row,), True, left_out=text),
+        Table: Table(text, (text,), (row,), "red", left_out=text),
         blocks.Grid: blocks.Grid([text], [[text]]),
         blocks.Group: blocks.Group([blocks.Code([text])]),
         blocks.Fold: blocks.Fold(text, text, [blocks.Code([text])]),
         blocks.FindingCard: blocks.FindingCard(*[text] * 8, row.target, text),
         blocks.TimeBar: blocks.TimeBar([blocks.BarPart(text, 1, text, "red", text, True)]),
         blocks.Overview: blocks.Overview(
-            (blocks.Strip(text, text, True, (1,) * 60),), (True,) * 60, text, text
+            (blocks.Strip(text, text, "red", (1,) * 60),), (True,) * 60, text, text
         ),
     }[kind]
 
@@ -91,7 +91,7 @@ def test_empty_blocks_draw_nothing():
         blocks.Sentences([""]),
         blocks.Code([]),
         blocks.Grid(["a"], []),
-        Table("a", ("b",), (), True),
+        Table("a", ("b",), (), "red"),
         blocks.TimeBar([]),
     ]
     report = blocks.Report([*empty, blocks.Fold("a", "b", [blocks.Group(empty)])])

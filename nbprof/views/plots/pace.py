@@ -9,7 +9,7 @@ from plotly.subplots import make_subplots
 
 from nbprof.analysis.recording import Analysis
 from nbprof.views.plots.style import FAINT, NS_PER_MS, empty_figure, styled
-from nbprof.views.report.palette import GPU_COLOUR, HOST_COLOUR
+from nbprof.views.report.palette import HOST_COLOUR, MEMORY_COLOUR
 
 _TITLE = "Pace over the whole run"
 _BYTES_PER_MIB = 2**20
@@ -23,7 +23,7 @@ def pace_figure(analysis: Analysis) -> Figure:
     if sizes := {
         r.first_step: r.allocated_bytes / _BYTES_PER_MIB for r in rows if r.allocated_bytes
     }:
-        series.append(("MiB allocated", GPU_COLOUR, sizes))
+        series.append(("MiB allocated", MEMORY_COLOUR, sizes))
     figure = make_subplots(len(series), shared_xaxes=True, vertical_spacing=0.06)
     for row, (name, colour, values) in enumerate(series, 1):
         line = {"mode": "lines", "line_color": colour, "showlegend": False, "name": name}

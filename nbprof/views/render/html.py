@@ -18,7 +18,7 @@ from markupsafe import Markup, escape
 
 from nbprof.views.report.blocks import Report, Strip
 from nbprof.views.report.glossary import COLUMNS, TERM, meaning_of_term
-from nbprof.views.report.palette import CAUSE_COLOURS, colour
+from nbprof.views.report.palette import CAUSE_COLOURS
 from nbprof.views.report.table import IDLE_COLUMN
 
 _STRIP_HEIGHT = 20
@@ -46,7 +46,6 @@ def _template() -> jinja2.Template:
         optimized=False,  # Folding constants takes longer than it saves.
     )
     environment.globals.update(
-        colour=colour,
         strip_image=_strip_image,
         CAUSE_COLOURS=CAUSE_COLOURS,
         COLUMNS=COLUMNS,
@@ -98,7 +97,7 @@ def _strip_image(strip: Strip, traced: tuple[bool, ...]) -> str:
         'preserveAspectRatio="none">'
         '<rect width="100%" height="100%" fill="#808080" opacity=".12"/>'
         f'<path d="{hatching}" stroke="#808080" stroke-width=".25"/>'
-        f'<path d="M0 {_STRIP_HEIGHT}{outline}V{_STRIP_HEIGHT}z" fill="{colour(strip.on_gpu)}"/>'
+        f'<path d="M0 {_STRIP_HEIGHT}{outline}V{_STRIP_HEIGHT}z" fill="{strip.colour}"/>'
         "</svg>"
     )
     return "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()

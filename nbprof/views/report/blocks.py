@@ -113,7 +113,7 @@ class TimeBar:
 class Strip:
     label: str
     busy: str
-    on_gpu: bool
+    colour: str
     levels: tuple[float, ...]
     """For each slice of time, the share that was busy."""
 

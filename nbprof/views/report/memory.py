@@ -31,6 +31,7 @@ from nbprof.views.report.blocks import (
     Warnings,
     each_alone,
 )
+from nbprof.views.report.palette import MEMORY_COLOUR
 from nbprof.views.report.segments import segments_table
 from nbprof.views.report.table import Table, TableRow
 
@@ -199,9 +200,8 @@ def _holders_table(inventory: Inventory) -> Table:
     ]
     rest = holders[_MOST_HOLDERS:]
     left_out = f"{len(rest):,} more ({size(sum(h.bytes for h in rest))}) in nbprof.memory()"
-    on_gpu = any(holder.device != "cpu" for holder in holders)
     columns = ("size", "device", "kind")
-    return Table("Holder", columns, tuple(rows), on_gpu, left_out if rest else "")
+    return Table("Holder", columns, tuple(rows), MEMORY_COLOUR, left_out if rest else "")
 
 
 def _in_brief(holder: Holder) -> str:

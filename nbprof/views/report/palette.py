@@ -7,7 +7,8 @@ GPU_COLOUR = "#3d9bd9"
 """Computing: a kernel, or with no GPU an operator."""
 HOST_COLOUR = "#8fa3bf"
 """Time on the host, whatever it was for, as a line's is."""
-SERIES_COLOURS = ("#2f8f9d", "#c98a5e", "#6aa84f", "#b56bc7", "#c9555f", "#5b7fbd", "#a89a2e")
+MEMORY_COLOUR = "#6aa84f"
+SERIES_COLOURS = ("#2f8f9d", "#c98a5e", "#3f7d5a", "#b56bc7", "#c9555f", "#5b7fbd", "#a89a2e")
 """For things that only a chart's own legend tells apart."""
 
 CAUSE_COLOURS = {

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from nbprof.analysis.memory.fragmentation import MOST_HOLDERS_NAMED, holders_of, worst_and_rest
 from nbprof.model.segments import Segment
 from nbprof.units import counted, size
+from nbprof.views.report.palette import MEMORY_COLOUR
 from nbprof.views.report.table import Table, TableRow
 
 _CELLS = 100
@@ -32,7 +33,7 @@ def segments_table(segments: Sequence[Segment]) -> Table | None:
     rest_bytes, free_bytes = sum(s.size_bytes for s in rest), sum(s.free_bytes for s in rest)
     left_out = f"{len(rest):,} more, of {size(rest_bytes)} with {size(free_bytes)} free"
     columns = ("size", "free", "largest gap")
-    return Table("Segments (solid: in use)", columns, rows, True, left_out if rest else "")
+    return Table("Segments (solid: in use)", columns, rows, MEMORY_COLOUR, left_out if rest else "")
 
 
 def _holders(segment: Segment) -> str:

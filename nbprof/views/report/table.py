@@ -8,6 +8,7 @@ from typing import Self
 
 from nbprof.source.kernel_names import LONGEST
 from nbprof.units import duration, elided, known, percent
+from nbprof.views.report.palette import colour
 from nbprof.views.report.targets import Target
 
 IDLE_COLUMN = "GPU idle"
@@ -56,8 +57,8 @@ class Table:
     title: str
     columns: tuple[str, ...]
     rows: tuple[TableRow, ...]
-    on_gpu: bool
-    """Whether the bars show GPU time."""
+    colour: str
+    """Of the bars."""
     left_out: str = ""
     """What the table does not show, and where to find it."""
     shown_rows: int | None = None
@@ -82,7 +83,7 @@ def ranking(
             extremes.update(order[:MOST_ROWS])
     reserve = tuple(rows[index] for index in sorted(extremes) if index >= MOST_ROWS)
     left_out = f"{len(rows) - MOST_ROWS:,} more in {place}" if rows[MOST_ROWS:] else ""
-    return Table(title, columns, tuple(rows[:MOST_ROWS]), on_gpu, left_out, reserve=reserve)
+    return Table(title, columns, tuple(rows[:MOST_ROWS]), colour(on_gpu), left_out, reserve=reserve)
 
 
 def time_cell(ns: int) -> Figure:

@@ -1,7 +1,7 @@
 """The legend. Hues come from the report's palette, and differ in lightness as well."""
 
 from nbprof.model.events import Kind
-from nbprof.views.report.palette import CAUSE_COLOURS, GPU_COLOUR, HOST_COLOUR
+from nbprof.views.report.palette import CAUSE_COLOURS, GPU_COLOUR, HOST_COLOUR, MEMORY_COLOUR
 from nbprof.views.timeline.parts import Category
 
 LINE = Category("Line", HOST_COLOUR, in_tooltip=True)
@@ -9,7 +9,7 @@ STEP = Category("Step", "#6b7280")
 SIGNPOST = Category("Signpost", "#d14d5c")
 COLLECTIVE = Category("Collective", CAUSE_COLOURS["communication"])
 BATCH = Category("Batch", CAUSE_COLOURS["dataloader"])
-UTILISATION, POWER, MEMORY = GPU_COLOUR, "#b5835a", "#6aa84f"
+UTILISATION, POWER, MEMORY = GPU_COLOUR, "#b5835a", MEMORY_COLOUR
 
 # No slice has one of these. They label what caused a slice, or a frame of the flame graph.
 _NEUTRAL = CAUSE_COLOURS["other"]

@@ -8,6 +8,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.analysis.time.window import LeftOut
 from nbprof.units import counted, duration, long_duration, rounded, size
 from nbprof.views.report.blocks import Overview, Strip, WholeRun
+from nbprof.views.report.palette import HOST_COLOUR, MEMORY_COLOUR
 
 _SLICES = 120
 _LONG_NS = 10 * 10**9
@@ -61,16 +62,16 @@ def pace_block(analysis: Analysis) -> WholeRun | None:
     top_ns = min(step_ns.max(), 1.25 * np.quantile(step_ns, 0.95)) or 1
     ends = course.figures.first_step_ns, course.figures.last_step_ns
     words = " to ".join(duration(each) for each in ends if each)
-    strips = [Strip("Step", words, False, tuple((step_ns / top_ns).clip(0, 1).tolist()))]
+    strips = [Strip("Step", words, HOST_COLOUR, tuple((step_ns / top_ns).clip(0, 1).tolist()))]
     if known := [(row.first_step, row.allocated_bytes) for row in rows if row.allocated_bytes]:
         sizes = np.interp(
             np.array(first_steps)[row_of], [s for s, _ in known], [b for _, b in known]
         )
         words = f"{size(known[0][1])} to {size(known[-1][1])}"
-        strips.append(Strip("Memory", words, True, tuple((sizes / sizes.max()).tolist())))
+        strips.append(Strip("Memory", words, MEMORY_COLOUR, tuple((sizes / sizes.max()).tolist())))
     if process.steps and not all(row.is_traced for row in rows):
         levels = np.zeros(_SLICES)
         levels[[_SLICES * row.first_step // steps for row in rows if row.is_traced]] = 1
         levels[np.array([row.is_traced for row in rows])[row_of]] = 1
-        strips.append(Strip("Traced", "", False, tuple(levels.tolist())))
+        strips.append(Strip("Traced", "", HOST_COLOUR, tuple(levels.tolist())))
     return WholeRun(Overview(tuple(strips), (True,) * _SLICES, "step 1", f"step {steps:,}"))

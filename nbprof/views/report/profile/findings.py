@@ -11,6 +11,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.model.markers import Compile
 from nbprof.units import duration, elided
 from nbprof.views.report.blocks import FindingCard
+from nbprof.views.report.palette import CAUSE_COLOURS
 from nbprof.views.report.profile.predictions import loader_sentence
 from nbprof.views.report.table import Table, TableRow
 from nbprof.views.report.targets import Target, finding_key, line_key
@@ -50,7 +51,7 @@ def compiles_table(recorded: Iterable[Compile]) -> Table | None:
         rows.append(TableRow(elided(label, 90), figures, share, detail=label, target=target))
     hidden = len(compiles) - len(rows)
     left_out = f"{hidden:,} more in .to_dict()" if hidden else ""
-    return Table("Compiles", ("time", "kind"), tuple(rows), False, left_out)
+    return Table("Compiles", ("time", "kind"), tuple(rows), CAUSE_COLOURS["compile"], left_out)
 
 
 def _figure(analysis: Analysis, problem: Problem) -> str:

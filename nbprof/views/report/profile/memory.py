@@ -15,6 +15,7 @@ from nbprof.fragmentation import is_fragmented
 from nbprof.model.origin import SourceLine
 from nbprof.source.kernel_names import LONGEST
 from nbprof.units import counted, elided, percent, size
+from nbprof.views.report.palette import MEMORY_COLOUR
 from nbprof.views.report.segments import segments_table
 from nbprof.views.report.table import MOST_ROWS, Table, TableRow
 from nbprof.views.report.targets import Target, line_key
@@ -175,8 +176,8 @@ def _split(
     if not any(map(key, rows)):
         return None
     targets: dict[str | None, Target | None] = {label(row): _target_of(by, row) for row in rows}
-    title, on_gpu = f"Memory at the peak, by {by}", rows[0].device != "cpu"
-    return _table_of_sizes(title, _sums(rows, label), on_gpu, ".peak_tensors", targets)
+    title = f"Memory at the peak, by {by}"
+    return _table_of_sizes(title, _sums(rows, label), ".peak_tensors", targets)
 
 
 def _at_the_end_by_line(process: ProcessAnalysis) -> Table | None:
@@ -185,15 +186,12 @@ def _at_the_end_by_line(process: ProcessAnalysis) -> Table | None:
         b for each in process.trace.memory.segments for b in each.blocks if not b.is_free
     ):
         sums[block.holder or "(no stack recorded)"] += block.size_bytes
-    return (
-        _table_of_sizes("Memory at the end, by line", sums, True, "the file", {}) if sums else None
-    )
+    return _table_of_sizes("Memory at the end, by line", sums, "the file", {}) if sums else None
 
 
 def _table_of_sizes(
     title: str,
     sums: Counter[str | None],
-    on_gpu: bool,
     place: str,
     targets: Mapping[str | None, Target | None],
 ) -> Table:
@@ -209,7 +207,7 @@ def _table_of_sizes(
     )
     rest = parts[MOST_ROWS:]
     left_out = f"{len(rest):,} more ({size(sum(n for _, n in rest))}) in {place}" if rest else ""
-    return Table(title, ("size", "share"), rows, on_gpu, left_out)
+    return Table(title, ("size", "share"), rows, MEMORY_COLOUR, left_out)
 
 
 def _largest(rows: Sequence[PeakRow]) -> Table | None:
@@ -226,8 +224,7 @@ def _largest(rows: Sequence[PeakRow]) -> Table | None:
     )
     hidden = sum(row.count or 0 for row in known[MOST_ROWS:])
     left_out = f"{counted(hidden, 'more tensor')} in .peak_tensors" if hidden else ""
-    on_gpu = known[0].device != "cpu"
-    return Table("Largest tensors at the peak", ("size", "count"), shown, on_gpu, left_out)
+    return Table("Largest tensors at the peak", ("size", "count"), shown, MEMORY_COLOUR, left_out)
 
 
 def _origin(row: PeakRow) -> tuple[str | None, ...]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from nbprof.analysis.tables.attribution import ModuleRow
 from nbprof.source.module_names import class_of, path_of, without_prefix
+from nbprof.views.report.palette import colour
 from nbprof.views.report.profile.efficiency import rate_cell
 from nbprof.views.report.table import Table, TableRow, count_cell, named_row, ranking, time_cell
 from nbprof.views.report.targets import Target
@@ -54,7 +55,7 @@ def module_tree(modules: Sequence[ModuleRow], on_gpu: bool, rate: str | None) ->
     )
     hidden = len(modules) - len(rows)
     more = f"{hidden:,} more in .modules" if hidden else ""
-    return Table("Modules", _columns(on_gpu, rate), rows, on_gpu, more, _MOST_IN_TREE)
+    return Table("Modules", _columns(on_gpu, rate), rows, colour(on_gpu), more, _MOST_IN_TREE)
 
 
 def module_classes(classes: Sequence[ModuleRow], on_gpu: bool, rate: str | None) -> Table:

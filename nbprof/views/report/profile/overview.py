@@ -10,6 +10,7 @@ from nbprof.analysis.tables.devices import DeviceRow
 from nbprof.model.intervals import Intervals
 from nbprof.units import counted, duration, percent, size
 from nbprof.views.report.blocks import Overview, Strip
+from nbprof.views.report.palette import GPU_COLOUR, HOST_COLOUR
 from nbprof.views.report.profile.ranks import ranks_to_show
 
 _SLICES = 360
@@ -27,11 +28,11 @@ def build_overview(analysis: Analysis) -> Overview | None:
     (process,) = analysis.processes
     host, program = Intervals.of(process.events, process.events.is_call), process.program
     share = f"{_share(process, host)} in {program.calls_in_words}"
-    strips = [Strip("Host", share, False, slices.levels(host))]
+    strips = [Strip("Host", share, HOST_COLOUR, slices.levels(host))]
     for row in analysis.devices[:_MOST_DEVICES]:
         busy = process.devices[row.index].busy
         words = busy_in_words(process, busy)
-        strips.append(Strip(f"GPU {row.index}", words, True, slices.levels(busy)))
+        strips.append(Strip(f"GPU {row.index}", words, GPU_COLOUR, slices.levels(busy)))
     return slices.overview(strips)
 
 
@@ -49,7 +50,7 @@ def _rank_strip(rank: ProcessAnalysis, slices: _Slices) -> Strip:
     computing, share = rank.activity.computing, "not captured"
     if rank.is_captured:
         share = f"{_share(rank, computing)} computing"
-    return Strip(f"Rank {rank.trace.rank}", share, bool(rank.devices), slices.levels(computing))
+    return Strip(f"Rank {rank.trace.rank}", share, GPU_COLOUR, slices.levels(computing))
 
 
 class _Slices:

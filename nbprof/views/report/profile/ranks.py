@@ -6,6 +6,7 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.ranks import RankRow
 from nbprof.units import duration
+from nbprof.views.report.palette import GPU_COLOUR
 from nbprof.views.report.table import Table, TableRow, known_cell
 from nbprof.views.report.targets import Target
 
@@ -26,7 +27,7 @@ def rank_table(job: Analysis) -> Table:
     columns = ("compute", "communication", "not overlapped", "traced")
     left_out = f"{len(others):,} more in .ranks" if others else ""
     first = tuple(rows[index] for index in shown)
-    return Table("Ranks", columns, first, bool(job.devices), left_out, reserve=others)
+    return Table("Ranks", columns, first, GPU_COLOUR, left_out, reserve=others)
 
 
 def _rank_row(row: RankRow, process: ProcessAnalysis, is_straggler: bool) -> TableRow:

@@ -11,6 +11,7 @@ from nbprof.analysis.tables.attribution import LineRow, line_identity
 from nbprof.analysis.time.causes import CAUSES, Cause
 from nbprof.model.lines import enclosing_lines
 from nbprof.units import counted, duration, elided
+from nbprof.views.report.palette import colour
 from nbprof.views.report.profile.efficiency import efficiency_cell, efficiency_column
 from nbprof.views.report.profile.headline import LEAST_SECOND_LOSS
 from nbprof.views.report.table import IDLE_COLUMN, Figure, Table, TableRow, time_cell
@@ -94,7 +95,7 @@ def source_table(
     hidden = len(lines) - len(shown)
     left_out = f"{counted(hidden, 'quicker line')} in .lines" if hidden else ""
     reserve = None if hidden else ()
-    return Table(title, columns, tuple(rows), on_gpu, left_out, reserve=reserve, bar="cost")
+    return Table(title, columns, tuple(rows), colour(on_gpu), left_out, reserve=reserve, bar="cost")
 
 
 def _named_above(analysis: Analysis) -> dict[Hashable, int]:
