@@ -24,6 +24,8 @@ _LINE = 55 if sys.version_info >= (3, 12) else 70
 _MODULE_CALL = 150
 _LIBRARY_CALL = 20 if sys.version_info >= (3, 12) else 35
 
+_LEAST_GROWTH = 1.08
+
 
 class _StepEnd(NamedTuple):
     steps_so_far: int
@@ -60,10 +62,19 @@ class PaceLog:
             ends.append(_StepEnd(steps_so_far, now_ns))
 
 
+def _steps_ns(ends: Sequence[_StepEnd]) -> list[int]:
+    return [later - earlier for (m, earlier), (n, later) in pairwise(ends) if n == m + 1]
+
+
 def _pace_ns(ends: Sequence[_StepEnd]) -> float | None:
     """Return the median step, if there are enough."""
-    paces_ns = [later - earlier for (m, earlier), (n, later) in pairwise(ends) if n == m + 1]
-    return median(paces_ns) if len(paces_ns) >= _FEWEST_STEPS else None
+    return median(steps_ns) if len(steps_ns := _steps_ns(ends)) >= _FEWEST_STEPS else None
+
+
+def _grows(ends: Sequence[_StepEnd]) -> bool:
+    steps_ns = _steps_ns(ends)
+    half = len(steps_ns) // 2
+    return half > 0 and median(steps_ns[-half:]) > _LEAST_GROWTH * median(steps_ns[:half])
 
 
 class HookCounts(NamedTuple):
@@ -100,6 +111,8 @@ def overhead_of(trace: Trace, hook: HookCounts, pace: PaceLog, speed_ns: float) 
     before_ns, traced_ns, after_ns = map(_pace_ns, (pace.before, pace.traced, pace.after))
     # The steps before tracing paid for the hook too.
     untraced_ns, shared_ns = (after_ns, 0) if after_ns else (before_ns, hook_ns)
+    if _grows(pace.traced) and _grows(pace.after if after_ns else pace.before):
+        untraced_ns = None  # The difference would be the run's own slowdown.
     is_measured = traced_ns is not None and untraced_ns is not None
     if traced_ns and untraced_ns:
         added_ns = max(0, traced_ns - untraced_ns) * pace.traced[-1].steps_so_far + shared_ns

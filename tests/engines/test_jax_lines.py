@@ -45,7 +45,7 @@ def test_a_product_is_on_its_line_forward_and_backward(kernel):
     assert {each["line"] for each in events(kernel, "name.str.match('sort[.0-9]*$')")} == {SORT}
     assert by_name(profile["annotations"])["dense"]["count"] >= 2
     assert lines_of(profile, reply.cell)[2]["charged_ns"] >= lines[SORT]["charged_ns"] > 0
-    assert "did not run" not in reply.text
+    assert "not seen to run" not in reply.text
 
 
 def test_two_shapes_of_one_function_are_not_mixed(kernel):

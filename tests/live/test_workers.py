@@ -93,6 +93,17 @@ def test_the_advised_number_of_workers_ends_the_finding(kernel):
     assert finding_of(kernel.profile()) is None
 
 
+def test_a_comparison_leaves_out_the_workers_part_of_the_warm_up(kernel):
+    loop = "for i, _ in enumerate(loader(2, size=8)):\n    x + 1, time.sleep(0.8 * (i == 0))"
+    kernel.run(f"%%gpuprofile before\n{loop}")
+    kernel.run("both = nbprof.compare(before, before).to_dict()")
+    both, whole = kernel.value("both"), kernel.profile()["lines"]
+    (whole_ns,) = (each["cpu_ns"] for each in whole if "sleep(0.02)" in each["source"])
+    (line,) = (each for each in both["lines"] if "sleep(0.02)" in each["source"])
+    assert both["unit"] == "sample"
+    assert line["after_cpu_ns"] == pytest.approx(whole_ns / 48, rel=0.01)
+
+
 def test_python_is_not_charged_to_the_call_that_next_releases_the_gil(kernel):
     kernel.run("%%gpuprofile\nlist(loader(1, pictures.Sums()));")
     assert kernel.profile()["transforms"][0]["name"] == "Count"

@@ -109,7 +109,7 @@ def test_a_busy_gpu_is_divided_by_family_of_kernel():
 
     profile = loop(step)
     assert (
-        "By family of kernel: products 66%, other 22%, attention 12%. Products in 16 bits respond "
+        "by family of kernel: products 66%, other 22%, attention 12%. Products in 16 bits respond "
         "only to a smaller model"
     ) in " ".join(str(profile).split())
     assert list(profile.kernels.family) == ["products", "other", "attention"]

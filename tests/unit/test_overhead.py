@@ -66,6 +66,11 @@ def test_with_too_few_steps_it_is_estimated(pace):
     assert overhead(pace).method == "estimated"
 
 
+def test_a_runs_own_slowdown_is_not_taken_for_overhead():
+    assert overhead(paces(before=range(10, 18), traced=range(18, 26))).method == "estimated"
+    assert overhead(paces(traced=range(10, 18), after=range(18, 26))).method == "estimated"
+
+
 def test_only_the_steps_before_the_trace_also_paid_for_the_hook():
     before, after = paces([10] * 5, [10] * 8), paces([], [10] * 8, [10] * 5)
     assert overhead(before, hot_code_ns=MS).added_ns == MS

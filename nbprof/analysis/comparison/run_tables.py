@@ -13,6 +13,7 @@ from nbprof.analysis.core.figures import sum_by_key
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.recording import Analysis
 from nbprof.analysis.tables.attribution import line_identity
+from nbprof.analysis.tables.loader import worker_lines
 from nbprof.analysis.time.account import Breakdown
 from nbprof.errors import Faults
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
@@ -87,6 +88,13 @@ def _line_times(analysis: Analysis, parts: _Parts) -> list[LineTimes]:
     compiled: set[Hashable] = set()
     for process, omitted in parts[::-1]:
         places |= {line_identity(e.line): e.line for w in process.trace.workers for e in w.lines}
+        # A worker's time cannot be placed in a step, so each step has an equal part of it.
+        starts_ns = np.array([each.start_ns for each in process.steps], np.int64)
+        share = omitted.on_host.holds(starts_ns).sum() / (len(starts_ns) or 1)
+        for each in worker_lines(process.trace.workers):
+            omitted_ns[line_identity(each)] += (
+                share * np.array([each.cpu_ns, 0, each.self_charged_ns])
+            ).astype(np.int64)
         if log := process.trace.line_log:
             for line, times_ns in zip(log.lines, _omitted_by_line(process, omitted), strict=True):
                 places[line_identity(line)] = line

@@ -105,10 +105,6 @@ class Cost:
         )
 
     @property
-    def main_cause(self) -> Cause:
-        return max(self.ns_by_cause, key=self.ns_by_cause.__getitem__, default=Cause.OTHER)
-
-    @property
     def share(self) -> float:
         return self.ns / (self.window_ns or 1)
 

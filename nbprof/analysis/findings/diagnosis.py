@@ -139,8 +139,11 @@ class _Judge:
         asides = tuple(each for each in _details(cost) if "%" in each)
         if self._is_job and not isinstance(measured, Straggler):  # That one names its rank itself.
             ranks = {index: self._processes[index].trace.rank or 0 for index in found}
-            message = f"Rank {ranks.pop(worst)}: {message}"
-            message += f" The same is found on {named_ranks(ranks.values())}." if ranks else ""
+            if message == " ".join(asides):
+                message = f"It is found on {named_ranks(ranks.values())}. {message}".strip()
+            else:
+                message = f"Rank {ranks.pop(worst)}: {message}"
+                message += f" The same is found on {named_ranks(ranks.values())}." if ranks else ""
         line = own.line
         finding = Finding(
             measured.name,

@@ -41,7 +41,9 @@ def comparison_report(difference: Difference) -> Report:
 
 
 def line_label(line: LineChange) -> str:
-    mark = "" if line.status == "kept" else f" ({line.status})"
+    # A line may have run unseen, on a thread that was not traced.
+    status = "not seen to run" if line.status == "did not run" else line.status
+    mark = "" if status == "kept" else f" ({status})"
     return elided((line.source or line.before_source or "").strip(), 56) + mark
 
 

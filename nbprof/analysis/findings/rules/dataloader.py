@@ -203,4 +203,4 @@ def _slowest_in_process(process: ProcessAnalysis, calls: Intervals) -> str:
             if time_ns >= _LEAST_PART_NAMED * calls.total_ns:
                 place = f"{line.place} ({elided(line.source.strip(), 60)})"
                 parts.append(f"{percent(time_ns, calls.total_ns)} was at {place}")
-    return f" Of their time, {', and '.join(parts)}." if parts else ""
+    return f" Of a batch's time, {', and '.join(parts)}." if parts else ""

@@ -127,9 +127,10 @@ def families_sentence(analysis: Analysis) -> str | None:
         f"{f.name.lower()} {percent(ns, window_ns)}" for f, ns in shown or families[:1]
     )
     found = (each for each in analysis.shares if each.problem)
+    sentence = f"Of the time, by family of kernel: {sentence}."
     if sum(each.ns_by_cause.get(Cause.COMPUTE, 0) for each in found) > _MOSTLY_FOUND * largest_ns:
-        return f"By family of kernel: {sentence}."
-    return f"By family of kernel: {sentence}. {family_advice(analysis.accounted[0], largest)}"
+        return sentence
+    return f"{sentence} {family_advice(analysis.accounted[0], largest)}"
 
 
 def phases_sentence(analysis: Analysis) -> str | None:
