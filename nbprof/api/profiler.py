@@ -119,11 +119,11 @@ class Profiler:
                     raise
             if live:
                 live.clear()
-            if not self._options.quiet:
-                self._show(holders)
             if self._baseline:
                 with fault_warned("compare the runs"):
                     self._display(compare(self._baseline, self.profile))
+            if not self._options.quiet:
+                self._show(holders)
 
     def _stop(self, error: BaseException | None, at_last_line: bool) -> None:
         global _newest

@@ -239,3 +239,8 @@ other = torch.optim.AdamW(model[0].parameters())"""
     cell = "next(iter(validation()))" + TRAIN.replace("loader", "training()") + "    other.step()"
     assert "=9" not in check_edit(kernel, setup, cell, "--batch 16", "batch_size=16")["fix"]
     assert check_edit(kernel, setup, cell, "--fused", "fused=True")["fix"].count("fused") == 2
+
+
+def test_a_finding_that_no_switch_can_try_is_named(kernel):
+    reply = kernel.run(f"%%gputry --steps 2 --rounds 1{TRAIN}    time.sleep(0.03)")
+    assert 'No switch tries the advice for "The code sleeps"' in reply.text

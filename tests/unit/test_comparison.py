@@ -166,6 +166,7 @@ def test_the_verdict_is_about_the_whole_cell(before, after, verdict, measure):
             cell([20, 20, 20, 20, 1020] * 4),
             "although the median step is 4x faster.",
         ),
+        (cell([500] * 10), cell([982] + [2] * 9), "warmed up, and the whole cell is 5x faster."),
         (cell([3000] + [40] * 9), cell([40] * 10), "but the whole cell is 8.4x faster."),
     ],
 )

@@ -89,8 +89,8 @@ def _line_times(analysis: Analysis, parts: _Parts) -> list[LineTimes]:
     for process, omitted in parts[::-1]:
         places |= {line_identity(e.line): e.line for w in process.trace.workers for e in w.lines}
         # A worker's time cannot be placed in a step, so each step has an equal part of it.
-        starts_ns = np.array([each.start_ns for each in process.steps], np.int64)
-        share = omitted.on_host.holds(starts_ns).sum() / (len(starts_ns) or 1)
+        last_ns = np.array([each.start_ns + each.wall_ns - 1 for each in process.steps], np.int64)
+        share = omitted.on_host.holds(last_ns).sum() / (len(last_ns) or 1)
         for each in worker_lines(process.trace.workers):
             omitted_ns[line_identity(each)] += (
                 share * np.array([each.cpu_ns, 0, each.self_charged_ns])

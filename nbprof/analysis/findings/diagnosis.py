@@ -14,6 +14,9 @@ from nbprof.analysis.process import ProcessAnalysis
 from nbprof.errors import Faults
 from nbprof.units import named_ranks
 
+_LEAST_SHARE_OF_ALL = 0.05
+"""Of the traced time, for a finding about the time outside the steady steps."""
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -80,7 +83,13 @@ def diagnose(
         if judge.turn_to_the_unsteady_time():
             said = {(each.finding.rule, each.cost.line) for each in problems}
             later = judge.run([rule for rule in about_time if rule.tier is not Tier.MISTAKE])
-            problems += [each for each in later if (each.finding.rule, each.cost.line) not in said]
+            least_ns = _LEAST_SHARE_OF_ALL * max(each.trace.traced.total_ns for each in processes)
+            problems += [
+                each
+                for each in later
+                if (each.finding.rule, each.cost.line) not in said
+                and each.finding.at_stake_ns >= least_ns
+            ]
     return Diagnosis(_in_order(problems, processes[0].trace.is_live), judge.faults.warnings)
 
 

@@ -86,7 +86,8 @@ class Procedure:
         self.skipped: Sequence[str] = ()
         self.has_escaped = False
         """Whether runs as written gave different results."""
-        self.is_suggesting = not options.settings
+        self.untried: Sequence[str] = ()
+        """If the findings chose the switches, the titles of those that have none."""
         self._shell, self._cell, self._options = shell, cell, options
         self._ending = Ending(cell.code)
         self._plan = Plan(_TRACED_STEPS)
@@ -161,7 +162,7 @@ class Procedure:
 
     def _profile(self) -> None:
         """Learn what a step is, which loader feeds it, and about how long it takes."""
-        steps = _STEPS_FOR_FINDINGS if self.is_suggesting else _TRACED_STEPS
+        steps = _TRACED_STEPS if self._options.settings else _STEPS_FOR_FINDINGS
         may_train = not _NAMES_OF_TRAINING.isdisjoint(self._runner.snapshot.names)
         self._runs_planned = (len(self._options.settings) + 1) * (self._options.rounds + 1)
         plan = Plan(steps, may_train=may_train)
@@ -189,7 +190,8 @@ class Procedure:
 
     def _suggestions(self) -> Sequence[Setting]:
         assert self.profiled.profile
-        findings = (each.finding for each in self.profiled.profile.diagnosis.problems)
+        findings = self.profiled.profile.findings
+        self.untried = [each.title for each in findings if not each.try_with]
         return settings_in(" ".join(each.try_with or "" for each in findings))
 
     def _variant(self, settings: Sequence[Setting]) -> Variant:

@@ -15,7 +15,7 @@ _STATUSES = {
     "refused": "refused",
     "failed": "failed",
 }
-_MOST_SKIPPED = 4
+_MOST_SKIPPED, _MOST_UNTRIED = 4, 2
 _LEAST_CHANGE_SHOWN = 1e-4
 
 
@@ -30,7 +30,7 @@ def trial_report(table: TrialTable) -> Report:
             headline,
             Warnings(table.warnings),
             _grid(table),
-            Sentences(list(_remarks(table)), "small"),
+            Sentences([*_remarks(table), _untried(table)], "small"),
             Group([Sentences([best.advice or ""]), Code(code)] if best else []),
             Sentences(list(_footnotes(table)), "footnote", "- "),
         ]
@@ -68,6 +68,11 @@ def _headline(table: TrialTable) -> Iterator[str]:
             if others
             else "The findings suggest no switch. Name some, as in `%%gputry --amp --batch 128`."
         )
+
+
+def _untried(table: TrialTable) -> str:
+    titles = ", ".join(f'"{each}"' for each in table.untried[:_MOST_UNTRIED])
+    return titles and f"No switch tries the advice for {titles}. `%%gpuprofile` gives it."
 
 
 def _grid(table: TrialTable) -> Grid:

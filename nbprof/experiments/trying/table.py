@@ -51,7 +51,8 @@ class TrialTable:
     warnings: Sequence[str]
     has_escaped: bool
     was_interrupted: bool
-    was_suggesting: bool
+    untried: Sequence[str]
+    """The titles of the findings for which there is no switch."""
 
     @classmethod
     def of(cls, procedure: Procedure) -> TrialTable:
@@ -73,7 +74,7 @@ class TrialTable:
             faults.warnings,
             procedure.has_escaped,
             procedure.was_interrupted,
-            procedure.is_suggesting,
+            procedure.untried,
         )
 
 

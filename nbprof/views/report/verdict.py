@@ -77,6 +77,8 @@ def _contrast(difference: Difference) -> str:
         subject = {"sample": "for a sample", "token": "for a token"}.get(deciding.measure)
         change = change_in_words(total.ratio, is_rough=True)
         return f" {subject or 'when warmed up'}, but the whole cell is {change}"
+    if total.ratio and deciding.measure == "after_warmup" and _overstates(deciding, total):
+        return f" when warmed up, and the whole cell is {change_in_words(total.ratio, True)}"
     is_opposed = step and {step.verdict, deciding.verdict} == {"faster", "slower"}
     if step and step.ratio and is_opposed and not difference.steps_differ:
         return f", although the median step is {change_in_words(step.ratio, is_rough=True)}"
@@ -88,6 +90,11 @@ def _departs(total: Estimate, deciding: Estimate) -> bool:
         return total.verdict != "unclear"
     change = math.log(total.ratio or 1)
     return (change if deciding.verdict == "faster" else -change) > _LEAST_CHANGE
+
+
+def _overstates(deciding: Estimate, total: Estimate) -> bool:
+    gain, whole = (abs(math.log(each.ratio or 1)) for each in (deciding, total))
+    return total.verdict == deciding.verdict != "unclear" and gain - whole > math.log(2)
 
 
 def _times(difference: Difference) -> str:

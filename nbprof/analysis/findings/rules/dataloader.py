@@ -136,6 +136,8 @@ class Dataloader(Rule):
                 f"To keep up would take about {counted(needed, 'worker')}, and this machine has "
                 f"{counted(cores, 'core')}, so {cheaper}."
             )
+        if not workers and cores != 1:
+            count = max(count, 2)  # One that only just keeps up stalls at each slow batch.
         if count <= workers:
             return shortage, (), ""
         line, loader = self.cost.line, settings.main_loader(program, self.cost.line)

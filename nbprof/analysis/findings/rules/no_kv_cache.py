@@ -23,7 +23,7 @@ class NoKvCache(Rule):
     name, label, tier = "no-kv-cache", "rereading the sequence", Tier.MISTAKE
     needs_idle_time = False
 
-    longest: int
+    most_tokens: int
     is_call_by_call: bool
     """Whether each token has a call of `generate` to itself."""
 
@@ -67,7 +67,7 @@ class NoKvCache(Rule):
                 )
         return Wording(
             "Generation has no key-value cache",
-            f"Each pass reads all the tokens so far, up to {self.longest:,}, to make the next.",
+            f"Each pass reads all the tokens so far, up to {self.most_tokens:,} over the batch.",
             advice,
             fix,
             brief="reading the whole sequence again for each token",

@@ -96,12 +96,16 @@ class PythonBound(Rule):
             return Wording(title, message, advice)
         run = program.facts.keras
         if run and not is_once and program.code.at(self.cost.line).calls(run.method):
-            if not (self.is_in_steps or run.has_one_batch):
-                advice = "Keras sets up each call and each epoch, so make those fewer and longer."
-                return Wording(title, message, advice)
             change = keras.fewer_steps(program, self.cost.line)
+            if run.has_one_batch:
+                return Wording(
+                    f"`{run.method}` sets itself up for every batch", "", change.sentence
+                )
+            if not self.is_in_steps:
+                advice = "Keras sets up each call and each epoch, so make those fewer and longer."
+                return Wording(title, "", advice)
             return Wording(
-                title, message, f"That cost comes with each step, so {change.words}.", change.fix
+                title, "", f"Keras pays that for each step, so {change.words}.", change.fix
             )
         advice = self._advice(program, source, is_once)
         return Wording(title, message + self.inside.place, advice + self.inside.next_step)

@@ -40,6 +40,8 @@ class Recompile(Rule):
 
     count: int
     function: str
+    """The one that recompiled most often, which was `own_count` times."""
+    own_count: int
     reason: str | None
 
     @classmethod
@@ -50,17 +52,15 @@ class Recompile(Rule):
         duration_ns = np.array([each.duration_ns for each in recompiles], np.int64)
         if not recompiles or _is_warmup(process, recompiles):
             return None
-        # The share is of all traced time, because steps that recompile look like warm-up.
-        whole = process.with_window(Window(trace.traced, name=ALL_TRACED_TIME, is_apart=True))
-        if process.window.total_ns == trace.traced.total_ns:
-            whole = process
-        spans = Intervals.union(start_ns, start_ns + duration_ns)
-        cost = cost_of(whole, process.account.is_idle, within=spans)
+        spans, judged = Intervals.union(start_ns, start_ns + duration_ns), process
+        if spans.minus(process.window.spans).total_ns:  # Steps that recompile look like warm-up.
+            judged = process.with_window(Window(trace.traced, name=ALL_TRACED_TIME, is_apart=True))
+        cost = cost_of(judged, process.account.is_idle, within=spans)
         if not cost.reaches(_LEAST_SHARE):
             return None
-        function = Counter(each.function for each in recompiles).most_common(1)[0][0]
+        ((function, own_count),) = Counter(each.function for each in recompiles).most_common(1)
         reasons = (r.reason for r in reversed(recompiles) if r.function == function and r.reason)
-        return cls(cost, len(recompiles), function, next(reasons, None))
+        return cls(cost, len(recompiles), function, own_count, next(reasons, None))
 
     def describe(self, program: Program) -> Wording:
         compiler = _COMPILERS.get(program.framework or "", "torch.compile")
@@ -73,9 +73,9 @@ class Recompile(Rule):
                 f"Make the function once, outside the loop, or put its caller under `{compiler}`."
             )
         why = f" The last time, {reason}." if reason else ""
-        what = (
-            f"{self.count:,} times, most often {self.function}" if self.count > 1 else self.function
-        )
+        what = self.function + f" {self.count:,} times" * (self.count > 1)
+        if self.own_count < self.count:
+            what = f"{self.count:,} times, most often {self.function}"
         subject = "JAX" if program.framework == "JAX" else f"`{compiler}`"
         title = (
             "A function is compiled again and again"

@@ -70,7 +70,7 @@ def source_table(
             rate: efficiency_cell(line.work),
             "charged": time_cell(line.charged_ns),
             "host (CPU)": time_cell(line.cpu_ns),
-            "runs": Figure(runs if line.hits or line.hits_are_lower_bound else "", line.hits),
+            "runs": Figure(runs if line.hits else "", line.hits),
         }
         return TableRow(
             label=_code(line.source),

@@ -20,7 +20,8 @@ def _pace(analysis: Analysis) -> Iterator[str]:
     if pace := analysis.inference:
         yield f"first token in {duration(pace.first_token_ns)}"
     if steps := analysis.steady_steps:
-        yield f"{duration(round(time.window_ns / steps))} a {'token' if pace else 'step'}"
+        unit = "token" if pace and (rates.batch_size or 1) == 1 else "step"
+        yield f"{duration(round(time.window_ns / steps))} a {unit}"
     else:
         yield duration(time.window_ns)
     each = " on each rank" * analysis.is_job
