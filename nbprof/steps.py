@@ -11,7 +11,8 @@ from statistics import median
 
 _MOST_REPEATS = 8
 """An optimizer that updates more often than this in a row has a loop of its own."""
-_MOST_MODULES = 100
+MOST_MODULES = 100
+"""The calls of any further top-level modules are not taken for steps."""
 
 
 class Sign(IntEnum):
@@ -186,7 +187,7 @@ class StepCounter:
     def _call(self, time_ns: int, module: int, is_return: bool) -> None:
         calls = self._calls.get(module)
         if calls is None:
-            if not is_return and len(self._calls) < _MOST_MODULES:
+            if not is_return and len(self._calls) < MOST_MODULES:
                 self._calls[module] = _Calls([time_ns])
             return
         if len(calls.returns_ns) < len(calls.starts_ns):

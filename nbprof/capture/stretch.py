@@ -12,7 +12,7 @@ from nbprof.options import Options
 
 @dataclass
 class TracedStretch:
-    """The controller fills this in as it decides, and assembly reads it once all is over.
+    """The controller fills this in as it decides, for assembly and the live report.
 
     Times are on nbprof's clock. Each reason is a clause that follows "because".
     """

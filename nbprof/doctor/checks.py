@@ -24,6 +24,7 @@ from nbprof.model.scrubbing import scrubbed
 from nbprof.model.state import ABOUT_NVML, NVML_NOTE, Snapshot
 
 _TRIAL_SECONDS = 180
+_WORKS = "GPU tracing works here."
 _OTHER_FRAMEWORKS = {"jax": "JAX", "tensorflow": "TensorFlow"}
 _OLDEST_TORCH = (2, 4)
 _OLDEST_TORCH_ON_WINDOWS = (2, 7)  # https://github.com/pytorch/pytorch/issues/93855
@@ -74,7 +75,7 @@ class Examination:
             return
         if trial["has_gpu"]:
             finding = f"{name}'s test trace recorded {trial['kernels']} of {KERNELS} kernels."
-            works, verdict = trial["kernels"] >= KERNELS, "GPU tracing works here."
+            works, verdict = trial["kernels"] >= KERNELS, _WORKS
         else:
             recorded = "its operators" if trial["operators"] else "nothing"
             finding = f"{name} has no GPU, and its test trace on the CPU recorded {recorded}."
@@ -82,7 +83,7 @@ class Examination:
         if not works:
             yield Check("FAIL", finding, " ".join(dict.fromkeys(trial["notes"])))
             return
-        if not util.find_spec("torch") and self.verdict != "GPU tracing works here.":
+        if not util.find_spec("torch") and self.verdict != _WORKS:
             self.verdict = verdict
         yield Check("note" if state.devices and not trial["has_gpu"] else "ok", finding)
 
@@ -120,7 +121,7 @@ class Examination:
             yield Check("note", f"Several copies of CUPTI load: {', '.join(libraries)}", advice)
         finding = f"A test trace on the GPU recorded {trial['kernels']} of {KERNELS} kernels."
         if trial["kernels"] >= KERNELS:
-            self.verdict = "GPU tracing works here."
+            self.verdict = _WORKS
             yield Check("ok", finding)
         else:
             yield Check("FAIL", finding, " ".join(dict.fromkeys(trial["notes"])))
@@ -150,7 +151,7 @@ def _check_environment() -> Iterator[Check]:
         if Path(folder).name == "stubs" or any(Path(folder).glob("libcupti.so*")):
             advice = "It can displace PyTorch's own. If kernels go missing, remove it."
             yield Check("note", f"LD_LIBRARY_PATH has CUPTI or stub libraries in {folder}.", advice)
-    if "microsoft" in platform.release().lower():
+    if driver.is_under_wsl():
         advice = "Allow GPU performance counters for all users in the NVIDIA Control Panel."
         yield Check("note", "Under WSL2, CUPTI often refuses to trace.", advice)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import platform
 import sys
 from functools import cache
 from pathlib import Path
@@ -100,6 +101,10 @@ def is_installed() -> bool:
 
 def nvml_is_installed() -> bool:
     return _is_on_disk(_NVML_LIBRARY)
+
+
+def is_under_wsl() -> bool:
+    return "microsoft" in platform.release().lower()
 
 
 @cache

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -129,7 +128,7 @@ def _memory(handle: Any) -> Any:
 
 
 def _processes(handle: Any) -> list[tuple[int, int | None]]:
-    if "microsoft" in platform.release().lower():
+    if driver.is_under_wsl():
         raise _Unavailable("WSL2 does not list the GPU's processes reliably")
     found = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
     if not all(0 < process.pid <= _LARGEST_PID for process in found):

@@ -11,7 +11,6 @@ import _thread
 import dis
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable
 from functools import cache
@@ -19,7 +18,7 @@ from traceback import walk_tb
 from types import CodeType
 from typing import Any, TypeVar
 
-from nbprof.capture.process.signals import wake_main_thread
+from nbprof.capture.process.signals import is_main_thread, wake_main_thread
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -59,8 +58,7 @@ class Postponer:
     def postpone(self, error: BaseException) -> None:
         """Post an interrupt again, or else raise the error. No call may follow this one."""
         is_ordinary = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        is_main = threading.current_thread() is threading.main_thread()
-        if not (type(error) is KeyboardInterrupt and is_ordinary and is_main):
+        if not (type(error) is KeyboardInterrupt and is_ordinary and is_main_thread()):
             raise error
         if not self._will_wake:
             self._will_wake = True

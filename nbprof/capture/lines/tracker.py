@@ -22,6 +22,7 @@ from nbprof.capture.lines.spans import CollectionTimer
 from nbprof.capture.lines.tracing import ProfileHook, TraceHook
 from nbprof.capture.logs import Logs
 from nbprof.capture.overhead import HookCounts
+from nbprof.capture.process.signals import is_main_thread
 from nbprof.capture.process.watchdog import Watchdog
 from nbprof.gpu import driver
 from nbprof.gpu.history import HISTORY
@@ -248,7 +249,7 @@ class Tracker:
                 recorder is self._main and len(self._logs.threads) == 1 and not self._options.stack
             )
             # Only the main thread can be polled, and so be unmuted in time.
-            if self._hook and can_mute and threading.current_thread() is threading.main_thread():
+            if self._hook and can_mute and is_main_thread():
                 self._need_polls()
                 self._muter.mute(self._hook, frame)
             else:

@@ -1,38 +1,15 @@
-"""Brief changes to what the whole process shares: functions, modules and standard error."""
+"""Brief changes to what the whole process shares: modules and standard error."""
 
 from __future__ import annotations
 
-import functools
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
-from typing import Any
 
 _STDERR = 2
-
-
-def call_before(
-    callback: Callable[[], None], module: ModuleType, names: Iterable[str]
-) -> Callable[[], None]:
-    """Patch those of these functions that exist to run `callback` first, and return the undo."""
-    originals = {name: getattr(module, name) for name in names if hasattr(module, name)}
-
-    def patched(original: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(original)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            callback()
-            return original(*args, **kwargs)
-
-        return call
-
-    patches = {name: patched(original) for name, original in originals.items()}
-    vars(module).update(patches)
-    return lambda: vars(module).update(
-        {name: originals[name] for name in patches if vars(module).get(name) is patches[name]}
-    )
 
 
 @contextmanager

@@ -38,7 +38,7 @@ def interrupts_held() -> Iterator[list[int]]:
 @contextmanager
 def interrupts_handled_by(handler: Callable[[int, Any], object]) -> Iterator[None]:
     """Off the main thread this does nothing, as no interrupt comes there."""
-    if not _is_main_thread() or signal.getsignal(signal.SIGINT) is None:
+    if not is_main_thread() or signal.getsignal(signal.SIGINT) is None:
         yield
         return
     give_back = _take(signal.SIGINT, handler)
@@ -105,7 +105,7 @@ class TerminationHandler:
             self.uninstall()
 
     def uninstall(self) -> None:
-        if self._give_back and _is_main_thread():
+        if self._give_back and is_main_thread():
             self._give_back()
         if self._was_signalled:
             signal.raise_signal(signal.SIGTERM)
@@ -126,7 +126,7 @@ def _free_sigterm_in_child() -> None:
 
 def _can_take(number: int) -> bool:
     is_free = signal.getsignal(number) == signal.SIG_DFL and not _get_c_handler(number)
-    return is_free and _is_main_thread()
+    return is_free and is_main_thread()
 
 
 def _take(number: int, handler: Callable[[int, Any], object]) -> Callable[[], None]:
@@ -148,7 +148,7 @@ def _take(number: int, handler: Callable[[int, Any], object]) -> Callable[[], No
     return give_back
 
 
-def _is_main_thread() -> bool:
+def is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 

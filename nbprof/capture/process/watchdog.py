@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 
 from nbprof.capture.lines.interrupts import starts_uninterrupted
-from nbprof.capture.process.signals import wake_main_thread
+from nbprof.capture.process.signals import is_main_thread, wake_main_thread
 from nbprof.errors import Faults
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
@@ -56,7 +56,7 @@ class Watchdog:
         self._running, self._may_run = threading.Lock(), threading.Lock()
         self._process = os.getpid()
         self._main_thread = _this_thread()
-        self._can_poll = threading.current_thread() is threading.main_thread()
+        self._can_poll = is_main_thread()
 
     def start(self) -> None:
         if self._poll and self._may_run.acquire(blocking=False):

@@ -7,12 +7,12 @@ import gc
 import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import FrameType
 from typing import Any
 
-from nbprof.capture.process.patches import call_before
 from nbprof.model.facts import Library
+from nbprof.patching import wrap
 from nbprof.tensors.private import MODULE_CALL_NAME
 
 # Library functions whose calls are watched, as (end of path, name). Watching, unlike PyTorch's
@@ -377,13 +377,19 @@ def another_profiler_is_on(torch: Any) -> bool:
     )
 
 
-def before_any_profiler_starts(torch: Any, callback: Callable[[], None]) -> Callable[[], None]:
-    """Patch the starts to call `callback`, and return the undo.
+def before_any_profiler_starts(undo: ExitStack, torch: Any, callback: Callable[[], None]) -> None:
+    """Patch the starts to call `callback` first.
 
     Without this, a profiler started over ours costs us the trace.
     """
-    names = ("_prepare_profiler", "_enable_profiler")  # NVTX mode calls only the second.
-    return call_before(callback, torch.autograd.profiler, names)
+
+    def start(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        callback()
+        return original(*args, **kwargs)
+
+    for name in ("_prepare_profiler", "_enable_profiler"):  # NVTX mode calls only the second.
+        if hasattr(torch.autograd.profiler, name):
+            wrap(undo, torch.autograd.profiler, name, start)
 
 
 def rocm_devices_with_context(torch: Any) -> list[int]:

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Sized
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import IO, TYPE_CHECKING, Any, ClassVar
 
 from nbprof import clock
@@ -42,7 +42,7 @@ class TorchSession(Session):
         self._all_threads = False
         self._profiler: Any = None
         self._profile_hook: Any = None
-        self._unguard: Callable[[], None] = lambda: None
+        self._guard = ExitStack()
 
     def start(
         self,
@@ -84,7 +84,7 @@ class TorchSession(Session):
             del older_memory
         self._profiler = profiler
         try:
-            self._unguard = private.before_any_profiler_starts(torch, before_another_starts)
+            private.before_any_profiler_starts(self._guard, torch, before_another_starts)
             if self.on_gpu:
                 # CUPTI stalls a thread for milliseconds at its first record, to get a buffer.
                 # Make that record now, with a call that changes nothing.
@@ -97,7 +97,7 @@ class TorchSession(Session):
             self.clock_marks.add()
         except Exception:
             # The caller gets no session, so nothing else could stop the profiler.
-            self._unguard()
+            self._guard.close()
             with kineto_log_captured(set()):
                 private.stop_profiler(torch, profiler)
             raise
@@ -106,7 +106,7 @@ class TorchSession(Session):
     def stop(self, interrupts: Sized) -> None:
         torch, profiler = self.torch, self._profiler
         self.stop_ns = clock.now_ns()
-        self._unguard()
+        self._guard.close()
         self._profiler = None
         if not (self._all_threads or private.this_thread_is_profiled(torch)):
             private.forget_profiler(torch, profiler)
@@ -143,7 +143,7 @@ class TorchSession(Session):
 
     def abandon(self, in_forked_child: bool) -> None:
         """Discard the trace. An ordinary stop would crash anywhere but on the starting thread."""
-        self._unguard()
+        self._guard.close()
         if in_forked_child:
             private.record_on_this_thread(self.torch, False)
             # CUPTI's threads stayed with the parent, and stopping would wait for them.

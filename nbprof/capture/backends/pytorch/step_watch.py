@@ -1,6 +1,6 @@
 """Seeing a loop's steps once the interpreter's hook is gone, at a cost of microseconds for each.
 
-This is the one use of a global optimizer hook. It is kept out of `torch.compile`.
+This is a recording's one use of a global optimizer hook. It is kept out of `torch.compile`.
 """
 
 from __future__ import annotations

@@ -23,9 +23,8 @@ from nbprof.capture.lines.hook import Watch, Watches
 from nbprof.capture.logs import Logs
 from nbprof.model.roles import OWN_SPAN_NAMES, Role
 from nbprof.options import Options
-from nbprof.steps import Sign
+from nbprof.steps import MOST_MODULES, Sign
 
-_MOST_MODULES = 100
 _HOOKS = -1
 """Stands for all the optimizers that one backward pass steps from its hooks."""
 
@@ -88,7 +87,7 @@ class TrainingWatch:
         self._has_run_a_model = True
         if self._logs.steps.counter.basis is Sign.CALL and not self._backward_depth:
             module = id(private.called_object(frame))
-            if len(self._modules) < _MOST_MODULES:
+            if len(self._modules) < MOST_MODULES:
                 self._modules.setdefault(module, len(self._modules))
             self._called = self._modules.get(module)
             if self._called is not None:
