@@ -62,7 +62,8 @@ class Queues:
         waits, jax = self._waits, None if framework == "torch" else self._jax
 
         def wait(returned: object) -> None:
-            for array in _jax_arrays(jax, returned) if jax else ():
+            # JAX can only be asked about an array. Code that returns none has kept its results.
+            for array in (jax_arrays_in(jax, returned) or jax.live_arrays()) if jax else ():
                 if not array.is_deleted():
                     array.block_until_ready()
             for each in waits:
@@ -100,12 +101,11 @@ class Queues:
         self._fills = []
 
 
-def _jax_arrays(jax: Any, returned: object) -> list[Any]:
-    """JAX can only be asked about an array. Code that returns none has kept its results."""
-    leaves = []
-    with suppress(TypeError, ValueError):  # A dict's keys may have no order.
-        leaves = jax.tree_util.tree_leaves(returned)
-    return [each for each in leaves if isinstance(each, jax.Array)] or jax.live_arrays()
+def jax_arrays_in(jax: Any, value: object) -> list[Any]:
+    try:
+        return [each for each in jax.tree_util.tree_leaves(value) if isinstance(each, jax.Array)]
+    except (TypeError, ValueError):  # A dict's keys may have no order.
+        return []
 
 
 def _buffer_on(index: int) -> Any:

@@ -1,4 +1,4 @@
-"""What the running program said of itself, on which advice depends. No file has these."""
+"""What the running program said of itself, on which advice depends. No other tool saves these."""
 
 from __future__ import annotations
 

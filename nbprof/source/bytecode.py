@@ -122,16 +122,15 @@ def _essence(code: CodeType) -> object:
 
 def names_in(code: CodeType) -> set[str]:
     """Collect the global variables and attributes that the code mentions, in its functions too."""
-    return {name for each in _with_inner_code(code) for name in each.co_names}
+    return {name for each in _all_in(code) for name in each.co_names}
 
 
 def globals_in(code: CodeType) -> set[str]:
     """Collect only the global variables."""
-    instructions = (each for part in _with_inner_code(code) for each in dis.get_instructions(part))
+    instructions = instructions_in(code)
     return {each.argval for each in instructions if each.opname.endswith(("_NAME", "_GLOBAL"))}
 
 
-def _with_inner_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        yield from _with_inner_code(constant) if isinstance(constant, CodeType) else ()
+def instructions_in(code: CodeType) -> Iterator[dis.Instruction]:
+    """List the code's instructions, and then those of its functions."""
+    return (each for part in _all_in(code) for each in dis.get_instructions(part))

@@ -63,8 +63,9 @@ class Planner:
             if all(map(_statement, group)):
                 self._claims.setdefault(group, []).extend(claims)
 
-    def freed_bytes(self, steps: Collection[Step] = ()) -> int:
-        return self._bytes(self._freed(steps))
+    def freed_bytes(self) -> int:
+        """Sum what a release alone would free."""
+        return self._bytes(self._freed(()))
 
     def own_bytes(self, failure: FailedAllocation) -> int:
         """Sum what the code had built for itself when it failed, weights aside."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import dis
 import time
-from collections.abc import Iterable, Iterator
-from types import CodeType, FunctionType
+from collections.abc import Iterable
+from types import FunctionType
 from typing import Any
 
+from nbprof.source.bytecode import instructions_in
 from nbprof.source.sources import Sources
 from nbprof.tensors.roots import Root, boundaries, class_dict, mro, users_modules
 from nbprof.tensors.walk import Walk
@@ -54,17 +54,10 @@ class Reach:
         if not self._sources.is_user_code(value.__code__):
             return []
         names = set()
-        for each in _instructions(value.__code__):
+        for each in instructions_in(value.__code__):
             if each.opname in ("LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL"):
                 names.add(each.argval)
             elif each.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 self.attributes.add(each.argval)
         self.globals |= names
         return [value.__globals__[name] for name in names if name in value.__globals__]
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from _instructions(constant)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
+from nbprof.experiments.queues import jax_arrays_in
+
 _RESULT, _LOCALS = "__result__", "__locals__"
 
 
@@ -44,7 +46,7 @@ def as_function(
     given = {name: scope[name] for name in sorted(own & scope.keys() - set(swept))}
     defaults = locals, *given.values(), *[None] * len(swept)
     function = FunctionType(compiled([*given, *swept]), global_scope, argdefs=defaults)
-    arrays = {n: v for n, v in given.items() if jax and n in assigned and _jax_arrays_in(jax, v)}
+    arrays = {n: v for n, v in given.items() if jax and n in assigned and jax_arrays_in(jax, v)}
     return _on_copies(jax, function, arrays) if arrays else function
 
 
@@ -75,13 +77,6 @@ class _KeepingValues(ast.NodeTransformer):
         return _assignment(f"__line_{node.lineno}__", node.value) if is_call else node
 
 
-def _jax_arrays_in(jax: Any, value: object) -> list[Any]:
-    try:
-        return [each for each in jax.tree_util.tree_leaves(value) if isinstance(each, jax.Array)]
-    except (TypeError, ValueError):  # A dict's keys may have no order.
-        return []
-
-
 def _on_copies(
     jax: Any, function: Callable[..., Any], originals: Mapping[str, Any]
 ) -> Callable[..., Any]:
@@ -99,7 +94,7 @@ def _on_copies(
         returned = function(**state, **swept)
         if is_first:
             for name, value in state.items():
-                donated.extend([name] * any(a.is_deleted() for a in _jax_arrays_in(jax, value)))
+                donated.extend([name] * any(a.is_deleted() for a in jax_arrays_in(jax, value)))
         state.update({name: returned[1][name] for name in donated})
         return returned
 
