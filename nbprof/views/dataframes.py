@@ -47,7 +47,7 @@ _DETAIL_COLUMNS: dict[str, tuple[str, str, Any]] = {
 }
 """The part of `Details` and its attribute, and the type. Streams are text, as in `stream`."""
 _DICT_COLUMNS = ("idle_by_cause",)
-"""Left out, as a dict in a cell would break sorting and grouping. `memory` has a row a device."""
+"""Left out, as a dict in a cell would break sorting and grouping."""
 
 
 def build_frame(analysis: Analysis, name: str) -> pd.DataFrame:

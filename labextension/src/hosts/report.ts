@@ -1,5 +1,5 @@
 import { decode, fromBase64 } from "../timeline/data/decode";
-import { labelOf, originOf } from "../timeline/data/types";
+import { labelsOf } from "../timeline/data/types";
 import { catchFocus } from "../timeline/input/focus";
 import type { Scene } from "../timeline/scene";
 import { TimelineView } from "../timeline/view";
@@ -54,10 +54,7 @@ function show({ scene, node }: TimelineView, target: HTMLElement): void {
 
 /** Marks the rows of what is lit up, or else of the picked slice and its causes. */
 function mark({ picked, timeline, litKey }: Scene, report: HTMLElement): void {
-  const labels = picked && [
-    labelOf(timeline, picked),
-    ...originOf(timeline, picked).map((i) => timeline.labels[i]),
-  ];
+  const labels = picked && labelsOf(timeline, picked);
   const keys = litKey ? [litKey] : (labels?.flatMap((label) => label.keys) ?? []);
   for (const { style, dataset } of report.querySelectorAll<HTMLElement>(TARGETS)) {
     style.boxShadow = keys.includes(dataset.nbprofLight ?? "") ? MARK : "";

@@ -14,11 +14,17 @@ from nbprof.analysis.recording import Analysis
 from nbprof.model.columns import Ints, lookup, sum_by
 from nbprof.source.kernel_names import LONGEST
 from nbprof.units import elided, size
-from nbprof.views.plots.style import NS_PER_MS, as_text, empty_figure, rank_prefix, styled
+from nbprof.views.plots.style import (
+    BYTES_PER_MIB,
+    NS_PER_MS,
+    as_text,
+    empty_figure,
+    rank_prefix,
+    styled,
+)
 from nbprof.views.report.palette import SERIES_COLOURS
 
 _STRETCHES = 400
-_MIB = 2**20
 _GREYS = {"from before the trace": "#c4c4c4", "the rest": "#8a8a8a"}
 
 
@@ -38,7 +44,7 @@ def memory_figure(analysis: Analysis) -> Figure:
                 colours[name] = _GREYS.get(name, SERIES_COLOURS[len(colours) % len(SERIES_COLOURS)])
             figure.add_scatter(
                 x=time_ms,
-                y=(live_bytes[shown] / _MIB).astype(np.float32),
+                y=(live_bytes[shown] / BYTES_PER_MIB).astype(np.float32),
                 name=as_text(elided(name, LONGEST)),
                 legendgroup=name,
                 showlegend=is_new,
@@ -48,7 +54,7 @@ def memory_figure(analysis: Analysis) -> Figure:
                 col=1,
             )
         peak_bytes = int(history.allocated_bytes[history.peak])
-        peak = {"x": history.time_ns[history.peak] / NS_PER_MS, "y": peak_bytes / _MIB}
+        peak = {"x": history.time_ns[history.peak] / NS_PER_MS, "y": peak_bytes / BYTES_PER_MIB}
         figure.add_annotation(text=f"peak {size(peak_bytes)}", row=panel, col=1, **peak)
         figure.update_yaxes(title=f"{history.label}, MiB", row=panel)
     figure.update_xaxes(title="ms", row=len(histories))

@@ -8,11 +8,10 @@ from plotly.graph_objects import Figure
 from plotly.subplots import make_subplots
 
 from nbprof.analysis.recording import Analysis
-from nbprof.views.plots.style import FAINT, NS_PER_MS, empty_figure, styled
+from nbprof.views.plots.style import BYTES_PER_MIB, FAINT, NS_PER_MS, empty_figure, styled
 from nbprof.views.report.palette import HOST_COLOUR, MEMORY_COLOUR
 
 _TITLE = "Pace over the whole run"
-_BYTES_PER_MIB = 2**20
 
 
 def pace_figure(analysis: Analysis) -> Figure:
@@ -21,7 +20,7 @@ def pace_figure(analysis: Analysis) -> Figure:
         return empty_figure(_TITLE, "No steps were watched. Mark them with nbprof.step().")
     series = [("ms a step", HOST_COLOUR, {r.first_step: r.step_ns / NS_PER_MS for r in rows})]
     if sizes := {
-        r.first_step: r.allocated_bytes / _BYTES_PER_MIB for r in rows if r.allocated_bytes
+        r.first_step: r.allocated_bytes / BYTES_PER_MIB for r in rows if r.allocated_bytes
     }:
         series.append(("MiB allocated", MEMORY_COLOUR, sizes))
     figure = make_subplots(len(series), shared_xaxes=True, vertical_spacing=0.06)

@@ -17,6 +17,7 @@ from nbprof.analysis.recording import Analysis
 from nbprof.errors import Error, logged
 
 NS_PER_MS = 1e6
+BYTES_PER_MIB = 2**20
 TEXT_COLOUR = "#7a7a7a"
 FAINT = "rgba(128,128,128,0.15)"
 

@@ -46,7 +46,7 @@ class EventLanes:
     def annotations(self) -> list[SliceLane]:
         trace, shown = self._process.trace, self._events.kind == Kind.ANNOTATION
         if not trace.step_marks:  # Then the profiler's steps are the lane of steps.
-            shown &= ~(trace.events.has(Role.PROFILER_STEP) & trace.events.is_a(Kind.ANNOTATION))
+            shown &= ~self._events.has(Role.PROFILER_STEP)
         rows = stacked(self._slices.take(shown & ~self._is_host_collective))
         hint = "Ranges that the code or the framework named"
         return [SliceLane("Annotations", rows, hint=hint)] if rows else []

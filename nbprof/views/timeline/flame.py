@@ -83,15 +83,8 @@ class Flame:
         calls = _Calls.concatenate([*kinds, _leaves(process, labels, work)])
         parent = np.concatenate([parent, caller])
         # Old traces file each step as an operator, whose number would keep repeats apart.
-        steps = (
-            firsts[2]
-            + links.operator[
-                (
-                    process.trace.events.has(Role.PROFILER_STEP)
-                    & process.trace.events.is_a(Kind.OPERATOR)
-                )
-            ]
-        )
+        is_step = events.has(Role.PROFILER_STEP) & events.is_a(Kind.OPERATOR)
+        steps = firsts[2] + links.operator[is_step]
         parent = np.where(np.isin(parent, steps), lookup(parent, parent), parent)
 
         table = FrameTable()

@@ -20,12 +20,12 @@ from nbprof.source.frame_names import parse_frame
 from nbprof.source.kernel_names import short_kernel_names
 from nbprof.source.module_names import class_of, without_prefix
 from nbprof.units import elided
+from nbprof.views.report.table import LONGEST_DETAIL
 from nbprof.views.report.targets import key_of, line_key
 from nbprof.views.timeline import palette
 from nbprof.views.timeline.parts import Category, Label
 
 _LONGEST_NAME = 160
-_LONGEST_DETAIL = 6000
 _DEEPEST = 24
 
 Path: TypeAlias = tuple[int, ...]
@@ -116,7 +116,7 @@ def _event_label(
         full = name = without_prefix(full)
         keys = [key_of("module", recorded), key_of("class", class_of(recorded))]
     name = elided(name, _LONGEST_NAME)
-    return Label(category, name, elided(full, _LONGEST_DETAIL) if full != name else "", tuple(keys))
+    return Label(category, name, elided(full, LONGEST_DETAIL) if full != name else "", tuple(keys))
 
 
 def _line_labels(log: LineLog, is_live: bool) -> list[Label]:

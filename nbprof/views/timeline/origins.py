@@ -81,9 +81,7 @@ class Origins:
 def _modules_and_stacks(process: ProcessAnalysis, lines: LineCalls) -> tuple[Ints, Ints]:
     """Give a range to the module and line that hold all of it, not to those in its middle."""
     events, links, modules = process.events, process.links, process.links.modules
-    is_range = events.is_a(Kind.ANNOTATION, Kind.PYTHON) | process.trace.events.has(
-        Role.PROFILER_STEP
-    )
+    is_range = events.is_a(Kind.ANNOTATION, Kind.PYTHON) | events.has(Role.PROFILER_STEP)
     ranges, module, stack = events.take(is_range), links.module.copy(), links.stack.copy()
     module[is_range] = innermost_open(modules, modules.parent, ranges, ranges.duration_ns)
     stack[is_range] = lookup(

@@ -17,7 +17,7 @@ export interface Bar {
   width: number;
 }
 
-/** One measure of the frames, for the whole run a range or a step. */
+/** One measure of the frames, for the whole run, a range or a step. */
 export class Flame {
   /** Whether slices in the scope were merged or left out, so that the times are lower bounds. */
   readonly isPartial: boolean;

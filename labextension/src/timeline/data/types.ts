@@ -124,3 +124,8 @@ export function labelOf(timeline: Timeline, { row, index }: Slice): Label {
 export function originOf(timeline: Timeline, { row, index }: Slice): number[] {
   return row.origin[index] === NONE ? [] : timeline.origins[row.origin[index]];
 }
+
+/** A slice's own label, and then those of what caused it. */
+export function labelsOf(timeline: Timeline, slice: Slice): Label[] {
+  return [labelOf(timeline, slice), ...originOf(timeline, slice).map((i) => timeline.labels[i])];
+}

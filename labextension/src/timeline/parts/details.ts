@@ -5,7 +5,7 @@ import { atLeast, count, duration, instant, percent } from "../../units";
 import type { Relatives } from "../data/relatives";
 import { asStep, launchedBy, type Step } from "../data/scope";
 import { tracedWithin, type GroupTotals, type LabelTotal } from "../data/totals";
-import { labelOf, originOf, rangeOf } from "../data/types";
+import { labelOf, labelsOf, rangeOf } from "../data/types";
 import type { Label, Range, Slice, Timeline } from "../data/types";
 import { handOverFocus } from "../input/focus";
 import type { Scene } from "../scene";
@@ -34,9 +34,7 @@ export function createDetails(scene: Scene, plot: HTMLElement): HTMLElement {
 function aboutSlice(scene: Scene, slice: Slice & Relatives): HTMLElement[] {
   const { timeline } = scene;
   const own = labelOf(timeline, slice);
-  const causes = originOf(timeline, slice)
-    .map((i) => timeline.labels[i])
-    .filter((label) => label !== own);
+  const causes = labelsOf(timeline, slice).filter((label) => label !== own);
   const facts = element("dl");
   for (const category of new Set(causes.map((label) => label.category))) {
     const names = causes

@@ -3,7 +3,7 @@
 import { button, element, fill } from "../../dom";
 import { atLeast, duration, percent } from "../../units";
 import { Flame, WHOLE, type Bar, type Measure } from "../data/flame";
-import { handOverFocus } from "../input/focus";
+import { handOverFocus, takeFocus } from "../input/focus";
 import { cssColours } from "../paint/colours";
 import type { Scene } from "../scene";
 
@@ -107,7 +107,7 @@ export class FlameGraph {
     this.graph.replaceChildren(...this.bars.map((bar) => this.drawBar(flame, bar, root)));
     this.graph.style.height = `${BAR_HEIGHT * ((this.bars.at(-1)?.depth ?? -1) + 1)}px`;
     if (hadFocus && root) this.focus(root);
-    else if (hadFocus) this.plot.focus({ preventScroll: true });
+    else if (hadFocus) takeFocus(this.plot);
 
     const { scope } = this.scene;
     const subject = !scope ? "the whole run" : "step" in scope ? scope.name : "the selection";

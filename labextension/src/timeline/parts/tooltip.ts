@@ -1,6 +1,6 @@
 import { element, fill } from "../../dom";
 import { tracedWithin } from "../data/totals";
-import { labelOf, originOf } from "../data/types";
+import { labelsOf } from "../data/types";
 import { bandAt } from "../layout";
 import type { Scene } from "../scene";
 import { readings, sliceFigures, sliceTitle } from "./describe";
@@ -39,11 +39,7 @@ export class Tooltip {
     const { timeline, viewport, boxes } = this.scene;
     const slice = this.scene.sliceAt(x, y);
     if (slice) {
-      const labels = [
-        labelOf(timeline, slice),
-        ...originOf(timeline, slice).map((i) => timeline.labels[i]),
-      ];
-      const place = labels.find(({ category }) => category.inTooltip);
+      const place = labelsOf(timeline, slice).find(({ category }) => category.inTooltip);
       const notes = [sliceFigures(timeline, slice), place?.detail ?? ""];
       return [sliceTitle(timeline, slice), ...notes.map((text) => element("div", "dim", text))];
     }
