@@ -240,7 +240,7 @@ class Analysis:
 
     @cached_property
     def step_lines(self) -> list[LineRow]:
-        """The same for one steady step, if the window is made of those."""
+        """Give `lines` for one steady step, if the window is made of those."""
         return _in_reading_order(lines_of_a_step(self.accounted)) if self.steady_steps else []
 
     @property

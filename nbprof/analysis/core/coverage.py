@@ -59,7 +59,9 @@ class Coverage:
 
     @classmethod
     def of(cls, trace: Trace, records: LaunchRecords) -> Coverage:
-        found, lost, orphans = (int(mask.sum()) for mask in records.columns().values())
+        found, lost, orphans = (
+            int(mask.sum()) for mask in (records.answered, records.lost, records.orphaned)
+        )
         status: Status
         if lost:
             status = "partial" if found else "missing"

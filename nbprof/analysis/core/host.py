@@ -101,6 +101,11 @@ class HostEvents:
         )
 
     @cached_property
+    def in_model_calls(self) -> Intervals:
+        calls = self.model_calls
+        return Intervals.union(self.modules.start_ns[calls], self.modules.end_ns[calls])
+
+    @cached_property
     def updating(self) -> Mask:
         return self._events.has(Role.UPDATE)
 

@@ -36,7 +36,7 @@ class _NotRecorded(Exception):
     """An argument that the formula needs is not in the trace."""
 
 
-def demand_of(name: str, inputs: Inputs, is_fused: bool = False) -> Demand | None:
+def demand_of(name: str, inputs: Inputs, is_fused: bool) -> Demand | None:
     """Apply the operator's formula. Return None if it has none, or its arguments do not fit."""
     library, _, operator = name.partition("::")
     formula = _FORMULAS.get(operator) if library == "aten" else _all_arguments if is_fused else None

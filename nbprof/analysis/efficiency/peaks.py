@@ -74,7 +74,7 @@ def roof_of(device: DeviceInfo, given: PeakRates | None) -> Roof:
     if row := _BY_NAME.get(device.name or ""):
         *tera, giga, letters = row
         flops = {p: rate * 1e12 for p, rate in zip(PRECISIONS, tera, strict=True) if rate}
-        bandwidth = giga and giga * 1e9
+        bandwidth = giga * 1e9
         listed = ", ".join(_SOURCES[each] for each in letters)
         sources.append(f"{device.name}, as listed by {listed}")
     float32, derived_bandwidth = _derived(device)

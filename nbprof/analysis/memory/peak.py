@@ -237,11 +237,8 @@ class MemoryPeak:
 
     def _has_graph(self) -> Mask:
         """Mark what was made while autograd was recording, as it was in the model's last call."""
-        operators, modules = self._links.operators, self._links.modules
+        operators, calls = self._links.operators, self._host.in_model_calls
         sequence = operators.inherit(lookup(self._trace.events.sequence, operators.rows))
-        calls = Intervals.union(
-            *(t[self._host.model_calls] for t in (modules.start_ns, modules.end_ns))
-        )
         recorded = sum_by(calls.index_at(operators.start_ns[sequence != NONE]), 1, len(calls))
         last_call = np.searchsorted(calls.start_ns, self._made_ns, "right") - 1
         has_graph: Mask = lookup(sequence, self._history.node[self._live]) != NONE

@@ -100,7 +100,7 @@ class Replay:
         if not self.process.host.communicating.any():
             return traced
         account = self.process.host_account
-        return traced.minus(Intervals.of(account, np.isin(account.cause, _WAITS_FOR_PEERS)))
+        return traced.minus(Intervals.of(account, account.has(*_WAITS_FOR_PEERS)))
 
     def rest_ns(self, node: Ints, from_ns: Ints) -> Floats:
         """Find how long each node takes from a recorded time to its end, with any stall."""

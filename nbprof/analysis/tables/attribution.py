@@ -25,6 +25,7 @@ from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.details import Dims
 from nbprof.model.events import Kind, last_match
 from nbprof.model.intervals import Intervals
+from nbprof.model.lines import LineLog
 from nbprof.model.origin import SourceLine
 from nbprof.model.roles import Role
 from nbprof.model.trace import Trace
@@ -125,6 +126,10 @@ def line_identity(line: SourceLine | LineRow) -> Hashable:
     return "" if line.file.startswith("In[") else line.file, line.line, line.source
 
 
+def _by_line(log: LineLog) -> Groups:
+    return Groups(Forest(log.stacks.parent), log.stacks.line, len(log.lines))
+
+
 def _idle_by_line(
     account: Account | None, devices: int, line_of_stack: Ints, size: int
 ) -> list[dict[str, int]]:
@@ -179,7 +184,7 @@ class Attribution:
         backward_cpu_ns, backward_gpu_ns = self._backward(
             self._links.forward_stack_of_operator, self._links.forward_stack, size
         )
-        by_line = Groups(Forest(stacks.parent), stacks.line, count)
+        by_line = _by_line(log)
         idle_by_cause = _idle_by_line(account, devices, stacks.line, count)
         memory = gpus_or_host(memory)
         allocated, at_peak = bytes_by(memory, [lookup(stacks.line, m.stack) for m in memory], count)
@@ -242,15 +247,14 @@ class Attribution:
         assert log
         runs, stacks = log.runs, log.stacks
         by_stack = sum_by(runs.stack, spans.covered_within(runs.start_ns, runs.end_ns), len(stacks))
-        return Groups(Forest(stacks.parent), stacks.line, len(log.lines)).inclusive(by_stack)
+        return _by_line(log).inclusive(by_stack)
 
     def gpu_time_of(self, work: Mask) -> list[int]:
         """Sum the part of each line's `gpu_ns` that these events make up."""
         log = self._trace.line_log
         assert log
         by_stack = self._gpu_ns(np.where(work, self._links.stack, NONE), len(log.stacks))
-        by_line = Groups(Forest(log.stacks.parent), log.stacks.line, len(log.lines))
-        return by_line.inclusive(by_stack)
+        return _by_line(log).inclusive(by_stack)
 
     def operators(self) -> list[OperatorRow]:
         operators, names = self._links.operators, self._trace.strings

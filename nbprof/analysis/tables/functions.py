@@ -69,7 +69,7 @@ class Functions:
             if count[i]
         ]
 
-    def costliest_at(self, spans: Intervals, weights_ns: Ints | None = None) -> Frame | None:
+    def costliest_at(self, spans: Intervals, weights_ns: Ints | None) -> Frame | None:
         """Find the innermost function outside the framework that has over half of these spans.
 
         With weights, each span counts for that much, at its middle.

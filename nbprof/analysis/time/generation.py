@@ -74,7 +74,7 @@ def _pass_starts(trace: Trace, host: HostEvents) -> Ints:
 
     Inside `generate()`, any call of a model begins one too, as a module, compiled or as a graph.
     """
-    events, models = trace.events, _model_calls(host)
+    events, models = trace.events, host.in_model_calls
     on_main = events.lane == host.main_lane
     embeds = np.array([*(each.embeds for each in trace.compiled.placements), False])[events.place]
     embedded_ns = events.start_ns[(operators_named(trace, _EMBEDDING) | embeds) & on_main]
@@ -83,14 +83,8 @@ def _pass_starts(trace: Trace, host: HostEvents) -> Ints:
     return np.union1d(embedded_ns, called_ns[host.generating.holds(called_ns)])
 
 
-def _model_calls(host: HostEvents) -> Intervals:
-    return Intervals.union(
-        host.modules.start_ns[host.model_calls], host.modules.end_ns[host.model_calls]
-    )
-
-
 def _model_start_ns(host: HostEvents, time_ns: Ints) -> Ints:
     """Move each time back to the start of the model's call that holds it, if there is one."""
-    calls = _model_calls(host)
+    calls = host.in_model_calls
     call = calls.index_at(time_ns)
     return np.where(call == NONE, time_ns, lookup(calls.start_ns, call))
