@@ -31,7 +31,12 @@ def can_link() -> bool:
     """
     shell = current_shell()
     is_colab = any(base.__module__.startswith("google.colab") for base in type(shell).__mro__)
-    return hasattr(shell, "kernel") and not is_colab
+    return is_kernel() and not is_colab
+
+
+def is_kernel() -> bool:
+    """Whether the shell serves a notebook, and not a terminal."""
+    return hasattr(current_shell(), "kernel")
 
 
 def cell_is_running() -> bool:

@@ -12,7 +12,7 @@ from nbprof.capture.later_trace import LATER_STEPS
 from nbprof.capture.recorder import Recorder
 from nbprof.errors import write
 from nbprof.options import Options
-from nbprof.shell import can_update_displays, current_shell
+from nbprof.shell import can_update_displays, is_kernel
 from nbprof.tensors.allocator import read_allocator
 from nbprof.units import duration, long_duration, rounded, size
 
@@ -65,7 +65,7 @@ class LiveRun:
 
     def _show_the_report(self) -> None:
         """Under `%%capture` it could not be replaced, and the ranks' would be mixed up."""
-        is_captured = hasattr(current_shell(), "kernel") and not can_update_displays()
+        is_captured = is_kernel() and not can_update_displays()
         if self._is_quiet or is_captured:
             return
         profile = self._profile(trace := self._recorder.so_far())
@@ -125,7 +125,7 @@ class LiveRun:
         process = self._profile(self._recorder.so_far())._analysis.processes[0]
         found = Slowdown.measure(process)
         self._change = found.describe(process.program).message if found else ""
-        if self._change and not hasattr(current_shell(), "kernel"):
+        if self._change and not is_kernel():
             write(sys.stderr, f"nbprof: {self._change}\n")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from nbprof.shell import can_display, current_shell
+from nbprof.shell import can_display, is_kernel
 
 _FORMAT = "{desc} {percentage:3.0f}%|{bar:30}| {remaining} left"
 
@@ -33,7 +33,7 @@ class _NotebookLine:
 @contextmanager
 def progress_bar(label: str, patience_seconds: float) -> Iterator[Callable[[int, int], None]]:
     """Yield a function that updates the bar, given the work done and the total work."""
-    in_notebook = can_display() and hasattr(current_shell(), "kernel")
+    in_notebook = can_display() and is_kernel()
     if not (in_notebook or (sys.stderr is not None and sys.stderr.isatty())):
         yield lambda done, total: None
         return

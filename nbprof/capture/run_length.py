@@ -62,13 +62,15 @@ def _loops_around(frame: FrameType) -> Iterator[ast.For | ast.While]:
         return
     loops: list[ast.For | ast.While] = []
     while node:
-        if isinstance(node, ast.FunctionDef):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             loops.clear()
         elif isinstance(node, ast.For | ast.While):
             loops.append(node)
-        statements = (each for each in ast.iter_child_nodes(node) if isinstance(each, ast.stmt))
-        holding = (s for s in statements if s.lineno <= frame.f_lineno <= (s.end_lineno or 0))
-        node = next(holding, None)
+        inside = (
+            each for each in ast.walk(node) if isinstance(each, ast.stmt) and each is not node
+        )
+        holding = (s for s in inside if s.lineno <= frame.f_lineno <= (s.end_lineno or 0))
+        node = next(holding, None)  # The walk is breadth first, so this is the outermost.
     yield from loops
 
 

@@ -91,7 +91,6 @@ class KerasRun(Named):
     steps_per_execution: int
     is_jitted: bool
     runs_eagerly: bool
-    is_float32: bool
     stages: tuple[str, ...] = ()
     """Those of a `tf.data` pipeline, such as "Prefetch" and "ParallelMap"."""
     workers: int = 1

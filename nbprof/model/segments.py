@@ -6,6 +6,13 @@ from dataclasses import dataclass
 
 from nbprof.model.origin import SourceLine
 
+_SMALLEST_BLOCK_BYTES = 512
+
+
+def block_bytes(size_bytes: int) -> int:
+    """Round a size up, as the allocator does."""
+    return -(-size_bytes // _SMALLEST_BLOCK_BYTES) * _SMALLEST_BLOCK_BYTES
+
 
 @dataclass(frozen=True)
 class Block:

@@ -19,6 +19,8 @@ import nbprof
 from nbprof.errors import Error, OptionError
 from nbprof.options import Options, Parser, add_options, takes_value
 
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*')|(?<!\S)#.*""")
+"""It starts a word. The group is quoted text, which has none."""
 _WORD = r"""(?:"[^"]*"|'[^']*'|,\s*|\S)+"""
 _FLAG = re.compile(rf"\s*(--[\w.+-]*)(={_WORD})?(?!\S)")
 _VALUE = re.compile(rf"\s*{_WORD}")
@@ -94,7 +96,7 @@ def quoted_words(line: str) -> list[str]:
 
 def _parse(line: str, options: bool, variable: bool) -> argparse.Namespace:
     try:
-        words = shlex.split(line, comments=True)
+        words = shlex.split(_COMMENT.sub(r"\1", line))
     except ValueError as error:
         raise OptionError(f"cannot read the options: {error}") from None
     return (profiling_parser if options else new_parser)(variable).parse_args(words)

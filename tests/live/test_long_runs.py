@@ -96,7 +96,7 @@ def test_a_script_gets_the_early_report_on_stderr_and_can_be_stopped(tmp_path):
         ("while True:\n  for i, x in enumerate(loader): train(x); n += 1", None, "an epoch of 100"),
         ("for x in loader: model(x); n += 1", 100, "loop's 100"),
         ("for _ in range(70): train(); n += 1", 70, "loop's 70"),
-        ("for _ in range(70): model(x); n += 1", 70, "loop's 70"),
+        ("try: 1 / 0\nexcept Exception:\n  for _ in range(70): model(x); n += 1", 70, "loop's 70"),
         ("for x in loader:\n  train(x); n += 1\n  if n > 60: break", None, ""),
         (
             "for _ in range(9):\n  for x in loader: train(x); n += 1\n  if n: break",

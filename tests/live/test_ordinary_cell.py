@@ -22,6 +22,11 @@ def test_a_trailing_semicolon_hides_the_value(kernel):
     assert kernel.run("%%gpuprofile --quiet\n1 + 1;").result is None
 
 
+def test_a_hash_within_a_word_starts_no_comment(kernel, tmp_path):
+    kernel.run(f"%%gpuprofile --quiet --save {tmp_path}/run#1.nbprof  # it's a comment\nx @ x;")
+    assert [each.name for each in tmp_path.iterdir()] == ["run#1.nbprof"]
+
+
 def test_quiet_shows_nothing(kernel):
     assert kernel.run("%%gpuprofile --quiet  # a comment\nx @ x;").displays == []
     assert "aten::mm" in by_name(kernel.profile()["operators"])

@@ -161,6 +161,7 @@ def test_what_spoils_a_benchmark(kernel, code, warning):
         ("%%gputimeit --warm", "unrecognized arguments: --warm"),
         ("%%gputimeit -n 10", "--seconds sets how long"),
         ("%%gputimeit\nprint(1)\n# vs\n\nreturn 1", "line 5 is not valid Python"),
+        ("%%gputimeit\nfrom math import *", "`import *` cannot be timed"),
         ("%%gputimeit 2t", "cannot be the name of a variable"),
         ("%%gputimeit\n# vs", 'on each side of "# vs"'),
         ("%%gpuprofile --quiet\n%%gputimeit", "while it is being profiled"),

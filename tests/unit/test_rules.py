@@ -171,7 +171,7 @@ def test_recompile():
     faulty = compiling(range(8))
     assert_leads(faulty, "recompile", 7 * 50_000)
     assert "recompiled f 7 times. The last time, size mismatch" in faulty.findings[0].message
-    assert faulty.findings[0].share is not None
+    assert compiling(range(STEPS)).findings[0].share > 0.8  # Its part of the bar.
     assert rules(compiling([0])) == rules(compiling([0, 1])) == []
 
 

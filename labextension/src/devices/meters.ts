@@ -23,14 +23,14 @@ export const METERS: Meter[] = [
   {
     title: "Memory",
     field: "memory_used_bytes",
-    colour: "#009e73",
+    colour: "#6aa84f",
     limit: (device) => device.memory_total_bytes,
     format: size,
   },
   {
     title: "Power",
     field: "power_watts",
-    colour: "#d55e00",
+    colour: "#b5835a",
     limit: (device) => device.power_limit_watts,
     format: (value) => `${value.toFixed(0)} W`,
   },

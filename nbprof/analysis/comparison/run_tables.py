@@ -131,5 +131,4 @@ def _omitted_by_line(process: ProcessAnalysis, omitted: Omitted) -> Ints:
 
 
 def _launched_in(process: ProcessAnalysis, spans: Intervals) -> Mask:
-    launched_ns = process.host.time_ns
-    return spans.holds(np.where(launched_ns == NONE, process.events.start_ns, launched_ns))
+    return spans.holds(process.host.time_or_start_ns)

@@ -246,6 +246,11 @@ class HostEvents:
         launched_ns = lookup(events.start_ns, self._links.launch)
         return np.where(events.on_device, launched_ns, events.start_ns)
 
+    @property
+    def time_or_start_ns(self) -> Ints:
+        """Give `time_ns`, and the start of any work whose launch is unknown."""
+        return np.where(self.time_ns == NONE, self._events.start_ns, self.time_ns)
+
     @cached_property
     def compiled_work(self) -> Ints:
         """Find the rows of XLA's operations on the CPU, in the order in which they began."""

@@ -15,6 +15,7 @@ from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Ints, is_among
 from nbprof.model.events import Events
 from nbprof.model.roles import Family, Precision
+from nbprof.model.trace import Trace
 from nbprof.units import counted
 
 _BOUND_BY_MEMORY = (Family.ELEMENTWISE, Family.NORMS, Family.REDUCTIONS)
@@ -89,11 +90,15 @@ def _about_products(program: Program, kernels: Events, subject: str) -> str:
     return f"{subject} {'in 16 bits respond only' if are_half else 'respond'} to {less_work}."
 
 
-def _about_the_launch(process: ProcessAnalysis, kernels: Events) -> str:
+def blocks_of_the_longest(trace: Trace, kernels: Events) -> int | None:
     details = kernels.details[kernels.duration_ns.argmax()] if len(kernels) else NONE
-    launch = process.trace.details[details].launch if details != NONE else None
+    launch = trace.details[details].launch if details != NONE else None
+    return prod(launch.grid_in_blocks) if launch and launch.grid_in_blocks else None
+
+
+def _about_the_launch(process: ProcessAnalysis, kernels: Events) -> str:
+    blocks = blocks_of_the_longest(process.trace, kernels)
     processors = process.trace.devices.info_of(process.accounted_devices[0]).sm_count
-    blocks = prod(launch.grid_in_blocks) if launch and launch.grid_in_blocks else None
     if blocks and processors and 2 * blocks < processors:
         return (
             f"The longest has {counted(blocks, 'block')} for the GPU's {processors} "

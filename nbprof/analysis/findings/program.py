@@ -27,6 +27,9 @@ _OPTIMIZERS_TAKE = {
     **dict.fromkeys(("Adadelta", "Adagrad", "Adamax", "NAdam", "RAdam", "RMSprop"), ("foreach",)),
 }
 
+COMPILERS = {"JAX": "jax.jit", "TensorFlow": "tf.function"}
+"""The decorator that compiles a function, in the frameworks that run on XLA."""
+
 
 @dataclass(frozen=True)
 class Program:

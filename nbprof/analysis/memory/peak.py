@@ -20,6 +20,7 @@ from nbprof.model.allocations import KnownStorages
 from nbprof.model.columns import NONE, Ints, Mask, lookup, sum_by
 from nbprof.model.intervals import Intervals
 from nbprof.model.markers import TensorRole
+from nbprof.model.segments import block_bytes
 from nbprof.model.trace import Trace
 
 CATEGORIES = ("weights", "gradients", "optimizer", "activations", "other")
@@ -28,7 +29,6 @@ _PRODUCT = aten("mm mv addmm addmv bmm baddbmm addbmm _scaled_mm")
 _JOIN = aten("cat concat stack vstack")
 _INPUT = aten("zeros ones empty full arange to rand randn randint randperm rand_like randn_like")
 _CAST = aten("_to_copy")
-_SMALLEST_BLOCK_BYTES = 512
 _NEVER_NS = np.iinfo(np.int64).max
 
 
@@ -86,10 +86,6 @@ def bytes_by_category(rows: Iterable[PeakRow]) -> dict[str, int]:
     for row in rows:
         sums[row.category] += row.bytes
     return sums
-
-
-def _in_blocks(size_bytes: int) -> int:
-    return -(-size_bytes // _SMALLEST_BLOCK_BYTES)
 
 
 class MemoryPeak:
@@ -200,12 +196,12 @@ class MemoryPeak:
         each = zip(weights.name.tolist(), weights.size_bytes.tolist(), strict=True)
         by_address = dict(zip(weights.address.tolist(), each, strict=True))
         text = (*self._trace.strings, None)  # A name can be in the strings twice. NONE is last.
-        left = Counter((text[name], _in_blocks(size // 2)) for name, size in by_address.values())
+        left = Counter((text[name], block_bytes(size // 2)) for name, size in by_address.values())
         operators, node = self._links.operators, history.node[self._live]
         is_cast = is_named(self._trace, operators.name, _CAST)
         in_cast = lookup(operators.inherit(np.where(is_cast, 0, NONE)), node) != NONE
         for at in np.flatnonzero(in_cast & self._in("forward", "evaluation", "recompute")):
-            if left[key := (text[module[at]], _in_blocks(history.size_bytes[self._live[at]]))]:
+            if left[key := (text[module[at]], block_bytes(history.size_bytes[self._live[at]]))]:
                 left[key] -= 1
                 is_copy[at] = True
         return is_copy

@@ -6,12 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-import numpy as np
-
 from nbprof.analysis.core.host import HostEvents
 from nbprof.analysis.time.backlog import backlog_end_ns
 from nbprof.analysis.time.steps import StepRow, spans_of
-from nbprof.model.columns import NONE
 from nbprof.model.intervals import Intervals
 from nbprof.model.trace import Trace
 
@@ -88,7 +85,7 @@ def active_time(trace: Trace, host: HostEvents) -> Intervals:
     work = events.on_device if events.on_device.any() else host.dispatching
     if trace.is_live or not work.any():
         return trace.traced
-    launched_ns = np.where(host.time_ns == NONE, events.start_ns, host.time_ns)
+    launched_ns = host.time_or_start_ns
     # A backlog that is in the file is work like any other. One that is not would seem idle.
     start_ns = max(
         launched_ns[work].min(), min(backlog_end_ns(trace, host), events.start_ns[work].min())

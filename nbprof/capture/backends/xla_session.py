@@ -69,10 +69,15 @@ class XlaSession(Session):
             raise RecordingError(
                 f"another {self._name} trace was running, and there can be only one"
             )
-        with self._span(f"{THREAD_MARK_PREFIX}{threading.get_native_id()}"):
-            pass
-        self.clock_marks = ClockMarks(self._span, stretches=False)
-        self.clock_marks.add()
+        try:
+            with self._span(f"{THREAD_MARK_PREFIX}{threading.get_native_id()}"):
+                pass
+            self.clock_marks = ClockMarks(self._span, stretches=False)
+            self.clock_marks.add()
+        except Exception:
+            with self._folder:  # The caller gets no session, so nothing else could stop it.
+                self._stop_profiler()
+            raise
         self.start_ns = clock.now_ns()
         for option in ("memory", "shapes", "stack"):
             if getattr(self.options, option):

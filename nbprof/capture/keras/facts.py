@@ -63,7 +63,6 @@ def run_facts(method: str, callbacks: Any, epochs: Any, batch_size: int | None) 
         steps_per_execution=int(epochs.steps_per_execution),
         is_jitted=bool(model.jit_compile),
         runs_eagerly=bool(model.run_eagerly),
-        is_float32=model.compute_dtype == "float32",
         stages=tuple(name for name, _ in private.stages_of(data)) if kind == "tf.data" else (),
         workers=int(data.workers) if kind == "PyDataset" else 1,
     )

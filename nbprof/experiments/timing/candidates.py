@@ -61,6 +61,8 @@ def from_cell(
             shell.compile(module, filename, "exec")  # Refuses `return` and `yield`, as a cell does.
         except SyntaxError as error:
             raise OptionError(f"line {error.lineno} is not valid Python: {error.msg}") from None
+        if any(isinstance(node, ast.alias) and node.name == "*" for node in ast.walk(module)):
+            raise OptionError("`import *` cannot be timed; put it in a cell of its own")
         if not module.body:
             where = ' on each side of "# vs"' if parts[1:] else ""
             raise OptionError(f"there must be some code to time{where}")

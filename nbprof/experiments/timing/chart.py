@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 from plotly.graph_objects import Figure
 
@@ -29,7 +30,8 @@ def _sweep(rows: Sequence[TimingRow]) -> Figure:
     """Put the first swept name along the axis. Any others make more lines."""
     swept, lines = next(iter(rows[0].parameters)), defaultdict(list)
     for row in rows:
-        others = point_in_words(row).split(", ", 1)[1] if len(row.parameters) > 1 else ""
+        rest = {name: value for name, value in row.parameters.items() if name != swept}
+        others = point_in_words(replace(row, parameters=rest))
         lines[f"{row.name} {others}".strip()].append(row)
     values = [row.parameters[swept] for row in rows]
     numbers = [v for v in values if isinstance(v, int | float) and not isinstance(v, bool)]

@@ -22,11 +22,10 @@ from nbprof.model.events import Lane
 from nbprof.model.intervals import Intervals
 from nbprof.model.notes import Note
 from nbprof.model.recording import Recording
-from nbprof.model.segments import FailedAllocation, Segment
+from nbprof.model.segments import FailedAllocation, Segment, block_bytes
 from nbprof.model.trace import Memory, Provenance, Trace
 
 _SIGN = re.compile(rb"\x80[\x02-\x05].*?(segments|device_traces|total_size)", re.DOTALL)
-_SMALLEST_BLOCK_BYTES = 512
 _ALLOCATED = {"alloc": 1, "free_requested": -1, "free": -1}
 _RESERVED = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _MOST_DEVICES = 1024
@@ -155,7 +154,7 @@ def _replay(
             figures = (asked, taken, reserved - taken, entry.device_free)
             failure = FailedAllocation(f"cuda:{device}", *figures, line=line, stream=entry.stream)
         elif sign := _ALLOCATED.get(entry.action):
-            size_bytes = -(-entry.size // _SMALLEST_BLOCK_BYTES) * _SMALLEST_BLOCK_BYTES
+            size_bytes = block_bytes(entry.size)
             stack = stacks.stack_of(entry.frames) if sign > 0 else NONE
             change = sign * live.pop(entry.addr, size_bytes)
             rows.append((index, change, entry.addr, allocated, reserved, stack))

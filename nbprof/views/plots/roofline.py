@@ -53,7 +53,7 @@ def roofline_figure(analysis: Analysis) -> Figure:
     with fault_warned("draw the roofs"):
         _add_roofs(figure, analysis, intensity.min() / 2, intensity.max() * 2)
     drawn = percent(sum(row.work.ns for row in rows), work.all_ns)
-    remarks = [f"The operators shown are {drawn} of the time. The rest have no formula or shapes."]
+    remarks = [f"The operators shown are {drawn} of the time."]
     remarks += ["This device's limits are not known; with_peak() can supply them."] * (
         len(figure.data) == 1
     )

@@ -1,7 +1,6 @@
 """Costly products, convolutions or attention run far below the roof of their own precision."""
 
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Self
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from nbprof.analysis.efficiency.calls import Calls
 from nbprof.analysis.efficiency.peaks import PRECISIONS
 from nbprof.analysis.efficiency.work import Workload, work_by
+from nbprof.analysis.findings.busy_gpu import blocks_of_the_longest
 from nbprof.analysis.findings.program import Program
 from nbprof.analysis.findings.rules.base import KernelRule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -122,8 +122,7 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
             f"{name} on {elided(shapes, 90)} moved {byte_rate(work.bytes_per_second or 0)}, far "
             "less than any GPU's own memory can.",
             "Check whether its tensors have spilled into host memory, as Windows lets them when "
-            "the "
-            "GPU is full, or whether another process shares the GPU.",
+            "the GPU is full, or whether another process shares the GPU.",
         )
     precision = PRECISIONS[calls.precision[0]] if calls.precision[0] != NONE else ""
     sentence = (
@@ -139,7 +138,7 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
             f"Pad such sizes to a multiple of {alignment}, or better of 64.",
         )
     blocks, processors = (
-        _blocks(process, calls.node),
+        blocks_of_the_longest(trace, process.events.take(_launched_by(process, calls.node))),
         trace.devices.info_of(process.accounted_devices[0]).sm_count,
     )
     # Libraries often leave a few multiprocessors unused, which costs too little to be the reason.
@@ -157,12 +156,3 @@ def _explain(process: ProcessAnalysis, calls: Calls) -> tuple[str, str]:
             "Use larger batches, so that each weight that is read serves more rows." * is_thin,
         )
     return f"{sentence}.", ""
-
-
-def _blocks(process: ProcessAnalysis, nodes: Ints) -> int | None:
-    """Count the blocks of the longest kernel that these operators launched."""
-    events = process.events.take(_launched_by(process, nodes))
-    if not len(events) or (details := events.details[events.duration_ns.argmax()]) == NONE:
-        return None
-    launch = process.trace.details[details].launch
-    return prod(launch.grid_in_blocks) if launch and launch.grid_in_blocks else None

@@ -10,7 +10,7 @@ from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.fixes import keras
 from nbprof.analysis.findings.fixes.edits import Change
-from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.program import COMPILERS, Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
 from nbprof.analysis.tables.attribution import line_identity
@@ -22,13 +22,12 @@ from nbprof.model.roles import Role
 
 _LEAST_SHARE = 0.2
 _FEWEST_OPERATIONS, _FEWEST_IN_A_STEP, _FEWEST_STEPS = 100, 5, 3
-_DECORATORS = {"JAX": "jax.jit", "TensorFlow": "tf.function"}
 
 
 @dataclass(frozen=True)
 class NotJitted(Rule):
     name, label = "not-jitted", "one operation at a time"
-    frameworks = (*_DECORATORS, "Keras")
+    frameworks = (*COMPILERS, "Keras")
 
     operations: int
     callee: SourceLine | None
@@ -63,7 +62,7 @@ class NotJitted(Rule):
         return cls(cost, len(stacks), next(main) if is_most else None)
 
     def describe(self, program: Program) -> Wording:
-        decorator = _DECORATORS[program.framework or ""]
+        decorator = COMPILERS[program.framework or ""]
         change = Change(f"move the loop's body into a function under `@{decorator}`")
         if program.facts.keras:
             change = keras.fewer_steps(program, self.cost.line)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from nbprof.analysis.findings.cost import ALL_TRACED_TIME, cost_of
-from nbprof.analysis.findings.program import Program
+from nbprof.analysis.findings.program import COMPILERS, Program
 from nbprof.analysis.findings.recompile_reasons import explain_guard
 from nbprof.analysis.findings.rules.base import Rule, Wording
 from nbprof.analysis.process import ProcessAnalysis
@@ -16,7 +16,6 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.markers import MADE_ANEW, Compile
 
 _LEAST_SHARE = 0.05
-_COMPILERS = {"JAX": "jax.jit", "TensorFlow": "tf.function"}
 _GENERAL_ADVICE = {
     "tf.function": (
         "Pass tensors instead of Python numbers, and give it an `input_signature` with None for "
@@ -53,7 +52,8 @@ class Recompile(Rule):
         if not recompiles or _is_warmup(process, recompiles):
             return None
         spans, judged = Intervals.union(start_ns, start_ns + duration_ns), process
-        if spans.minus(process.window.spans).total_ns:  # Steps that recompile look like warm-up.
+        # Steps that recompile can look like warm-up, and so lie outside the window.
+        if spans.intersection(trace.traced).minus(process.window.spans).total_ns:
             judged = process.with_window(Window(trace.traced, name=ALL_TRACED_TIME, is_apart=True))
         cost = cost_of(judged, process.account.is_idle, within=spans)
         if not cost.reaches(_LEAST_SHARE):
@@ -63,7 +63,7 @@ class Recompile(Rule):
         return cls(cost, len(recompiles), function, own_count, next(reasons, None))
 
     def describe(self, program: Program) -> Wording:
-        compiler = _COMPILERS.get(program.framework or "", "torch.compile")
+        compiler = COMPILERS.get(program.framework or "", "torch.compile")
         reason, advice = explain_guard(self.reason or "") or (
             self.reason,
             _GENERAL_ADVICE[compiler],

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from nbprof.analysis.core.names import aten
+from nbprof.analysis.efficiency.calls import own_time_ns
 from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.fixes.foreach import as_foreach
 from nbprof.analysis.findings.program import Program
@@ -169,13 +170,9 @@ def _by_pattern(process: ProcessAnalysis, nodes: Ints) -> Mask:
 
 def _median_ns(process: ProcessAnalysis, nodes: Ints) -> int:
     """Find the median work of those operators that launched some, or with no GPU of them all."""
-    operators, events = process.links.operators, process.events
+    operators = process.links.operators
     work_ns = operators.duration_ns[nodes]
     if process.devices:
-        own_ns = sum_by(
-            process.links.operator[events.on_device],
-            events.duration_ns[events.on_device],
-            len(operators),
-        )
+        own_ns = own_time_ns(process.trace, process.links, on_gpu=True)
         work_ns = operators.subtree_sums(own_ns)[nodes]
     return int(np.median(work_ns[work_ns > 0])) if work_ns.any() else 0

@@ -62,7 +62,7 @@ class Reach:
         self.is_shared: Callable[[type], bool] = cache(partial(_is_shared, torch))
         self.is_users_class: Callable[[type], bool] = cache(_is_users_class)
 
-    def from_code(self, code: CodeType, leaving_out: Collection[str] = ()) -> Iterator[Found]:
+    def from_code(self, code: CodeType, leaving_out: Collection[str]) -> Iterator[Found]:
         self._left_out = leaving_out
         self._follow(code, self._variables)
         return self._search()

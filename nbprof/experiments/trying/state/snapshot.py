@@ -19,14 +19,13 @@ from nbprof.experiments.trying.state import arrays, objects
 from nbprof.experiments.trying.state.hazards import Hazards
 from nbprof.experiments.trying.state.process import save_process
 from nbprof.experiments.trying.state.reach import Reach, public_names
+from nbprof.model.segments import block_bytes
 from nbprof.tensors.private import overrides_disabled
 from nbprof.units import size
 
 _MOST_OF_FREE_MEMORY = 0.8
 _BYTES_PER_OBJECT = 400
 """For its undo, beside the copy of its contents."""
-_BLOCK_BYTES = 512
-"""PyTorch's GPU allocator rounds each size up to a multiple of this."""
 
 
 class Snapshot:
@@ -71,8 +70,7 @@ class Snapshot:
             found = reach.from_variables(public_names(self._variables))
             in_use = _storages_among(self._torch, (each.value for each in found))
         held = (each for key, each in self._storages.items() if key not in in_use)
-        blocks = (-(-each.nbytes() // _BLOCK_BYTES) for each in held if each.device.type == "cuda")
-        return _BLOCK_BYTES * sum(blocks)
+        return sum(block_bytes(each.nbytes()) for each in held if each.device.type == "cuda")
 
     def _save(self, values: list[Any], reach: Reach) -> list[objects.Undo]:
         torch = self._torch

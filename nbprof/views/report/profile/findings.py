@@ -50,7 +50,7 @@ def compiles_table(recorded: Iterable[Compile]) -> Table | None:
         target = Target(range_ns=(each.start_ns, each.start_ns + each.duration_ns))
         rows.append(TableRow(elided(label, 90), figures, share, detail=label, target=target))
     hidden = len(compiles) - len(rows)
-    left_out = f"{hidden:,} more in .to_dict()" if hidden else ""
+    left_out = f"{hidden:,} more in .compiles" if hidden else ""
     return Table("Compiles", ("time", "kind"), tuple(rows), CAUSE_COLOURS["compile"], left_out)
 
 

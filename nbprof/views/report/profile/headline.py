@@ -98,9 +98,9 @@ def _without_records(analysis: Analysis) -> Iterator[str]:
         yield watch_sentence(analysis)
     elif trace.gaps.untraced_reason and not line:
         yield f"Nothing was traced in {wall}, because {trace.gaps.untraced_reason}"
-    elif trace.gaps.untraced_reason:
-        longest = f", of which {line.file} line {line.line} took the longest" if line else ""
-        yield f"The code ran for {wall}, and only its lines were timed{longest}"
+    elif trace.gaps.untraced_reason and line:
+        longest = f"of which {line.file} line {line.line} took the longest"
+        yield f"The code ran for {wall}, and only its lines were timed, {longest}"
         return
     elif device := trace.gaps.unread_device:
         yield f"These {traced} have work on {device} devices, which nbprof cannot read"

@@ -29,7 +29,7 @@ def memory_sentences(process: ProcessAnalysis) -> tuple[str, ...]:
         return tuple(map(_at_the_end, process.memory))
     return tuple(
         " ".join(filter(None, [_totals(row, process), _parts(row, process)]))
-        for row in _rows_shown(process)
+        for row in rows_shown(process)
     )
 
 
@@ -40,7 +40,7 @@ def memory_advice(process: ProcessAnalysis) -> list[str]:
             row and row.peak_allocated_bytes is not None and snapshot_advice(process, row.device)
         )
         return [known] if known else []
-    divided = (row for row in _rows_shown(process) if _parts(row, process))
+    divided = (row for row in rows_shown(process) if _parts(row, process))
     advice = filter(None, (peak_advice(process, row.device) for row in divided))
     return [f"If memory is short: {each}" for each in dict.fromkeys(advice)]
 
@@ -83,7 +83,7 @@ def memory_tables(process: ProcessAnalysis) -> list[Table]:
     }
     tables = [_split(by, rows, *splits[by]) for by in splits]
     tables.append(_largest(rows))
-    if peak_ns := next((each.peak_ns for each in _rows_shown(process)), None):
+    if peak_ns := next((each.peak_ns for each in rows_shown(process)), None):
         margin_ns = trace.wall_ns // 50
         peak = Target(range_ns=(max(0, peak_ns - margin_ns), peak_ns + margin_ns))
         tables = [each and _leading_to(peak, each) for each in tables]
@@ -111,7 +111,7 @@ def _target_of(by: str, row: PeakRow) -> Target | None:
     return Target.of("operator", row.operator) if by == "operator" and row.operator else None
 
 
-def _rows_shown(process: ProcessAnalysis) -> list[MemoryRow]:
+def rows_shown(process: ProcessAnalysis) -> list[MemoryRow]:
     return [row for row in process.memory if row.device != "cpu"] or process.memory
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from nbprof.analysis.process import ProcessAnalysis
@@ -33,6 +35,8 @@ def build_overview(analysis: Analysis) -> Overview | None:
         busy = process.devices[row.index].busy
         words = busy_in_words(process, busy)
         strips.append(Strip(f"GPU {row.index}", words, GPU_COLOUR, slices.levels(busy)))
+    if hidden := len(analysis.devices[_MOST_DEVICES:]):
+        strips[-1] = replace(strips[-1], busy=f"{strips[-1].busy}; {hidden:,} more in .devices")
     return slices.overview(strips)
 
 

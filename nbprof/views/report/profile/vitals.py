@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from nbprof.analysis.recording import Analysis
 from nbprof.units import counted, duration, rounded, size
+from nbprof.views.report.profile.memory import rows_shown
 
 
 def vitals(analysis: Analysis) -> str:
@@ -35,8 +36,7 @@ def _pace(analysis: Analysis) -> Iterator[str]:
 
 def _peak(analysis: Analysis) -> Iterator[str]:
     process = analysis.fullest
-    rows = [each for each in process.memory if each.device != "cpu"] or process.memory
-    row = max(rows, key=lambda each: each.peak_allocated_bytes or 0, default=None)
+    row = max(rows_shown(process), key=lambda each: each.peak_allocated_bytes or 0, default=None)
     # A file's peak is only that of the tensors that were made while it was recorded.
     if row and row.peak_allocated_bytes and process.trace.is_live:
         index = row.device.partition(":")[2]
