@@ -28,7 +28,6 @@ _BATCH_SIZES = {"Transformers": "`per_device_train_batch_size`", "pipeline": "`b
 class LaunchBound(Rule):
     name, label, tier = "launch-bound", "launching", Tier.TUNING
 
-    kernels: int
     median_ns: int
     knows_overhead: bool
 
@@ -42,7 +41,7 @@ class LaunchBound(Rule):
         dwarfs_the_work = cost.ns > 2 * process.breakdown.ns_by_cause[Cause.COMPUTE]
         if not cost.reaches(_LEAST_SHARE / 2 if dwarfs_the_work else _LEAST_SHARE):
             return None
-        return cls(cost, len(kernel_ns), int(np.median(kernel_ns)), process.overhead is not None)
+        return cls(cost, int(np.median(kernel_ns)), process.overhead is not None)
 
     def describe(self, program: Program) -> Wording:
         may_lack_graphs = program.framework == "JAX" and not (
@@ -59,8 +58,8 @@ class LaunchBound(Rule):
             advice = other.sentence
         return Wording(
             "The host launches kernels more slowly than the GPU runs them",
-            f"The median kernel, of {self.kernels:,}, ran for {duration(self.median_ns)}."
-            + ("" if self.knows_overhead else " Profiling slows launches, by an unknown amount.")
+            f"The median kernel ran for {duration(self.median_ns)}."
+            + ("" if self.knows_overhead else " Profiling slows launches by an unknown amount.")
             + (_WITHOUT_GRAPHS if may_lack_graphs else ""),
             advice,
             other.fix,
