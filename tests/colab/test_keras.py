@@ -25,7 +25,10 @@ class Slow(keras.utils.PyDataset):
         time.sleep(0.04)
         return x[:32], y[:32]
 data = Slow()
-# A step takes 10 ms, however quick this machine is.
+# A step takes little over 10 ms, however quick or busy this machine is.
+small = keras.Sequential([keras.Input((8,)), keras.layers.Dense(4)])
+small.compile("sgd", "mse")
+small.fit(x[:64], y[:64], verbose=0)
 pause = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: time.sleep(0.01))
 """
 
@@ -90,7 +93,7 @@ def test_stop_leaves_a_model_that_works_and_the_watch_counts_all(kernel):
 
 
 def test_a_slow_input_is_named_and_its_fix_works(kernel):
-    notebook = Notebook(kernel, SLOW, "model.fit(data, verbose=0, callbacks=[pause]);")
+    notebook = Notebook(kernel, SLOW, "small.fit(data, verbose=0, callbacks=[pause]);")
     assert kernel.profile()["throughput"]["batch_size"] == 32
     notebook.check_fix("dataloader", "data.workers = ")
 

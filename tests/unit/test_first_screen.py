@@ -86,3 +86,16 @@ def test_no_two_causes_or_kinds_of_slice_share_a_colour_by_accident():
 )
 def test_a_slice_has_the_colour_of_its_part_of_the_bar(kind, has_gpu, cause):
     assert palette.of_kind(kind, has_gpu).colour == CAUSE_COLOURS[cause]
+
+
+def test_a_sleep_is_not_charged_with_the_python_of_other_lines():
+    job, runs = Job(), []
+    job.run(10)
+    for _ in job.steps(10):
+        start = int(job.now) - 1000
+        job.python(40_000)
+        job.run(10)
+        runs += [(0, start, start + 30_000, 1), (1, start + 30_000, int(job.now) - 1000, 1)]
+    profile = job.profile(line_log=line_log(["time.sleep(0.03)", "work()"], [-1, -1], runs))
+    card = finding_cards(profile)[0]
+    assert (card.title, card.figure[:7]) == ("The code sleeps", "30.0 ms")

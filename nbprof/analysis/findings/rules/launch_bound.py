@@ -75,7 +75,7 @@ class LaunchBound(Rule):
 
     def _other_way(self, program: Program) -> Change:
         if program.framework == "JAX":
-            return Change("put more into each jitted call, with `jax.lax.scan` for loops")
+            return Change("put more into each jitted call, as with `jax.lax.scan`")
         if program.framework == "TensorFlow":
             return Change("fuse them with `tf.function(jit_compile=True)`")
         if program.uses_graphs:

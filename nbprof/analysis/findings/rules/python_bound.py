@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from nbprof.analysis.findings.cost import cost_to_host
+from nbprof.analysis.findings.cost import Cost, cost_to_host
 from nbprof.analysis.findings.fixes import keras
 from nbprof.analysis.findings.library_place import LibraryPlace, library_place
 from nbprof.analysis.findings.program import Program
@@ -53,8 +53,7 @@ class PythonBound(Rule):
         cost = cost_to_host(process, pieces)
         if not cost.reaches(_LEAST_SHARE) or cost.total_ns < _SMALLEST_COST_NS:
             return None
-        # With nearly all of it on one line, it is about that line, and has that line's figure.
-        if trace.line_log and cost.line and cost.ns_by_line[cost.line] >= _ONE_LINE * cost.ns:
+        if trace.line_log and cost.line and _is_about_one_line(cost):
             line = lookup(trace.line_log.stacks.line, account.stack)
             pieces &= line == trace.line_log.lines.index(cost.line)
             cost = cost_to_host(process, pieces)
@@ -120,3 +119,12 @@ class PythonBound(Rule):
         if self.is_frameworks or program.library:
             return "That cost comes with each call, so use larger batches."
         return "Make it cheaper, or write it with operators on whole tensors."
+
+
+def _is_about_one_line(cost: Cost) -> bool:
+    """Say whether the finding is worded for its costliest line, and so must have its figure."""
+    if cost.line is None or cost.is_spread:
+        return False
+    source = cost.line.source
+    is_named = SLEEP.search(source) or WAIT.search(source) or _IMPORT.match(source)
+    return bool(is_named) or cost.ns_by_line[cost.line] >= _ONE_LINE * cost.ns
