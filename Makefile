@@ -52,13 +52,15 @@ test-gpu: gpu-environment
 	$(ON_GPU) "$(GPU)/venv/bin/python" -m pytest $(PYTEST_FLAGS) -m "" \
 		tests/gpu $(ON_NEWEST) $(ON_EACH_JAX)
 
-# All of them run again on Colab's versions. That environment also has the libraries for the rehearsals.
+# The live tests run again on Colab's versions, but for two slow files: tests/colab has its own of
+# the first, and the second is of other platforms. That environment has the rehearsals' libraries too.
+NOT_ON_COLAB := $(patsubst %,--ignore tests/live/test_%.py,trying platforms)
 test-colab: colab-environment $(if $(NBPROF_SIMGPU),gpu-environment)
 	$(ON_GPU) "$(COLAB)/bin/python" -m pytest $(PYTEST_FLAGS) -m "not hardware" \
-		tests/hardware tests/colab tests/live tests/gpu/test_compiled.py $(ON_EACH_JAX)
+		$(NOT_ON_COLAB) tests/hardware tests/colab tests/live tests/gpu/test_compiled.py $(ON_EACH_JAX)
 
 test-browser: browser-environment
-	"$(BIN)/python" -m pytest -q -m browser tests/browser
+	"$(BIN)/python" -m pytest $(PYTEST_FLAGS) -m browser tests/browser
 
 test-package: browser-environment
 	"$(BIN)/python" -m pytest -q -m package tests/package
