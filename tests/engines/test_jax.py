@@ -194,6 +194,14 @@ def test_two_calls_in_one_queue_each_keep_their_work(kernel):
     assert counts[0] == counts[1] > counts[2] == 0
 
 
+def test_a_collection_while_tracing_stops_is_not_part_of_the_cell(kernel):
+    kernel.run("import gc; thresholds = gc.get_threshold()")
+    kernel.run("%%gpuprofile p\ntrain(w, x).block_until_ready(); gc.set_threshold(1, 10**9)")
+    kernel.run("gc.set_threshold(*thresholds)")
+    kernel.run("operators = p.events[p.events.kind == 'operator']")
+    assert kernel.value("operators.name[operators.line.isna()].unique().tolist()") == []
+
+
 def test_steps_and_lines_have_the_work_that_they_queued(kernel):
     kernel.run("w = x = jnp.ones((700, 700)); train(w, x).block_until_ready();")
     reply = kernel.run(

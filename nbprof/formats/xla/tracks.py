@@ -29,7 +29,7 @@ _API_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]|Mem|CudaGraph|Host(Unr|R)egister")
 _SIDE_THREAD = re.compile("compil|codegen|^tf_data", re.IGNORECASE)
 _RESOURCES = ("regs", "static_shared", "dynamic_shared")
 _MOST_REGISTERS = 512
-_BOOKKEEPING = ("ThreadpoolListener::", "end: ")
+_BOOKKEEPING = ("ThreadpoolListener::", "PythonRefManager::CollectGarbage", "end: ")
 
 
 class Track(NamedTuple):

@@ -16,8 +16,8 @@ from nbprof.model.notes import Note
 from nbprof.options import Options
 
 _ASYNCHRONOUS = (
-    "JAX dispatches asynchronously. A jitted function's work counts for the line that called "
-    "it, whenever it ran, and a line that reads a result also waits for what came before."
+    "JAX dispatches asynchronously. Work counts for the line that asked for it, whenever it ran, "
+    "and a line that reads a result also waits for what came before."
 )
 
 
