@@ -22,14 +22,14 @@ class Slow(keras.utils.PyDataset):
     def __len__(self):
         return 20
     def __getitem__(self, index):
-        time.sleep(0.04)
+        time.sleep(0.25)
         return x[:32], y[:32]
 data = Slow()
-# A step takes little over 10 ms, however quick or busy this machine is.
+# The sleeps outweigh a busy machine's delays, and the 0.1 s that Keras takes to stop its workers.
 small = keras.Sequential([keras.Input((8,)), keras.layers.Dense(4)])
 small.compile("sgd", "mse")
 small.fit(x[:64], y[:64], verbose=0)
-pause = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: time.sleep(0.01))
+pause = keras.callbacks.LambdaCallback(on_batch_end=lambda batch, logs: time.sleep(0.1))
 """
 
 

@@ -59,6 +59,7 @@ def test_generate(kernel):
         class Clock:
             times = []
             def put(self, _): self.times.append(time.perf_counter())
+            def __call__(self, _, scores): return self.put(_) or scores
             def end(self): pass
         model.gradient_checkpointing_disable()
         prompt = torch.arange(200)[None]
@@ -66,14 +67,16 @@ def test_generate(kernel):
         model.eval().generate(prompt, **settings);
         """
     )
-    call = "began = time.perf_counter(); model.generate(prompt, streamer=Clock(), **settings);"
+    clocks = "streamer=Clock(), logits_processor=[Clock()]"
+    call = f"began = time.perf_counter(); model.generate(prompt, {clocks}, **settings);"
     reply = kernel.run(f"%%gpuprofile\n{call}")
     print(reply.displays[-1]["text/plain"])
     profile = kernel.profile()
     assert [step["kind"] for step in profile["steps"]] == ["prefill"] + ["decode"] * 23
     assert not profile["steps"][0]["warmup"]
-    first_token_s = kernel.value("Clock.times[1] - began")  # The first is the prompt.
-    assert profile["inference"]["first_token_ns"] / 1e9 == pytest.approx(first_token_s, rel=0.15)
+    # The clock is read as the prompt is streamed, before the first pick, and after it.
+    began, prompt, picking, streamed = kernel.value("[began, *Clock.times[:3]]")
+    assert picking - prompt <= profile["inference"]["first_token_ns"] / 1e9 <= streamed - began
     assert profile["inference"]["tokens"] == 24
     assert "The first token took" in reply.text
 

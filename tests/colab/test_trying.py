@@ -107,13 +107,14 @@ def test_an_evaluation_has_its_own_batch_size(kernel):
 
 
 def test_stop_ends_each_trainer_cleanly_and_knows_its_length(kernel):
+    """A pace needs three steady steps, and a stall can make half of the steps count as warm-up."""
     for setup, cell, steps in [(TRAINER, "trainer.train()", 12), (LIGHTNING, FIT, 24)]:
         kernel.run(setup)
         reply = kernel.run(
-            f"%%gpuprofile --steps 4 --stop\n{cell.replace('=2,', '=2, num_sanity_val_steps=0,')}"
+            f"%%gpuprofile --steps 6 --stop\n{cell.replace('=2,', '=2, num_sanity_val_steps=0,')}"
         )
         assert reply.error is None
-        assert f"Stopped after 4 steps. At this pace, this loop's {steps} would" in reply.text
+        assert f"Stopped after 6 steps. At this pace, this loop's {steps} would" in reply.text
         kernel.run(cell.strip().splitlines()[-1])
 
 
