@@ -128,11 +128,13 @@ def test_a_collection_in_a_loop(kernel):
     assert "gc" not in Notebook(kernel, MODEL, "time.sleep(0.1)\ngc.collect(0)").rules
 
 
-def test_collections_that_python_starts(kernel):
+def test_collections_that_python_starts(kernel, tmp_path):
     setup = "import gc\nkept = [[] for _ in range(300_000)]\nsweep = gc.collect"
     try:
         notebook = Notebook(kernel, setup, "for _ in range(4):\n    sweep()\n    time.sleep(0.02)")
-        notebook.check_fix("gc", "gc.freeze()")
+        kernel.run(f"path = {str(tmp_path / 'p.nbprof')!r}; judged.save(path)")
+        assert kernel.value("nbprof.load(path).to_dict()['findings']") == notebook.findings
+        notebook.check_fix("gc", "line 2:\nimport gc\ngc.freeze()")
     finally:
         kernel.run("gc.unfreeze(); del kept")
 

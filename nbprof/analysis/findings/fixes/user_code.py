@@ -98,8 +98,7 @@ class UserCode:
 
     def at_the_start(self, code: str) -> Fix:
         """Put code before the first line that ran."""
-        is_code = (each for each in self.lines if not each.source.startswith("%%"))
-        top_level = [each for each in is_code if each.function == "<module>"]
+        top_level = [each for each in self.lines if _is_code(each) and each.function == "<module>"]
         own = (each for each in top_level if each.file == top_level[0].file)
         first = min(own, key=lambda each: each.line, default=None)
         return self.importing((Edit(first.file, first.line, code),) if first else ())
@@ -109,7 +108,7 @@ class UserCode:
         if self._facts.has_torch_variable or not any("torch." in edit.code for edit in fix):
             return fix
         own = (each for each in self.lines if each.file == fix[0].file)
-        first = min((e.line for e in own if not e.source.startswith("%%")), default=fix[0].line)
+        first = min((e.line for e in own if _is_code(e)), default=fix[0].line)
         return (Edit(fix[0].file, min(first, fix[0].line), "import torch"), *fix)
 
     def _loops_around(self, line: SourceLine | None) -> Iterator[int]:
@@ -120,3 +119,8 @@ class UserCode:
                 return
             if _LOOP.match(cell[number - 1]):
                 yield number
+
+
+def _is_code(line: SourceLine) -> bool:
+    """Nothing may go above a cell magic's line, whose text a saved file leaves out."""
+    return bool(line.source) and not line.source.startswith("%%")
