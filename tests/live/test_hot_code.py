@@ -16,6 +16,21 @@ def count_to(count):
     for i in range(count):
         total = i
 """
+TINY_OPERATOR_IN_A_FUNCTION = """
+%%gpuprofile
+def f():
+    return x.t()
+for i in range(8000):
+    f()
+"""
+
+
+@pytest.fixture
+def _every_run_looks_quick(kernel):
+    """As if the machine's speed had been read in a very slow spell."""
+    kernel.run("speed_ns, nbprof.clock.speed_ns = nbprof.clock.speed_ns, lambda repeats=9: 1000")
+    yield
+    kernel.run("nbprof.clock.speed_ns = speed_ns")
 
 
 def places_of(kernel, name):
@@ -69,6 +84,7 @@ def test_each_hot_loop_keeps_its_own_time_and_its_hits_are_lower_bounds(kernel):
         "sum(count_to(50) or 0 for _ in range(2000))",
     ],
 )
+@pytest.mark.usefixtures("_every_run_looks_quick")
 def test_work_after_hot_code_stays_on_the_calling_line(kernel, hot):
     kernel.run(HELPERS)
     reply = kernel.run(f"%%gpuprofile\ny = x.add({hot} % 2)\nadd_up(3)\nx.cosh();")
@@ -100,7 +116,13 @@ def test_a_loop_of_tiny_operators_is_never_muted(kernel):
 
 
 def test_a_function_with_a_tiny_operator_is_never_muted(kernel):
-    reply = kernel.run("%%gpuprofile\ndef f():\n    return x.t()\nfor i in range(8000):\n    f()")
+    reply = kernel.run(TINY_OPERATOR_IN_A_FUNCTION)
+    assert places_of(kernel, "aten::t") == [[reply.cell, 3]]
+
+
+@pytest.mark.usefixtures("_every_run_looks_quick")
+def test_a_tiny_operator_that_looks_quick_is_not_muted_either(kernel):
+    reply = kernel.run(TINY_OPERATOR_IN_A_FUNCTION)
     assert places_of(kernel, "aten::t") == [[reply.cell, 3]]
 
 

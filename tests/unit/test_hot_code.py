@@ -17,7 +17,7 @@ from nbprof.capture.lines.line_recorder import (
 )
 
 SPEED_NS = 10
-PLAIN_NS, CALL_NS, TINY_OPERATOR_NS, LAUNCH_NS = 500, 2200, 2500, 5000
+PLAIN_NS, CALL_NS, TINY_OPERATOR_NS, LAUNCH_NS = 500, 1600, 1800, 5000
 
 
 def outer():
@@ -46,9 +46,9 @@ class Program:
         self.recorder = LineRecorder(0)
         self.recorder.stacks = [Stack(NO_LINE, f.__code__, offset_of(f, n), 0) for f, n in PLACES]
         self.finder = HotCodeFinder(self.recorder)
+        self.now_ns = self.operators = 0
         count = (lambda: self.operators // 512 * 512) if has_counter else None
         self.finder.begin_tracing(count, on_gpu)
-        self.now_ns = self.operators = 0
         self.review_at = WINDOW
 
     def log(self, stack, length_ns=PLAIN_NS, operators=0, kind=LINE_BEGINS):
@@ -71,7 +71,7 @@ class Program:
 
 @pytest.fixture(autouse=True)
 def _steady_speed(monkeypatch):
-    monkeypatch.setattr(clock, "speed_ns", lambda: SPEED_NS)
+    monkeypatch.setattr(clock, "speed_ns", lambda repeats=9: SPEED_NS)
 
 
 @pytest.mark.parametrize("has_counter", [True, False])
@@ -89,9 +89,32 @@ def test_a_loop_with_a_tiny_operator_is_never_hot(has_counter):
 
 
 def test_a_speed_from_a_slow_spell_is_measured_again(monkeypatch):
-    speeds = iter([3 * SPEED_NS, SPEED_NS])
-    monkeypatch.setattr(clock, "speed_ns", lambda: next(speeds))
-    assert Program().turns_until_hot([HEADER], [BODY, TINY_OPERATOR_NS, 1]) is None
+    speeds = iter([3 * SPEED_NS] * 2)
+    monkeypatch.setattr(clock, "speed_ns", lambda repeats=9: next(speeds, SPEED_NS))
+    program = Program(has_counter=False)
+    assert program.turns_until_hot([HEADER], [BODY, TINY_OPERATOR_NS, 1]) is None
+
+
+@pytest.mark.parametrize("plain_turns", [0, 2])
+def test_the_counter_overrules_a_clock_by_which_an_operator_is_quick(plain_turns):
+    loop = [[INNER_HEADER], [INNER_BODY]] * plain_turns
+    assert Program().turns_until_hot([HEADER], *loop, [BODY, PLAIN_NS, 1]) is None
+
+
+def test_a_line_whose_operators_ran_while_muted_is_not_muted_again():
+    program = Program()
+    turn = [*[[HEADER], [BODY]] * 20, [RARE, PLAIN_NS, 1]]
+    assert program.turns_until_hot(*turn) < 100  # Before the counter first moves.
+    program.operators += 1000
+    program.finder.after_muting(10**7, was_cut_short=True)
+    assert program.turns_until_hot(*turn) is None
+
+
+def test_a_plain_loop_is_hot_again_at_once_after_a_call_of_many_operators():
+    program = Program()
+    program.turns_until_hot([HEADER], [BODY])
+    program.log(RARE, 10**7, operators=2000)
+    assert program.turns_until_hot([HEADER], [BODY]) == 64
 
 
 @pytest.mark.parametrize(("has_counter", "turns"), [(True, 1504), (False, None)])
@@ -107,8 +130,16 @@ def test_on_a_gpu_a_line_as_slow_as_a_launch_is_never_hot(on_gpu, turns):
 def test_a_rare_call_in_a_hot_loop_leaves_it_hot():
     program = Program()
     program.turns_until_hot([HEADER], [BODY])
-    program.log(RARE, CALL_NS)
+    program.log(INNER_BODY, CALL_NS, kind=CALL_BEGINS)
     assert program.turns_until_hot([HEADER], [BODY]) == 32
+
+
+def test_a_rare_tiny_operator_is_not_muted_with_the_hot_loop_around_it():
+    program = Program()
+    program.turns_until_hot([HEADER], [BODY])
+    program.log(RARE, TINY_OPERATOR_NS, operators=1)
+    assert program.turns_until_hot([HEADER], [BODY]) == 64
+    assert offset_of(outer, 3) not in program.finder.choose([OUTER])[0].offsets
 
 
 def test_a_preemption_costs_only_its_own_window():

@@ -2,8 +2,9 @@
 
 The log is looked at one window of runs at a time. A window is plain if no run in it can have called
 an operator or launched a kernel: each is too short for a launch, and its line has either been too
-quick for an operator or run often while PyTorch's count of operators stood still. Plain windows
-that follow one another form a streak, in which loops and repeated calls show.
+quick for an operator or run often while PyTorch's count of operators stood still. A machine's speed
+swings, so the count has the last word: quickness clears no line that ran while the count moved.
+Plain windows that follow one another form a streak, in which loops and repeated calls show.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from nbprof.capture.lines.line_recorder import (
     CALL_RESUMES,
     CARRIES_ON,
     KINDS,
+    LINE_BEGINS,
     NO_LINE,
     LineRecorder,
 )
@@ -30,27 +32,31 @@ WINDOW = 2 * 64
 
 _FEWEST_HITS = 1500
 """A line is counted exactly at least this far."""
-_MORE_THAN_A_BLOCK = 600
+_MORE_THAN_A_BLOCK = 520
 """PyTorch's count of operators moves at least once in this many."""
 _QUICKEST_OPERATOR, _QUICKEST_LAUNCH, _SLOW_PYTHON = (
-    (130 if sys.version_info >= (3, 12) else 160),
+    (130 if sys.version_info >= (3, 12) else 120),
     400,
     1200,
 )
 """The lengths of runs, hook included, in `clock.speed_ns()`."""
+_ROOM_FOR_A_CALL = 1.4
+"""A run that begins or ends with a call or a return has more of the hook in it, by this factor."""
 _LONG_MUTE_NS = 1_000_000
 
 
 class HotCodeFinder:
     def __init__(self, recorder: LineRecorder) -> None:
         self._recorder = recorder
-        self._speed_ns, self._has_checked_speed = clock.speed_ns(), False
+        self._speed_ns = clock.speed_ns()
         self._longest = _QUICKEST_LAUNCH
         self._count_operators: Callable[[], int] | None = lambda: 0
         self._operators = 0
         self._hits, self._hits_without_operators = Counter[int](), Counter[int]()
-        self._seen_quick: set[int] = set()
-        """Entries that have been quick since the count of operators last moved."""
+        self._plain: set[int] = set()
+        """Entries that have been found plain since the count of operators last moved."""
+        self._suspects: set[int] = set()
+        """Entries of quick or muted code during which the count moved."""
         self._functions: dict[int, CodeType] = {}
         """Those that have run from start to end within a streak."""
         self._entered: set[int] = set()
@@ -61,12 +67,11 @@ class HotCodeFinder:
         self._last_offsets: dict[int, int] = {}
         self._positions = Positions()
         self._skips_a_window = False
-        self._allows_for_calls = True
-        """Whether runs that might hold a tiny operator get the benefit of the doubt."""
 
     def begin_tracing(self, count_operators: Callable[[], int] | None, on_gpu: bool) -> None:
         self._count_operators = count_operators
-        self._seen_quick.clear()
+        self._operators = count_operators() if count_operators else 0
+        self._plain.clear()
         self._hits_without_operators.clear()
         if not on_gpu:
             self._longest = _SLOW_PYTHON
@@ -81,31 +86,27 @@ class HotCodeFinder:
         """Take in the log's last window, and say whether it is plain code that has run often."""
         log, longest_ns = self._recorder.log, self._longest * self._speed_ns
         skips, self._skips_a_window = self._skips_a_window, False
+        has_count_moved = self._read_count()
         if skips or len(log) < WINDOW or log[-2] - log[-WINDOW] > longest_ns * WINDOW // 2:
             return self._end_streak()
         times_ns, entries = log[-WINDOW::2], log[1 - WINDOW :: 2]
-        if self._count_operators and self._operators != (now := self._count_operators()):
-            self._operators = now
-            self._seen_quick.clear()
-            self._hits_without_operators.clear()
+        if has_count_moved:
+            self._suspects.update(entries)
         elif self._count_operators:
             self._hits_without_operators.update(entries)
         self._hits.update(entries)
         if max(map(self._hits.__getitem__, entries)) < _FEWEST_HITS:
             return self._end_streak()
-        if not self._has_checked_speed:  # By a speed from a slow spell, operators look quick.
-            self._speed_ns, self._has_checked_speed = min(self._speed_ns, clock.speed_ns()), True
-        quick_ns = _QUICKEST_OPERATOR * self._speed_ns
-        if self._allows_for_calls and self._hits_without_operators[entries[-1]] >= _FEWEST_HITS:
-            quick_ns *= 2  # A run that ends in a call or a return has more of the hook in it.
-        for entry, start_ns, end_ns in zip(entries, times_ns, times_ns[1:], strict=False):
-            if end_ns - start_ns <= quick_ns:
-                self._seen_quick.add(entry)
-            elif end_ns - start_ns > longest_ns or not (
-                entry in self._seen_quick
-                or self._hits_without_operators[entry] >= _MORE_THAN_A_BLOCK
-            ):
+        runs = zip(entries, entries[1:], times_ns, times_ns[1:], strict=False)
+        for entry, next_entry, start_ns, end_ns in runs:
+            length_ns = end_ns - start_ns
+            if length_ns > longest_ns:
                 return self._end_streak()
+            if entry not in self._plain:
+                if not self._is_plain(entry, next_entry, length_ns):
+                    return self._end_streak()
+                self._plain.add(entry)
+                self._suspects.discard(entry)
         self._add_to_streak(entries)
         return True
 
@@ -129,16 +130,37 @@ class HotCodeFinder:
 
     def after_muting(self, muted_ns: int, was_cut_short: bool) -> None:
         """After a brief mute, keep the loop's history, so that the loop around it can be muted."""
-        if self._count_operators and self._operators != self._count_operators():
-            self._allows_for_calls = False  # The muted code did call operators.
+        muted = set(self._plain)
+        if self._read_count():  # The muted code did call operators.
+            self._suspects |= muted
             self._functions.clear()
         if muted_ns >= _LONG_MUTE_NS:
             entered = set(self._entered) if was_cut_short else set()
             self._end_streak()
             self._entered = entered
             if not self._count_operators:
-                self._seen_quick.clear()
+                self._plain.clear()
             self._skips_a_window = not was_cut_short  # It holds the lines between two loops.
+
+    def _is_plain(self, entry: int, next_entry: int, length_ns: int) -> bool:
+        if self._hits_without_operators[entry] >= _MORE_THAN_A_BLOCK:
+            return True
+        is_between_lines = entry % KINDS == next_entry % KINDS == LINE_BEGINS
+        quickest = _QUICKEST_OPERATOR * (1 if is_between_lines else _ROOM_FOR_A_CALL)
+        if entry in self._suspects or length_ns > quickest * self._speed_ns:
+            return False
+        # By a speed that was read in a slow spell, operators look quick.
+        self._speed_ns = min(self._speed_ns, clock.speed_ns(repeats=3))
+        return length_ns <= quickest * self._speed_ns
+
+    def _read_count(self) -> bool:
+        """Say whether the count of operators has moved, and if so forget what looked plain."""
+        if not self._count_operators or self._operators == (now := self._count_operators()):
+            return False
+        self._operators = now
+        self._plain.clear()
+        self._hits_without_operators.clear()
+        return True
 
     def _end_streak(self) -> bool:
         for memory in (self._entered, self._lines, self._loops, self._last_offsets):
