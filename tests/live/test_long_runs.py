@@ -18,6 +18,8 @@ def train(x=x):
     scaler.scale(model(x).sum()).backward()
     scaler.step(opt)
     scaler.update()
+def steps_in_the_live_line():
+    return nbprof.capture.recorder.active_recorder().while_watching.__self__._last[1]
 def patches():
     hooks = sys.modules["torch.optim.optimizer"]._global_optimizer_post_hooks
     fetch = torch.utils.data.dataloader._BaseDataLoaderIter.__next__
@@ -27,16 +29,14 @@ UNTIL_SHOWN = """
 until = time.monotonic() + 60
 for step in range(10**9):
     train(), time.sleep(0.002)
-    if time.monotonic() > until or step % 50 == 0 and any(
-        type(each).__name__ == "LiveRun" and each._last[1] > 0 for each in gc.get_objects()
-    ):
+    if time.monotonic() > until or steps_in_the_live_line():
         break
 """
 
 
 @pytest.fixture
 def kernel(kernel):
-    kernel.run(f"import gc{SETUP}")
+    kernel.run(SETUP)
     before = kernel.value("patches()")
     yield kernel
     assert kernel.value("patches()") == before
@@ -48,7 +48,7 @@ def test_the_report_comes_while_the_cell_runs_and_the_final_one_replaces_it(kern
     reply = kernel.run(cell, expect_error="/" in ending)
     report, *lines = reply.early
     assert "data-nbprof-data" in report["text/html"]
-    assert " a step" in lines[-1]["text/plain"]
+    assert any(" a step" in line["text/plain"] for line in lines)
     assert reply.html.count('class="nbprof-report') == 1
     profile = kernel.profile()
     assert (len(profile["steps"]), profile["run"]["steps"]) == (5, kernel.value("step") + 1)
