@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,8 +11,8 @@ from inspect import CO_NEWLOCALS
 from itertools import groupby, pairwise
 from types import CodeType
 
-RESUMED = "torch_dynamo_resume_in_"
-"""Begins the name that Dynamo gives to the rest of a function after a graph break."""
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+)_at_\d+")
+"""The name that Dynamo gives to the rest of a function after a graph break."""
 
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _ADDS_TO_A_COMPREHENSION = ("LIST_APPEND", "SET_ADD", "MAP_ADD")
@@ -79,7 +80,17 @@ def offsets_that_continue(code: CodeType) -> set[int]:
 def is_made_by_dynamo(code: CodeType) -> bool:
     """Such code has the file and lines of the user's function, and other instructions."""
     calls = (name.startswith(("__compiled_fn_", "__resume_at_")) for name in code.co_names)
-    return code.co_name.startswith(RESUMED) or any(calls)
+    return is_resumed(code) or any(calls)
+
+
+def is_resumed(code: CodeType) -> bool:
+    """Say whether this is the rest of a function, which Dynamo calls from a graph break."""
+    return _RESUMED.fullmatch(code.co_name) is not None
+
+
+def without_resume(function: str) -> str:
+    """Give the rest of a function after a graph break the name of that function."""
+    return _RESUMED.sub(r"\1", function)
 
 
 class CompiledText:

@@ -21,7 +21,13 @@ from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 from nbprof.paths import short_path
 from nbprof.shell import current_shell
-from nbprof.source.bytecode import CompiledText, Positions, is_cell_body, is_made_by_dynamo
+from nbprof.source.bytecode import (
+    CompiledText,
+    Positions,
+    is_cell_body,
+    is_made_by_dynamo,
+    without_resume,
+)
 from nbprof.source.user_code import SHARED_FILENAMES, cell_numbers, is_cell, is_user_file
 
 _DEFINITION = re.compile(r"\s*(?:async def|def|class)\s+(\w+)")
@@ -91,7 +97,7 @@ class Sources:
 
     def line(self, code: CodeType, number: int) -> SourceLine:
         text = self._text_of(code) or _Text(code.co_filename, ())
-        return self._line_of(text, number, code.co_qualname)
+        return self._line_of(text, number, without_resume(code.co_qualname))
 
     def line_at(self, code: CodeType, offset: int) -> SourceLine:
         return self.line(code, self.positions.line_at(code, offset))

@@ -67,6 +67,7 @@ def test_fused_lines_and_graph_breaks_are_marked_and_saved(kernel):
     assert (inside[SIN]["gpu_ns"], inside[SIN]["fused_ns"]) == (0, inside[GATE]["gpu_ns"])
     breaks = {n: row["graph_break"] for n, row in inside.items() if row["graph_break"]}
     assert breaks == {BREAK: "it calls `print`, which cannot be traced"}
+    assert (inside[BREAK]["hits"], inside[BREAK]["gpu_ns"]) == (1, 0)
     for shown in (reply.text, reply.html):
         assert f"fused into line {GATE}" in shown
         assert "graph break" in shown
@@ -190,6 +191,17 @@ def test_a_renamed_variable_does_not_shift_the_lines(kernel):
         defining = kernel.run(text)
         kernel.run("%%gpuprofile p\nchain(x, square);")
         assert lines_in(kernel, defining.cell) == [3, 4, 5, 6, 7]
+
+
+def test_swapped_lines_never_get_each_others_work(kernel):
+    first, second = "h = h @ left", "h = h @ right"
+    kernel.run("left, right = (torch.ones(64, 64, device='cuda') for _ in range(2))")
+    for lines in ((first, second), (second, first)):
+        body = "\n    ".join(["@torch.compile\ndef swapped(h):", *lines, "return h"])
+        defining = kernel.run(f"{body}\nswapped(x);", dedent=False)
+        kernel.run("%%gpuprofile p\nswapped(x);")
+        is_declined = "100% could not be placed" in notes_of(kernel.profile())
+        assert is_declined or lines_in(kernel, defining.cell) == [3, 4]
 
 
 def test_kernels_around_a_users_kernel_a_join_and_a_checkpoint(kernel):

@@ -5,7 +5,6 @@ All the tables and views then have them, and the lines that called the code keep
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -21,11 +20,9 @@ from nbprof.model.lines import LineLog, LineSpans, Stacks, reading_order
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
 from nbprof.model.trace import Trace
-from nbprof.source.bytecode import RESUMED
 from nbprof.source.module_names import path_of
 from nbprof.units import percent
 
-_DEFINITION = re.compile(r"\s*(@|def\s)")
 _LEAST_SHARE_TOLD = 0.01
 
 
@@ -103,10 +100,8 @@ class _Tree:
         """Add these frames to a stack. No frames give NONE."""
         if not lines:
             return NONE
-        while stack != NONE and _stands_in_for(self._lines[stack], lines[0]):
-            is_resumed, stack = RESUMED in self._lines[stack].function, self._parents[stack]
-            if not is_resumed:
-                break
+        if stack != NONE and _stands_in_for(self._lines[stack], lines[0]):
+            stack = self._parents[stack]
         for line in lines:
             if (stack, line) not in self._added:
                 self._added[stack, line] = len(self._lines)
@@ -140,8 +135,8 @@ class _Tree:
 
 def _stands_in_for(running: SourceLine, first: SourceLine) -> bool:
     """Dynamo's own version of a function stays on its `def`, or on a break, while a graph runs."""
-    is_its_definition = running.function == first.function and _DEFINITION.match(running.source)
-    return running.file == first.file and bool(is_its_definition or RESUMED in running.function)
+    is_its_function = (running.file, running.function) == (first.file, first.function)
+    return is_its_function and running.line <= first.line
 
 
 def _spliced(runs: LineSpans, calls: Events, stack: Ints) -> LineSpans:

@@ -65,6 +65,8 @@ class LineRow:
     fused_ns: Total = 0
     """That kernel's time, which is in no sum of this line's."""
     graph_break: Annotated[str | None, itemgetter(0)] = None
+    graph_break_ns: Total = 0
+    """On a line with a graph break, the part of `self_cpu_ns` that is outside the graphs."""
 
     def __post_init__(self) -> None:
         largest = max(self.idle_by_cause, key=self.idle_by_cause.__getitem__, default=None)
@@ -206,6 +208,8 @@ class Attribution:
         own_ns = sum_by(stacks.line, gpu_ns if len(self._work) else cpu_ns, count)
         fused_into, figures["fused_ns"] = self._fusions(own_ns)
         breaks = {(each.file, each.line): each.reason for each in self._trace.compiled.breaks}
+        reasons = [breaks.get((each.file, each.line)) for each in log.lines]
+        outside_ns = by_line.own((cpu_ns - self._host_ns_in_graphs(size)).clip(0))
         undercounted = np.isin(np.arange(count), log.undercounted).tolist()
         places = {
             name: [getattr(each, name) for each in log.lines] for name in ("file", "line", "source")
@@ -219,7 +223,8 @@ class Attribution:
             worker_ns=[0] * count,
             fused_into=[each and each.line for each in fused_into],
             fused_into_file=[each and each.file for each in fused_into],
-            graph_break=[breaks.get((each.file, each.line)) for each in log.lines],
+            graph_break=reasons,
+            graph_break_ns=[ns if why else 0 for ns, why in zip(outside_ns, reasons, strict=True)],
             work=self._modelled.by_line(stacks, self._with_backward(figures)),
         )
 
@@ -364,6 +369,11 @@ class Attribution:
     def _backward(self, of_operator: Ints, of_event: Ints, size: int) -> tuple[Ints, Ints]:
         """Sum backward CPU and GPU time by the owner of the forward work."""
         return sum_by(of_operator, self._operator_cpu_ns, size), self._gpu_ns(of_event, size)
+
+    def _host_ns_in_graphs(self, size: int) -> Ints:
+        """Sum the time of compiled graphs' operators by their stacks."""
+        own_ns = self._operator_cpu_ns * (self._links.place_of_operator != NONE)
+        return sum_by(self._links.stack_of_operator, own_ns, size)
 
     def _fusions(self, own_ns: Ints) -> tuple[list[SourceLine | None], list[int]]:
         """For each line with no kernel of its own, give the one that has its work, and how much."""

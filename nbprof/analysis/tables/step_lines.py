@@ -22,13 +22,25 @@ def lines_of_a_step(processes: Sequence[ProcessAnalysis]) -> list[LineRow]:
     for process in processes:
         trace, steady = process.trace, [each for each in process.steps if each.steady]
         on_host = Intervals.joined([spans_on_host(steady, trace.traced)])
-        rates = {line_identity(each): each.work for each in process.lines}
+        totals = {line_identity(each): each for each in process.lines}
         rows = process.lines_within(on_host, process.window.spans)
-        rows = [replace(each, work=rates.get(line_identity(each), each.work)) for each in rows]
+        rows = [
+            _as_in_every_step(
+                each, totals.get(line_identity(each), each), len(steady), len(process.steps)
+            )
+            for each in rows
+        ]
         tables.append([_divided(each, len(steady) * len(processes)) for each in rows])
         in_workers = worker_lines(trace.workers)
         tables.append([_divided(each, len(process.steps) * len(processes)) for each in in_workers])
     return combined_by(tables, line_identity)
+
+
+def _as_in_every_step(row: LineRow, total: LineRow, steady: int, steps: int) -> LineRow:
+    """Keep the rates, and a run that lies just before the first step or just after the last."""
+    each, odd = divmod(total.hits, steps)
+    misses_one = not odd and row.hits == each * steady - 1
+    return replace(row, work=total.work, hits=row.hits + misses_one)
 
 
 def _divided(row: LineRow, count: int) -> LineRow:

@@ -21,7 +21,7 @@ from nbprof.model.columns import NONE, Ints, Mask, sum_by
 from nbprof.model.lines import LineLog, LineSpans, Stacks, reading_order
 from nbprof.model.notes import Note
 from nbprof.model.origin import SourceLine
-from nbprof.source.bytecode import Positions, is_cell_body, offsets_that_continue
+from nbprof.source.bytecode import Positions, is_cell_body, is_resumed, offsets_that_continue
 
 _Place: TypeAlias = tuple[int, int]
 """The id of a code object, and an offset in it."""
@@ -49,7 +49,8 @@ def build_line_log(
     index = {line: position for position, line in enumerate(lines)}
     codes = {id(stack.code): stack.code for stack in places.values()}
     continuing = {key: offsets_that_continue(code) for key, code in codes.items()}
-    for code, offset in _later_statements(places, line_of, sources.positions):
+    resumptions = _resumptions(places, sources.positions)
+    for code, offset in (*_later_statements(places, line_of, sources.positions), *resumptions):
         continuing[code].add(offset)
 
     stacks, runs, first_stack = [], [], 0
@@ -96,8 +97,25 @@ def _later_statements(
     return [p for p in columns if leftmost[line_of[p]][p[0]] > first[line_of[p]]]
 
 
+def _resumptions(places: Mapping[_Place, Stack], positions: Positions) -> list[_Place]:
+    """Find where code goes on after a graph break, which seems to begin the break's line anew."""
+    return [
+        place
+        for place, (_, code, offset, _) in places.items()
+        if is_resumed(code) and positions.line_at(code, offset) == code.co_firstlineno
+    ]
+
+
+def _callers(stacks: Sequence[Stack]) -> Ints:
+    """The code after a graph break has its function's caller, though the break's line calls it."""
+    callers: list[int] = []
+    for caller, code, _, _ in stacks:
+        callers.append(callers[caller] if caller != NO_LINE and is_resumed(code) else caller)
+    return np.array(callers, np.int32)
+
+
 def _stacks(recorder: LineRecorder, line: Ints, can_be_hit: Mask, first_stack: int) -> Stacks:
-    callers = np.array([each.caller for each in recorder.stacks[: len(line)]], np.int32)
+    callers = _callers(recorder.stacks[: len(line)])
     entries = np.array(list(recorder.folded_ns), np.int64)
     stack, is_hit = _decoded(entries, can_be_hit)
     counts = np.array(list(recorder.folded_entries.values()), np.int64)

@@ -134,7 +134,7 @@ def _count(hits: float) -> str:
 
 def _remark(line: LineRow) -> str:
     if line.graph_break:
-        cost = duration(line.self_cpu_ns)
+        cost = duration(line.graph_break_ns)
         return f"graph break, {cost} on the host: {elided(line.graph_break, _LONGEST_REASON)}"
     if line.fused_into:
         file = "" if line.fused_into_file == line.file else f"{line.fused_into_file} "

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nbprof.capture.backends.pytorch.inductor.private import DynamoNode, InductorGraph
@@ -21,7 +21,6 @@ from nbprof.model.compiled import CompiledCall, common_start
 from nbprof.model.origin import SourceLine
 from nbprof.source.sources import Sources
 
-_VARIABLE = re.compile(r"(?<![.\w])[A-Za-z_]\w*|\s+|#.*")
 _SUBSCRIPT = re.compile(r"\._modules\['(\w+)'\]|\[(\d+)\]")
 _ROOT = re.compile(r"[LG]\['(\w+)'\]")
 _THE_RUNNING_MODULE = ("self", "fn")
@@ -35,19 +34,16 @@ class _Node(NamedTuple):
     modules: tuple[str, ...]
 
 
-def was_edited(graphs: Sequence[InductorGraph], nodes: Sequence[DynamoNode]) -> bool:
-    """Say whether these graphs were cached from code with other text."""
-    cached = {frame for each in graphs for frame in frames_of_nodes(each.graph).values() if frame}
-    stacks = {stack for each in graphs for _, stack in each.marks}
-    cached.update(frame for stack in stacks for frame in frames_in(stack))
-    live = {frame.text for stack in {each.stack for each in nodes} for frame in frames_in(stack)}
-    return not live.issuperset(frame.text for frame in cached)
-
-
 class Origins:
     def __init__(
-        self, graph: InductorGraph, nodes: Sequence[DynamoNode], sources: Sources, is_edited: bool
+        self,
+        graph: InductorGraph,
+        nodes: Sequence[DynamoNode],
+        sources: Sources,
+        anchors: Mapping[Frame, Frame],
+        is_edited: bool,
     ) -> None:
+        self._live = anchors
         self._at = defaultdict[Frame, list[_Node]](list)
         by_name, uses = {}, Counter(each.name for each in nodes)
         for position, each in enumerate(nodes):
@@ -60,8 +56,6 @@ class Origins:
                 self._at[node.frame].append(node)
         cached = frames_of_nodes(graph.graph)
         self._cached = {name: frame for name, frame in cached.items() if frame}
-        marked = (frame for _, stack in graph.marks for frame in frames_in(stack)[-1:])
-        self._live = _anchored({*self._cached.values(), *marked}, self._at)
         # Nodes are named after variables, so a cached name may now be another node's.
         # So may that of a node that Inductor made by itself, which has no frame.
         made = cached.keys() - self._cached.keys() if self._cached else set()
@@ -143,38 +137,6 @@ def _as_call(call: Call, groups: Sequence[Sequence[_Node]], is_backward: bool) -
         is_backward,
         embeds=not is_backward and "_embedding" in call.name,
     )
-
-
-def _anchored(cached: Collection[Frame], live: Collection[Frame]) -> dict[Frame, Frame]:
-    """Find each cached frame among the live ones: as it is, moved, or with variables renamed."""
-    keys: tuple[Callable[[Frame], Hashable], ...] = (
-        lambda frame: (_without_resume(frame.function), frame.text),
-        lambda frame: _VARIABLE.sub("", frame.text),
-    )
-    # If any line has moved, then one that seems not to have may be another with the same text.
-    found = {each: each for each in cached} if all(each in live for each in cached) else {}
-    for key in keys:
-        taken = set(found.values())
-        old = _grouped((each for each in cached if each not in found), key)
-        new = _grouped((each for each in live if each not in taken), key)
-        for name, frames in old.items():
-            if len(frames) == len(new[name]):
-                found.update(zip(frames, new[name], strict=True))
-    return found
-
-
-def _grouped(
-    frames: Iterable[Frame], key: Callable[[Frame], Hashable]
-) -> dict[Hashable, list[Frame]]:
-    groups = defaultdict(list)
-    for frame in sorted(frames):
-        groups[key(frame)].append(frame)
-    return groups
-
-
-def _without_resume(function: str) -> str:
-    """The rest of a function after a graph break is named by the break's line."""
-    return re.sub(r"_at_\d+$", "", function)
 
 
 def _module_name(path: str, class_name: str) -> str | None:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nbprof.capture.backends.pytorch.compiles import break_in_words
-from nbprof.capture.backends.pytorch.inductor import private
-from nbprof.capture.backends.pytorch.inductor.origins import Origins, was_edited
+from nbprof.capture.backends.pytorch.inductor import edits, private
+from nbprof.capture.backends.pytorch.inductor.origins import Origins
 from nbprof.capture.backends.pytorch.inductor.wrapper import Call, calls_in
 from nbprof.capture.backends.pytorch.private import graph_breaks
 from nbprof.formats.building.alignment import aligned
@@ -129,8 +129,16 @@ class _Placer:
         calls = calls_in(graph.wrapper, graph.marks)
         keys = {run.key for run in self._runs if run.region == region} & self._graphs.keys()
         nodes = self._regions[region]
-        is_edited = was_edited([self._graphs[each] for each in keys], nodes)
-        origins = Origins(graph, nodes, self._sources, is_edited).of(calls, is_backward)
+        cached = {each: edits.cached_stacks(self._graphs[each]) for each in keys}
+        live = edits.live_stacks(nodes)
+        if any(edits.was_rearranged(stacks, live) for stacks in cached.values()):
+            origins = [CompiledCall(is_backward=is_backward)] * len(calls)
+        else:
+            is_edited = any(edits.was_edited(stacks, live) for stacks in cached.values())
+            anchors = edits.innermost_anchors(cached[key], live)
+            origins = Origins(graph, nodes, self._sources, anchors, is_edited).of(
+                calls, is_backward
+            )
         self._strings += sorted({each.name for each in calls if each.is_cpp} - {*self._strings})
         return calls, [numbers.setdefault(each, len(numbers)) for each in origins]
 
