@@ -92,8 +92,9 @@ def test_a_slow_loader(kernel):
 
 
 def test_workers_that_restart(kernel):
-    setup = MODEL.format(10_000, 1) + (
-        "loader = DataLoader(range(4), 2, num_workers=1, worker_init_fn=lambda _: time.sleep(0.2))"
+    """The steps are long, so that a busy machine's delay in handing over a batch is no finding."""
+    setup = MODEL.format(120_000, 1) + (
+        "loader = DataLoader(range(4), 2, num_workers=1, worker_init_fn=lambda _: time.sleep(0.3))"
     )
     cell = "for _ in range(5):\n    for batch in loader:\n        x.sin().cpu()"
     notebook = Notebook(kernel, setup, cell)
