@@ -95,7 +95,9 @@ def _within_stretch(
     # If it starts in mid-cell, it gives wrong ends to the calls that were already open.
     is_outside |= (events.start_ns < first_ns) & _on_thread(trace, logs.main.thread_id)
     events = events.take(~(is_outside & (events.kind == Kind.PYTHON))).clipped(first_ns, end_ns)
-    traced = _traced_time(events, [first_ns, last_ns], sorted([*logs.pauses_ns, *own_spans]))
+    is_xlas = np.array([bool(each.hlo_op) for each in trace.details] + [False])[events.details]
+    queued = events.take(events.on_device | is_xlas)
+    traced = _traced_time(queued, [first_ns, last_ns], sorted([*logs.pauses_ns, *own_spans]))
     return replace(trace, events=events, traced=traced)
 
 
@@ -197,12 +199,11 @@ def _side_notes(trace: Trace, unseen_work: str | None) -> Iterator[Note]:
         yield Note("shapes-kept-tensors", text, warning=True)
 
 
-def _traced_time(events: Events, span_ns: Sequence[int], pauses: _Spans) -> Intervals:
-    """The span less the pauses between cells, plus whatever the GPU did during or after them."""
+def _traced_time(work: Events, span_ns: Sequence[int], pauses: _Spans) -> Intervals:
+    """The span less the pauses between cells, plus the queued work during or after them."""
     first_ns, last_ns = min(span_ns), max(span_ns)
     edges = np.array([first_ns, *(edge for pause in pauses for edge in pause), last_ns])
     edges = edges.clip(first_ns, last_ns)
-    work = events.take(events.on_device)
     # A queue that drains after its cell has ended was watched throughout, gaps included.
     cell = (np.searchsorted(edges[::2], work.start_ns, "right") - 1).clip(0)
     np.maximum.at(edges[1::2], cell, work.end_ns)
@@ -242,8 +243,8 @@ def _notes_on_stretch(logs: Logs, stretch: TracedStretch) -> Iterator[Note]:
         )
         yield Note("cut", text, warning=not (wanted and logs.steps.count >= wanted))
     elif (steps := logs.steps).count < wanted:
-        took = f"only {steps.count_in_words}" if steps.count else steps.count_in_words
-        text = f"--steps {wanted} had no effect: the traced code took {took}."
+        found = f"only {steps.count_in_words}" if steps.count else steps.count_in_words
+        text = f"--steps {wanted} had no effect: while tracing, it counted {found}."
         yield Note("steps-not-reached", text, warning=not steps.count)
     if (began := (stretch.start_ns - logs.start_ns) / 1e9) > 0:
         yield Note("late-start", f"Operators were traced from {began:.2f} s, {stretch.waited_for}.")

@@ -48,6 +48,14 @@ def test_a_product_is_on_its_line_forward_and_backward(kernel):
     assert "not seen to run" not in reply.text
 
 
+def test_work_that_runs_while_the_cell_shows_its_value_is_charged(kernel):
+    kernel.run("big = jnp.ones((768, 768)); step(big, big).block_until_ready();")
+    kernel.run("%%gpuprofile p\nfor _ in range(3):\n    y = step(big, big)\ny")
+    sorts = events(kernel, "name.str.match('sort[.0-9]*$')")
+    longest_ns = max(each["end_ns"] - each["start_ns"] for each in sorts)
+    assert lines_of(kernel.profile(), kernel.model)[SORT]["charged_ns"] >= longest_ns
+
+
 def test_two_shapes_of_one_function_are_not_mixed(kernel):
     defining = kernel.run(
         """

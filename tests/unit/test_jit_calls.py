@@ -124,3 +124,14 @@ def test_kernels_keep_their_calls_behind_a_backlog(delay_ns):
     kernels = events.rows(Kind.KERNEL)
     in_order = kernels[np.argsort(events.start_ns[kernels])]
     assert stack[in_order].tolist() == np.repeat(range(10), 23).tolist()
+
+
+def test_an_operation_that_a_pool_of_threads_runs_lasts_until_it_completes():
+    def operation(name, thread, ts):
+        return event(name, thread, ts, 1, hlo_module="jit_f", hlo_op=name, run_id=1)
+
+    pool = 3
+    spans = [operation("a", WORKER, 200), operation("b", pool, 300), operation("c", pool, 310)]
+    ends = [event(f"end: {name}", pool, ts, 0) for name, ts in (("b", 301), ("a", 312), ("c", 500))]
+    table = profile_of(call(1), spans, ends).events.set_index("name")
+    assert table.duration_ns[["a", "b", "c"]].tolist() == [100_000, 1000, 190_000]

@@ -14,6 +14,7 @@ from msgspec import Struct, field
 from nbprof.formats.building.batches import Memo, integers, natural
 from nbprof.formats.building.builder import TraceBuilder
 from nbprof.formats.labels.host import JIT_CALL_PREFIX
+from nbprof.formats.xla.completions import COMPLETION_PREFIX, lasting_until_complete
 from nbprof.formats.xla.paths import details_of_operator, with_path
 from nbprof.formats.xla.tensorflow import interpreted
 from nbprof.model.columns import NONE, Ints, Mask
@@ -29,7 +30,12 @@ _API_CALL = re.compile(r"(?:cu|cuda|hip)[A-Z]|Mem|CudaGraph|Host(Unr|R)egister")
 _SIDE_THREAD = re.compile("compil|codegen|^tf_data", re.IGNORECASE)
 _RESOURCES = ("regs", "static_shared", "dynamic_shared")
 _MOST_REGISTERS = 512
-_BOOKKEEPING = ("ThreadpoolListener::", "PythonRefManager::CollectGarbage", "end: ")
+_BOOKKEEPING = (
+    "ThreadpoolListener::",
+    "PythonRefManager::CollectGarbage",
+    "ThunkExecutor::Execute (wait for completion)",
+    COMPLETION_PREFIX,
+)
 
 
 class Track(NamedTuple):
@@ -150,6 +156,7 @@ def build_trace(
     lane, on_device, compiles = np.array(meanings, np.int32).reshape(-1, 3)[events.lane].T
     events = replace(events, lane=lane)
     events = _interpret(events, on_device.astype(bool), compiles.astype(bool), builder)
+    events = lasting_until_complete(events, list(builder.strings))
     others = {found[1] for name in processes if (found := _OTHER_DEVICE.search(name))}
     builder.unread_device = " and ".join(sorted(others)) or None
     is_noise = np.array([text.startswith(_BOOKKEEPING) for text in builder.strings], bool)
