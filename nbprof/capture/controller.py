@@ -144,6 +144,9 @@ class Controller:
             self._logs.step_marks.append(mark)
         self.tracker.boundary(at_once=self._logs.steps.add(Sign.MARK, samples=mark.samples))
 
+    def count_update(self, source: int) -> None:
+        self.tracker.boundary(at_once=self._logs.steps.add(Sign.UPDATE, source))
+
     def close(self) -> None:
         """Stop everything. Call this on the thread that opened."""
         self._is_deciding = True

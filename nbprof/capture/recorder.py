@@ -59,7 +59,7 @@ class Recorder:
         self._later: LaterTrace | None = None
         self._options = options
         self._controller = Controller(options, self.logs, self._while_watching)
-        self._keras = KerasWatch(self.logs, self.step)
+        self._keras = KerasWatch(self.logs, self.step, self._count_update)
         self._tracker = self._controller.tracker
         self._thread = threading.current_thread()
         self._process = os.getpid()
@@ -120,10 +120,18 @@ class Recorder:
             self._paused_at_ns = None
 
     def step(self, kind: str | None, samples: int | None, tokens: int | None) -> None:
-        later = [self._later.controller] if self._later else []
-        for controller in (*later, self._controller):
+        for controller in self._controllers:
             controller.mark_step(StepMark(clock.now_ns(), kind, samples, tokens))
         self.logs.stop.before_a_model()
+
+    def _count_update(self, source: int) -> None:
+        for controller in self._controllers:
+            controller.count_update(source)
+        self.logs.stop.before_a_model()
+
+    @property
+    def _controllers(self) -> list[Controller]:
+        return [self._later.controller, self._controller] if self._later else [self._controller]
 
     def trace_again(self) -> None:
         """Trace a few steps from the end of this one, and add them to `later`."""

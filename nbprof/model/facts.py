@@ -95,6 +95,8 @@ class KerasRun(Named):
     """Those of a `tf.data` pipeline, such as "Prefetch" and "ParallelMap"."""
     workers: int = 1
     """A PyDataset's."""
+    is_stateful: bool = False
+    """Whether a layer keeps a state for each row of the batch, whose size is then fixed."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,8 @@ class Facts(Timed):
     library: LibraryFacts | None = None
     keras: KerasRun | None = None
     """The one that took the longest."""
+    keras_validation: KerasRun | None = None
+    """The last validation inside that run."""
     layers: tuple[Layer, ...] = ()
     detects_anomalies: bool = False
     blocks_launches: bool = False

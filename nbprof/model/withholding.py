@@ -93,8 +93,8 @@ def without_unshown_facts(trace: Trace, quoted: Iterable[Statement]) -> Trace:
 
     library = facts.library and replace(facts.library, arguments=named(facts.library.arguments))
     lists = {name: tuple(map(named, getattr(facts, name))) for name in _NAMED_IN_FACTS}
-    facts = replace(facts, **lists, library=named(library), keras=named(facts.keras))  # type: ignore[arg-type]
-    facts = replace(facts, statements=statements)
+    facts = replace(facts, **lists, library=named(library), statements=statements)  # type: ignore[arg-type]
+    facts = replace(facts, keras=named(facts.keras), keras_validation=named(facts.keras_validation))
     return replace(trace, facts=facts)
 
 

@@ -103,3 +103,18 @@ def test_predict_on_single_rows_is_not_told_a_batch_size(kernel):
     advice = " ".join(each["advice"] for each in kernel.profile()["findings"])
     assert "batch_size" not in advice
     assert "steps_per_execution" not in advice
+
+
+def test_a_slow_validation_input_gets_the_fix(kernel):
+    kernel.run(SLOW.replace("return 20", "return 4"))
+    kernel.run(
+        "%%gpuprofile\nsmall.fit(x[:96], y[:96], validation_data=data, epochs=2, verbose=0);"
+    )
+    fixes = {each["title"]: each["fix"] for each in kernel.profile()["findings"]}
+    assert "data.workers = " in fixes["Validation waits for batches"]
+
+
+def test_calls_of_train_on_batch_are_steps(kernel):
+    kernel.run("model.train_on_batch(x[:32], y[:32]);")
+    kernel.run("%%gpuprofile\nfor _ in range(6):\n    model.train_on_batch(x[:32], y[:32])")
+    assert len(kernel.profile()["steps"]) == 6

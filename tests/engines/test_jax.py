@@ -273,6 +273,58 @@ def test_a_step_is_told_to_jit_and_its_calls_are_then_steps(kernel):
     assert len(kernel.profile()["steps"]) == 30
 
 
+@pytest.mark.parametrize(
+    ("last_line", "has_code"),
+    [
+        ("return jnp.tanh(row)", True),
+        ("return row * float(row[0])", False),
+        ("return row if count else -row", False),
+        ("return [row for _ in range(count)][0]", False),
+        ("return row * scale", False),
+        ("kept.append(row); return row", False),
+        ("kept[:] = [row]; return row", False),
+    ],
+)
+def test_jit_is_written_only_where_it_would_change_nothing(kernel, last_line, has_code):
+    kernel.run(IGNORE_OTHER_TESTS)
+    kernel.run("kept, scale = [], 1")
+    outer = f"def outer(row, count):\n    row = forward(weights, row)\n    {last_line}"
+    loop = "for scale in [1] * 30:\n    row = outer(row, 1)"
+    finding = Notebook(kernel, f"{EAGER}{outer}\nouter(row, 1);", loop).finding("not-jitted")
+    assert "`outer`" in finding["advice"]
+    assert bool(finding["fix"]) == has_code
+    kernel.run("judged.save('jit.nbprof')")
+    assert kernel.value("nbprof.load('jit.nbprof').findings[0].fix == judged.findings[0].fix")
+
+
+def test_an_operation_is_no_step_though_its_first_caller_had_its_name(kernel):
+    kernel.run(f"{EAGER}def softplus(a):\n    return jax.nn.softplus(a)\nsoftplus(row);")
+    kernel.run("%%gpuprofile\nfor _ in range(9):\n    softplus(softplus(row))")
+    assert kernel.profile()["steps"] == []
+    kernel.run("fast = jax.jit(softplus); fast(row);")
+    kernel.run("%%gpuprofile\nfor _ in range(9):\n    fast(row)")
+    assert len(kernel.profile()["steps"]) == 9
+    kernel.run("del fast")
+
+
+def test_a_compile_is_on_its_callers_line_however_late_it_is_heard_of(new_kernel):
+    kernel = new_kernel()
+    kernel.run(
+        """
+        import time, jax, numpy as np
+        jax.monitoring.register_event_duration_secs_listener(lambda *_, **__: time.sleep(0.01))
+        @jax.jit
+        def slow(a):
+            time.sleep(0.1)
+            return jax.lax.neg(a)
+        slow(np.ones(1));
+        """
+    )
+    reply = kernel.run("%%gpuprofile\nfor n in (2, 3, 4):\n    slow(np.ones(n))")
+    (finding,) = (each for each in kernel.profile()["findings"] if each["rule"] == "recompile")
+    assert (finding["file"], finding["line"]) == (reply.cell, 3)
+
+
 def test_a_bare_scan_that_compiles_in_each_step_is_found(kernel):
     kernel.run(
         """

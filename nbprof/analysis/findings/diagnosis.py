@@ -81,13 +81,13 @@ def diagnose(
     problems = judge.run(RULES)
     with judge.faults.contained("check the time after the steps"):
         if judge.turn_to_the_unsteady_time():
-            said = {(each.finding.rule, each.cost.line) for each in problems}
+            said = {(each.finding.title, each.cost.line) for each in problems}
             later = judge.run([rule for rule in about_time if rule.tier is not Tier.MISTAKE])
             least_ns = _LEAST_SHARE_OF_ALL * max(each.trace.traced.total_ns for each in processes)
             problems += [
                 each
                 for each in later
-                if (each.finding.rule, each.cost.line) not in said
+                if (each.finding.title, each.cost.line) not in said
                 and each.finding.at_stake_ns >= least_ns
             ]
     return Diagnosis(_in_order(problems, processes[0].trace.is_live), judge.faults.warnings)

@@ -49,7 +49,7 @@ def idle_pieces(trace: Trace, host: HostEvents, device: int, work: Mask, lost: M
     )
     wait[(cause != Cause.SYNC) & (cause != Cause.HOST_COPY)] = NONE
 
-    blamed_ns, waited = _blamed_ns(events, host, start_ns, cause), wait != NONE
+    blamed_ns, waited = _blamed_ns(trace, host, start_ns, cause), wait != NONE
     blamed_ns[waited] = (events.start_ns[wait[waited]] + events.end_ns[wait[waited]]) // 2
     stack = np.where(unrecorded.holds(start_ns), NONE, host.stack_at(blamed_ns))
     devices, none = np.full(len(cause), device, np.int32), np.full(len(cause), NONE)
@@ -75,7 +75,7 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
         )
     cuts_ns = events.start_ns[host.calculating], events.end_ns[host.calculating]
     start_ns, end_ns, cause = _layered(trace, host, trace.traced, layers, *cuts_ns)
-    stack = host.stack_at(_blamed_ns(events, host, start_ns, cause))
+    stack = host.stack_at(_blamed_ns(trace, host, start_ns, cause))
     if len(host.compiled_work):  # XLA's threads compute while the code is already on a later line.
         caller = host.dispatching_stack_at(start_ns)
         stack = np.where((cause == Cause.COMPUTE) & (caller != NONE), caller, stack)
@@ -128,12 +128,15 @@ def _layered(
     return start_ns, end_ns, cause
 
 
-def _blamed_ns(events: Events, host: HostEvents, start_ns: Ints, cause: Ints) -> Ints:
+def _blamed_ns(trace: Trace, host: HostEvents, start_ns: Ints, cause: Ints) -> Ints:
     """Find when to look for each piece's line. A loader or a compile is blamed on its caller."""
     blamed_ns = start_ns.copy()
-    for task, spans in _whole_tasks(events, host)[:2]:
-        pieces = cause == task
-        blamed_ns[pieces] = spans.start_ns[spans.index_at(start_ns[pieces])] + _INSIDE_A_SPAN_NS
+    for task, spans in _whole_tasks(trace.events, host)[:2]:
+        pieces, inside_ns = cause == task, spans.start_ns + _INSIDE_A_SPAN_NS
+        # JAX tells of a compile afterwards, so its start can be late, and inside the function.
+        if task is Cause.COMPILE and trace.provenance.framework == "JAX":
+            inside_ns = spans.end_ns - _INSIDE_A_SPAN_NS
+        blamed_ns[pieces] = inside_ns[spans.index_at(start_ns[pieces])]
     return blamed_ns
 
 

@@ -65,4 +65,11 @@ def run_facts(method: str, callbacks: Any, epochs: Any, batch_size: int | None) 
         runs_eagerly=bool(model.run_eagerly),
         stages=tuple(name for name, _ in private.stages_of(data)) if kind == "tf.data" else (),
         workers=int(data.workers) if kind == "PyDataset" else 1,
+        is_stateful=_is_stateful(model),
+    )
+
+
+def _is_stateful(layer: Any) -> bool:
+    return getattr(layer, "stateful", False) is True or any(
+        map(_is_stateful, private.inner_layers(layer))
     )

@@ -42,13 +42,20 @@ _FETCHES_IN_PYTHON = ("JAXEpochIterator", "TorchEpochIterator")
 
 
 class KerasWatch:
-    def __init__(self, logs: Logs, mark_step: Callable[[str, int | None, None], None]) -> None:
-        self._logs, self._mark_step, self._patches = logs, mark_step, ExitStack()
+    def __init__(
+        self,
+        logs: Logs,
+        mark_step: Callable[[str, int | None, None], None],
+        count_update: Callable[[int], None],
+    ) -> None:
+        self._logs, self._patches = logs, ExitStack()
+        self._mark_step, self._count_update = mark_step, count_update
         self._wrapped: set[object] = set()
         self._loops: list[tuple[str, weakref.ref[Any]]] = []
         """Those that have begun, each with its callbacks. Any but the first is a validation."""
         self._models = weakref.WeakValueDictionary[int, Any]()
         self._run: KerasRun | None = None
+        self._validations: dict[KerasRun | None, KerasRun] = {}
         self._ns_by_run, self._latest_ns = Counter[KerasRun | None](), 0
         self._batches, self._first_batch, self._marks = Batches(), 0, 0
 
@@ -67,7 +74,8 @@ class KerasWatch:
         for run, _ in self._ns_by_run.most_common(1):
             made = statements_calling(("compile", "map"))
             statements = tuple(dict.fromkeys((*trace.facts.statements, *made)))
-            trace = replace(trace, facts=replace(trace.facts, keras=run, statements=statements))
+            facts = replace(trace.facts, keras=run, keras_validation=self._validations.get(run))
+            trace = replace(trace, facts=replace(facts, statements=statements))
         has_layers = trace.provenance.is_xla and private.back_end()
         return with_layers(trace, self._models.values()) if has_layers else trace
 
@@ -76,6 +84,8 @@ class KerasWatch:
             private.NEW_EPOCH: self._new_epoch,
             private.MADE_BATCH: self._made_batch,
         }
+        if private.back_end() == "torch":
+            wrappers[private.TRAIN_ON_BATCH_IN_TORCH] = self._train_on_batch
         for loop in _LOOPS:
             on = f"{private.CALLBACKS}:CallbackList.on_{loop}"
             wrappers |= {
@@ -111,16 +121,27 @@ class KerasWatch:
             self._logs.annotations.close((self, len(self._loops)), clock.now_ns())
         return original(*args, **kwargs)
 
+    def _train_on_batch(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keras's optimizers are not PyTorch's, so nothing else sees this update."""
+        __tracebackhide__ = True
+        result = original(model, *args, **kwargs)
+        if self._is_ours:
+            self._count_update(id(model))
+        return result
+
     def _new_epoch(self, original: Any, epochs: Any) -> Any:
         __tracebackhide__ = True
-        if self._is_ours and len(self._loops) == 1:
+        if self._is_ours and self._loops:
             with self._logs.faults.contained(_TASK):
                 self._ask_about(epochs)
         return original(epochs)
 
     def _ask_about(self, epochs: Any) -> None:
-        (loop, reference), kind = self._loops[0], type(epochs)
+        (loop, reference), kind = self._loops[-1], type(epochs)
         callbacks: Any = reference()
+        if len(self._loops) > 1:
+            self._validations[self._run] = run_facts(_LOOPS[loop][0], callbacks, epochs, None)
+            return
         self._models[id(callbacks.model)] = callbacks.model
         self._batches = batches_of(epochs)
         self._run = run_facts(_LOOPS[loop][0], callbacks, epochs, self._batches.size)
@@ -153,7 +174,7 @@ class KerasWatch:
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        if self._is_ours and len(self._loops) == 1:
+        if self._is_ours and self._loops:
             self._open("batch", Role.BATCH)
         try:
             yield

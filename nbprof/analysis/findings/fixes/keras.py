@@ -16,7 +16,7 @@ _GROWTH, _STEPS_AT_ONCE, _MOST_THREADS = 4, 16, 16
 _USUAL_QUEUE = 10
 _AUTOTUNE = "tf.data.AUTOTUNE"
 _CACHE = "If it gives the same samples in each epoch, and they fit in memory, `cache()` it."
-FASTER_PIPELINE = f"Give each `map` `num_parallel_calls`, and end with `prefetch()`. {_CACHE}"
+FASTER_PIPELINE = f"End with `prefetch()`, and give any `map` `num_parallel_calls`. {_CACHE}"
 
 
 def fewer_steps(program: Program, line: SourceLine | None) -> Change:
@@ -26,7 +26,7 @@ def fewer_steps(program: Program, line: SourceLine | None) -> Change:
         return Change("raise `batch_size`, or pass `steps_per_execution` to `compile`")
     if run.has_one_batch:
         return larger_batch(program, line, run)
-    if run.runs_eagerly:
+    if run.runs_eagerly and program.framework != "PyTorch":  # There it changes nothing.
         return _compiled_with(program, line, "run_eagerly", "False")
     if run.steps_per_execution == 1 and program.framework == "TensorFlow":
         change = _compiled_with(program, line, "steps_per_execution", str(_STEPS_AT_ONCE))
@@ -40,6 +40,10 @@ def larger_batch(program: Program, line: SourceLine | None, run: KerasRun) -> Ch
     if run.has_one_batch and here.calls(run.method):
         single = {"fit": "train", "evaluate": "test"}.get(run.method, run.method)
         return Change(f"give `{run.method}` all the inputs at once, or call `{single}_on_batch`")
+    if run.is_stateful:
+        return Change("build the model for larger batches")
+    if not here.names.isdisjoint(("steps_per_epoch", "steps")):
+        return Change("use larger batches, and fewer of them")
     if run.source != "arrays" or not (run.batch_size and here.calls(run.method)):
         return Change("use larger batches")
     size = _GROWTH * run.batch_size

@@ -50,6 +50,12 @@ class UserCode:
         header = next(self._loops_around(line), None)
         return line.source if header is None else self._cells[line.file][header - 1]
 
+    def header_of_function(self, line: SourceLine) -> Parsed:
+        """Parse the `def` around the line, or else that line."""
+        number = self._function_around(line)
+        found = (each for each in self._statements_of(line.file) if each.line == number)
+        return Parsed(next(found, None)) if number else self.at(line)
+
     def loop_around(self, line: SourceLine | None) -> Parsed:
         """Parse the innermost loop around the line, with all its body."""
         header = next(self._loops_around(line), None)
@@ -89,9 +95,7 @@ class UserCode:
 
     def decorated(self, line: SourceLine, decorator: str) -> Fix:
         """Decorate the function that holds the line, unless it is a method or has a decorator."""
-        cell = self._cells.get(line.file, ())
-        headers = (n for n in self._enclosing(line.file).get(line.line, ()))
-        number = next((n for n in headers if _FUNCTION.match(cell[n - 1])), None)
+        cell, number = self._cells.get(line.file, ()), self._function_around(line)
         if number is None or "." in line.function or cell[max(number - 2, 0)].lstrip()[:1] == "@":
             return ()
         return (Edit(line.file, number, f"@{decorator}"),)
@@ -110,6 +114,10 @@ class UserCode:
         own = (each for each in self.lines if each.file == fix[0].file)
         first = min((e.line for e in own if _is_code(e)), default=fix[0].line)
         return (Edit(fix[0].file, min(first, fix[0].line), "import torch"), *fix)
+
+    def _function_around(self, line: SourceLine) -> int | None:
+        cell, headers = self._cells.get(line.file, ()), self._enclosing(line.file)
+        return next((n for n in headers.get(line.line, ()) if _FUNCTION.match(cell[n - 1])), None)
 
     def _loops_around(self, line: SourceLine | None) -> Iterator[int]:
         """List the headers' numbers, from the innermost, within the line's own function."""

@@ -44,6 +44,7 @@ class Dataloader(Rule):
     """Whether a sample is only an index into a tensor, or is on the GPU. Workers cannot help."""
     cores: int | None
     slowest_part: str
+    is_in_validation: bool
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -65,6 +66,8 @@ class Dataloader(Rule):
         keeps_up = loader.workers_needed and (loader.workers or 0) >= loader.workers_needed
         if keeps_up and loader.wait_ns < _LONGEST_HANDOVER_NS and not restarts:
             return None  # Receiving a batch that is ready takes that long.
+        validations = Intervals.of(process.events, process.events.has(Role.EVALUATION))
+        judged = calls.intersection(process.window.spans)
         return cls(
             cost,
             loader,
@@ -72,7 +75,8 @@ class Dataloader(Rule):
             process.on_gpu,
             process.program.library in (None, "Lightning") and _is_in_memory(process, calls),
             process.program.settings.cpu_count,
-            _slowest_in_workers(process.trace.workers) or _slowest_in_process(process, calls),
+            _slowest_in_workers(process.trace.workers) or _slowest_in_process(process, judged),
+            2 * cost_of(process, waiting, validations).ns > cost.ns,
         )
 
     def describe(self, program: Program) -> Wording:
@@ -88,6 +92,8 @@ class Dataloader(Rule):
         if not program.has_dataloaders:
             message = "The input is slower than the model."
             run, workers = program.facts.keras, self.loader.workers_needed or 2
+            if self.is_in_validation:
+                title, run = "Validation waits for batches", program.facts.keras_validation
             advice, fix = keras.FASTER_PIPELINE, Fix()
             if run:
                 advice, fix = keras.faster_input(program, self.cost.line, run, workers)

@@ -9,6 +9,7 @@ import numpy as np
 from nbprof.analysis.core.trees import Forest
 from nbprof.analysis.findings.cost import cost_to_host
 from nbprof.analysis.findings.fixes import keras
+from nbprof.analysis.findings.fixes.compiling import under_a_compiler
 from nbprof.analysis.findings.fixes.edits import Change
 from nbprof.analysis.findings.program import COMPILERS, Program
 from nbprof.analysis.findings.rules.base import Rule, Wording
@@ -17,6 +18,7 @@ from nbprof.analysis.tables.attribution import line_identity
 from nbprof.analysis.time.causes import Cause
 from nbprof.model.columns import NONE, Ints, lookup, sum_by
 from nbprof.model.intervals import Intervals
+from nbprof.model.lines import LineLog
 from nbprof.model.origin import SourceLine
 from nbprof.model.roles import Role
 
@@ -30,8 +32,9 @@ class NotJitted(Rule):
     frameworks = (*COMPILERS, "Keras")
 
     operations: int
-    callee: SourceLine | None
-    """A line of the function that the loop calls, if most of the operations are in one."""
+    inside: tuple[SourceLine, ...]
+    """If most of the operations are in one function, a line of it, and then all that it ran."""
+    loop: tuple[SourceLine, ...]
 
     @classmethod
     def measure(cls, process: ProcessAnalysis) -> Self | None:
@@ -54,26 +57,22 @@ class NotJitted(Rule):
         pieces &= np.append(busy, 0)[line] > 0
         if not (cost := cost_to_host(process, pieces)).reaches(_LEAST_SHARE):
             return None
-        inner = [log.lines[each] for each in callee[stacks].tolist() if each != NONE]
-        functions = Counter((each.file, each.function) for each in inner).most_common(1)
-        main = (n for n in inner if (n.file, n.function) == functions[0][0])
-        is_most = functions and 2 * functions[0][1] > len(stacks)
         cost = replace(cost, line=log.lines[busy.argmax()], ns_by_line={})
-        return cls(cost, len(stacks), next(main) if is_most else None)
+        loop = tuple(log.lines[each] for each in np.unique(loop_line[loop_line != NONE]))
+        return cls(cost, len(stacks), _main_function(log, callee, stacks), loop)
 
     def describe(self, program: Program) -> Wording:
         decorator = COMPILERS[program.framework or ""]
         change = Change(f"move the loop's body into a function under `@{decorator}`")
         if program.facts.keras:
             change = keras.fewer_steps(program, self.cost.line)
-        elif self.callee:
-            fix = program.code.decorated(self.callee, decorator)
-            change = Change(f"put `{self.callee.function}` under `@{decorator}`", fix)
+        elif self.inside:
+            change = under_a_compiler(program.code, decorator, self.inside, self.loop)
         return Wording(
             "Operations run one at a time",
             f"Python dispatched each of {self.operations:,} operations by itself.",
             change.sentence
-            + " It must then only compute, with no printing or Python state."
+            + " That must only compute, with no printing, Python state or reading of values."
             * (not program.library),
             change.fix,
             brief="dispatching one operation at a time",
@@ -88,6 +87,18 @@ def _single_operations(process: ProcessAnalysis) -> Ints:
     rows = rows[~np.append(host.calling_functions, True)[rows]]
     aside = Intervals.of(process.events, host.loading | process.events.has(Role.COMPILE))
     return np.compress(~aside.holds(process.events.start_ns[rows]), rows)
+
+
+def _main_function(log: LineLog, callee: Ints, stacks: Ints) -> tuple[SourceLine, ...]:
+    """Find the function in which most of these stacks are, and list its lines and its callees'."""
+    functions = [(each.file, each.function) for each in log.lines]
+    called = [each for each in callee[stacks].tolist() if each != NONE]
+    for main, count in Counter(functions[each] for each in called).most_common(1):
+        if 2 * count > len(stacks):
+            own = [line for line, function in enumerate(functions) if function == main]
+            below = np.unique(log.stacks.line[np.isin(callee, own)]).tolist()
+            return tuple(log.lines[each] for each in sorted(below, key=lambda n: n not in own))
+    return ()
 
 
 def _runs_of_lines(process: ProcessAnalysis) -> list[int]:

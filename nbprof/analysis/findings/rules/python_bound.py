@@ -100,7 +100,7 @@ class PythonBound(Rule):
                 return Wording(
                     f"`{run.method}` sets itself up for every batch", "", change.sentence
                 )
-            if not self.is_in_steps:
+            if not self.is_in_steps or self.cost.few_steps:
                 advice = "Keras sets up each call and each epoch, so make those fewer and longer."
                 return Wording(title, "", advice)
             return Wording(

@@ -16,6 +16,10 @@ from nbprof.model.intervals import Intervals
 from nbprof.model.markers import MADE_ANEW, Compile
 
 _LEAST_SHARE = 0.05
+_ADVICE_FOR_KERAS = (
+    "A model compiles for each new shape of batch, such as a short last one. Run it again to "
+    "leave that out, or pad the batches to a few fixed shapes."
+)
 _GENERAL_ADVICE = {
     "tf.function": (
         "Pass tensors instead of Python numbers, and give it an `input_signature` with None for "
@@ -68,7 +72,9 @@ class Recompile(Rule):
             self.reason,
             _GENERAL_ADVICE[compiler],
         )
-        if reason == MADE_ANEW:
+        if program.library == "Keras":
+            advice = _ADVICE_FOR_KERAS
+        elif reason == MADE_ANEW:
             advice = (
                 f"Make the function once, outside the loop, or put its caller under `{compiler}`."
             )

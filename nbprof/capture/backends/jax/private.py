@@ -126,13 +126,21 @@ def jit_call_in_progress() -> JitCall | None:
 
 def _has_run_before(function: Any) -> bool:
     """Only the jitted wrapper knows, so it must be a global. Its cache counts this call too."""
-    scopes = (vars(sys.modules["__main__"]), getattr(function, "__globals__", {}))
+    jitted = _jitted_globals(getattr(function, "__globals__", {}))
+    return any(each._fun is function and each._cache_size() > 1 for each in jitted)
+
+
+def user_has_jitted(name: str) -> bool:
+    """Whether a global is a jitted function of this name that the main program defined."""
+    wanted = name, "__main__"
     return any(
-        value._fun is function and value._cache_size() > 1
-        for scope in scopes
-        for value in tuple(scope.values())
-        if type(value).__name__ == "PjitFunction"
+        (getattr(each, "__name__", ""), each.__module__) == wanted for each in _jitted_globals({})
     )
+
+
+def _jitted_globals(more: dict[str, Any]) -> list[Any]:
+    values = (*vars(sys.modules["__main__"]).values(), *more.values())
+    return [each for each in values if type(each).__name__ == "PjitFunction"]
 
 
 def _jax_frames() -> Iterator[FrameType]:

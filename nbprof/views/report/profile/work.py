@@ -21,14 +21,16 @@ _LEAST_SIDE_SHARE = 0.15
 _LEAST_OTHER_PASSES_SHARE = 0.1
 _LEAST_SAMPLER_SHARE = 0.3
 _LEAST_BUSY_SHARE = 0.5
+_LEAST_LEADING_SHARE = 0.1
 _MOST_FAMILIES, _LEAST_FAMILY_SHARE = 3, 0.05
 _MOSTLY_FOUND = 0.75
 
 
 def most_of_the_work(analysis: Analysis) -> str:
     """Give a clause that names the costliest operator or kernel, if it leads its table too."""
-    work = _costliest_operator_or_kernel(analysis)
-    return f", above all in {work[1]}" if work and work[3] else ""
+    work, computing_ns = _costliest_operator_or_kernel(analysis), analysis.cost_of(Cause.COMPUTE).ns
+    is_large = work and work[2] >= _LEAST_LEADING_SHARE * computing_ns
+    return f", above all in {work[1]}" if work and work[3] and is_large else ""
 
 
 def costliest_work(analysis: Analysis) -> str | None:
@@ -159,10 +161,12 @@ def side_phases(analysis: Analysis) -> str | None:
 
 def batches_sentence(analysis: Analysis) -> str | None:
     rates = analysis.throughput
+    run = analysis.processes[0].trace.facts.keras
+    size = "{:,} samples" if run and run.steps_per_execution > 1 else "batches of {:,}"
     has_both = rates.samples_per_second and rates.tokens_per_second
     parts = [
         has_both and f"{rounded(rates.samples_per_second or 0)} samples/s",
-        rates.batch_size and f"batches of {rates.batch_size:,}",
+        rates.batch_size and size.format(rates.batch_size),
         rates.padding_share and f"{percent(rates.padding_share, 1)} padding",
     ]
     known = ", ".join(each for each in parts if each)
