@@ -110,3 +110,16 @@ def test_work_in_a_range_keeps_the_phase_that_launched_it_earlier():
 def test_steps_that_a_range_cuts_are_not_steady():
     steps = lagging_steps().between(0, 45_000_000).to_dict()["steps"]
     assert [step["steady"] for step in steps] == [True] * 4 + [False] * 2
+
+
+def test_the_backward_work_between_two_recomputations_is_backward_however_short():
+    job = Job()
+    for sequence in range(4):
+        forward(job, "block", sequence)
+    for sequence in (3, 1):
+        job.events.append(operator("TanhBackward0", job.now, 90, sequence=sequence, backward=True))
+        for offset in (10, 50):  # With 20 µs of Python between them.
+            job.events.append(operator("aten::linear", job.now + offset, 20, sequence=9))
+        job.python(91)
+        backward(job, sequence - 1)
+    assert phases_us(with_lines(job))["recompute"] == 2 * 60

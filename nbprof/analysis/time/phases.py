@@ -60,7 +60,7 @@ class Phases:
         self, trace: Trace, links: Links, host: HostEvents, steps: Sequence[StepRow], tokens: Tokens
     ) -> None:
         self._trace, self._links, self._host = trace, links, host
-        events, operators = trace.events, links.operators
+        events = trace.events
         backward = Intervals.joined([backward_passes(trace, host), self._stated("backward")])
         optimizer = Intervals.joined(
             [
@@ -73,9 +73,7 @@ class Phases:
             Intervals.of(events, host.driving(Role.COMPILE)),
             Intervals.of(events, host.driving(Role.CHECKPOINT)),
             host.evaluating or self._evaluations(steps),
-            self._joined(
-                np.flatnonzero(links.is_recomputed & ~links.is_recomputed[operators.parent])
-            ),
+            self._recomputations(),
             backward,
             optimizer,
             Intervals.joined([Intervals.of(events, host.loading), self._uploads()]),
@@ -141,6 +139,14 @@ class Phases:
                 )
             )
         return [row for row in rows if row.wall_ns or row.gpu_ns]
+
+    def _recomputations(self) -> Intervals:
+        """Cover what each backward node runs again, from its first such operator to its last."""
+        operators, is_again = self._links.operators, self._links.is_recomputed
+        nodes = np.flatnonzero(is_again & ~is_again[operators.parent])
+        end_ns = np.zeros(len(operators), np.int64)
+        np.maximum.at(end_ns, operators.parent[nodes], operators.end_ns[nodes])
+        return Intervals.union(operators.start_ns[nodes], end_ns[operators.parent[nodes]])
 
     def _joined(self, nodes: Ints) -> Intervals:
         """Cover these operators, and the short stretches of Python between consecutive ones."""
