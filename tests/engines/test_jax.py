@@ -297,6 +297,23 @@ def test_jit_is_written_only_where_it_would_change_nothing(kernel, last_line, ha
     assert kernel.value("nbprof.load('jit.nbprof').findings[0].fix == judged.findings[0].fix")
 
 
+def test_a_function_that_uses_flax_gets_flaxs_jit(kernel):
+    """Under `jax.jit` an update to a model would be lost, with no error."""
+    kernel.run(f"{IGNORE_OTHER_TESTS}from jax import nn as nnx")
+    outer = "def outer(row):\n    return nnx.relu(forward(weights, row))"
+    loop = "for _ in range(30):\n    row = outer(row)"
+    finding = Notebook(kernel, f"{EAGER}{outer}\nouter(row);", loop).finding("not-jitted")
+    assert finding["fix"].endswith("@nnx.jit")
+
+
+@pytest.mark.parametrize("function", ["lambda a: a @ a", "_square"])
+def test_a_function_with_no_public_name_has_steps(kernel, function):
+    kernel.run(f"def _square(a):\n    return a @ a\nrun = jax.jit({function})")
+    kernel.run("ones = jnp.ones((8, 8))\nrun(ones);")
+    kernel.run("%%gpuprofile\nfor _ in range(9):\n    run(ones)")
+    assert len(kernel.profile()["steps"]) == 9
+
+
 def test_an_operation_is_no_step_though_its_first_caller_had_its_name(kernel):
     kernel.run(f"{EAGER}def softplus(a):\n    return jax.nn.softplus(a)\nsoftplus(row);")
     kernel.run("%%gpuprofile\nfor _ in range(9):\n    softplus(softplus(row))")

@@ -55,7 +55,7 @@ def _is_the_programs(module: HloModule, large: set[str]) -> bool:
         return private.user_has_jitted(module.function)
     examples = {each.frame: each for each in module.instructions.values()}.values()
     frames = {frame for each in examples for frame in module.stack_of(each)}
-    files = [each.file for each in frames if each.name.rpartition(".")[2] == module.function]
+    files = [each.file for each in frames if each.name == name]
     is_private = module.function.startswith("_") and not files
     return any(map(is_user_file, files)) or (module.function in large and not is_private)
 
