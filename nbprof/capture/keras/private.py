@@ -16,7 +16,7 @@ NEW_EPOCH = "keras.src.trainers.epoch_iterator:EpochIterator.__iter__"
 MADE_BATCH = (
     "keras.src.trainers.data_adapters.py_dataset_adapter:PyDatasetAdapter._standardize_batch"
 )
-TRAIN_ON_BATCH_IN_TORCH = "keras.src.backend.torch.trainer:TorchTrainer.train_on_batch"
+UPDATE = "keras.src.optimizers.base_optimizer:BaseOptimizer.apply"
 BATCHES = "_get_iterator"
 """The method of an `EpochIterator` that gives the source of its batches."""
 

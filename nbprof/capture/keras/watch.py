@@ -85,7 +85,7 @@ class KerasWatch:
             private.MADE_BATCH: self._made_batch,
         }
         if private.back_end() == "torch":
-            wrappers[private.TRAIN_ON_BATCH_IN_TORCH] = self._train_on_batch
+            wrappers[private.UPDATE] = self._update
         for loop in _LOOPS:
             on = f"{private.CALLBACKS}:CallbackList.on_{loop}"
             wrappers |= {
@@ -121,12 +121,12 @@ class KerasWatch:
             self._logs.annotations.close((self, len(self._loops)), clock.now_ns())
         return original(*args, **kwargs)
 
-    def _train_on_batch(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        """Keras's optimizers are not PyTorch's, so nothing else sees this update."""
+    def _update(self, original: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+        """Keras's optimizers are not PyTorch's, so outside `fit` nothing else sees their steps."""
         __tracebackhide__ = True
-        result = original(model, *args, **kwargs)
-        if self._is_ours:
-            self._count_update(id(model))
+        result = original(optimizer, *args, **kwargs)
+        if self._is_ours and not self._loops:
+            self._count_update(id(optimizer))
         return result
 
     def _new_epoch(self, original: Any, epochs: Any) -> Any:
