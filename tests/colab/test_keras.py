@@ -118,3 +118,47 @@ def test_calls_of_train_on_batch_are_steps(kernel):
     kernel.run("model.train_on_batch(x[:32], y[:32]);")
     kernel.run("%%gpuprofile\nfor _ in range(6):\n    model.train_on_batch(x[:32], y[:32])")
     assert len(kernel.profile()["steps"]) == 6
+
+
+def test_a_short_last_batch_that_compiles_is_not_steady(kernel):
+    kernel.run("model.evaluate(x[:100], y[:100], batch_size=50, verbose=0);")
+    kernel.run("%%gpuprofile\nmodel.evaluate(x[:617], y[:617], batch_size=50, verbose=0);")
+    compiles = kernel.value("keras.backend.backend() == 'jax'")
+    work = [each["extra_work"] for each in kernel.profile()["steps"]]
+    assert work == [None] * 12 + ["compile" if compiles else None]
+
+
+@pytest.mark.parametrize(
+    ("stateful", "arguments", "has_code"),
+    [(False, "", True), (True, "", False), (False, ", steps=2", False)],
+)
+def test_a_larger_batch_is_written_only_where_the_run_allows_it(
+    kernel, stateful, arguments, has_code
+):
+    kernel.run(f"""
+        cell = keras.layers.SimpleRNN(2, stateful={stateful})
+        recurrent = keras.Sequential([keras.Input((8, 1), batch_size=4), cell])
+        from nbprof.analysis.findings.fixes.keras import larger_batch
+    """)
+    kernel.run(f"%%gpuprofile p\nrecurrent.predict(x[:8, :, None], 4, verbose=0{arguments});")
+    kernel.run("program = p._analysis.processes[0].program")
+    kernel.run("(line,) = (each for each in program.code.lines if 'predict' in each.source)")
+    change = "larger_batch(program, line, program.facts.keras)"
+    assert kernel.value(f"bool({change}.fix)") == has_code
+
+
+def test_the_updates_of_a_loop_of_ones_own_are_steps(kernel):
+    if kernel.value("keras.backend.backend()") == "jax":
+        update = "state = step(*state)"
+        kernel.run("""
+            import jax
+            weight, optimizer = keras.Variable(1.0), keras.optimizers.SGD()
+            optimizer.build([weight])
+            step = jax.jit(lambda w, own: optimizer.stateless_apply(own, [1.0], w))
+            state = step([weight.value], [each.value for each in optimizer.variables])
+        """)
+    else:
+        update = "optimizer.apply([keras.ops.ones(())], [weight])"
+        kernel.run("weight, optimizer = keras.Variable(1.0), keras.optimizers.SGD()")
+    kernel.run(f"%%gpuprofile\nfor _ in range(6):\n    {update}")
+    assert len(kernel.profile()["steps"]) == 6

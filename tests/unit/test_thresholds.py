@@ -206,3 +206,18 @@ def test_a_step_with_a_tenth_more_forward_layers_holds_an_evaluation(extra, work
         job.run(100, "aten::mm", **{"Sequence number": index, "Fwd thread id": 1})
 
     assert [step["extra_work"] for step in steps_of(loop(step))] == [None, None, work, None]
+
+
+@pytest.mark.parametrize(
+    ("compiling", "us", "unsteady"), [([5], 6000, [5]), ([5], 4000, []), ([2, 5], 6000, [])]
+)
+def test_only_a_lone_slow_step_that_compiles_is_not_steady(compiling, us, unsteady):
+    def step(job, index):
+        if index in compiling:
+            with job.range("compile_inner (dynamo_timed)"):
+                job.python(us)
+        compute(job, 10_000)
+
+    steps = steps_of(loop(step, steps=7))
+    assert [each["index"] for each in steps if not each["steady"]] == unsteady
+    assert [each["index"] for each in steps if each["extra_work"] == "compile"] == unsteady

@@ -50,7 +50,7 @@ class StepRow:
     samples: int | None = field(init=False)
     tokens: int | None = field(init=False)
     extra_work: str | None
-    """"evaluation" or "checkpoint", if the step held one and most steps did not."""
+    """"evaluation", "checkpoint" or "compile", if the step held one and most steps did not."""
     size: StepSize
 
     def __post_init__(self) -> None:
@@ -112,12 +112,18 @@ def find_steps(
 
     alike, is_warmup = np.flatnonzero(is_alike), np.zeros(len(bounds), bool)
     warmups = _warmup_steps(elapsed_ns[alike])
+    compiles = count_in(bounds, trace.events, host.driving(Role.COMPILE)) > 0
     # A model that is only called warms up in one call. Several slow ones had larger inputs.
     if not (basis is Sign.CALL and warmups > 1 and not host.driving(Role.COMPILE).any()):
         is_warmup[alike[:warmups]] = True
+    is_steady = is_alike & ~is_warmup
+    # Several such steps stay steady, so that a comparison shows the gain of ending them.
+    compiling = np.flatnonzero(is_steady & compiles)
+    if len(compiling) == 1 and _is_slow(elapsed_ns[compiling], elapsed_ns[is_steady]).all():
+        is_steady[compiling], extra_work[compiling[0]] = False, "compile"
     columns = (
         *(each.tolist() for each in (bounds.start_ns, wall_ns, gpu_ns, elapsed_ns, done_ns)),
-        *(is_warmup.tolist(), (is_alike & ~is_warmup).tolist(), kinds, extra_work, sizes),
+        *(is_warmup.tolist(), is_steady.tolist(), kinds, extra_work, sizes),
     )
     return [StepRow(index, *row) for index, row in enumerate(zip(*columns, strict=True))]
 
@@ -207,11 +213,15 @@ def _ends_with_the_profilers_stop(trace: Trace, host: HostEvents, steps: Interva
     return bool(tail_ns[-1] > tail_ns[:-1].max() + least_ns)
 
 
+def _is_slow(elapsed_ns: Ints, usual_ns: Ints) -> Mask:
+    return elapsed_ns > _SLOWER_THAN_STEADY * float(np.median(usual_ns))
+
+
 def _warmup_steps(elapsed_ns: Ints) -> int:
     """Count the leading steps that are much slower than the later half."""
     half = len(elapsed_ns) // 2
     if not half:
         return 0
-    is_slow = elapsed_ns[:half] > _SLOWER_THAN_STEADY * np.median(elapsed_ns[half:])
+    is_slow = _is_slow(elapsed_ns[:half], elapsed_ns[half:])
     is_slow[:1] |= is_slow[1:2].any()  # The second step can be the one that tunes or records.
     return int(np.argmin(np.append(is_slow, False)))

@@ -22,6 +22,7 @@ class LeftOut(Enum):
     WARMUP = "in set-up and warm-up"
     EVALUATION = "in steps with an evaluation or other extra forward passes"
     CHECKPOINT = "in steps with a checkpoint"
+    COMPILE = "in a step that compiled"
     PREFILL = "in prefill, which reads the prompt"
     OTHER_STEPS = "in steps of another kind"
     CUT_STEPS = "in steps that lie partly outside the range"
@@ -63,6 +64,7 @@ class Window:
         later = (
             LeftOut.EVALUATION,
             LeftOut.CHECKPOINT,
+            LeftOut.COMPILE,
             LeftOut.PREFILL,
             LeftOut.OTHER_STEPS,
             LeftOut.CUT_STEPS,
@@ -119,6 +121,7 @@ def find_window(
         **at_the_edges,
         LeftOut.EVALUATION: time_of([s for s in steps if s.extra_work == "evaluation"]),
         LeftOut.CHECKPOINT: time_of([s for s in steps if s.extra_work == "checkpoint"]),
+        LeftOut.COMPILE: time_of([s for s in steps if s.extra_work == "compile"]),
         LeftOut.WARMUP: time_of([s for s in steps if s.warmup]),
         LeftOut.PREFILL: time_of([s for s in steps if s.kind == "prefill"]),
         LeftOut.OTHER_STEPS: time_of([s for s in steps if s.kind != steady[0].kind]),

@@ -29,7 +29,7 @@ def stop_sentences(analysis: Analysis) -> list[str]:
         total_ns = max(process.window.total_ns - (overhead.added_ns if overhead else 0), gpu_ns)
         extra = (process.window.left_out.get(why) for why in _RECURRING)
         total_ns += sum(each.total_ns for each in extra if each)
-        count = len(steady) + sum(bool(step.extra_work) for step in process.steps)
+        count = len(steady) + sum(s.extra_work not in (None, "compile") for s in process.steps)
         whole = "this loop's" if run.length.of == "run" else "an epoch of"
         estimate = long_duration(total_ns * run.length.steps // count)
         sentences.append(f"At this pace, {whole} {run.length.steps:,} would take about {estimate}")
