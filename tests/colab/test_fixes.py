@@ -26,7 +26,7 @@ class Rows(torch.utils.data.Dataset):
     def __init__(self, count, seconds=0): self.count, self.seconds = count, seconds
     def __len__(self): return self.count
     def __getitem__(self, index):
-        time.sleep(self.seconds)
+        if self.seconds: time.sleep(self.seconds)
         return {"input_ids": torch.ones(16, dtype=int), "labels": 0}
 
 class Lit(L.LightningModule):

@@ -175,9 +175,13 @@ def test_a_tensor_that_grows_in_a_loop(kernel, line, is_found):
     assert ("growing-tensor" in rules) == is_found
 
 
-@pytest.mark.parametrize(("every", "is_found"), [(1, True), (6, False), (99, False)])
-def test_a_checkpoint_after_every_step(kernel, every, is_found):
+@pytest.mark.parametrize(
+    ("every", "setup_seconds", "is_found"),
+    [(1, 0, True), (1, 2, True), (6, 0, False), (99, 0, False)],
+)
+def test_a_checkpoint_after_every_step(kernel, every, setup_seconds, is_found):
     cell = f"""
+        __import__("time").sleep({setup_seconds})
         for index in range(1, 25):
             model(data).sum().backward()
             optimizer.step()
