@@ -76,6 +76,7 @@ class _Calls:
     starts_ns: list[int] = field(default_factory=list)
     returns_ns: list[int] = field(default_factory=list)
     total_ns: int = 0
+    """Without the first call, which may compile."""
     is_repeated: bool = False
 
     def ends_ns(self) -> list[int]:
@@ -192,7 +193,7 @@ class StepCounter:
             return
         if len(calls.returns_ns) < len(calls.starts_ns):
             calls.returns_ns.append(time_ns)
-            calls.total_ns += time_ns - calls.starts_ns[-1]
+            calls.total_ns += (time_ns - calls.starts_ns[-1]) * calls.is_repeated
         if not is_return:
             calls.starts_ns.append(time_ns)
             calls.is_repeated = True

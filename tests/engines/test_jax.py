@@ -274,23 +274,32 @@ def test_a_step_is_told_to_jit_and_its_calls_are_then_steps(kernel):
 
 
 @pytest.mark.parametrize(
-    ("last_line", "has_code"),
+    ("last_line", "count", "has_code"),
     [
-        ("return jnp.tanh(row)", True),
-        ("return row * float(row[0])", False),
-        ("return row if count else -row", False),
-        ("return [row for _ in range(count)][0]", False),
-        ("return row * scale", False),
-        ("kept.append(row); return row", False),
-        ("kept[:] = [row]; return row", False),
+        ("return jnp.tanh(row)", "one", True),
+        ("return row - jax.grad(lambda a: a.sum())(row) * one", "row", True),
+        ("return row * float(row[0])", "one", False),
+        ("return row / max(-1.0, row.sum())", "one", False),
+        ("return row if count else -row", "one", False),
+        ("return [row for _ in range(count)][0]", "one", False),
+        ("return row + row[row > 9].sum()", "one", False),
+        ("return row * index", "one", False),
+        ("return row * settings['rate']", "one", False),
+        ("return row * random.normal(size=len(row))", "one", False),
+        ("kept.append(row); return row", "one", False),
+        ("kept[:] = [row]; return row", "one", False),
+        ("return row * jnp.ones(count)", "1", False),
+        ("return row * count", "index", False),
+        ("return count(weights, row)", "forward", False),
     ],
 )
-def test_jit_is_written_only_where_it_would_change_nothing(kernel, last_line, has_code):
+def test_jit_is_written_only_where_it_would_change_nothing(kernel, last_line, count, has_code):
     kernel.run(IGNORE_OTHER_TESTS)
-    kernel.run("kept, scale = [], 1")
+    kernel.run("import numpy; random = numpy.random.default_rng(0)")
+    kernel.run("kept, index, one, settings = [], 1, 1, {'rate': 1}")
     outer = f"def outer(row, count):\n    row = forward(weights, row)\n    {last_line}"
-    loop = "for scale in [1] * 30:\n    row = outer(row, 1)"
-    finding = Notebook(kernel, f"{EAGER}{outer}\nouter(row, 1);", loop).finding("not-jitted")
+    loop = f"for index in range(30):\n    settings['rate'] /= 2\n    row = outer(row, {count})"
+    finding = Notebook(kernel, f"{EAGER}{outer}\nouter(row, {count});", loop).finding("not-jitted")
     assert "`outer`" in finding["advice"]
     assert bool(finding["fix"]) == has_code
     kernel.run("judged.save('jit.nbprof')")
@@ -312,6 +321,31 @@ def test_a_function_with_no_public_name_has_steps(kernel, function):
     kernel.run("ones = jnp.ones((8, 8))\nrun(ones);")
     kernel.run("%%gpuprofile\nfor _ in range(9):\n    run(ones)")
     assert len(kernel.profile()["steps"]) == 9
+
+
+def test_the_function_that_trains_has_the_steps_though_another_runs_more(kernel):
+    kernel.run("""
+        descend = jax.jit(jax.grad(lambda a: jnp.tanh(a @ a).sum()))
+        @jax.jit
+        def validate(a):
+            return a @ a
+        ones = descend(validate(jnp.ones((8, 8))))
+    """)
+    kernel.run("%%gpuprofile\nfor _ in range(5): descend(ones)\nfor _ in range(99): validate(ones)")
+    assert len(kernel.profile()["steps"]) == 5
+
+
+def test_work_that_runs_during_a_compile_is_not_compiling(kernel):
+    kernel.run("""
+        import time, numpy as np
+        @jax.jit
+        def power(a):
+            time.sleep(1 if len(a) == 8 else 0)
+            return a @ a / 999
+        ones = power(jnp.ones((999, 999)))
+    """)
+    kernel.run("%%gpuprofile p\nfor _ in range(9): ones = power(ones)\npower(np.eye(8));")
+    assert kernel.profile()["bottleneck"] == "compute"
 
 
 def test_an_operation_is_no_step_though_its_first_caller_had_its_name(kernel):

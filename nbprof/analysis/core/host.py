@@ -283,13 +283,17 @@ class HostEvents:
     def compiled_work_dispatched_ns(self) -> Ints:
         return self._links.dispatched_ns[self.compiled_work]
 
+    @cached_property
+    def executing(self) -> Intervals:
+        """Find when XLA was running a function on the CPU."""
+        executors = np.flatnonzero(self._events.has(Role.EXECUTOR))
+        return Intervals.of(self._events, np.union1d(self.compiled_work, executors))
+
     def dispatching_stack_at(self, time_ns: Ints) -> Ints:
         """Look up the call stack that asked for the work that XLA was doing at each time."""
         events, rows = self._events, self.compiled_work
         latest = lookup(rows, np.searchsorted(events.start_ns[rows], time_ns, "right") - 1)
-        executing = Intervals.of(events, events.has(Role.EXECUTOR))
-        is_running = Intervals.of(events, rows).holds(time_ns) | executing.holds(time_ns)
-        return np.where(is_running, lookup(self._links.stack, latest), NONE)
+        return np.where(self.executing.holds(time_ns), lookup(self._links.stack, latest), NONE)
 
     def stack_at(self, time_ns: Ints) -> Ints:
         """Look up the main thread's call stack at each time."""

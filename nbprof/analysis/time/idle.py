@@ -68,11 +68,12 @@ def host_pieces(trace: Trace, host: HostEvents, on_gpu: bool = False) -> Account
             *_whole_tasks(events, host),
         ]
     )
-    if not on_gpu:  # XLA goes on computing while the loop fetches its next batch.
+    if not on_gpu:  # XLA goes on computing while the loop fetches a batch or compiles.
         fetching = Intervals.of(events, host.loading)
-        layers.append(
-            (Cause.COMPUTE, fetching.intersection(Intervals.of(events, host.calculating)))
-        )
+        layers += [
+            (Cause.COMPUTE, fetching.intersection(Intervals.of(events, host.calculating))),
+            (Cause.COMPUTE, host.executing),
+        ]
     cuts_ns = events.start_ns[host.calculating], events.end_ns[host.calculating]
     start_ns, end_ns, cause = _layered(trace, host, trace.traced, layers, *cuts_ns)
     stack = host.stack_at(_blamed_ns(trace, host, start_ns, cause))

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from nbprof.analysis.core.host import HostEvents
+from nbprof.analysis.core.names import is_named
 from nbprof.analysis.time.generation import Tokens
 from nbprof.model.columns import NONE, Ints, Mask
 from nbprof.model.events import Kind
@@ -91,10 +92,9 @@ def _signs_in_events(trace: Trace, host: HostEvents) -> _Signs:
 
     updated_ns, optimizers = _updates(trace, host)
     fetches = Intervals.of(trace.events, host.fetching & (trace.events.lane == host.main_lane))
-    operators = host.operators
-    called = operators.rows[(operators.parent == NONE) & (operators.lane == host.main_lane)]
-    called = called[np.append(host.calling_functions, False)[called]]
-    calls = trace.events.take(np.append(host.modules.rows[host.model_calls], called))
+    calls = trace.events.take(
+        np.append(host.modules.rows[host.model_calls], _calls_of_functions(trace, host))
+    )
     signs = [  # Those at one time keep this order.
         *rows(host.backward.end_ns[:1], Sign.BACKWARD),
         *rows(updated_ns, Sign.UPDATE, optimizers),
@@ -105,6 +105,18 @@ def _signs_in_events(trace: Trace, host: HostEvents) -> _Signs:
         *rows(calls.start_ns, Sign.CALL, calls.name),
     ]
     return sorted(signs, key=itemgetter(0))
+
+
+def _calls_of_functions(trace: Trace, host: HostEvents) -> Ints:
+    """Find the loop's calls of compiled functions, or only of those that train if it has such."""
+    operators = host.operators
+    rows = operators.rows[(operators.parent == NONE) & (operators.lane == host.main_lane)]
+    rows = rows[np.append(host.calling_functions, False)[rows]]
+    training = {
+        d.function.rstrip("_") for d in trace.details if d.function and d.phase == "backward"
+    }
+    trains = is_named(trace, trace.events.symbol[rows], training)
+    return rows[trains] if trains.sum() > 1 else rows
 
 
 def _updates(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:
