@@ -110,7 +110,7 @@ def _signs_in_events(trace: Trace, host: HostEvents) -> _Signs:
 def _calls_of_functions(trace: Trace, host: HostEvents) -> Ints:
     """Find the loop's calls of compiled functions, or only of those that train if it has such."""
     operators = host.operators
-    rows = operators.rows[(operators.parent == NONE) & (operators.lane == host.main_lane)]
+    rows: Ints = operators.rows[(operators.parent == NONE) & (operators.lane == host.main_lane)]
     rows = rows[np.append(host.calling_functions, False)[rows]]
     training = {
         d.function.rstrip("_") for d in trace.details if d.function and d.phase == "backward"
