@@ -242,10 +242,17 @@ def test_repeats_of_a_line_are_many_measurements(runs_us, verdict):
     assert comparison.interval[0] < comparison.ratio < comparison.interval[1]
 
 
-def test_a_run_that_waited_for_a_core_may_only_have_been_disturbed():
-    def waited(ms):
-        return Facts(host_samples=(HostSample(0, 0, 0, 0), HostSample(1, 0, ms * 10**6, 0)))
+def waited(ms):
+    return Facts(host_samples=(HostSample(0, 0, 0, 0), HostSample(1, 0, ms * 10**6, 0)))
 
+
+def test_long_lines_that_all_shared_their_core_prove_no_gain():
+    comparison = nbprof.compare(loop([40_000] * 20, facts=waited(400)), loop([20_000] * 20))
+    assert comparison.verdict == "unclear"
+    assert "The waits for a CPU core differed: 50% of the time, then 0%" in str(comparison)
+
+
+def test_a_run_that_waited_for_a_core_may_only_have_been_disturbed():
     disturbed = nbprof.compare(cell([40] * 10), cell([80] * 10, facts=waited(400)))
     assert disturbed.verdict == "unclear"
     assert "waited for a core for 50% of its time" in disturbed._report.headline

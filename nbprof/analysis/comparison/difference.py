@@ -11,8 +11,10 @@ from nbprof.analysis.comparison.run_figures import RunFigures
 from nbprof.analysis.comparison.verdict import Estimate, Judge, Unit
 from nbprof.errors import Faults
 from nbprof.model.plain import plain
+from nbprof.units import percent
 
 _CLOCK_TOLERANCE = 0.1
+_CORE_WAIT_TOLERANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -167,6 +169,9 @@ def _differences_in_conditions(before: RunFigures, after: RunFigures) -> Iterato
         and abs(after.clock_mhz / before.clock_mhz - 1) > _CLOCK_TOLERANCE
     ):
         yield f"The clocks differed: {before.clock_mhz:.0f} MHz, then {after.clock_mhz:.0f} MHz."
+    if abs(before.core_wait_share - after.core_wait_share) > _CORE_WAIT_TOLERANCE:
+        old, new = (percent(run.core_wait_share, 1) for run in (before, after))
+        yield f"The waits for a CPU core differed: {old} of the time, then {new}."
     if before.options is not None and after.options is not None and before.options != after.options:
         old, new = (" ".join(run.options or ()) or "none" for run in (before, after))
         yield f"The options differed, and so did tracing's overhead: {old}, then {new}."

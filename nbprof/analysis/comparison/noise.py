@@ -93,7 +93,7 @@ class Noise:
         return _with_core_waits(Margin(width, width), before.run, after.run)
 
     def _of_repeated_lines(self, before: RunFigures, after: RunFigures) -> Margin | None:
-        """Use the lines' typical runs, which other processes hardly disturb.
+        """Use the lines' typical runs, which other processes hardly disturb if they are short.
 
         They miss rare slow runs, so the interval spans both their ratio and the measured one.
         """
@@ -103,7 +103,13 @@ class Noise:
         shift = math.log(new.share / old.share)
         once = 1 - min(old.repeated_share, new.repeated_share)
         width = math.hypot(self._with_drift(), once * _BRIEF_TIMING)
-        return Margin(max(width - shift, width / 2), max(width + shift, width / 2))
+        # Any wait for a core that the slow runs cannot hold was in the typical ones.
+        old_wait, new_wait = (
+            max(0, math.log(typical.share) - math.log1p(-run.core_wait_share))
+            for run, typical in ((before, old), (after, new))
+        )
+        below, above = width - shift + new_wait, width + shift + old_wait
+        return Margin(max(below, width / 2), max(above, width / 2))
 
     def _of_gpu(self, old: RunFigures, new: RunFigures) -> Margin | None:
         """The host's noise can only have added idle time, and kernels' times are steady."""
