@@ -130,3 +130,19 @@ def test_tracing_jax_leaves_tensorflow_working(kernel):
     kernel.run("%%gpuprofile --framework jax\nz + z\nlist(tf.data.Dataset.range(2));")
     assert "in JAX" in kernel.value("str(nbprof.last())")
     assert kernel.value("float(tf.Variable(2.0))") == 2
+
+
+def test_predict_in_a_callback_is_named_and_is_not_the_eager_steps_cost(kernel):
+    setup = """
+        eager = keras.Sequential([keras.layers.Dense(4)])
+        eager.compile("sgd", "mse", run_eagerly=True)
+        class Curve(keras.callbacks.Callback):
+            def on_train_batch_end(self, *_, **__):
+                for _ in range(2):
+                    self.model.predict(x[:8], verbose=0)
+        eager.fit(x[:32], y[:32], verbose=0, callbacks=[Curve()]);
+        """
+    cell = "eager.fit(x[:256], y[:256], verbose=0, callbacks=[Curve()]);"
+    finding = Notebook(kernel, setup, cell).findings[0]
+    assert "`predict_on_batch`" in finding["advice"]
+    assert finding["line"] == 6

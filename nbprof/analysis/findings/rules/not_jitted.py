@@ -53,6 +53,9 @@ class NotJitted(Rule):
         if not process.devices:  # All of a call counts as computing there.
             computing = Intervals.of(trace.events, process.host.calculating)
             pieces |= account.has(Cause.COMPUTE) & ~computing.holds(account.middle_ns)
+        if run:  # A callback's `predict` has its own set-up, which no compiler removes.
+            nested = process.host.stack_at(process.host.evaluating.start_ns)
+            pieces &= ~np.isin(account.stack, nested[lookup(callee, nested) != NONE])
         line = lookup(loop_line, account.stack)
         pieces &= np.append(busy, 0)[line] > 0
         if not (cost := cost_to_host(process, pieces)).reaches(_LEAST_SHARE):

@@ -106,6 +106,9 @@ class PythonBound(Rule):
             return Wording(
                 title, "", f"Keras pays that for each step, so {change.words}.", change.fix
             )
+        if run and not is_once and "model.predict(" in source:
+            advice = "Call it less often, or use `predict_on_batch` if the input fits in one batch."
+            return Wording("`predict` sets itself up at each call", "", advice)
         advice = self._advice(program, source, is_once)
         return Wording(title, message + self.inside.place, advice + self.inside.next_step)
 
