@@ -110,13 +110,13 @@ def _signs_in_events(trace: Trace, host: HostEvents) -> _Signs:
 def _calls_of_functions(trace: Trace, host: HostEvents) -> Ints:
     """Find the loop's calls of compiled functions, or only of those that train if it has such."""
     operators = host.operators
-    rows: Ints = operators.rows[(operators.parent == NONE) & (operators.lane == host.main_lane)]
-    rows = rows[np.append(host.calling_functions, False)[rows]]
+    rows = operators.rows[(operators.parent == NONE) & (operators.lane == host.main_lane)]
+    rows = np.compress(np.append(host.calling_functions, False)[rows], rows)
     training = {
         d.function.rstrip("_") for d in trace.details if d.function and d.phase == "backward"
     }
     trains = is_named(trace, trace.events.symbol[rows], training)
-    return rows[trains] if trains.sum() > 1 else rows
+    return np.compress(trains, rows) if trains.sum() > 1 else rows
 
 
 def _updates(trace: Trace, host: HostEvents) -> tuple[Ints, Ints]:

@@ -45,12 +45,16 @@ def under_a_compiler(
     elsewhere = (each for each in code.lines if each.function != "<module>")
     around = _nodes_of(code.at(each) for each in (*loop, *elsewhere) if each not in inside)
     from_outside = _names(nodes) - body.locals - _LIBRARIES - _BUILTINS - functions
+    calls = (each for each in around if isinstance(each, ast.Call))
+    own_calls = [each for each in calls if ast.unparse(each.func) == function]
+    given = [a for each in own_calls for a in (*each.args, *(k.value for k in each.keywords))]
     is_safe = (
         all(each.node for each in parts)
-        and from_outside.isdisjoint(_names(around))
+        and from_outside.isdisjoint(_names(set(around) - set(given)))
         and all(map(body.only_computes, nodes))
         and not _may_index_by_a_mask(nodes)
-        and not _is_given_python_values(function, around, functions)
+        and not any(isinstance(each, ast.Constant) for each in given)  # It may be a shape.
+        and _names(given).isdisjoint(functions | _counters(around))
     )
     if is_safe and (fix := code.decorated(inside[0], decorator)):
         return Change(f"put `{function}` under `@{decorator}`", fix)
@@ -100,18 +104,16 @@ def _may_index_by_a_mask(nodes: Sequence[ast.AST]) -> bool:
     return has_a_mask and any(_names(ast.walk(each)) for each in indices)
 
 
-def _is_given_python_values(function: str, around: Sequence[ast.AST], functions: set[str]) -> bool:
-    """A number may be a shape, or retrace the function, and a function cannot be traced."""
-    plain, given = set(functions), []
-    for node in around:
+def _counters(nodes: Sequence[ast.AST]) -> set[str]:
+    """Each new value of a Python number would retrace a `tf.function`."""
+    counters = []
+    for node in nodes:
         match node:
-            case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"))):
-                plain.add(counter.id)
+            case ast.For(counter, ast.Call(ast.Name("range"))):
+                counters.append(counter)
             case ast.For(ast.Tuple([counter, *_]), ast.Call(ast.Name("enumerate"))):
-                plain |= _names([counter])
-            case ast.Call(ast.Name(name), args, keywords) if name == function:
-                given += [*args, *(each.value for each in keywords)]
-    return bool(plain & _names(given)) or any(isinstance(each, ast.Constant) for each in given)
+                counters.append(counter)
+    return _names(counters)
 
 
 def _nodes_of(parts: Iterable[Parsed]) -> list[ast.AST]:
