@@ -376,6 +376,17 @@ def test_a_compile_is_on_its_callers_line_however_late_it_is_heard_of(new_kernel
     assert (finding["file"], finding["line"]) == (reply.cell, 3)
 
 
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [("jax.jit(lambda a: a * n)(1.0)", "made anew"), ("scale(1.0, n)", "a static argument")],
+)
+def test_a_new_function_is_told_from_a_new_static_argument(kernel, call, reason):
+    kernel.run("scale = jax.jit(lambda a, n: a * n, static_argnums=1)")
+    kernel.run(f"%%gpuprofile\nfor n in range(4):\n    {call}")
+    last = kernel.profile()["compiles"][-1]["reason"]
+    assert [each for each in ("made anew", "a static argument") if each in last] == [reason]
+
+
 def test_a_bare_scan_that_compiles_in_each_step_is_found(kernel):
     kernel.run(
         """

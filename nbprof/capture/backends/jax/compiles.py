@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 import threading
+import weakref
 from collections import Counter
 from types import CodeType
 from typing import Any
@@ -31,6 +32,7 @@ class CompileListener:
         self._stages_ns: dict[int, tuple[str, int, int]] = {}
         """For each thread: the function, and the start and end of its stages so far."""
         self._last_inputs: dict[object, tuple[str, ...]] = {}
+        self._last_functions = weakref.WeakValueDictionary[object, Any]()
         self._times_compiled = Counter[object]()
         self._first_steps: dict[object, int] = {}
 
@@ -64,12 +66,14 @@ class CompileListener:
         # A function, its gradient and its batched form differ. JAX says which in the docstring.
         key = code, call.function.__doc__, call.transforms
         earlier, self._last_inputs[key] = self._last_inputs.get(key), call.inputs
+        is_anew = self._last_functions.get(key) is not call.function
+        self._last_functions[key] = call.function
         if earlier is None:
             return "its arguments differ from an earlier call's" if call.ran_before else None
         for old, new in zip(earlier, call.inputs, strict=False):
             if old != new:
                 return f"an input changed from {old} to {new}"
-        return "a static argument or the inputs' structure changed, or the function was made anew"
+        return MADE_ANEW if is_anew else "a static argument or the inputs' structure changed"
 
     def _why_here_again(self, name: str, call: private.JitCall | None) -> str | None:
         """Anything counts that one place in the code compiles in a later step, or over and over."""
