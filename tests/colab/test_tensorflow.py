@@ -59,7 +59,7 @@ def test_an_eager_step_is_told_to_be_a_function(kernel):
     setup = (
         "def step(b):\n    for _ in range(6):\n        b = tf.tanh(b @ a)\n    return b\nstep(a);"
     )
-    notebook = Notebook(kernel, setup, "for _ in range(40):\n    step(a)")
+    notebook = Notebook(kernel, setup, "for _ in range(200):\n    step(a)")
     notebook.check_fix("not-jitted", "@tf.function")
 
 

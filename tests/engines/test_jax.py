@@ -266,11 +266,11 @@ forward(weights, row);
 
 def test_a_step_is_told_to_jit_and_its_calls_are_then_steps(kernel):
     kernel.run(IGNORE_OTHER_TESTS)
-    notebook = Notebook(kernel, EAGER, "for _ in range(30):\n    row = forward(weights, row)")
+    notebook = Notebook(kernel, EAGER, "for _ in range(300):\n    row = forward(weights, row)")
     assert kernel.profile()["steps"] == []
     assert "--stack" not in kernel.value("str(judged)")
     notebook.check_fix("not-jitted", "@jax.jit")
-    assert len(kernel.profile()["steps"]) == 30
+    assert len(kernel.profile()["steps"]) == 300
 
 
 @pytest.mark.parametrize(
@@ -298,7 +298,7 @@ def test_jit_is_written_only_where_it_would_change_nothing(kernel, last_line, co
     kernel.run("import numpy; random = numpy.random.default_rng(0)")
     kernel.run("kept, index, one, settings = [], 1, 1, {'rate': 1}")
     outer = f"def outer(row, count):\n    row = forward(weights, row)\n    {last_line}"
-    loop = f"for index in range(30):\n    settings['rate'] /= 2\n    row = outer(row, {count})"
+    loop = f"for index in range(300):\n    settings['rate'] /= 2\n    row = outer(row, {count})"
     finding = Notebook(kernel, f"{EAGER}{outer}\nouter(row, {count});", loop).finding("not-jitted")
     assert "`outer`" in finding["advice"]
     assert bool(finding["fix"]) == has_code
@@ -310,7 +310,7 @@ def test_a_function_that_uses_flax_gets_flaxs_jit(kernel):
     """Under `jax.jit` an update to a model would be lost, with no error."""
     kernel.run(f"{IGNORE_OTHER_TESTS}from jax import nn as nnx")
     outer = "def outer(row):\n    return nnx.relu(forward(weights, row))"
-    loop = "for _ in range(30):\n    row = outer(row)"
+    loop = "for _ in range(300):\n    row = outer(row)"
     finding = Notebook(kernel, f"{EAGER}{outer}\nouter(row);", loop).finding("not-jitted")
     assert finding["fix"].endswith("@nnx.jit")
 
