@@ -38,6 +38,11 @@ def loops_between_operators():
     for _ in range(300):
         add_up()
         batch.relu()
+def jax_operations():
+    import jax.numpy as jnp
+    row, weight = jnp.ones(8), jnp.eye(8)
+    for _ in range(2000):
+        row = jnp.tanh(row @ weight)
 def training():
     return train(12)
 """
@@ -75,6 +80,7 @@ def main():
         ("training", "--stack"),
         ("small_operators", ""),
         ("loops_between_operators", ""),
+        ("jax_operations", "--framework jax"),
         *([("loop", "")] if sys.version_info < (3, 12) else []),  # Later, it is lost in the noise.
     ):
         results = in_fresh_process(MODULE, "rounds", work, options)

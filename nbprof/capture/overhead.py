@@ -17,6 +17,7 @@ _MOST_UNTRACED_STEPS = 10
 
 # What one event costs, in `clock.speed_ns()`. benchmarks/python_code.py checks these.
 _OPERATOR = 72
+_XLA_SPAN = 20
 _SHAPES = 45
 _ALLOCATION = 25
 _FRAME = 45
@@ -99,6 +100,8 @@ def overhead_of(trace: Trace, hook: HookCounts, pace: PaceLog, speed_ns: float) 
         for mask in (events.is_call, events.is_a(Kind.PYTHON), events.is_a(Kind.MODULE))
     )
     per_operator = _OPERATOR + (_SHAPES if "--shapes" in trace.provenance.options else 0)
+    if trace.provenance.is_xla:
+        per_operator = _XLA_SPAN
     profiler_ns = speed_ns * (
         operators * per_operator + len(trace.memory.allocations or ()) * _ALLOCATION
     )
