@@ -135,3 +135,9 @@ def test_an_operation_that_a_pool_of_threads_runs_lasts_until_it_completes():
     ends = [event(f"end: {name}", pool, ts, 0) for name, ts in (("b", 301), ("a", 312), ("c", 500))]
     table = profile_of(call(1), spans, ends).events.set_index("name")
     assert table.duration_ns[["a", "b", "c"]].tolist() == [100_000, 1000, 190_000]
+
+
+def test_an_executor_that_closes_its_span_late_stays_on_the_line_that_waited():
+    late = event("ThunkExecutor::Execute", WORKER, 150, 900)
+    table = profile_of(call(1), call(2), [late]).events
+    assert table[table.name == "ThunkExecutor::Execute"].line.tolist() == [1]

@@ -101,7 +101,10 @@ def link(trace: Trace) -> Links:
     lane = lookup(_true_lanes(events), host_row)
     time_ns = lookup(events.start_ns + events.duration_ns // 2, host_row)
     # A module belongs to the line that called it. Its midpoint would find a line inside it.
-    time_ns = np.where(events.is_a(Kind.MODULE), events.start_ns, time_ns)
+    # XLA's executor can close its span long after it has let the waiting line go on.
+    time_ns = np.where(
+        events.is_a(Kind.MODULE) | events.has(Role.EXECUTOR), events.start_ns, time_ns
+    )
 
     operators = Nesting(events, Kind.OPERATOR)
     place_of_operator, place = events.place[operators.rows], events.place
