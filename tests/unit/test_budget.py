@@ -51,8 +51,10 @@ def test_a_model_that_is_loaded_on_the_host_costs_next_to_nothing(needed_mb, opt
     assert needed_mb([{"heap": 30 * MB, "entries": 3, "calls": 10}] * 100, **options) < 10
 
 
-def test_long_tensor_lists_count_three_times_their_growth(needed_mb):
-    assert needed_mb([{"heap": MB, "entries": 10}] * 100, shapes=True) == 300
+@pytest.mark.parametrize("pace", [1, 20])
+def test_long_tensor_lists_count_three_times_their_growth(needed_mb, pace):
+    checks = [{"heap": pace * MB, "entries": pace * 10}] * (100 // pace)
+    assert needed_mb(checks, shapes=True) == 300
 
 
 def test_stacks_count_the_calls_that_the_hook_sees(needed_mb):

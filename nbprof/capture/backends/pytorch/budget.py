@@ -21,6 +21,8 @@ _MOST_OPERATORS_PER_ENTRY = 1000
 _MOST_FRAMES_PER_CALL, _MOST_FRAMES_PER_ENTRY = 4, 2
 _LARGEST_STEP_BYTES, _FASTEST_BYTES_PER_NS = 256 << 10, 0.4
 """Of a running trace's growth."""
+_FASTEST_LIST_BYTES_PER_NS = 1.5
+"""Recording the shapes of long lists has reached a third of that."""
 _LAUNCHES_PER_OPERATOR = 0.4
 _LAUNCHES_PER_BUFFER = 16_000
 _FASTEST_LAUNCH_NS = 2500
@@ -105,7 +107,9 @@ class KinetoBudget(Budget):
         by_time_bytes = int(elapsed_ns * _FASTEST_BYTES_PER_NS) + _LARGEST_STEP_BYTES
         steps = self._checks_since_reading + new_entries + (new_operators + new_calls) // 100
         is_gradual = rise_bytes <= min(steps * _LARGEST_STEP_BYTES, by_time_bytes)
-        self._tensor_lists.add_reading(heap_bytes, rise_bytes if is_gradual else 0)
+        by_lists_bytes = elapsed_ns * _FASTEST_LIST_BYTES_PER_NS + _LARGEST_STEP_BYTES
+        may_be_lists = rise_bytes <= min(steps * _LARGEST_STEP_BYTES, by_lists_bytes)
+        self._tensor_lists.add_reading(heap_bytes, rise_bytes if may_be_lists else 0)
         frames = _MOST_FRAMES_PER_CALL * new_calls + _MOST_FRAMES_PER_ENTRY * new_entries
         # A library's loop may call nothing but C, so that the hook sees only the watchdog's polls.
         sees_only_polls = not new_entries and new_calls <= 2 * self._checks_since_reading
