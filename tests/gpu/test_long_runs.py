@@ -29,8 +29,9 @@ def test_leaks_caches_and_a_host_that_runs_ahead(gpu_kernel):
     assert kernel.value(syncs) == before
     assert kernel.profile()["run"]["memory_growth_bytes_per_step"] == 0
 
+    # Too few steps for a trend in their times, which would rightly lead the report.
     for options in ("", "--steps 5", "--watch-only", "--memory"):
-        reply = kernel.run(f"%%gpuprofile {options}\n{LEAK}")
+        reply = kernel.run(f"%%gpuprofile {options}\n{LEAK.replace('(60)', '(19)')}")
         profile = kernel.profile()
         assert profile["run"]["memory_growth_bytes_per_step"] == 2**20
         (message,) = (f["message"] for f in profile["findings"] if f["rule"] == "memory-growth")
