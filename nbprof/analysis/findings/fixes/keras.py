@@ -78,8 +78,8 @@ def faster_input(
     code = f"{run.variable}.workers = {workers}"
     code += f"\n{run.variable}.max_queue_size = {workers}" * (workers > _USUAL_QUEUE)
     return (
-        f"If threads can share the PyDataset, as they cannot an open file, give it "
-        f"`workers={workers}`. Add `use_multiprocessing=True` if its time is in plain Python.",
+        f"Give the PyDataset `workers={workers}`, unless its batches share state such as an open "
+        "file. Add `use_multiprocessing=True` if its time is in plain Python.",
         program.code.before_the_loop(line, code) if run.variable else (),
     )
 
